@@ -1,8 +1,8 @@
 package ebb
 
 import (
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 func (s *Scope) plain(name string, tensors ...*Tensor) *Tensor {

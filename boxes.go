@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ebb/ebb/internal/box"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // box makes a tensor of what write writes, after asking it with no memory how many bytes that is.

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // Window says how a convolution or a pooling moves over its one to three spatial axes.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // A tensor this small takes no part in the quota of inputs, and is copied rather than waited for.
@@ -50,7 +50,7 @@ func (s *Scope) create(method string, t DType, shape []int, now bool, fill func(
 		if st.fill(b.Bytes(), b); now {
 			return nil
 		}
-		return state.rt.executor.Fill(st.data, fill)
+		return state.rt.device.Fill(st.data, fill)
 	}
 	st.ref() // its scope may close meanwhile
 	defer st.unref()
@@ -59,7 +59,7 @@ func (s *Scope) create(method string, t DType, shape []int, now bool, fill func(
 		err = work.push()
 	} else {
 		work.Queued()
-		err = state.stream.Hold(&work.Instruction, func() error { return state.rt.executor.Fill(st.data, fill) })
+		err = state.stream.Hold(&work.Instruction, func() error { return state.rt.device.Fill(st.data, fill) })
 	}
 	if err != nil {
 		made.Release()
@@ -108,7 +108,7 @@ func Full[T Element](s *Scope, value T, shape ...int) *Tensor {
 // to the budget. Only [Scope.CopyTo] writes to it. The caller must leave the slice alone
 // while operations on the tensor are queued. On a GPU the tensor is a copy.
 func Borrow[T Element](s *Scope, elements []T, shape ...int) *Tensor {
-	if s.state.rt.remote != nil {
+	if !s.state.rt.device.SharesHostMemory() {
 		return FromSlice(s, elements, shape...)
 	}
 	h, err := s.state.rowMajor(tensor.TypeOf[T](), shape)

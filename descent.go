@@ -7,9 +7,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ebb/ebb/internal/autodiff"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/op"
+	"github.com/ebb/ebb/internal/compile/autodiff"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // Descent is one step of gradient descent, in the form that all the optimizers of package

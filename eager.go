@@ -4,16 +4,16 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/ebb/ebb/internal/device"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // An operation is one operator on eager tensors. It is planned when it is queued, as a
 // model of one node, and takes its memory when it runs.
 type operation struct {
 	queued
-	kernel device.Call // outlasts the rest, when the operation is used again
+	kernel target.Call // outlasts the rest, when the operation is used again
 }
 
 type queued struct {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func floats(s *ebb.Scope, shape []int, values ...float32) *ebb.Tensor {

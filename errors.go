@@ -8,7 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/op"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/mem"
 )
 

@@ -6,10 +6,10 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/op"
-	"github.com/ebb/ebb/internal/rewrite"
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
 )
 
 const exportOpset = 21

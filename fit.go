@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/ebb/ebb/internal/admit"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/pages"
-	"github.com/ebb/ebb/internal/plan"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/run/exec"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -16,14 +16,14 @@ import (
 func (v *invocation) fit(program *plan.Program, inputs []exec.Value, terms exec.Terms) (*exec.Prepared, error) {
 	executor := v.scope.rt.executor
 	v.footprint = exec.Footprint(inputs)
-	terms.Room = max(executor.Capacity()-v.footprint, 1)
+	terms.Limit = max(executor.Capacity()-v.footprint, 1)
 	p, err := executor.Prepare(program, inputs, terms)
 	held := v.beside()
-	if err != nil || held <= 0 || p.Total() > terms.Room || p.Total()+held+pages.Size <= terms.Room {
+	if err != nil || held <= 0 || p.Total() > terms.Limit || p.Total()+held+pages.Size <= terms.Limit {
 		return p, err
 	}
-	step := max(terms.Room/16, pages.Size) // so that there are few such plans
-	terms.Room = max(terms.Room-(held+pages.Size+step-1)/step*step, 1)
+	step := max(terms.Limit/16, pages.Size) // so that there are few such plans
+	terms.Limit = max(terms.Limit-(held+pages.Size+step-1)/step*step, 1)
 	return executor.Prepare(program, inputs, terms)
 }
 

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/op"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 func FuzzModel(f *testing.F) {

@@ -7,9 +7,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/plan"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // A record is a differentiable call that has run, or with no backward half a tensor that requires a gradient.
@@ -197,7 +197,7 @@ func (s *Scope) backward(r *record, seeds []*Tensor, keep bool) ([]*Tensor, erro
 	if problem != nil {
 		return nil, problem
 	}
-	v := s.invocation(name, operands, true).of(r.backward.Program, exec.Terms{Loose: true})
+	v := s.invocation(name, operands, true).of(r.backward.Program, exec.Terms{AnyLayout: true})
 	if r.body != nil {
 		if err := r.body.enter(); err != nil {
 			return nil, err

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 var zeroIsZero = graph.Of("allowzero", 1)

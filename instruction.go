@@ -3,9 +3,9 @@ package ebb
 import (
 	"context"
 
-	"github.com/ebb/ebb/internal/admit"
-	"github.com/ebb/ebb/internal/engine"
-	"github.com/ebb/ebb/internal/exec"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/run/engine"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // Work up to this size takes less time than handing it to another goroutine.

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/ebb/ebb/internal/box"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/plan"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // An invocation is a whole plan as one instruction, which its caller runs.
@@ -91,7 +91,7 @@ func (v *invocation) Run() (err error) {
 		v.operands[i].storage.version.Add(1)
 	}
 	if err = cmp.Or(err, v.adoptOutputs(outputs)); err == nil && v.whole {
-		err = rt.executor.Wait()
+		err = rt.device.Wait()
 	}
 	return err
 }
@@ -117,7 +117,7 @@ func (v *invocation) adoptOutputs(outputs []exec.Value) (err error) {
 			h.storage.ref()
 		}
 		if handles[i] = h; tensor.IsBoxed(out.Type) {
-			err = errors.Join(err, v.scope.rt.executor.View(out.Data, func(data []byte) error {
+			err = errors.Join(err, v.scope.rt.device.View(out.Data, func(data []byte) error {
 				h.boxShape = new(box.Shape(&tensor.Dense{Type: out.Type, Shape: out.Layout.Shape, Data: data}))
 				return nil
 			}))

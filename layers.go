@@ -1,9 +1,9 @@
 package ebb
 
 import (
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/op"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // LayerNorm gives the last axis of x a mean of 0 and a variance of 1, with 1e-5 added to that, and then a gain and an offset.

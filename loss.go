@@ -3,9 +3,9 @@ package ebb
 import (
 	"fmt"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // CrossEntropy returns the mean cross-entropy of the softmax of some scores, whose last axis

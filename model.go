@@ -10,10 +10,10 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/plan"
-	"github.com/ebb/ebb/internal/rewrite"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
 )
 
 // Model is a loaded network. Its weights are read when a run first needs them, are shared

@@ -3,7 +3,7 @@ package ebb
 import (
 	"time"
 
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/internal/run/settings"
 )
 
 // Units of size, in bytes.

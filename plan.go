@@ -6,9 +6,9 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/report"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/report"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/exec"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -86,7 +86,7 @@ func (m *Model) plan(inputs map[string]Spec, capacity int64) (*Plan, error) {
 	}
 	defer m.users.Done()
 	own := exec.Footprint(values)
-	p, err := m.rt.executor.Prepare(m.program, values, exec.Terms{Room: max(capacity-own, 1)})
+	p, err := m.rt.executor.Prepare(m.program, values, exec.Terms{Limit: max(capacity-own, 1)})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", m.name, err)
 	}
@@ -95,8 +95,8 @@ func (m *Model) plan(inputs map[string]Spec, capacity int64) (*Plan, error) {
 
 func (rt *Runtime) describe(name string, own int64, p *exec.Prepared) *Plan {
 	out := &Plan{
-		Peak: own + p.Total(), Weights: p.WeightBytes, Streamed: p.Measures.Streamed, Inputs: own, Scratch: p.Scratch,
-		Arena: p.Arena, Live: p.Live, Slowdown: p.Measures.Slowdown, Exact: !p.Dynamic, Recomputed: p.Measures.Recomputed, OnCPU: p.OnHost(),
+		Peak: own + p.Total(), Weights: p.WeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: own, Scratch: p.Scratch,
+		Arena: p.Arena, Live: p.Live, Slowdown: p.Tradeoffs.Slowdown, Exact: !p.Dynamic, Recomputed: p.Tradeoffs.Recomputed, OnCPU: p.OnHost(),
 		report: &report.Report{Model: name, Budget: rt.settings.Budget, Inputs: own, Plan: p.Plan},
 	}
 	for _, t := range p.Outputs {

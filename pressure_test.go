@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/pages"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/checking"
+	"github.com/ebb/ebb/internal/sys/pages"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 	"github.com/ebb/ebb/mem"
 )
 

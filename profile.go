@@ -7,7 +7,7 @@ import (
 	"runtime"
 	"slices"
 
-	"github.com/ebb/ebb/internal/report"
+	"github.com/ebb/ebb/internal/compile/report"
 )
 
 // WriteMemoryProfile writes what holds the budget now, as a profile that `go tool pprof`

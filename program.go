@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/plan"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // A traced function keeps the graphs of this many sets of shapes.
@@ -196,7 +196,7 @@ func (p *Program) Call(s *Scope, inputs ...*Tensor) ([]*Tensor, error) {
 	defer giveBack(operands)
 	var terms exec.Terms
 	if wanted := s.state.recorded(operands); wanted != nil {
-		terms = exec.Terms{Gradients: wanted, Results: b.results, Loose: true}
+		terms = exec.Terms{Gradients: wanted, Results: b.results, AnyLayout: true}
 	}
 	v := b.invocation(s, operands, terms.Gradients == nil, terms)
 	if err := v.do(); err != nil {

@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/pages"
-	"github.com/ebb/ebb/internal/settings"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/pages"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 // oracle runs a program synchronously, and returns its results, its peak and how often it allocated.

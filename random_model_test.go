@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/cpu/kernel"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/pages"
-	"github.com/ebb/ebb/internal/plan"
-	"github.com/ebb/ebb/internal/settings"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/pages"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 var seedCount = flag.Uint64("seeds", 120, "how many random graphs or programs to try; a sixth with -short")

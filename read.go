@@ -3,9 +3,9 @@ package ebb
 import (
 	"fmt"
 
-	"github.com/ebb/ebb/internal/engine"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/engine"
+	"github.com/ebb/ebb/internal/run/exec"
 )
 
 // read waits for t, and keeps its memory from being changed or freed while use runs. With
@@ -77,7 +77,7 @@ func View[T Element](t *Tensor, use func(elements []T) error) error {
 // ViewBytes is like [View] for any type, and gives the bytes in the machine's order.
 func (t *Tensor) ViewBytes(use func(data []byte) error) error {
 	if t.missing() || t.handle.layout.IsRowMajor() {
-		return t.read(func(v exec.Value) error { return t.handle.owner.rt.executor.View(v.Data, use) })
+		return t.read(func(v exec.Value) error { return t.handle.owner.rt.device.View(v.Data, use) })
 	}
 	owner := t.handle.owner
 	s := owner.rt.Scope(owner.ctx)
@@ -103,5 +103,5 @@ func (t *Tensor) Overwrite(fill func(data []byte) error) error {
 	in := &engine.Instruction{Work: engine.Nothing}
 	in.Update(&h.storage.variable)
 	h.storage.version.Add(1)
-	return seen(rt.engine.Hold(h.owner.ctx, in, func() error { return rt.executor.Change(h.value(in, true).Data, fill) }))
+	return seen(rt.engine.Hold(h.owner.ctx, in, func() error { return rt.device.Change(h.value(in, true).Data, fill) }))
 }

@@ -13,16 +13,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ebb/ebb/internal/admit"
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/cpu"
-	"github.com/ebb/ebb/internal/cpu/kernel"
 	"github.com/ebb/ebb/internal/device"
-	"github.com/ebb/ebb/internal/engine"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/host"
-	"github.com/ebb/ebb/internal/settings"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/device/cpu"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/run/engine"
+	"github.com/ebb/ebb/internal/run/exec"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/checking"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -35,8 +34,7 @@ const (
 // Runtime runs models and operations within one memory budget.
 type Runtime struct {
 	settings   settings.Settings
-	device     *cpu.CPU
-	remote     device.Remote // or nil
+	device     device.Device
 	engine     *engine.Engine
 	executor   *exec.Executor
 	line       *admit.Line
@@ -79,19 +77,17 @@ func New(options ...Option) (*Runtime, error) {
 		return nil, err
 	}
 	processor := cpu.New(isa, s.Threads)
-	chosen, free := device.Device(processor), host.FreeMemory
-	var remote device.Remote
+	chosen := device.Device(processor)
 	if s.Open != nil {
-		if remote, err = s.Open(processor); err != nil {
+		if chosen, err = s.Open(processor); err != nil {
 			return nil, err
 		}
-		chosen, free = remote, remote.Free
 	}
 	if s.Budget == 0 {
-		s.Budget = free()
+		s.Budget = chosen.Free()
 	}
 	rt := &Runtime{
-		settings: s, device: processor, remote: remote, releases: engine.Top, operations: sync.Pool{New: func() any { return new(operation) }},
+		settings: s, device: chosen, releases: engine.Top, operations: sync.Pool{New: func() any { return new(operation) }},
 		scopes: map[*scope]struct{}{}, models: map[*Model]struct{}{}, programs: map[*Program]io.Closer{},
 		engine: engine.New(engine.Config{
 			Workers: s.Threads, Synchronous: s.Synchronous, MaxQueued: maxQueued, MaxBytes: s.Budget, Closed: ErrClosed,
@@ -147,7 +143,7 @@ func (rt *Runtime) Wait(ctx context.Context) error {
 	if err := rt.engine.WaitAll(ctx); err != nil {
 		return err
 	}
-	return rt.executor.Wait()
+	return rt.device.Wait()
 }
 
 // RandomState returns what the next random numbers follow from, for a checkpoint.
@@ -194,10 +190,7 @@ func (rt *Runtime) shutDown() error {
 	}
 	rt.executor.Collector.Close()
 	rt.executor.Pool.Close()
-	if rt.remote != nil {
-		errs = append(errs, rt.remote.Close())
-	}
-	rt.device.Close()
+	errs = append(errs, rt.device.Close())
 
 	rt.mu.Lock()
 	defer rt.mu.Unlock()

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/admit"
-	"github.com/ebb/ebb/internal/engine"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/run/engine"
 	"github.com/ebb/ebb/mem"
 )
 

@@ -17,7 +17,7 @@ import (
 func (s *Scope) Shared(file string, t DType, shape ...int) *Tensor {
 	state := s.state
 	h, err := state.rowMajor(t, shape)
-	if state.rt.remote != nil {
+	if !state.rt.device.SharesHostMemory() {
 		err = errors.New("a tensor on a GPU cannot live in a file")
 	}
 	if err != nil {

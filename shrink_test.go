@@ -12,10 +12,10 @@ import (
 	"github.com/google/pprof/profile"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 func TestAWeightLargerThanTheBudgetIsSplit(t *testing.T) {

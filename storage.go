@@ -5,10 +5,10 @@ import (
 	"runtime"
 	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/engine"
-	"github.com/ebb/ebb/internal/exec"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/engine"
+	"github.com/ebb/ebb/internal/run/exec"
+	"github.com/ebb/ebb/internal/sys/checking"
 	"github.com/ebb/ebb/mem"
 )
 

@@ -7,11 +7,11 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ebb/ebb/internal/autodiff"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/plan"
-	"github.com/ebb/ebb/internal/rewrite"
+	"github.com/ebb/ebb/internal/compile/autodiff"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
 )
 
 // Trainable is an ONNX model as a program whose weights are tensors. It takes its inputs in

@@ -9,7 +9,7 @@ python=${EBB_PYTHON:-python3}
 if command -v go >/dev/null; then
   export CGO_ENABLED=0
   go build -ldflags=-s -tags cuda -o build/ebb ./cmd/ebb
-  go test -c -ldflags=-s -o build/gpu.test ./internal/gpu
+  go test -c -ldflags=-s -o build/gpu.test ./internal/device/gpu
 fi
 [ "${1:-}" != build ] || exit 0
 

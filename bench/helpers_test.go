@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/feed"
+	"github.com/ebb/ebb/internal/format/feed"
 )
 
 var (

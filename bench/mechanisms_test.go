@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/internal/run/settings"
 )
 
 const callers, jobsEach = 8, 4

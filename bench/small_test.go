@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/cpu/kernel"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/measure"
-	"github.com/ebb/ebb/internal/settings"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/run/timing"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -48,7 +48,7 @@ func BenchmarkAllocateAndFree(b *testing.B) {
 // BenchmarkNewPlan reports what planning for a new shape costs, as a share of the run.
 func BenchmarkNewPlan(b *testing.B) {
 	warm, uncached := newSubject(b), newSubject(b, func(s *settings.Settings) { s.NoPlanCache = true })
-	var runs measure.Sample
+	var runs timing.Sample
 	for range 11 {
 		began := time.Now()
 		check(b, warm.run(b))
@@ -78,7 +78,7 @@ func BenchmarkMatMul(b *testing.B) {
 				g.Outputs = []*graph.Value{g.Add("MatMul", nil, x, y)}
 				model, err := rt.LoadFS(b.Context(), graphtest.Files(g), graphtest.ModelFile)
 				check(b, err)
-				var runs measure.Sample
+				var runs timing.Sample
 				for b.Loop() {
 					began := time.Now()
 					out, err := model.Run(s, inputs)
@@ -88,7 +88,7 @@ func BenchmarkMatMul(b *testing.B) {
 				}
 				rate := 2 * float64(size[0]*size[1]*size[2]) / runs.Median().Seconds()
 				b.ReportMetric(rate/1e9, "GFLOP/s")
-				b.ReportMetric(100*rate/measure.PeakFlops(isa, runtime.GOMAXPROCS(0)), "%-of-peak")
+				b.ReportMetric(100*rate/timing.PeakFlops(isa, runtime.GOMAXPROCS(0)), "%-of-peak")
 			})
 		}
 	}

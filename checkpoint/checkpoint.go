@@ -18,9 +18,9 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/atomicfile"
-	"github.com/ebb/ebb/internal/safetensors"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/safetensors"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/optim"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/checkpoint"
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/figures"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/tools/figures"
 	"github.com/ebb/ebb/nn"
 	"github.com/ebb/ebb/optim"
 )

@@ -15,9 +15,9 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/device"
-	"github.com/ebb/ebb/internal/gpu"
-	"github.com/ebb/ebb/internal/gpu/card"
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/internal/device/gpu"
+	"github.com/ebb/ebb/internal/device/gpu/card"
+	"github.com/ebb/ebb/internal/run/settings"
 )
 
 // WithDevice puts all of a runtime's tensors and work on a GPU, counted from 0. The budget is
@@ -26,6 +26,6 @@ import (
 func WithDevice(ordinal int) ebb.Option {
 	config := gpu.Config{Config: card.Config{Ordinal: ordinal, Folders: filepath.SplitList(os.Getenv("EBB_CUDA_PATH"))}}
 	return func(s *settings.Settings) {
-		s.Open = func(cpu device.Device) (device.Remote, error) { return gpu.Open(config, cpu) }
+		s.Open = func(cpu device.Device) (device.Device, error) { return gpu.Open(config, cpu) }
 	}
 }

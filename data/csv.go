@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 const mostClasses = 1 << 16

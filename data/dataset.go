@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // Column is one part of each example, such as its picture or its label.

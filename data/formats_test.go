@@ -16,9 +16,9 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/npy"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 // contents prints a data set's classes and its one batch, or its error.

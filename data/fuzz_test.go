@@ -4,8 +4,8 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 // readsWhole holds a data set that has opened to giving all its examples.

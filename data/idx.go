@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/stream"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/stream"
 )
 
 type idxFile struct {

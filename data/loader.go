@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 const mostInWindow = 1 << 16

@@ -9,8 +9,8 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/npy"
+	"github.com/ebb/ebb/internal/format/npy"
 )
 
 // described is the part of a data set that is the same for all.

@@ -11,8 +11,8 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/picture"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/picture"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 type pictures struct {

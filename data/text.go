@@ -6,8 +6,8 @@ import (
 	"os"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/stream"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/stream"
 )
 
 type text struct {

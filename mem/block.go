@@ -1,8 +1,8 @@
 package mem
 
 import (
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/checking"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 // Block is a piece of memory from a [Pool]. It stays valid until it is freed,

@@ -15,8 +15,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/checking"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 const (

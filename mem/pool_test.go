@@ -12,7 +12,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

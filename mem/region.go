@@ -4,7 +4,7 @@ import (
 	"math/bits"
 	"unsafe"
 
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 var pageShift = bits.TrailingZeros64(uint64(pages.Size))

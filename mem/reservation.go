@@ -3,8 +3,8 @@ package mem
 import (
 	"context"
 
-	"github.com/ebb/ebb/internal/checking"
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/checking"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 // Reservation is a promise of memory to one piece of work. Work that reserves its

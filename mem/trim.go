@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 // Trim gives every idle page back to the system.

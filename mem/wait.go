@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 // A request asks for a block or a reservation. The first try, joining the queue and

@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/ebb/ebb/internal/pages"
+	"github.com/ebb/ebb/internal/sys/pages"
 )
 
 func TestWhatCanNeverFitFailsAtOnce(t *testing.T) {

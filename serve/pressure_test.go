@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/serve"
 )
 

@@ -24,8 +24,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/host"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 // The defaults of a [Config].

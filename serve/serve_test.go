@@ -15,9 +15,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 	"github.com/ebb/ebb/serve"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/serve"
 )
 

@@ -8,20 +8,20 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/host"
-	"github.com/ebb/ebb/internal/measure"
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/run/timing"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 const leastRuns = 5
 
 type benchResult struct {
-	Cold     float64         `json:"cold_ms"`
-	Median   float64         `json:"median_ms"`
-	Runs     int             `json:"runs"`
-	Peak     int64           `json:"peak_bytes"`
-	Resident int64           `json:"peak_resident_bytes,omitempty"` // of the whole process
-	Profile  *measure.Report `json:"profile,omitempty"`
+	Cold     float64        `json:"cold_ms"`
+	Median   float64        `json:"median_ms"`
+	Runs     int            `json:"runs"`
+	Peak     int64          `json:"peak_bytes"`
+	Resident int64          `json:"peak_resident_bytes,omitempty"` // of the whole process
+	Profile  *timing.Report `json:"profile,omitempty"`
 }
 
 func (r *benchResult) print(w io.Writer) {
@@ -43,7 +43,7 @@ func benchCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb bench resnet50.onnx -i inputs.npz --time 5s --profile",
 		Args:    cobra.ExactArgs(1),
 		RunE: job(func(c *cobra.Command, args []string) error {
-			profile := new(measure.Profile)
+			profile := new(timing.Profile)
 			observe := func(s *settings.Settings) {
 				if profiled {
 					s.Observe = profile.Observe
@@ -82,7 +82,7 @@ func (l *loaded) repeat(s *ebb.Scope, inputs ebb.Inputs, duration time.Duration,
 	}
 	first, err := run()
 	warm()
-	var times measure.Sample
+	var times timing.Sample
 	for began := time.Now(); err == nil && (times.Count() < leastRuns || time.Since(began) < duration); {
 		var took time.Duration
 		took, err = run()

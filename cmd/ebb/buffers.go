@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/atomicfile"
-	"github.com/ebb/ebb/internal/buffertable"
-	"github.com/ebb/ebb/internal/place"
+	"github.com/ebb/ebb/cmd/ebb/internal/buffertable"
+	"github.com/ebb/ebb/internal/compile/place"
+	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
 
 // searchWork is about twenty seconds. Counting steps rather than time makes the result repeatable.

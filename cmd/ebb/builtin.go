@@ -12,7 +12,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/demo"
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/internal/run/settings"
 )
 
 func runBuiltIn(c *cobra.Command, common *commonFlags, files fileFlags) error {

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/feed"
-	"github.com/ebb/ebb/internal/labels"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/cmd/ebb/internal/labels"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // topClasses ranks the first output that is a score for each name.

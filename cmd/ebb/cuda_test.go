@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/gpu/standin"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/standin"
 )
 
 func TestEveryCommandRunsOnTheGPU(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/feed"
+	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/mem"
 )
 

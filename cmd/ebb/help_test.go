@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb/internal/record"
+	"github.com/ebb/ebb/internal/testing/record"
 )
 
 func TestTheCommandsAndFlagsAreAsRecorded(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/inspect"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/cmd/ebb/internal/inspect"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func infoCommand(common *commonFlags) *cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/atomicfile"
-	"github.com/ebb/ebb/internal/feed"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
 
 // loaded is a model in a runtime of its own, with the files of its inputs open.

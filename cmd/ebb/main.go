@@ -16,7 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/host"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 // Exit statuses.

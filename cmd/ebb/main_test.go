@@ -13,11 +13,11 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/npy"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 func ebbCommand(t *testing.T, line string) (status int, stdout, stderr string) {

@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/host"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 // limitGarbage has Go collect often, since its heap is small and outside the budget.

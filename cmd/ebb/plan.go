@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/feed"
+	"github.com/ebb/ebb/internal/format/feed"
 )
 
 type planResult struct {

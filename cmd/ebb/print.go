@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/box"
-	"github.com/ebb/ebb/internal/feed"
-	"github.com/ebb/ebb/internal/report"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/compile/report"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // report prints a result as JSON, or else for people.

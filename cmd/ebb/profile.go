@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/ebb/ebb/internal/measure"
+	"github.com/ebb/ebb/internal/run/timing"
 )
 
 const shownSteps = 15
 
-func printProfile(w io.Writer, r *measure.Report) {
+func printProfile(w io.Writer, r *timing.Report) {
 	fmt.Fprintf(w, "This machine, measured now (%s, %d threads): %.0f GFLOP/s, and %.1f GB/s from memory.\n", r.ISA, r.Threads, r.PeakGFLOPS, r.PeakGBPS)
-	table := func(title string, rows []measure.Row) {
+	table := func(title string, rows []timing.Row) {
 		fmt.Fprintf(w, "\n%8s %6s %6s %8s %8s %10s %7s  %s\n", "ms", "share", "calls", "GFLOP/s", "of peak", "bytes", "GB/s", title)
 		for _, row := range rows {
 			rate, ofPeak := "", ""

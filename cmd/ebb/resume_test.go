@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/ebb/ebb/internal/ebbtest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 // With every step saved, a signal mostly comes during a save.

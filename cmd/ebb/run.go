@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/labels"
+	"github.com/ebb/ebb/cmd/ebb/internal/labels"
 )
 
 type runResult struct {

@@ -19,9 +19,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/host"
-	"github.com/ebb/ebb/internal/listen"
-	"github.com/ebb/ebb/internal/settings"
+	"github.com/ebb/ebb/cmd/ebb/internal/listen"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/serve"
 	"github.com/ebb/ebb/serve/jobs"
 )

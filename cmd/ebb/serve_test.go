@@ -18,9 +18,9 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/natstest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
+	"github.com/ebb/ebb/internal/testing/natstest"
 )
 
 type process struct {

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb/internal/atomicfile"
+	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/serve/jobs"
 )
 

@@ -12,9 +12,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/fit"
-	"github.com/ebb/ebb/internal/host"
-	"github.com/ebb/ebb/internal/measure"
+	"github.com/ebb/ebb/cmd/ebb/internal/training"
+	"github.com/ebb/ebb/internal/run/timing"
+	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/optim"
 )
 
@@ -36,7 +36,7 @@ func (r *trainResult) print(w io.Writer) {
 
 type trainFlags struct {
 	fileFlags
-	fit.Job
+	training.Job
 	noShuffle bool
 	momentum  float64
 	method    func(momentum float64) optim.Method
@@ -110,7 +110,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 				return err
 			}
 			defer func() { err = errors.Join(err, rt.Close()) }()
-			result, times, bar := &trainResult{Losses: []float32{}}, new(measure.Sample), newProgress(c.ErrOrStderr(), common.json)
+			result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
 			t.Model, t.Planned = args[0], func(p *ebb.Plan) error {
 				result.Recomputed = p.Recomputed
 				defer tidyAfter(p, rt)

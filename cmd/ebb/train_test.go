@@ -10,10 +10,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/npy"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 // enterSchool moves to a folder with two linear layers, and examples whose class is the larger of two numbers.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/cpu/kernel"
-	"github.com/ebb/ebb/internal/host"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 func versionCommand(common *commonFlags) *cobra.Command {

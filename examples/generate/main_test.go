@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 // tinyDecoder is one head of attention, with the inputs and outputs of an exported decoder.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/demo"
-	"github.com/ebb/ebb/internal/ebbtest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 func TestAPictureIsClassifiedAndRubbishRefused(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/image/math/fixed"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 func TestAPageIsReadAtAnyAngle(t *testing.T) {

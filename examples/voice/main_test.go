@@ -13,7 +13,7 @@ import (
 	"github.com/gopxl/beep/v2/wav"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
 func TestSpeechIsFoundAndAToneIsNot(t *testing.T) {

@@ -15,12 +15,12 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/box"
-	"github.com/ebb/ebb/internal/feed"
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/onnx"
-	"github.com/ebb/ebb/internal/tensor"
-	"github.com/ebb/ebb/internal/weight"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
 )
 
 const modelFile = "model.onnx"

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 type value = *graph.Value

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/ebb/ebb/internal/box"
-	"github.com/ebb/ebb/internal/tensor"
-	"github.com/ebb/ebb/internal/weight"
+	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
 )
 
 const chunkElements = 4 << 10

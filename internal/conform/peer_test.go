@@ -10,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/cpu/kernel"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/feed"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/npy"
-	"github.com/ebb/ebb/internal/tensor"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
 // run runs a case in a budget, or with 0 in its least.

@@ -4,7 +4,7 @@ package demo
 import (
 	"embed"
 
-	"github.com/ebb/ebb/internal/figures"
+	"github.com/ebb/ebb/internal/tools/figures"
 )
 
 //go:generate go run ./train figures.onnx

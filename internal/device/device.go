@@ -1,117 +1,50 @@
-// Package device is the contract between the planner and whatever runs operators.
+// Package device is the contract between the runtime and the hardware that holds tensors and
+// runs kernels. Packages cpu and gpu implement it.
 package device
 
 import (
-	"github.com/ebb/ebb/internal/graph"
-	"github.com/ebb/ebb/internal/tensor"
-	"github.com/ebb/ebb/internal/weight"
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/ir/weight"
 	"github.com/ebb/ebb/mem"
 )
 
-// Device runs operators.
+// Device runs kernels on tensors in its memory.
 type Device interface {
-	// Bind chooses how to run b.Node, whose shapes are known, and fills in the rest of b.
-	Bind(b *Binding) error
-	// Copy returns a kernel that copies its input to its output, from one layout to another.
-	Copy(t tensor.DType, from, to tensor.Layout) Kernel
-	// Load returns a kernel that reads a weight into its output, packed unless that is nil, and the scratch that it needs.
-	Load(w *weight.Weight, packing weight.Packing) (Kernel, int)
-	// Begin and End bracket the kernels of one run.
-	Begin(*Call)
-	End(*Call)
-}
-
-// Remote is a device with memory of its own, whose slices the host must never read or write.
-// Its kernels return before they have run, and run in order with each other and with transfers.
-// They and Read also take small operands in the host's memory.
-type Remote interface {
-	Device
-	mem.Memory
-	// Host returns the CPU, and Free the bytes that the device has to spare.
-	Host() Device
-	Free() int64
-	// Read copies to the host, and waits for that. Write copies from it, and is done with src when it returns.
-	Read(dst, src []byte) error
-	Write(dst, src []byte) error
-	// Stream is like Write, and asks for each piece in turn.
-	Stream(dst []byte, fill func(host []byte, offset int) error) error
-	// Stage lends some of the host's memory.
-	Stage(size int, use func(host []byte) error) error
-	// Settle returns the error of any kernel of a run so far, and waits only if one of them can fail.
-	Settle(*Call) error
-	// Wait waits for all kernels so far.
-	Wait() error
+	target.Target
+	Memory
+	// Close frees all that the device holds. No kernel may be running.
 	Close() error
 }
 
-// Kernel computes one bound node. It is shared by concurrent runs.
-type Kernel func(*Call) error
+// Memory is how the host reaches the bytes of tensors. On a GPU their slices are addresses that
+// Go must never read or write, and kernels finish after they return. So the runtime goes through
+// these methods on every device, and has no code of its own for either kind.
+type Memory interface {
+	// Pages returns where the allocator gets its pages, or nil for the process's own.
+	Pages() mem.Memory
+	// Free returns the bytes that are not in use, which is the default budget.
+	Free() int64
+	// SharesHostMemory reports whether a Go slice or a mapped file can serve as a tensor.
+	SharesHostMemory() bool
 
-// Call is the memory of one kernel call. Each operand starts at its first element.
-type Call struct {
-	In, Out [][]byte
-	Scratch []byte
-	// Local is the device's own, and lasts as long as the Call is reused.
-	Local any
-}
+	// View lends use the bytes of data. Fill lends bytes that fill must write whole, and
+	// Change lends bytes to read and write. All three wait for earlier kernels.
+	View(data []byte, use func(host []byte) error) error
+	Fill(data []byte, fill func(host []byte) error) error
+	Change(data []byte, change func(host []byte) error) error
+	// Peek is like View for a small value, whose bytes it returns.
+	Peek(data []byte) ([]byte, error)
+	// Read copies data to the host, and CopyBytes copies it within the device.
+	Read(host, data []byte) error
+	CopyBytes(to, from []byte) error
 
-// Operand says how a kernel reads an input.
-type Operand struct {
-	// Layout is how the input lies. A kernel that needs a dense layout instead
-	// replaces it, and is given a copy.
-	Layout tensor.Layout
-	// Packing, for a constant, is the form to keep it in.
-	Packing weight.Packing
-	// Unread means that the kernel needs no memory for it.
-	Unread bool
-	// Overwrite lets output 0 take this input's memory, if it lies alike and dies here.
-	Overwrite bool
-	// Placed is set by the planner where a part of a Concat is already in the output.
-	Placed bool
-}
+	// LoadRows is [weight.Rows.Load] with dst on the device. RowsPerLoad returns how many rows
+	// one call should load, if it is to write about that many bytes.
+	LoadRows(dst []byte, rows *weight.Rows, staging []byte, first, end int) error
+	RowsPerLoad(rows *weight.Rows, bytes int) int
 
-// Binding is a node, and how it will run.
-type Binding struct {
-	Node *graph.Node
-	In   []Operand
-	// Out starts out row-major. A kernel may choose other dense layouts.
-	Out []tensor.Layout
-	// Place, if set, may be called once by a kernel that can write output 0 with any
-	// strides that keep this order of axes. It returns the layout to write.
-	Place func(order []int) tensor.Layout
-
-	// View, in place of Run, means that the output is input 0 from an Offset in elements on.
-	View   bool
-	Offset int
-	// Method is set by a kernel whose order of summation depends on layouts or sizes. If it
-	// is set already, the node is a part or a copy of an earlier one, and must sum as that did.
-	Method any
-	Run    Kernel
-	// Scratch is the bytes of working memory that Run needs.
-	Scratch int
-	// Flops is the arithmetic of the operator's plain definition, where it matters.
-	Flops int64
-	// ReadsFile means that Run reads a weight from the model's file.
-	ReadsFile bool
-	// OnHost means that a remote device has no kernel for it, so that Run uses the CPU.
-	OnHost bool
-}
-
-// Late is the error of a kernel that had already returned, and so names its own operator.
-type Late struct{ Err error }
-
-func (l Late) Error() string { return l.Err.Error() }
-
-func (l Late) Unwrap() error { return l.Err }
-
-// ElementOrder returns the memory order for an element-wise result: that of an input
-// of its shape, and of one that is not row-major if there is one, since a kernel chose that.
-func (b *Binding) ElementOrder(inputs int) []int {
-	shape := b.Out[0].Shape
-	for _, in := range b.In[:inputs] {
-		if in.Layout.Shape.Equal(shape) && !in.Layout.IsRowMajor() {
-			return in.Layout.Order()
-		}
-	}
-	return tensor.Axes(len(shape))
+	// Settle returns the error of any kernel of a run so far, and waits only if one of them can fail.
+	Settle(*target.Call) error
+	// Wait waits for all kernels so far.
+	Wait() error
 }

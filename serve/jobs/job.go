@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/oip"
 )
 
 // A job is given up after this many deliveries, whether its workers failed or died.

@@ -11,9 +11,9 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/ebbtest"
-	"github.com/ebb/ebb/internal/graphtest"
-	"github.com/ebb/ebb/internal/natstest"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
+	"github.com/ebb/ebb/internal/testing/natstest"
 )
 
 const model = "count v1.2*"

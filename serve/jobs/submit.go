@@ -16,9 +16,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/feed"
-	"github.com/ebb/ebb/internal/npy"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/format/oip"
 )
 
 const (

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/oip"
+	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/mem"
 )
 

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/figures"
+	"github.com/ebb/ebb/internal/tools/figures"
 )
 
 const side = 32 // that pictures are scaled to

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/host"
+	"github.com/ebb/ebb/internal/sys/host"
 )
 
 // A log writes each step to a file, and sums up for people.

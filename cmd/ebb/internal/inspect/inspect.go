@@ -1,0 +1,93 @@
+// Package inspect says what a model holds, even one that ebb cannot run.
+package inspect
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// Summary describes a model. Its operators are counted in all subgraphs, with functions expanded.
+type Summary struct {
+	Inputs      []Port           `json:"inputs"`
+	Outputs     []Port           `json:"outputs"`
+	Opset       int              `json:"opset"`
+	Operators   map[string]int   `json:"operators"`
+	WeightBytes map[string]int64 `json:"weight_bytes"` // by type, as stored
+	Largest     []Weight         `json:"largest_weights"`
+	// Unsupported has a reason for each kind of node that ebb refuses, as far as that shows without inputs.
+	Unsupported []string `json:"unsupported"`
+}
+
+// Port is an input or an output.
+type Port struct {
+	Name  string `json:"name"`
+	Type  string `json:"type"`
+	Shape []int  `json:"shape"`
+	Text  string `json:"-"`
+}
+
+// Weight is one constant.
+type Weight struct {
+	Name  string `json:"name"`
+	Shape []int  `json:"shape"`
+	Bytes int64  `json:"bytes"`
+}
+
+func portsOf(declared []graph.Port) []Port {
+	ports := []Port{}
+	for _, p := range declared {
+		ports = append(ports, Port{p.Name, p.Type.String(), p.Shape, p.String()})
+	}
+	return ports
+}
+
+// File describes an ONNX file.
+func File(name string) (*Summary, error) {
+	m, err := onnx.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	s := &Summary{Inputs: portsOf(m.Inputs), Outputs: portsOf(m.Outputs), Operators: map[string]int{}, WeightBytes: map[string]int64{}, Unsupported: []string{}}
+	seen, refused := map[*graph.Value]bool{}, map[string]bool{}
+	err = m.Graph.Walk(func(g *graph.Graph) error {
+		s.weigh(g.Outputs, seen)
+		for _, n := range g.Nodes {
+			s.weigh(n.Inputs, seen)
+			s.Operators[n.Op], s.Opset = s.Operators[n.Op]+1, max(s.Opset, n.Origin.Opset)
+			if problem := check(n); problem != "" && !refused[n.Origin.Op] {
+				s.Unsupported, refused[n.Origin.Op] = append(s.Unsupported, problem), true
+			}
+		}
+		return nil
+	})
+	slices.SortStableFunc(s.Largest, func(a, b Weight) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	s.Largest = append([]Weight{}, s.Largest[:min(len(s.Largest), 5)]...)
+	return s, errors.Join(err, m.Close())
+}
+
+func (s *Summary) weigh(values []*graph.Value, seen map[*graph.Value]bool) {
+	for _, v := range values {
+		if v != nil && v.Constant() && !seen[v] {
+			bytes := int64(v.Shape.Len()*tensor.Bits(v.Type)+7) / 8
+			seen[v], s.Largest = true, append(s.Largest, Weight{v.Name, v.Shape, bytes})
+			s.WeightBytes[v.Type.String()] += bytes
+		}
+	}
+}
+
+func check(n *graph.Node) string {
+	if def := op.Lookup(n.Op); def == nil || def.Internal {
+		return fmt.Sprintf("ebb does not have the operator %q", n.Op)
+	}
+	if err := op.Upgrade(new(graph.Graph), n); err != nil {
+		return err.Error()
+	}
+	return ""
+}

@@ -1,0 +1,186 @@
+// Package autodiff adds gradients to graphs, as ordinary nodes with the backward role. So
+// training needs no planner or executor of its own.
+package autodiff
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+type value = *graph.Value
+
+// A rule gives the gradients of a node's inputs, from dy, which is that of its first output.
+type rule func(r *reverse, n *graph.Node, dy value)
+
+var rules = map[string]rule{}
+
+func register(r rule, ops ...string) {
+	for _, name := range ops {
+		rules[name] = r
+	}
+}
+
+// A reverse is one pass from a graph's outputs back to its inputs.
+type reverse struct {
+	*rewrite.Builder
+	active map[value]bool // it depends on a wanted input
+	sums   map[value]value
+	bands  map[value][]band // parts of gradients that are not yet in the sums
+}
+
+type band struct {
+	op.Tile
+	gradient value
+}
+
+// gradients returns the gradient of each wanted input of a raised graph, or nil where it is
+// zero. Seeds has the gradient of each output, or nil.
+func gradients(b *rewrite.Builder, g *graph.Graph, wanted []value, seeds []value) ([]value, error) {
+	r, forward := &reverse{b, map[value]bool{}, map[value]value{}, map[value][]band{}}, slices.Clone(g.Nodes)
+	for _, v := range wanted {
+		r.active[v] = true
+	}
+	for _, n := range forward {
+		for _, v := range n.Outputs {
+			r.active[v] = n.Op != "Detach" && (tensor.IsFloat(v.Type) || !v.Known()) && slices.ContainsFunc(n.Inputs, r.wants)
+		}
+	}
+	if err := r.checkRules(forward, g.Outputs[:len(seeds)]); err != nil {
+		return nil, err
+	}
+	err := b.Build(graph.Backward, &graph.Node{}, func() {
+		for i, seed := range seeds {
+			r.give(g.Outputs[i], func() value { return seed })
+		}
+	})
+	for i := len(forward) - 1; i >= 0 && err == nil; i-- {
+		n := forward[i]
+		err = b.Build(graph.Backward, n, func() {
+			if dy := r.sum(n.Outputs[0]); dy != nil && dy.Shape.Len() > 0 {
+				rules[n.Op](r, n, dy)
+			}
+		})
+	}
+	out := make([]value, len(wanted))
+	return out, cmp.Or(err, b.Build(graph.Backward, &graph.Node{}, func() {
+		for i, v := range wanted {
+			out[i] = r.sum(v)
+		}
+	}))
+}
+
+// checkRules names all the operators between the wanted inputs and the outputs that have no gradient.
+func (r *reverse) checkRules(nodes []*graph.Node, outputs []value) error {
+	reached := map[value]bool{}
+	for _, v := range outputs {
+		reached[v] = true
+	}
+	var missing []string
+	for _, n := range slices.Backward(nodes) {
+		if !slices.ContainsFunc(n.Outputs, func(v value) bool { return reached[v] && r.active[v] && v.Shape.Len() > 0 }) {
+			continue
+		}
+		for _, v := range n.Inputs {
+			reached[v] = true
+		}
+		switch out := n.Outputs[0]; {
+		case rules[n.Op] == nil:
+			missing = append(missing, n.Label())
+		case !out.Known():
+			missing = append(missing, n.Label()+", whose shape depends on data")
+		case out.Type != tensor.Float32 && n.Op != "Cast":
+			missing = append(missing, fmt.Sprintf("%s in %v", n.Label(), out.Type))
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	const mostNamed = 8
+	if slices.Reverse(missing); len(missing) > mostNamed {
+		missing = append(missing[:mostNamed], fmt.Sprintf("%d more", len(missing)-mostNamed))
+	}
+	return errors.New("ebb has no gradient for " + strings.Join(missing, "; "))
+}
+
+func (r *reverse) wants(v value) bool { return r.active[v] }
+
+// give adds to the gradient of v, if that is wanted. What it adds may have been broadcast.
+func (r *reverse) give(v value, gradient func() value) {
+	if !r.wants(v) || v.Shape.Len() == 0 {
+		return
+	}
+	dx := gradient()
+	if dx == nil {
+		return
+	}
+	var axes []int
+	for axis, d := range dx.Shape {
+		if own := axis - len(dx.Shape) + len(v.Shape); d != 1 && (own < 0 || v.Shape[own] == 1) {
+			axes = append(axes, axis)
+		}
+	}
+	if axes != nil {
+		dx = r.do("ReduceSum", dx, op.Ints(axes...))
+	}
+	r.accumulate(v, op.Reshape(r, dx, v.Shape...))
+}
+
+func (r *reverse) accumulate(v, dx value) {
+	if earlier := r.sums[v]; earlier != nil {
+		dx = r.do("Add", earlier, dx)
+	}
+	r.sums[v] = dx
+}
+
+// sum returns the whole gradient of v. Bands that lie side by side are joined, rather than each padded.
+func (r *reverse) sum(v value) value {
+	bands := r.bands[v]
+	delete(r.bands, v)
+	slices.SortStableFunc(bands, func(a, b band) int { return cmp.Or(a.Axis-b.Axis, a.From-b.From, a.To-b.To) })
+	for len(bands) > 0 {
+		axis, at, rest := bands[0].Axis, 0, []band(nil)
+		var parts []value
+		zerosUpTo := func(end int) {
+			if end > at {
+				parts = append(parts, r.zeros(op.Tile{Axis: axis, From: at, To: end}.Of(v.Shape)))
+			}
+		}
+		for i, b := range bands {
+			switch {
+			case i > 0 && b.Tile == bands[i-1].Tile && b.Axis == axis && b.To == at && len(rest) == 0:
+				parts[len(parts)-1] = r.do("Add", parts[len(parts)-1], b.gradient)
+			case b.Axis != axis || b.From < at:
+				rest = append(rest, b)
+			default:
+				zerosUpTo(b.From)
+				parts, at = append(parts, b.gradient), b.To
+			}
+		}
+		zerosUpTo(v.Shape[axis])
+		r.accumulate(v, r.Add("Concat", graph.Of("axis", axis), parts...))
+		bands = rest
+	}
+	return r.sums[v]
+}
+
+func (r *reverse) do(name string, inputs ...value) value { return r.Add(name, nil, inputs...) }
+
+func (r *reverse) mul(a, b value) value { return r.do("Mul", a, b) }
+
+func (r *reverse) apply(x value, funcs ...op.Func) value {
+	return r.Add("Map", graph.Of("then", funcs), x)
+}
+
+func (r *reverse) scale(x value, factor float64) value { return r.apply(x, op.Affine(factor, 0)) }
+
+func (r *reverse) zeros(shape tensor.Shape) value { return op.Full(r, tensor.Float32, 0, shape...) }
+
+func number(x float64) value { return op.Number(tensor.Float32, x) }

@@ -1,0 +1,114 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/pages"
+)
+
+// call plans an If, a Loop, or a node whose shapes depend on data.
+func (p *planner) call(n *graph.Node) {
+	c, args := &Call{Stream: p.stream}, n.Inputs
+	for _, g := range op.Subgraphs(n) {
+		c.Programs = append(c.Programs, p.Program.parts[g])
+	}
+	switch n.Op {
+	case "If":
+		c.Kind = If
+	case "Loop":
+		if c.Kind, c.Carried = Loop, op.Carried(n); len(n.Outputs) > c.Carried && n.Outputs[c.Carried].Known() {
+			c.Trips = n.Outputs[c.Carried].Shape[0]
+		}
+	default:
+		var single *Program
+		single, args = p.Program.single(n)
+		c.Programs = []*Program{single}
+	}
+	for i, at := range p.invoke(n, c, args, n.Outputs) {
+		p.define(n.Outputs[i], at)
+	}
+	if bound, known := p.bound(n, c); known {
+		p.bounds[len(p.plan.Steps)-1] = bound
+	} else {
+		p.plan.Dynamic = true
+	}
+}
+
+// invoke adds the step of a call. Its arguments and results are row-major.
+func (p *planner) invoke(n *graph.Node, c *Call, args, results []*graph.Value) []site {
+	in := make([]site, len(args))
+	for i, v := range args {
+		if v == nil {
+			continue
+		}
+		if in[i] = p.site(n, v); !in[i].layout.IsRowMajor() {
+			in[i] = p.copy(n, v.Type, in[i], tensor.RowMajor(v.Shape))
+		}
+	}
+	p.step(n.Op, n).Call = c
+	for i, v := range args {
+		arg := Tensor{Ref: Ref{Slot: Absent}}
+		if v != nil {
+			arg = Tensor{p.touch(in[i], v.Type), v.Type, tensor.RowMajor(v.Shape)}
+		}
+		c.Args = append(c.Args, arg)
+	}
+	out := make([]site, len(results))
+	for i, v := range results {
+		out[i] = site{storage: p.newStorage(result, v.Bytes()), layout: tensor.RowMajor(v.Shape)}
+		c.Results = append(c.Results, p.touch(out[i], v.Type).Slot)
+	}
+	return out
+}
+
+// Within one request, each subgraph has one caller and so one set of shapes.
+type nestedKey struct {
+	program *Program
+	stream  bool
+}
+
+// bound returns the most that a call holds at once, if its shapes are known. It adds
+// the call's weights to the plan's, so that an admitted run has all that it needs.
+func (p *planner) bound(n *graph.Node, c *Call) (need int64, known bool) {
+	if !n.Outputs[0].Known() {
+		return 0, false
+	}
+	args, held := n.Inputs[1:], int64(0)
+	if c.Kind == Loop {
+		args = slices.Clone(n.Inputs)
+		args[0], args[1] = &graph.Value{Type: tensor.Int64}, &graph.Value{Type: tensor.Bool}
+		// The last trip's results are held beside this one's, and so is what is stacked.
+		for _, v := range slices.Concat(args[op.LoopCarried:][:c.Carried], n.Outputs[min(c.Carried, len(n.Outputs)):]) {
+			held = sum(held, pages.Round(int64(v.Bytes())))
+		}
+	}
+	for _, program := range c.Programs {
+		r := Request{Program: program, hoard: p.hoard, Stream: p.stream, Inputs: make([]Input, len(args))}
+		for i, v := range args {
+			r.Inputs[i] = Input{Type: v.Type, Layout: tensor.RowMajor(v.Shape)}
+			changes := c.Kind == Loop && i < op.LoopCarried+c.Carried
+			if !program.KeyedBy(i, v.Type, v.Shape) {
+				continue
+			}
+			if r.Inputs[i].Value = v.Const; v.Const == nil || changes {
+				return 0, false // each value has a plan of its own
+			}
+		}
+		key := nestedKey{program, p.stream}
+		if _, tried := p.nested[key]; !tried {
+			p.nested[key], _ = Make(p.device, r) // a fault only matters if a run gets there
+		}
+		inner := p.nested[key]
+		if inner == nil || inner.Dynamic {
+			return 0, false
+		}
+		for _, w := range inner.Weights {
+			p.weight(w.WeightKey)
+		}
+		need, p.plan.nestedOnHost = max(need, inner.Need), append(p.plan.nestedOnHost, inner.OnHost()...)
+	}
+	return sum(need, held), true
+}

@@ -1,0 +1,248 @@
+// Package plan turns a graph and its input shapes into steps: what runs, where each
+// value lies, and when its memory is released. It allocates no tensor.
+package plan
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ebb/ebb/internal/compile/autodiff"
+	"github.com/ebb/ebb/internal/compile/place"
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/compile/tile"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
+)
+
+// Request is everything that a plan depends on, besides the device.
+type Request struct {
+	Program *Program
+	Inputs  []Input
+	// AnyLayout lets outputs have any layout, and be views of inputs.
+	AnyLayout bool
+	// Hoard releases nothing before the end, to show what early release saves.
+	hoard bool
+	// Limit is the most that a run should hold besides its inputs, or 0 for any amount. If no
+	// plan fits, the leanest is made.
+	Limit int64
+	// Slack is a part of the room that a lean plan does not fill with resident weights.
+	Slack int64
+	// Stream keeps no weight resident.
+	Stream bool
+	// Gradients, if set, asks for the forward half of a differentiable call, for those inputs. The
+	// first Results outputs are differentiable.
+	Gradients []int
+	Results   int
+	// Step, if set, asks for a whole step of training. The inputs that it adds follow the program's.
+	Step *autodiff.Step
+}
+
+// Input describes one input of a run.
+type Input struct {
+	Type   tensor.DType
+	Layout tensor.Layout
+	// Donated means that the run owns its block, and may overwrite or release it.
+	Donated bool
+	// Value has the elements of an input that the program is keyed by.
+	Value *tensor.Dense
+}
+
+// Plan is how to run a program once. It is immutable, and concurrent runs share it.
+//
+// A run has a table of slots, each a piece of memory. The inputs come first.
+type Plan struct {
+	Steps   []Step
+	Outputs []Tensor
+	Slots   int
+	// Constants and Weights fill their slots before the first step.
+	Constants []Constant
+	Weights   []Weight
+	ArenaSlot int
+
+	// Arena is the bytes of the block that holds the values in between, and Live
+	// the most of them that are in use at once.
+	Arena, Live int64
+	Scratch     int64
+	// Need is the most memory that a run holds at once, besides inputs and weights.
+	Need        int64
+	WeightBytes int64
+	Flops       int64
+	// Blocks is how many blocks a run allocates, or more if it makes calls.
+	Blocks int
+	// Dynamic means that some sizes depend on data, and Need leaves those out.
+	Dynamic   bool
+	ReadsFile bool
+
+	// Backward is set for the forward half of a differentiable call.
+	Backward *Backward
+
+	Tradeoffs Tradeoffs
+	// Values are the pieces of memory between the inputs and the end, for reports.
+	Values []Value
+
+	nestedOnHost []string
+}
+
+// Backward is the other half of a differentiable call. Its inputs are as [autodiff.Call] says.
+type Backward struct {
+	Program       *Program
+	Saved, Seeded []int
+}
+
+// Total returns the most memory that a run holds at once, besides its inputs.
+func (p *Plan) Total() int64 { return sum(p.Need, p.WeightBytes) }
+
+// OnHost returns the operators that a remote device leaves to the CPU, in order of name.
+func (p *Plan) OnHost() []string {
+	names := slices.Clone(p.nestedOnHost)
+	for i := range p.Steps {
+		if p.Steps[i].OnHost {
+			names = append(names, p.Steps[i].Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// Tradeoffs is what a plan does to fit its room.
+type Tradeoffs struct {
+	Reordered bool
+	// Recomputed is how many forward operators a step of training runs twice, beyond what it always does.
+	Recomputed int
+	// Streamed is the bytes of weights that each run reads from the file.
+	Streamed int64
+	Tiled    []tile.Chain
+	// Slowdown estimates its time as a multiple of the plain plan's.
+	Slowdown float64
+}
+
+// Value is memory that is in use from one step to another, not counting releases.
+type Value struct {
+	place.Buffer
+	Name string
+	// Own means a block of its own, and not a part of the arena. Weight means a streamed weight.
+	Own, Weight bool
+}
+
+// Ref is a range of bytes in a slot.
+type Ref struct{ Slot, Offset, Size int }
+
+// Absent is the slot of an operand that has no memory.
+const Absent = -1
+
+// Tensor is a value in a slot. If its type is Invalid, it is whatever a call put there.
+type Tensor struct {
+	Ref
+	Type   tensor.DType
+	Layout tensor.Layout
+}
+
+// Constant is a small constant on the Go heap.
+type Constant struct {
+	Slot int
+	Data []byte
+}
+
+// WeightKey identifies a weight in the form that a kernel reads.
+type WeightKey struct {
+	Weight  *weight.Weight
+	Packing weight.Packing // nil for row-major
+}
+
+// Bytes returns the size of the weight in that form.
+func (k WeightKey) Bytes() int {
+	if k.Packing != nil {
+		return 4 * k.Packing.Len()
+	}
+	return k.Weight.Bytes()
+}
+
+// Weight is a weight that must be resident.
+type Weight struct {
+	WeightKey
+	Slot int
+}
+
+// Step is one instruction: a kernel, a call or a release.
+type Step struct {
+	Name string // the operator that runs, after fusion
+	// A plan keeps only this much of its graph, to name a step in a message.
+	origin *graph.Origin
+	output string
+	// operands are the shapes of the first two inputs and of the first output.
+	operands [3]tensor.Shape
+	then     []op.Func
+
+	// Allocs are blocks of their own, made before Run.
+	Allocs  []Ref
+	Run     target.Kernel
+	In, Out []Ref
+	Flops   int64
+	// Commits means that the step changes its inputs, so that from here on the run must finish.
+	Commits bool
+	// OnHost means that it runs on the CPU, for a device that has no kernel for it.
+	OnHost bool
+
+	Call    *Call
+	Release *Release
+}
+
+func (s *Step) node() *graph.Node {
+	return &graph.Node{Op: s.Name, Origin: s.origin, Outputs: []*graph.Value{{Name: s.output}}}
+}
+
+// Label names the step in its author's terms.
+func (s *Step) Label() string { return s.node().Label() }
+
+// Explain names the step in an error, unless it is an eager call, which names itself.
+func (s *Step) Explain(err error) error { return s.node().Explain(err) }
+
+// Describe returns the step's name, and after colons the functions that were fused into it.
+func (s *Step) Describe() string {
+	text := s.Name
+	for _, f := range s.then {
+		text += ":" + f.Name
+	}
+	return text
+}
+
+// Shapes describes the step's main operands.
+func (s *Step) Shapes() string {
+	if s.operands[1] == nil {
+		return fmt.Sprintf("%v -> %v", s.operands[0], s.operands[2])
+	}
+	return fmt.Sprintf("%v %v -> %v", s.operands[0], s.operands[1], s.operands[2])
+}
+
+// Call runs other programs, which are planned when their inputs are at hand: the
+// branches of an If, the body of a Loop, or one node whose shapes depend on data.
+type Call struct {
+	Kind     CallKind
+	Stream   bool // as in the programs' requests
+	Programs []*Program
+	Args     []Tensor
+	// Results are the slots for the blocks that the call makes.
+	Results []int
+	Carried int // of a Loop
+	Trips   int // of a Loop that stacks its results, if known
+}
+
+// CallKind says how a call uses its programs.
+type CallKind int
+
+// The kinds of call.
+const (
+	Once CallKind = iota
+	If
+	Loop
+)
+
+// Release gives memory back.
+type Release struct {
+	// Slots hold blocks whose last reader has run.
+	Slots []int
+	// Arena and Need are what the remaining steps require.
+	Arena, Need int64
+}

@@ -1,0 +1,138 @@
+package report
+
+import (
+	"bufio"
+	_ "embed" // for the page's style
+	"fmt"
+	"html"
+	"io"
+	"math"
+	"strings"
+
+	"github.com/ebb/ebb/internal/sys/pages"
+)
+
+//go:embed style.css
+var style string
+
+// The size of a chart's plot, and the room for its labels.
+const width, height, left, top, bottom = 1000.0, 300.0, 84.0, 14.0, 40.0
+
+// A page is written with plain printing, since html/template would make the linker keep
+// every method of the program, and cost it megabytes of resident code.
+type page struct{ *bufio.Writer }
+
+// printf escapes every string among its arguments.
+func (p page) printf(format string, args ...any) {
+	for i, arg := range args {
+		if text, ok := arg.(string); ok {
+			args[i] = html.EscapeString(strings.ToValidUTF8(text, "\uFFFD"))
+		}
+	}
+	fmt.Fprintf(p, format, args...)
+}
+
+// WriteHTML writes the report as one page that loads nothing and has no script.
+func (r *Report) WriteHTML(w io.Writer) error {
+	p := page{bufio.NewWriter(w)}
+	p.printf(`<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">`+
+		`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'"><title>Memory of %s</title>`, r.Model)
+	fmt.Fprintf(p, "<style>%s</style>\n", style)
+	p.printf("<h1>Memory of %s</h1>\n<pre>%s</pre>\n", r.Model, r.Text())
+	r.drawTimeline(p)
+	r.drawArena(p)
+	p.printf("</html>\n")
+	return p.Flush()
+}
+
+// A chart has steps across and bytes up.
+type chart struct {
+	page
+	steps int
+	most  int64
+}
+
+func (p page) chart(title string, steps int, most int64, legend ...string) chart {
+	c := chart{p, max(steps, 1), max(most, 1)}
+	p.printf(`<h2>%s</h2><p class="legend">`, title)
+	for i := 0; i < len(legend); i += 2 {
+		p.printf(`<span><i class="%s"></i>%s</span>`, legend[i], legend[i+1])
+	}
+	p.printf(`</p><svg viewBox="0 0 %.0f %.0f" role="img" aria-label="%s">`, left+width+20, top+height+bottom, title)
+	tick := int64(1) << max(int(math.Log2(float64(c.most)))-2, 10)
+	for bytes := int64(0); bytes <= c.most; bytes += tick {
+		p.printf(`<path class="grid" d="M%.0f %.1fh%.0f"/><text class="y" x="%.0f" y="%.1f">%s</text>`, left, c.y(bytes), width, left-8, c.y(bytes)+4, Size(bytes))
+	}
+	for step, each := 0, max(int(math.Pow10(int(math.Log10(float64(c.steps)/2)))), 1); step <= c.steps; step += each {
+		p.printf(`<text class="x" x="%.1f" y="%.0f">%d</text>`, c.x(step), top+height+16, step)
+	}
+	p.printf(`<text class="x" x="%.0f" y="%.0f">step</text>`+"\n", left+width/2, top+height+34)
+	return c
+}
+
+func (c chart) x(step int) float64 { return left + width*float64(step)/float64(c.steps) }
+
+func (c chart) y(bytes int64) float64 { return top + height*(1-float64(bytes)/float64(c.most)) }
+
+// box draws steps [first, last] by bytes [low, high), with a text to show on hover.
+func (c chart) box(class string, first, last int, low, high int64, hover string) {
+	if high > low {
+		c.printf(`<rect class="%s" x="%.2f" y="%.2f" width="%.2f" height="%.2f"><title>%s</title></rect>`+"\n",
+			class, c.x(first), c.y(high), c.x(last+1)-c.x(first), c.y(low)-c.y(high), hover)
+	}
+}
+
+func (r *Report) drawTimeline(p page) {
+	plan, live := r.Plan, r.Plan.LiveBytes()
+	peak := r.Inputs + plan.Total()
+	budgetShown := r.Budget <= 4*peak // or the run would be a sliver
+	most := peak
+	if budgetShown {
+		most = max(peak, r.Budget)
+	}
+	c := p.chart("Memory over time", len(live), most+most/16,
+		"weights", "resident weights", "inputs", "inputs", "scratch", "scratch", "value", "values in use", "reserved", "reserved, not in use")
+	floor, last := int64(0), len(live)-1
+	for _, layer := range []struct {
+		class string
+		bytes int64
+	}{{"weights", plan.WeightBytes}, {"inputs", r.Inputs}, {"scratch", pages.Round(plan.Scratch)}} {
+		c.box(layer.class, 0, last, floor, floor+layer.bytes, layer.class+": "+Size(layer.bytes))
+		floor += layer.bytes
+	}
+	at, need := 0, plan.Need
+	for i := range plan.Steps {
+		step := &plan.Steps[i]
+		if step.Release != nil {
+			need = step.Release.Need
+			continue
+		}
+		held := r.Inputs + plan.WeightBytes + need
+		hover := fmt.Sprintf("step %d, %s of %s\n%s in use, %s held", at, step.Describe(), step.Label(), Size(floor+live[at]), Size(held))
+		c.box("value", at, at, floor, floor+live[at], hover)
+		c.box("reserved", at, at, floor+live[at], held, hover)
+		at++
+	}
+	label, y := "budget: "+Size(r.Budget), c.y(r.Budget)
+	if budgetShown {
+		p.printf(`<path class="budget" d="M%.0f %.1fh%.0f"/>`, left, y, width)
+	} else {
+		label, y = label+", far above", top+8
+	}
+	p.printf(`<text class="limit" x="%.0f" y="%.1f">%s</text></svg>`+"\n", left+width, y-5, label)
+}
+
+func (r *Report) drawArena(p page) {
+	plan := r.Plan
+	c := p.chart("The arena: where each value lies, and when", len(plan.Work()), plan.Arena, "value", "value", "weights", "streamed weight")
+	for _, v := range plan.Values {
+		class := "value edged"
+		if v.Weight {
+			class = "weights edged"
+		}
+		if !v.Own {
+			c.box(class, v.First, v.Last, v.Offset, v.Offset+v.Size, fmt.Sprintf("%s\n%s at offset %d, steps %d to %d", describe(v), Size(v.Size), v.Offset, v.First, v.Last))
+		}
+	}
+	p.printf("</svg>\n<p>Point at a box for its name and size. Outputs have blocks of their own, outside the arena.</p>\n")
+}

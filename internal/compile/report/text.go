@@ -1,0 +1,107 @@
+// Package report shows people where a plan's memory goes.
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/compile/plan"
+)
+
+const mostListed = 8
+
+// Report is a plan in its setting.
+type Report struct {
+	Model          string
+	Budget, Inputs int64
+	InputsAre      string // if they are more than that
+	Plan           *plan.Plan
+}
+
+// Size writes bytes in a binary unit.
+func Size(bytes int64) string {
+	value, units := float64(bytes)/1024, []string{"KiB", "MiB", "GiB", "TiB"}
+	for value >= 1024 && len(units) > 1 {
+		value, units = value/1024, units[1:]
+	}
+	return fmt.Sprintf("%.1f %s", value, units[0])
+}
+
+// Text is the report for a terminal.
+func (r *Report) Text() string {
+	var text strings.Builder
+	p := r.Plan
+	line := func(bytes int64, format string, args ...any) {
+		fmt.Fprintf(&text, "%12s  %s\n", Size(bytes), fmt.Sprintf(format, args...))
+	}
+	fmt.Fprintf(&text, "Peak: %s of a budget of %s\n", Size(r.Inputs+p.Total()), Size(r.Budget))
+	line(p.WeightBytes, "resident weights")
+	line(r.Inputs, "%s", cmp.Or(r.InputsAre, "inputs"))
+	line(p.Need-p.Scratch, "activations and outputs (an arena of %s, of which at most %s are in use at once)", Size(p.Arena), Size(p.Live))
+	line(p.Scratch, "scratch")
+	if p.Dynamic {
+		text.WriteString("Some sizes depend on the data. A run needs those besides.\n")
+	}
+	if at := p.Peak(); at >= 0 {
+		fmt.Fprintf(&text, "Alive at the peak, in %s:\n", p.Work()[at].Label())
+		alive := slices.DeleteFunc(slices.Clone(p.Values), func(v plan.Value) bool { return v.First > at || v.Last < at })
+		slices.SortStableFunc(alive, func(a, b plan.Value) int { return cmp.Compare(b.Size, a.Size) })
+		rest := int64(0)
+		for i, v := range alive {
+			if i < mostListed {
+				line(v.Size, "%s", describe(v))
+			} else {
+				rest += v.Size
+			}
+		}
+		if rest > 0 {
+			line(rest, "%d smaller ones", len(alive)-mostListed)
+		}
+	}
+	if names := p.OnHost(); names != nil {
+		fmt.Fprintf(&text, "These have no GPU kernel for their operands, and run on the CPU: %s.\n", strings.Join(names, ", "))
+	}
+	r.writeMeasures(&text)
+	return text.String()
+}
+
+func describe(v plan.Value) string {
+	switch {
+	case v.Weight:
+		return fmt.Sprintf("streamed weight %q", v.Name)
+	case v.Name == "":
+		return "a value inside an operator"
+	}
+	return fmt.Sprintf("%q", v.Name)
+}
+
+func (r *Report) writeMeasures(text *strings.Builder) {
+	m := r.Plan.Tradeoffs
+	if !m.Reordered && m.Recomputed == 0 && m.Streamed == 0 && m.Tiled == nil {
+		text.WriteString("The budget demands no measure to save memory.\n")
+		return
+	}
+	fmt.Fprintf(text, "To save memory, at an estimated %.2f times the time, it:\n", m.Slowdown)
+	if m.Reordered {
+		text.WriteString("  runs independent branches in another order\n")
+	}
+	if m.Recomputed > 0 {
+		fmt.Fprintf(text, "  recomputes %d forward operators in the backward pass\n", m.Recomputed)
+	}
+	if m.Streamed > 0 {
+		fmt.Fprintf(text, "  reads %s of weights from the file in each run\n", Size(m.Streamed))
+	}
+	for i, c := range m.Tiled {
+		switch {
+		case i == mostListed:
+			fmt.Fprintf(text, "  and tiles %d more chains\n", len(m.Tiled)-i)
+			return
+		case c.Nodes == 1:
+			fmt.Fprintf(text, "  runs %s in %d bands along axis %d\n", c.Ends[1], c.Bands, c.Axis)
+		default:
+			fmt.Fprintf(text, "  runs %d operators in %d bands along axis %d, from %s to %s\n", c.Nodes, c.Bands, c.Axis, c.Ends[0], c.Ends[1])
+		}
+	}
+}

@@ -1,0 +1,84 @@
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// transposedMatrices returns x if v is x with its last two axes swapped, or else nil.
+func transposedMatrices(v *graph.Value) *graph.Value {
+	n := producer(v, "Transpose")
+	if n == nil || len(v.Shape) < 2 || !slices.Equal(op.Permutation(n), swapLast(len(v.Shape))) {
+		return nil
+	}
+	return n.Inputs[0]
+}
+
+func swapLast(rank int) []int { return tensor.LastOrder(rank, rank-2) }
+
+// absorbTranspose lets a product pack a transposed weight as it loads it.
+func absorbTranspose(_ *fuser, n *graph.Node) {
+	if n.Op != "MatMul" {
+		return
+	}
+	if w := transposedMatrices(n.Inputs[1]); w != nil && w.Constant() && len(w.Shape) == 2 && w.Shape.Len() > 0 {
+		become(n, "MatMul", graph.Of("transB", 1), n.Inputs[0], w)
+	}
+}
+
+// mergeTransposes sees through flattening a batch to transpose its matrices, which could cost a copy.
+func mergeTransposes(_ *fuser, n *graph.Node) {
+	if n.Op != "Reshape" {
+		return
+	}
+	flat := transposedMatrices(n.Inputs[0])
+	first := producer(flat, "Reshape")
+	if first == nil {
+		return
+	}
+	x := first.Inputs[0]
+	rank := len(x.Shape)
+	if rank >= 2 && x.Shape[rank-2:].Equal(flat.Shape[len(flat.Shape)-2:]) &&
+		n.Outputs[0].Shape.Equal(tensor.Permute(x.Shape, swapLast(rank))) {
+		become(n, "Transpose", graph.Of("perm", swapLast(rank)), x)
+	}
+}
+
+// absorbPad leaves zeros around an image to the convolution that reads it.
+func absorbPad(_ *fuser, n *graph.Node) {
+	pad := soleProducer(n.Input(0), "Pad")
+	if n.Op != "Conv" || pad == nil || pad.Attrs.Text("mode", "constant") != "constant" || pad.Inputs[0].Shape.Len() == 0 {
+		return
+	}
+	if value, known := pad.Input(2).Scalar(); pad.Input(2) != nil && (!known || value != 0) {
+		return
+	}
+	before, after := op.Padding(pad)
+	if slices.Max(slices.Concat(before[:2], after[:2])) > 0 || slices.Min(slices.Concat(before, after)) < 0 {
+		return
+	}
+	for i, s := range op.Spans(n) {
+		before[2+i] += s.Before
+		after[2+i] += s.After
+	}
+	if pads := slices.Concat(before[2:], after[2:]); slices.Max(pads) <= op.MaxWindow {
+		n.Attrs, n.Inputs[0] = n.Attrs.Without("auto_pad").With("pads", pads), pad.Inputs[0]
+	}
+}
+
+// hoistReshape regroups a product's rows before it rather than after, so that what
+// follows can join its store.
+func hoistReshape(f *fuser, n *graph.Node) {
+	product := soleProducer(n.Input(0), "MatMul")
+	if !op.Reshapes(n) || product == nil || len(product.Inputs[1].Shape) != 2 || product.Input(op.ResidualInput) != nil {
+		return
+	}
+	x, from, to := product.Inputs[0], n.Inputs[0].Shape, n.Outputs[0].Shape
+	if last := len(to) - 1; last >= 1 && to[last] == from[len(from)-1] {
+		takeOver(n, product)
+		n.Inputs[0] = op.Reshape(f, x, append(to[:last:last], x.Shape[len(x.Shape)-1])...)
+	}
+}

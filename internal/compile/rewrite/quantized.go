@@ -1,0 +1,156 @@
+package rewrite
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// channelAxis returns the axis of a product's or a convolution's result that has its channels.
+func channelAxis(layer *graph.Node) int {
+	if strings.HasSuffix(layer.Op, "MatMul") {
+		return len(layer.Outputs[0].Shape) - 1
+	}
+	return 1
+}
+
+// scaleIntegers has an integer product give floats, if its result is only converted and scaled by channel.
+func scaleIntegers(_ *fuser, n *graph.Node) {
+	for side := 0; side < 2 && n.Op == "Mul"; side++ {
+		cast, scale := soleProducer(n.Inputs[side], "Cast"), n.Inputs[1-side]
+		if cast == nil {
+			continue
+		}
+		layer := soleProducer(cast.Inputs[0], "IntegerMatMul", "IntegerConv")
+		if layer == nil || !n.Outputs[0].Shape.Equal(layer.Outputs[0].Shape) {
+			continue
+		}
+		each := slices.Repeat([]int{1}, len(n.Outputs[0].Shape))
+		if each[channelAxis(layer)] = n.Outputs[0].Shape[channelAxis(layer)]; tensor.Covers(each, scale.Shape) {
+			takeOver(n, layer)
+			n.SetInput(op.ProductScale, scale)
+		}
+	}
+}
+
+// dequantized returns the node that makes v of bytes, and does nothing else.
+func dequantized(v *graph.Value) *graph.Node {
+	if n := producer(v, "Rescale"); n != nil && len(n.Inputs) == op.RescaleSecond {
+		return n
+	}
+	return nil
+}
+
+// narrowWeight returns the Cast or Dequantize that makes a layer's weight of a constant, and whether a Transpose is on the way.
+func narrowWeight(layer *graph.Node) (source *graph.Node, w *graph.Value, transposed bool) {
+	for w = layer.Inputs[1]; !w.Constant(); {
+		if x := transposedMatrices(w); x != nil && layer.Op == "MatMul" {
+			w, transposed = x, !transposed
+		} else if n := producer(w, "Cast", "Dequantize"); n != nil && source == nil {
+			source, w = n, n.Inputs[0]
+		} else {
+			return nil, nil, false
+		}
+	}
+	if layer.Op == "MatMul" && len(w.Shape) != 2 || w.Shape.Len() == 0 {
+		source = nil
+	}
+	return source, w, transposed
+}
+
+// columnAxis returns the axis of a layer's weight that has the channels of its result.
+func columnAxis(layer *graph.Node, transposed bool) int {
+	if layer.Op == "MatMul" && !transposed {
+		return 1
+	}
+	return 0
+}
+
+func transposing(attrs graph.Attrs, transposed bool) graph.Attrs {
+	if transposed {
+		return attrs.With("transB", 1)
+	}
+	return attrs
+}
+
+// useIntegers computes on the bytes that both operands of a product or a convolution were made of.
+func useIntegers(f *fuser, n *graph.Node) {
+	input := dequantized(n.Input(0))
+	if input == nil || n.Op != "MatMul" && (n.Op != "Conv" || !op.ChannelsPack(n)) || n.Inputs[0].Shape.Len() == 0 {
+		return
+	}
+	source, w, transposed := narrowWeight(n)
+	if source == nil || source.Op != "Dequantize" || w.Type != tensor.Int8 && w.Type != tensor.Uint8 {
+		return
+	}
+	if axis := op.ScaleAxis(source); axis >= 0 && (axis != columnAxis(n, transposed) || source.Attrs.Flag("block_size")) {
+		return
+	}
+	axis, rank, zero := channelAxis(n), len(n.Outputs[0].Shape), input.Inputs[2]
+	become(n, "Integer"+n.Op, transposing(n.Attrs, transposed), op.PadChannels(f, input.Inputs[0], zero, axis), w, n.Input(op.BiasInput), n.Input(op.ResidualInput),
+		zero, op.ByChannel(f, source.Input(2), axis, rank), op.ByChannel(f, f.Add("Mul", nil, input.Inputs[1], source.Inputs[1]), axis, rank))
+}
+
+// keepNarrow lets a product read a weight of 16 bits or fewer as it is.
+func keepNarrow(f *fuser, n *graph.Node) {
+	if n.Op != "MatMul" {
+		return
+	}
+	source, w, transposed := narrowWeight(n)
+	if source == nil || !tensor.IsHalf(w.Type) && (w.Type.Size() != 1 || w.Type == tensor.Bool || tensor.IsTinyFloat(w.Type)) {
+		return
+	}
+	attrs, tables, cols := transposing(n.Attrs, transposed), []*graph.Value(nil), columnAxis(n, transposed)
+	if source.Op == "Dequantize" {
+		axis, block := op.ScaleAxis(source), source.Attrs.Int("block_size", 0)
+		switch tables = []*graph.Value{source.Inputs[1], source.Input(2)}; {
+		case axis == 1-cols && block > 0:
+		case axis < 0 || axis == cols && block == 0:
+			row := []int{1, 1}
+			block, row[cols] = w.Shape[1-cols], w.Shape[cols]
+			for i := 0; i < len(tables) && tables[i] != nil; i++ {
+				tables[i] = f.Add("Expand", nil, op.ByChannel(f, tables[i], cols, 2), op.Ints(row...))
+			}
+		default:
+			return
+		}
+		attrs = attrs.With("block", block)
+	}
+	become(n, "NarrowMatMul", attrs, append([]*graph.Value{n.Inputs[0], w, n.Input(op.BiasInput), n.Input(op.ResidualInput)}, tables...)...)
+}
+
+// fuseRescale joins a quantization to the integer layer before it, or to a sum of two terms and its activation.
+func fuseRescale(_ *fuser, n *graph.Node) {
+	if n.Op != "Rescale" || n.Input(op.RescaleResult) == nil {
+		return
+	}
+	x, result := n.Inputs[0], n.Inputs[op.RescaleResult:]
+	if layer := soleProducer(x, "IntegerMatMul", "IntegerConv"); layer != nil {
+		takeOver(n, layer)
+		n.SetInput(op.ResultScale, result[0])
+		n.SetInput(op.ResultZero, result[1])
+		return
+	}
+	if funcs := soleProducer(x, "Map"); funcs != nil {
+		x, n.Attrs = funcs.Inputs[0], funcs.Attrs
+	}
+	terms := []*graph.Value{x}
+	if sum := soleProducer(x, "Add"); sum != nil && sum.Inputs[0].Shape.Equal(sum.Inputs[1].Shape) {
+		terms = sum.Inputs
+	}
+	for i, term := range terms {
+		if n.Inputs[i*op.RescaleSecond] = term; dequantized(term) != nil {
+			copy(n.Inputs[i*op.RescaleSecond:], term.Producer.Inputs)
+		}
+	}
+}
+
+// spellDequantize leaves a weight that no layer has taken in to plain operators, in each run.
+func spellDequantize(f *fuser, n *graph.Node) {
+	if n.Op == "Dequantize" {
+		f.alias(n, op.DecomposeDequantize(f, n))
+	}
+}

@@ -1,0 +1,187 @@
+package rewrite
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// Specialise returns a copy of g for inputs of known types and shapes, some of them
+// constants. Shape arithmetic and constant branches are gone from it. A node whose
+// shapes depend on data stays as it is, with outputs that are not Known.
+func Specialise(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
+	return (&specialiser{device: d}).specialise(g, inputs)
+}
+
+func (s *specialiser) specialise(g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
+	s.nodes = make([]*graph.Node, 0, len(g.Nodes))
+	out, args := &graph.Graph{}, slices.Clone(inputs)
+	for i, v := range inputs {
+		in := out.Input(g.Inputs[i].Name)
+		if in.Type, in.Shape = v.Type, v.Shape; !v.Constant() {
+			args[i] = in
+		}
+	}
+	var err error
+	if out.Outputs, err = s.inline(g, args); err != nil {
+		return nil, err
+	}
+	out.Nodes = s.nodes
+	out.Sweep()
+	return out, nil
+}
+
+type specialiser struct {
+	device  target.Target
+	nodes   []*graph.Node
+	origin  *graph.Origin
+	role    graph.Role
+	recipes bool // new weights may be made
+	raised  bool // gradients will be taken
+}
+
+// inline adds the nodes of a swept graph, and returns its outputs.
+func (s *specialiser) inline(g *graph.Graph, args []*graph.Value) ([]*graph.Value, error) {
+	byID := append(make([]*graph.Value, 0, len(args)+len(g.Nodes)), args...)
+	resolve := func(values []*graph.Value) []*graph.Value {
+		out := slices.Clone(values)
+		for i, v := range values {
+			if isVariable(v) {
+				out[i] = byID[v.ID]
+			}
+		}
+		return out
+	}
+	for _, n := range g.Nodes {
+		results, err := s.apply(n, resolve(n.Inputs))
+		if err != nil {
+			return nil, err
+		}
+		byID = append(byID, results...)
+	}
+	return resolve(g.Outputs), nil
+}
+
+// apply adds what a node does to other inputs.
+func (s *specialiser) apply(like *graph.Node, inputs []*graph.Value) (results []*graph.Value, err error) {
+	defer op.Catch(like, &err)
+	s.origin = like.Origin
+	n := s.node(like.Op, like.Attrs, inputs, len(like.Outputs))
+	for i, v := range like.Outputs {
+		n.Outputs[i].Name = v.Name
+	}
+	results = s.emit(n)[:len(like.Outputs)]
+	for i, v := range results {
+		if v.Name == "" && v.Producer != nil {
+			v.Name = like.Outputs[i].Name
+		}
+	}
+	return results, nil
+}
+
+func (s *specialiser) node(name string, attrs graph.Attrs, inputs []*graph.Value, outputs int) *graph.Node {
+	n := &graph.Node{Op: name, Attrs: attrs, Inputs: inputs, Origin: s.origin, Role: s.role, Outputs: make([]*graph.Value, outputs)}
+	for i := range n.Outputs {
+		n.Outputs[i] = &graph.Value{Producer: n}
+	}
+	return n
+}
+
+// Add implements op.Builder.
+func (s *specialiser) Add(name string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
+	return s.emit(s.node(name, attrs, slices.Clone(inputs), 1))[0]
+}
+
+// AddMany implements op.Builder.
+func (s *specialiser) AddMany(name string, attrs graph.Attrs, outputs int, inputs ...*graph.Value) []*graph.Value {
+	return s.emit(s.node(name, attrs, slices.Clone(inputs), outputs))[:outputs]
+}
+
+func (s *specialiser) keep(n *graph.Node) []*graph.Value {
+	s.nodes = append(s.nodes, n)
+	return n.Outputs
+}
+
+func isUnknown(v *graph.Value) bool { return v != nil && !v.Known() }
+
+func isBoxed(v *graph.Value) bool { return v != nil && tensor.IsBoxed(v.Type) }
+
+func (s *specialiser) emit(n *graph.Node) []*graph.Value {
+	def := op.Lookup(n.Op)
+	switch {
+	case n.Op == "If":
+		return s.branch(n)
+	case n.Op == "Loop":
+		return s.loop(n)
+	case slices.ContainsFunc(n.Inputs, isUnknown) || !readValueInputs(n, def):
+		return s.keep(n)
+	case !def.Boxes && slices.ContainsFunc(n.Inputs, isBoxed):
+		return op.ExpandBoxed(s, n)
+	case needsWidening(n, def):
+		return s.widen(n)
+	}
+	if def.Expand != nil {
+		if results := def.Expand(s, n); results != nil {
+			return results
+		}
+	}
+	if def.Unroll != nil && s.raised {
+		return def.Unroll(s, n)
+	}
+	switch def.Infer(n); {
+	case def.Fresh:
+		return s.keep(n)
+	case def.Lower == nil:
+		return s.fold(n)
+	case s.raised:
+		return s.keep(n)
+	}
+	return []*graph.Value{def.Lower(s, n)}
+}
+
+// readValueInputs reports whether the inputs that decide n's shapes are all at hand.
+func readValueInputs(n *graph.Node, def *op.Def) bool {
+	for _, i := range def.ValueInputs {
+		switch v := n.Input(i); {
+		case v == nil || v.Const != nil:
+		case v.Bytes() > op.MaxValueBytes:
+			op.Reject(fmt.Errorf("its input %d has %d elements, too many for a list of sizes", i, v.Shape.Len()))
+		case v.Weight == nil:
+			return false
+		default:
+			d, err := v.Weight.Dense()
+			if err != nil {
+				op.Reject(err)
+			}
+			n.Inputs[i] = graph.Const(v.Name, d)
+		}
+	}
+	return true
+}
+
+func (s *specialiser) fold(n *graph.Node) []*graph.Value {
+	small := !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Const == nil }) &&
+		!slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Bytes() > graph.SmallBytes })
+	if small {
+		if err := target.Evaluate(s.device, n); err != nil {
+			op.Reject(err)
+		}
+		return n.Outputs
+	}
+	if !s.recipes {
+		return s.keep(n)
+	}
+	w := recipe(n)
+	if w == nil {
+		return n.Outputs
+	}
+	v, err := graph.FromWeight(w)
+	if err != nil {
+		op.Reject(err)
+	}
+	return []*graph.Value{v}
+}

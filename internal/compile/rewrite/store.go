@@ -1,0 +1,55 @@
+package rewrite
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// fuseStore has a convolution or a product add its bias and residual, and apply its
+// activation, as it stores its result.
+func fuseStore(_ *fuser, n *graph.Node) {
+	switch n.Op {
+	case "Map":
+		if layer := layerOf(n.Inputs[0]); layer != nil {
+			funcs := slices.Concat(op.Then(layer), op.Then(n))
+			takeOver(n, layer)
+			n.Attrs = n.Attrs.With("then", funcs)
+		}
+	case "Add":
+		later, earlier := n.Inputs[0], n.Inputs[1]
+		if earlier.ID > later.ID {
+			later, earlier = earlier, later
+		}
+		if !addInStore(n, later, earlier) {
+			addInStore(n, earlier, later)
+		}
+	}
+}
+
+func layerOf(v *graph.Value) *graph.Node {
+	if n := soleProducer(v, "Conv", "ConvTranspose", "MatMul", "IntegerConv", "IntegerMatMul"); n != nil && n.Inputs[0].Shape.Len() > 0 {
+		return n
+	}
+	return nil
+}
+
+func addInStore(n *graph.Node, result, addend *graph.Value) bool {
+	layer, shape := layerOf(result), n.Outputs[0].Shape
+	if layer == nil || op.Then(layer) != nil || !result.Shape.Equal(shape) {
+		return false
+	}
+	axis, bias := channelAxis(layer), tensor.Shape(slices.Repeat([]int{1}, len(shape)))
+	bias[axis] = shape[axis]
+	input := op.ResidualInput
+	if layer.Input(op.BiasInput) == nil && addend.Shape.Len() == shape[axis] && tensor.Covers(bias, addend.Shape) {
+		input = op.BiasInput
+	} else if layer.Input(input) != nil || !addend.Shape.Equal(shape) {
+		return false
+	}
+	takeOver(n, layer)
+	n.SetInput(input, addend)
+	return true
+}

@@ -1,0 +1,109 @@
+// Package target is what the compiler asks of a device: a kernel for each node, and the layouts
+// and scratch memory that the kernel needs. The devices under internal/device implement it.
+package target
+
+import (
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
+)
+
+// Target chooses the kernels that run a graph.
+type Target interface {
+	// Bind chooses how to run b.Node, whose shapes are known, and fills in the rest of b.
+	Bind(b *Binding) error
+	// Copy returns a kernel that copies its input to its output, from one layout to another.
+	Copy(t tensor.DType, from, to tensor.Layout) Kernel
+	// Load returns a kernel that reads a weight into its output, packed unless packing is nil,
+	// and the bytes of scratch that the kernel needs.
+	Load(w *weight.Weight, packing weight.Packing) (Kernel, int)
+	// Begin and End bracket the kernels of one run.
+	Begin(*Call)
+	End(*Call)
+	// Host returns the target that computes on Go's own slices, which is where constants are folded.
+	Host() Target
+	// Traits returns the properties of the kernels that a plan must allow for.
+	Traits() Traits
+}
+
+// Traits are properties of a target's kernels that change how a graph is planned.
+type Traits struct {
+	// OverlapsLoads means that a streamed weight is copied in while the layer before it runs,
+	// so its memory must be free one layer early.
+	OverlapsLoads bool
+	// SumOrderFollowsShape means that a kernel picks its order of summation from the shapes
+	// of its operands. Tiling would then change the bits of a result, so it is not used.
+	SumOrderFollowsShape bool
+}
+
+// Kernel computes one bound node. It is shared by concurrent runs.
+type Kernel func(*Call) error
+
+// Call is the memory of one kernel call. Each operand starts at its first element.
+type Call struct {
+	In, Out [][]byte
+	Scratch []byte
+	// Local is the device's own, and lasts as long as the Call is reused.
+	Local any
+}
+
+// Operand says how a kernel reads an input.
+type Operand struct {
+	// Layout is how the input lies. A kernel that needs a dense layout instead
+	// replaces it, and is given a copy.
+	Layout tensor.Layout
+	// Packing, for a constant, is the form to keep it in.
+	Packing weight.Packing
+	// Unread means that the kernel needs no memory for it.
+	Unread bool
+	// Overwrite lets output 0 take this input's memory, if it lies alike and dies here.
+	Overwrite bool
+	// Placed is set by the planner where a part of a Concat is already in the output.
+	Placed bool
+}
+
+// Binding is a node, and how it will run.
+type Binding struct {
+	Node *graph.Node
+	In   []Operand
+	// Out starts out row-major. A kernel may choose other dense layouts.
+	Out []tensor.Layout
+	// Place, if set, may be called once by a kernel that can write output 0 with any
+	// strides that keep this order of axes. It returns the layout to write.
+	Place func(order []int) tensor.Layout
+
+	// View, in place of Run, means that the output is input 0 from an Offset in elements on.
+	View   bool
+	Offset int
+	// Method is set by a kernel whose order of summation depends on layouts or sizes. If it
+	// is set already, the node is a part or a copy of an earlier one, and must sum as that did.
+	Method any
+	Run    Kernel
+	// Scratch is the bytes of working memory that Run needs.
+	Scratch int
+	// Flops is the arithmetic of the operator's plain definition, where it matters.
+	Flops int64
+	// ReadsFile means that Run reads a weight from the model's file.
+	ReadsFile bool
+	// OnHost means that the device has no kernel for it, so that Run uses the CPU.
+	OnHost bool
+}
+
+// Late is the error of a kernel that had already returned, and so names its own operator.
+type Late struct{ Err error }
+
+func (l Late) Error() string { return l.Err.Error() }
+
+func (l Late) Unwrap() error { return l.Err }
+
+// ElementOrder returns the memory order for an element-wise result: that of an input
+// of its shape, and of one that is not row-major if there is one, since a kernel chose that.
+func (b *Binding) ElementOrder(inputs int) []int {
+	shape := b.Out[0].Shape
+	for _, in := range b.In[:inputs] {
+		if in.Layout.Shape.Equal(shape) && !in.Layout.IsRowMajor() {
+			return in.Layout.Order()
+		}
+	}
+	return tensor.Axes(len(shape))
+}

@@ -1,0 +1,115 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+func init() {
+	register(bindRescale, "Rescale")
+	register(bindExtremes, "Extremes")
+}
+
+// narrowKinds has the types that vector kernels turn into floats.
+var narrowKinds = map[tensor.DType]kernel.Kind{
+	tensor.Uint8: kernel.Uint8, tensor.Uint4: kernel.Uint8, tensor.Uint2: kernel.Uint8, tensor.Int32: kernel.Int32,
+	tensor.Int8: kernel.Int8, tensor.Int4: kernel.Int8, tensor.Int2: kernel.Int8, tensor.Float16: kernel.Float16, tensor.BFloat16: kernel.BFloat16,
+}
+
+func (b *binder) cast(from, to tensor.DType) loop {
+	isa, rounding := b.isa, tensor.Rounding{Overflow: b.Node.Attrs.Int("saturate", 1) == 0, Mode: b.Node.Attrs.Text("round_mode", "")}
+	kind, widens := narrowKinds[from]
+	return func(dst []byte, in [3]strided) error {
+		switch src := in[0].data[:len(dst)/to.Size()*from.Size()]; {
+		case to == tensor.Float32 && widens:
+			isa.Dequantize(kind, floats(dst), src, 0, 1)
+		case from == tensor.Float32 && to == tensor.Float16:
+			isa.Halve(dst, floats(src))
+		case tensor.IsTinyFloat(to):
+			rounding.Convert(to, dst, from, src)
+		default:
+			tensor.Convert(to, dst, from, src)
+		}
+		return nil
+	}
+}
+
+// scalar returns the float32 of an input that has one, or 0 if the node lacks it.
+func scalar(c *target.Call, input int) float32 {
+	if values := optional(c, input); values != nil {
+		return values[0]
+	}
+	return 0
+}
+
+// likeOutput asks for an input that lies as the output does.
+func (b *binder) likeOutput(input int, order []int) {
+	if b.has(input) {
+		b.need(input, b.In[input].Layout.Same(b.Out[0]), order)
+		b.In[input].Overwrite = true
+	}
+}
+
+func bindRescale(b *binder) {
+	order, isa, then := b.ElementOrder(1), b.isa, b.epilogue()
+	count, quantizes := b.output(order).Shape.Len(), b.has(op.RescaleResult)
+	b.likeOutput(0, order)
+	b.likeOutput(op.RescaleSecond, order)
+	sums, width := b.has(op.RescaleSecond), b.width(count/2)
+	room := b.reserve(2*chainTile, width)
+	term := func(c *target.Call, input, first int, into []float32) kernel.Matrix {
+		if optional(c, input+1) == nil {
+			return kernel.Matrix{Data: floats(c.In[input])[first:]}
+		}
+		isa.Dequantize(kernel.Uint8, into, c.In[input][first:], scalar(c, input+2), scalar(c, input+1))
+		return kernel.Matrix{Data: into}
+	}
+	b.ranges(ceilDiv(count, chainTile), width, func(c *target.Call, from, to, slot int) {
+		for first := from * chainTile; first < to*chainTile; first += chainTile {
+			n, temps := min(chainTile, count-first), room.floats(c, slot)
+			own := kernel.Matrix{Data: temps[:n]}
+			if !quantizes {
+				own.Data = floats(c.Out[0])[first:][:n]
+			}
+			x := term(c, 0, first, own.Data)
+			if sums {
+				isa.Zip(kernel.Add, kernel.Both, own, x, term(c, op.RescaleSecond, first, temps[chainTile:][:n]), 1, n)
+				x = own
+			}
+			for i := range then {
+				isa.Map(&then[i], own, x, 1, n)
+				x = own
+			}
+			if quantizes {
+				isa.Quantize(kernel.Bytes{Data: c.Out[0][first:]}, x, scalar(c, op.RescaleResult), scalar(c, op.RescaleResult+1), 1, n)
+			}
+		}
+	})
+}
+
+func bindExtremes(b *binder) {
+	in, isa := b.In[0].Layout, b.isa
+	count := b.need(0, in.Same(tensor.Ordered(in.Shape, in.Order())), in.Order()).Shape.Len()
+	width := b.width(count / 8)
+	found := b.reserve(2, width)
+	b.add(width, width, func(c *target.Call, part, _ int) {
+		var low, high float32
+		for chunk := range slices.Chunk(floats(c.In[0])[count*part/width:count*(part+1)/width], tileElements/2) {
+			low, high = max(low, isa.Largest(chunk, -1)), max(high, isa.Largest(chunk, 1))
+		}
+		ends := found.floats(c, part)
+		ends[0], ends[1] = low, high
+	})
+	b.serial(func(c *target.Call) {
+		out := floats(c.Out[0])
+		clear(out)
+		for part := range width {
+			ends := found.floats(c, part)
+			out[0], out[1] = min(out[0], -ends[0]), max(out[1], ends[1])
+		}
+	})
+}

@@ -1,0 +1,88 @@
+package cpu
+
+import (
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/op"
+)
+
+// A slide is a depthwise convolution or a pooling over one or two axes. Nothing is
+// padded: a pixel at the border takes only the taps that fall inside.
+type slide struct {
+	isa *kernel.ISA
+	window
+	reduction         kernel.Reduction
+	in, out, residual image
+	channels          int
+	weights           packed
+	then              epilogue
+	countsPadding     bool
+	inner             [2]int // the pixels of a line that have all their taps
+}
+
+func bindSlide(b *binder, w window, reduction kernel.Reduction) {
+	out, residual := b.imageResult()
+	in := b.In[0].Layout
+	s := &slide{
+		isa: b.isa, window: w, reduction: reduction, channels: out.Shape[1], then: b.epilogue(),
+		in: imageOf(b.need(0, in.Contiguous(1), channelsLast(in))), out: imageOf(out), residual: imageOf(residual),
+		countsPadding: b.Node.Attrs.Flag("count_include_pad"),
+	}
+	if reduction == kernel.Weighted {
+		s.weights = b.pack(1, tapPacking{b.isa, s.channels, w.taps()})
+	}
+	x := w[wide]
+	s.inner[0] = min(ceilDiv(x.Before, x.Stride), x.Out)
+	s.inner[1] = max(min(ceilDiv(max(x.In+x.Before-x.Reach()+1, 0), x.Stride), x.Out), s.inner[0])
+	b.ranges(out.Shape[0]*w[high].Out, b.width(out.Shape.Len()/8*(2+min(w.taps(), maxTaps))), s.lines)
+}
+
+func (s *slide) lines(c *target.Call, first, end, _ int) {
+	y, x := &s.window[high], &s.window[wide]
+	w := kernel.Window{
+		Reduction: s.reduction, Channels: s.channels, WeightCols: x.Kernel, Bias: optional(c, op.BiasInput),
+		RowStep: y.Dilation * s.in.space[high], ColStep: x.Dilation * s.in.space[wide],
+	}
+	var weights kernel.Matrix
+	if s.reduction == kernel.Weighted {
+		weights = kernel.Matrix{Data: s.weights.floats(c), Stride: s.channels}
+	}
+	src, residual, then := floats(c.In[0]), optional(c, op.ResidualInput), s.then
+	if residual == nil {
+		w.Then, then = then.split()
+	}
+	for line := first; line < end; line++ {
+		n, row := line/y.Out, line%y.Out
+		top, firstRow, endRow := y.Taps(row)
+		out := s.out.pixels(floats(c.Out[0]), n, 0, row, 0)
+		for col := 0; col < x.Out; col += w.Pixels {
+			if w.Pixels = 1; col == s.inner[0] {
+				w.Pixels = max(s.inner[1]-col, 1)
+			}
+			left, firstCol, endCol := x.Taps(col)
+			w.Dst, w.Rows, w.Cols = out.From(col, 0), endRow-firstRow, endCol-firstCol
+			if w.Rows > 0 && w.Cols > 0 {
+				w.Src = s.in.pixels(src, n, 0, top+firstRow*y.Dilation, left+firstCol*x.Dilation)
+				w.Src.Stride *= x.Stride
+				w.Weights = weights.From(firstRow*x.Kernel+firstCol, 0)
+			}
+			if s.reduction == kernel.Mean {
+				w.Scale = 1 / float32(counted(*y, row, s.countsPadding)*counted(*x, col, s.countsPadding))
+			}
+			s.isa.Slide(&w)
+		}
+		if residual != nil {
+			s.isa.Zip(kernel.Add, kernel.Both, out, out, s.residual.pixels(residual, n, 0, row, 0), x.Out, s.channels)
+		}
+		then.apply(s.isa, out, x.Out, s.channels)
+	}
+}
+
+// counted returns how many taps of output o's window an average divides by.
+func counted(s op.Span, o int, padding bool) int {
+	if padding {
+		s.In, s.Before = s.In+s.Before+s.After, 0
+	}
+	_, first, end := s.Taps(o)
+	return end - first
+}

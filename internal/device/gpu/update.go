@@ -1,0 +1,60 @@
+package gpu
+
+import (
+	"math"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+func init() {
+	register(bindUpdate, "Update")
+	register(inFloats(bindScatterRows), "ScatterRows")
+}
+
+// Chaining takes the square of a list's length, so a longer one goes to the CPU.
+const mostChained = 1 << 17
+
+// chain links the positions of an input that name the same one of some rows.
+func (b *binder) chain(input, rows int) (first, next ref) {
+	list := b.dense(input)
+	count := list.Shape.Len()
+	first, next = b.scratch(rows), b.scratch(count)
+	b.declined = b.declined || count > mostChained || count == 0
+	b.fill(view{first, tensor.RowMajor(tensor.Shape{rows})}, tensor.Int32, math.MaxUint32)
+	b.mayFail(outOfRange(rows))
+	b.launch(kernelOf("chain", "INDEX", cTypes[b.Node.Inputs[input].Type]), count, []ref{first, next, list.ref}, count, rows, b.Node.Attrs.Flag("fromStart"))
+	return first, next
+}
+
+func bindScatterRows(b *binder) bool {
+	shape := b.Out[0].Shape
+	first, next := b.chain(1, shape[0])
+	b.launch(kernelOf("update"), shape.Len(), []ref{b.out(0), b.dense(0).ref, first, next}, shape.Len(), shape[1], false, false)
+	return true
+}
+
+func bindUpdate(b *binder) bool {
+	for i, in := range b.In {
+		if (i == op.UpdateParameter || i >= op.UpdateState) && !in.Layout.IsRowMajor() {
+			return false // for the CPU to refuse
+		}
+	}
+	method, gradient := graph.Get(b.Node.Attrs, "rule", op.Method{}), b.dense(op.UpdateGradient)
+	size, cols := b.In[op.UpdateParameter].Layout.Shape.Len(), 1
+	var first, next, momentum, square ref
+	if b.has(op.UpdateRows) {
+		cols = gradient.Shape[1]
+		first, next = b.chain(op.UpdateRows, size/cols)
+	}
+	if method.Momentum {
+		momentum = b.in(op.UpdateState)
+	}
+	if method.MeanSquare {
+		square = b.in(len(b.In) - 1)
+	}
+	operands := []ref{b.in(op.UpdateParameter), gradient.ref, first, next, b.in(op.UpdateNumbers), b.in(op.UpdateScale), momentum, square}
+	b.launch(kernelOf("update"), size, operands, size, cols, method.Nesterov, method.Late)
+	return true
+}

@@ -1,0 +1,139 @@
+package oip
+
+import (
+	"bufio"
+	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/ir/box"
+)
+
+// Named is a tensor in a message.
+type Named struct {
+	Name   string
+	Tensor *ebb.Tensor
+	Binary bool
+}
+
+// Message is a reply or, with no Model, a request for a binary one.
+type Message struct {
+	ID, Model string
+	Tensors   []Named
+}
+
+type counter int64
+
+func (c *counter) Write(p []byte) (int, error) {
+	*c += counter(len(p))
+	return len(p), nil
+}
+
+// Sizes returns the bytes of the message's JSON and of the whole, or -1 for both if it is all JSON.
+func (m *Message) Sizes() (head, size int64, err error) {
+	for _, t := range m.Tensors {
+		if _, err := TypeName(t.Tensor.DType()); err != nil {
+			return 0, 0, fmt.Errorf("%q: %w", t.Name, err)
+		}
+	}
+	if !slices.ContainsFunc(m.Tensors, func(t Named) bool { return t.Binary }) {
+		return -1, -1, nil
+	}
+	var n counter
+	err = m.writeHead(&n)
+	if head = int64(n); err == nil {
+		err = m.writeTail(&n)
+	}
+	return head, int64(n), err
+}
+
+// Write writes the message.
+func (m *Message) Write(w io.Writer) error {
+	if err := m.writeHead(w); err != nil {
+		return err
+	}
+	return m.writeTail(w)
+}
+
+// open returns an object's JSON without its closing brace.
+func open(object any) []byte {
+	text, _ := json.Marshal(object) // of strings and numbers
+	return text[:len(text)-1]
+}
+
+func (m *Message) writeHead(to io.Writer) error {
+	w := bufio.NewWriterSize(to, bufferedBytes) // which keeps its first error
+	if m.Model == "" {
+		fmt.Fprint(w, `{"parameters":{"binary_data_output":true},"inputs":[`)
+	} else {
+		fmt.Fprintf(w, `%s,"outputs":[`, open(struct {
+			Model   string `json:"model_name"`
+			Version string `json:"model_version"`
+			ID      string `json:"id,omitempty"`
+		}{m.Model, "1", m.ID}))
+	}
+	for i, t := range m.Tensors {
+		if i > 0 {
+			fmt.Fprint(w, ",")
+		}
+		if err := t.writeEntry(w); err != nil {
+			return err
+		}
+	}
+	fmt.Fprint(w, "]}")
+	return w.Flush()
+}
+
+func (t Named) writeEntry(w *bufio.Writer) error {
+	dtype := t.Tensor.DType()
+	e := entry{Name: t.Name, Datatype: typeNames[dtype], Shape: append([]int{}, t.Tensor.Shape()...)}
+	if t.Binary {
+		e.Parameters.Size = new(int64)
+		err := t.writeBinary((*counter)(e.Parameters.Size))
+		fmt.Fprintf(w, "%s}", open(e))
+		return err
+	}
+	fmt.Fprintf(w, `%s,"data":[`, open(e))
+	defer fmt.Fprint(w, "]}")
+	return t.Tensor.ViewBytes(func(data []byte) (err error) {
+		if dtype != ebb.String {
+			return writeNumbers(w, dtype, data)
+		}
+		all := box.OpenStrings(data)
+		for i := 0; i < all.Shape.Len() && err == nil; i++ {
+			text, _ := json.Marshal(all.At(i))
+			_, err = fmt.Fprintf(w, "%s%s", ","[:min(i, 1)], text)
+		}
+		return err
+	})
+}
+
+func (m *Message) writeTail(w io.Writer) error {
+	for _, t := range m.Tensors {
+		if !t.Binary {
+			continue
+		}
+		if err := t.writeBinary(w); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t Named) writeBinary(w io.Writer) error {
+	return t.Tensor.ViewBytes(func(data []byte) (err error) {
+		if t.Tensor.DType() != ebb.String {
+			_, err = w.Write(data)
+			return err
+		}
+		all := box.OpenStrings(data)
+		for i := 0; i < all.Shape.Len() && err == nil; i++ {
+			text := all.At(i)
+			_, err = w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
+		}
+		return err
+	})
+}

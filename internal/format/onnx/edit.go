@@ -1,0 +1,191 @@
+package onnx
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"path/filepath"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/weight"
+)
+
+// Editable is a model whose file can be written again with other weights.
+type Editable struct {
+	*graph.Model
+	// Stored has the constants that are tensors in the file, and whether each is an initializer.
+	Stored map[*graph.Value]bool
+
+	loader *loader
+}
+
+// OpenEditable is like Open.
+func OpenEditable(name string) (*Editable, error) {
+	m, l, err := load(diskFolder(filepath.Dir(name)), filepath.ToSlash(filepath.Base(name)))
+	if err != nil {
+		return nil, err
+	}
+	size := int64(0)
+	for _, f := range m.Files {
+		size += f.Size
+	}
+	if size > math.MaxInt32 {
+		return nil, errors.Join(fmt.Errorf("%s: with its data it is over 2 GiB, which one ONNX file cannot hold", name), m.Close())
+	}
+	e := &Editable{m, map[*graph.Value]bool{}, l}
+	for v, at := range l.positions {
+		if at > l.main.start && at < l.main.end { // a function's constants serve each of its calls
+			e.Stored[v] = l.initializers[v]
+		}
+	}
+	return e, nil
+}
+
+// Save writes the file in inference mode, with all its data inside, and with other elements for some constants.
+func (e *Editable) Save(w io.Writer, elements map[*graph.Value]func(io.Writer) error) error {
+	l := *e.loader
+	l.wire = newWire(l.file)
+	ed := &editor{&l, map[int64]func(io.Writer) error{}, make([]byte, 64<<10)}
+	for v, write := range elements {
+		ed.elements[l.positions[v]] = write
+	}
+	file := ed.message(extent{0, l.file.Size}, func(f field) []piece {
+		if f.number == modelGraph {
+			return ed.graph(f)
+		}
+		return nil
+	})
+	for i := 0; i < len(file) && l.err == nil; i++ {
+		l.fail(file[i].write(w))
+	}
+	return l.err
+}
+
+// A piece is bytes of the new file. Lengths come before contents, so all are sized before any is written.
+type piece struct {
+	size  int64
+	write func(io.Writer) error
+}
+
+// dropped, as the new form of a field, leaves it out.
+var dropped = []piece{}
+
+type editor struct {
+	*loader
+	elements map[int64]func(io.Writer) error // by where a tensor lies
+	buffer   []byte
+}
+
+// message copies each field, unless change returns another form for it.
+func (e *editor) message(rest extent, change func(field) []piece) (pieces []piece) {
+	for {
+		start := rest.start
+		f, ok := e.next(&rest)
+		if !ok {
+			return pieces
+		}
+		if other := change(f); other != nil {
+			pieces = append(pieces, other...)
+		} else {
+			pieces = append(pieces, e.copied(e.file.At(start), rest.start-start))
+		}
+	}
+}
+
+func (e *editor) copied(from weight.Source, size int64) piece {
+	return piece{size, func(w io.Writer) (err error) {
+		for at := 0; at < int(size) && err == nil; at += len(e.buffer) {
+			chunk := e.buffer[:min(len(e.buffer), int(size)-at)]
+			if err = from.Read(chunk, at); err == nil {
+				_, err = w.Write(chunk)
+			}
+		}
+		return err
+	}}
+}
+
+func wrapped(number protowire.Number, contents ...piece) []piece {
+	size := int64(0)
+	for _, p := range contents {
+		size += p.size
+	}
+	return append([]piece{literal(protowire.AppendVarint(protowire.AppendTag(nil, number, protowire.BytesType), uint64(size)))}, contents...)
+}
+
+func literal(data []byte) piece {
+	return piece{int64(len(data)), func(w io.Writer) error {
+		_, err := w.Write(data)
+		return err
+	}}
+}
+
+func (e *editor) graph(g field) []piece {
+	return wrapped(g.number, e.message(g.payload, func(f field) []piece {
+		switch f.number {
+		case graphNode:
+			return e.node(f)
+		case graphInitializer:
+			return e.edited(f)
+		}
+		return nil
+	})...)
+}
+
+func (e *editor) node(n field) []piece {
+	e.nodes = 0
+	name, counts := e.rawNode(n.payload).op, map[protowire.Number]int{}
+	return wrapped(n.number, e.message(n.payload, func(f field) []piece {
+		switch counts[f.number]++; {
+		case name == "BatchNormalization" && f.number == nodeOutput && counts[f.number] > 1,
+			name == "Dropout" && f.number == nodeInput && counts[f.number] > 2:
+			return dropped
+		case f.number == nodeAttribute:
+			return e.editedAttribute(f, name == "BatchNormalization")
+		}
+		return nil
+	})...)
+}
+
+func (e *editor) editedAttribute(a field, ofBatchNorm bool) []piece {
+	training := false
+	pieces := e.message(a.payload, func(f field) []piece {
+		switch f.number {
+		case attrName:
+			training = ofBatchNorm && e.text(f) == "training_mode"
+		case attrTensor:
+			return e.edited(f)
+		case attrGraph:
+			return e.graph(f)
+		}
+		return nil
+	})
+	if training {
+		return dropped
+	}
+	return wrapped(a.number, pieces...)
+}
+
+// edited returns a tensor with its elements as raw data, if they are new or external.
+func (e *editor) edited(t field) []piece {
+	external := false
+	header := e.message(t.payload, func(f field) []piece {
+		switch external = external || f.number == tensorLocation && f.value == locationExternal; f.number {
+		case tensorFloats, tensorRaw, tensorExternal, tensorLocation:
+			return dropped
+		}
+		return nil
+	})
+	write := e.elements[t.payload.start]
+	if write == nil && !external {
+		return nil
+	}
+	w := e.storedForm(t.payload)
+	data := piece{storedBytes(w), write}
+	if write == nil {
+		data = e.copied(w.Source, data.size)
+	}
+	return wrapped(t.number, append(header, wrapped(tensorRaw, data)...)...)
+}

@@ -1,0 +1,137 @@
+// Package box holds a tensor of strings, or a sequence of tensors, as one vector of bytes. So
+// plans charge and release those as they do any value whose size depends on data.
+//
+// Both start with words of 8 bytes. Strings have the rank, the sizes, where each string ends,
+// and then the text. A sequence has its length and where each item starts. An item has its
+// type, its rank and its sizes, and then its elements.
+package box
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+const word = 8
+
+// put writes words at an offset, unless there is nowhere to write, and returns where they end.
+func put(dst []byte, at int, words ...int) int {
+	if dst != nil {
+		copy(tensor.As[int](dst[at:]), words)
+	}
+	return at + word*len(words)
+}
+
+// Strings is an open tensor of strings.
+type Strings struct {
+	Shape tensor.Shape
+	ends  []int
+	text  []byte
+}
+
+// OpenStrings reads what PutStrings wrote.
+func OpenStrings(data []byte) Strings {
+	words := tensor.As[int](data)
+	shape := tensor.Shape(slices.Clone(words[1:][:words[0]]))
+	return Strings{shape, words[1+len(shape):][:shape.Len()], data[word*(1+len(shape)+shape.Len()):]}
+}
+
+// At returns a copy of the string with a row-major index.
+func (s Strings) At(i int) string {
+	if i == 0 {
+		return string(s.text[:s.ends[0]])
+	}
+	return string(s.text[s.ends[i-1]:s.ends[i]])
+}
+
+// All returns a copy of each string.
+func (s Strings) All() []string {
+	all := make([]string, len(s.ends))
+	for i := range all {
+		all[i] = s.At(i)
+	}
+	return all
+}
+
+// PutStrings writes a tensor of strings, asking for each in turn, and returns its bytes. With no dst it only counts them.
+func PutStrings(dst []byte, shape tensor.Shape, at func(i int) string) int {
+	ends := put(dst, put(dst, 0, len(shape)), shape...)
+	text, size := ends+word*shape.Len(), 0
+	for i := range shape.Len() {
+		s := at(i)
+		if dst != nil {
+			copy(dst[text+size:], s)
+		}
+		size += len(s)
+		put(dst, ends+word*i, size)
+	}
+	return text + size
+}
+
+// NewStrings returns a tensor of strings on the Go heap.
+func NewStrings(shape tensor.Shape, all ...string) *tensor.Dense {
+	return onHeap(tensor.String, func(dst []byte) int { return PutStrings(dst, shape, func(i int) string { return all[i] }) })
+}
+
+func onHeap(t tensor.DType, write func(dst []byte) int) *tensor.Dense {
+	d := tensor.NewDense(t, tensor.Shape{write(nil)})
+	write(d.Data)
+	return d
+}
+
+// Sequence is an open sequence.
+type Sequence []byte
+
+// Len returns the number of items.
+func (s Sequence) Len() int { return tensor.As[int](s)[0] }
+
+// At returns an item, which shares the sequence's memory.
+func (s Sequence) At(i int) Item {
+	item := s[tensor.As[int](s)[1+i]:]
+	words := tensor.As[int](item)
+	t, shape := tensor.DType(words[0]), tensor.Shape(slices.Clone(words[2:][:words[1]]))
+	return Item{Dense: tensor.Dense{Type: t, Shape: shape, Data: item[word*(2+len(shape)):][:tensor.Bytes(t, shape.Len())]}}
+}
+
+// Item is a tensor in a sequence. Fill, if set, writes its elements in place of Data.
+type Item struct {
+	tensor.Dense
+	Fill func(dst []byte)
+}
+
+// PutSequence is like PutStrings, for a sequence.
+func PutSequence(dst []byte, count int, at func(i int) Item) int {
+	end := put(dst, 0, count) + word*count
+	for i := range count {
+		item := at(i)
+		put(dst, word*(1+i), end)
+		start, size := put(dst, put(dst, end, int(item.Type), len(item.Shape)), item.Shape...), tensor.Bytes(item.Type, item.Shape.Len())
+		if end = start + (size+word-1)&^(word-1); dst == nil {
+			continue
+		}
+		if clear(dst[start+size : end]); item.Fill != nil {
+			item.Fill(dst[start:][:size])
+		} else {
+			copy(dst[start:], item.Data)
+		}
+	}
+	return end
+}
+
+// NewSequence returns a sequence on the Go heap.
+func NewSequence(items ...*tensor.Dense) *tensor.Dense {
+	return onHeap(tensor.Sequence, func(dst []byte) int {
+		return PutSequence(dst, len(items), func(i int) Item { return Item{Dense: *items[i]} })
+	})
+}
+
+// Shape returns a value's shape as its user sees it. That of a sequence is its length.
+func Shape(d *tensor.Dense) tensor.Shape {
+	switch d.Type {
+	case tensor.String:
+		return OpenStrings(d.Data).Shape
+	case tensor.Sequence:
+		return tensor.Shape{Sequence(d.Data).Len()}
+	}
+	return d.Shape
+}

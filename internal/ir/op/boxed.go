@@ -1,0 +1,120 @@
+package op
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// ResultFields is the numbers that describe one result of a measured operator: its type, its rank and its sizes.
+const ResultFields = 2 + tensor.MaxRank
+
+// An operator on strings or sequences runs twice. As ResultShapes it finds the types and shapes of its
+// results. As Produce, whose first input is those, it writes them. Both have its name as "op".
+func init() {
+	define(Def{Internal: true, Moves: true, Boxes: true, Infer: func(n *graph.Node) {
+		yield(n, 0, tensor.Int64, tensor.Shape{n.Attrs.Int("results", 0), ResultFields})
+	}}, "ResultShapes")
+	define(Def{Internal: true, Moves: true, Boxes: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) {
+		for i := range n.Outputs {
+			words := ints(n.Inputs[0])[i*ResultFields:]
+			yield(n, i, tensor.DType(words[0]), words[2:][:words[1]])
+		}
+	}}, "Produce")
+
+	// Each takes the types in a list for its first inputs, where Invalid is any tensor.
+	boxed := func(name string, in, out Arity, attrs string, types ...tensor.DType) {
+		define(Def{In: in, Out: out, Attrs: attrs, Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []value {
+			for i, v := range n.Inputs {
+				switch want := append(types[min(i, len(types)):], tensor.Invalid)[0]; {
+				case v == nil:
+				case want == tensor.Int64:
+					alike(isIndex, v)
+				case want != tensor.Invalid && v.Type != want, want == tensor.Invalid && v.Type >= tensor.Sequence:
+					rejectf("its input %d cannot be of type %v", i, v.Type)
+				}
+			}
+			return measured(b, n, name, n.Inputs...)
+		}}, name)
+	}
+	const sequence, text, index, other = tensor.Sequence, tensor.String, tensor.Int64, tensor.Invalid
+	boxed("SequenceEmpty", none, Arity{}, "dtype:i")
+	boxed("SequenceConstruct", Arity{1, many}, Arity{}, "")
+	boxed("SequenceInsert", Arity{2, 3}, Arity{}, "", sequence, other, index)
+	boxed("SequenceErase", Arity{1, 2}, Arity{}, "", sequence, index)
+	boxed("SequenceAt", Arity{2, 2}, Arity{}, "", sequence, index)
+	boxed("SequenceLength", Arity{}, Arity{}, "", sequence)
+	boxed("SplitToSequence", Arity{1, 2}, Arity{}, "axis:i keepdims:i", other, index)
+	boxed("ConcatFromSequence", Arity{}, Arity{}, "axis:i! new_axis:i", sequence)
+	boxed("StringConcat", Arity{2, 2}, Arity{}, "", text, text)
+	boxed("StringNormalizer", Arity{}, Arity{}, "case_change_action:s is_case_sensitive:i locale:s stopwords:S", text)
+	boxed("StringSplit", Arity{}, Arity{2, 2}, "delimiter:s maxsplit:i", text)
+	boxed("RegexFullMatch", Arity{}, Arity{}, "pattern:s!", text)
+	boxed("TfIdfVectorizer", Arity{}, Arity{}, "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:s! "+
+		"ngram_counts:I! ngram_indexes:I! pool_int64s:I pool_strings:S weights:F")
+
+	// An optional value that is present is just that value.
+	optional := func(name, attrs string, spell func(present value) value) {
+		define(Def{In: Arity{0, 1}, Attrs: attrs, Moves: true, Boxes: true, Expand: func(_ Builder, n *graph.Node) []value {
+			if v := n.Input(0); v != nil && v.Type != tensor.None {
+				return one(spell(v))
+			}
+			return one(spell(nil))
+		}}, name)
+	}
+	optional("Optional", "type:*", func(v value) value { return cmp.Or(v, graph.Const("", tensor.NewDense(tensor.None, tensor.Shape{0}))) })
+	optional("OptionalHasElement", "", func(v value) value { return graph.Const("", tensor.Scalar(v != nil)) })
+	optional("OptionalGetElement", "", func(v value) value {
+		if v == nil {
+			rejectf("its input is absent")
+		}
+		return v
+	})
+}
+
+func measured(b Builder, n *graph.Node, name string, inputs ...value) []value {
+	results := 1
+	if name == n.Op {
+		results = len(n.Outputs)
+	}
+	attrs := n.Attrs.With("op", name).With("results", results)
+	return b.AddMany("Produce", attrs, results, append(one(b.Add("ResultShapes", attrs, inputs...)), inputs...)...)
+}
+
+// ExpandBoxed serves an operator that knows nothing of strings. One that only moves elements
+// moves numbers that stand for them.
+func ExpandBoxed(b Builder, n *graph.Node) []*graph.Value {
+	inputs, texts := slices.Clone(n.Inputs), []value(nil)
+	isText := func(i int) bool { return inputs[i].Type == tensor.String }
+	switch {
+	case n.Op == "Equal" && isText(0) && isText(1):
+		return measured(b, n, "StringEqual", inputs...)
+	case n.Op == "Cast" && isText(0) && n.Attrs.Int("to", 0) == int(tensor.String):
+		return inputs
+	case n.Op == "Cast" && isText(0):
+		return measured(b, &graph.Node{Attrs: graph.Of("to", int(typeOf(n, "to", 0)))}, "FromString", inputs...)
+	}
+	for i, v := range inputs {
+		holdsData := i == 0 && n.Op != "OneHot" && n.Op != "Where" || n.Op == "Concat" || i > 0 && n.Op == "Where" ||
+			i == 2 && (n.Op == "Pad" || n.Op == "OneHot" || strings.HasPrefix(n.Op, "Scatter"))
+		if v == nil || !tensor.IsBoxed(v.Type) && (!holdsData || !slices.Contains(movesStrings, n.Op)) {
+			continue
+		}
+		if !isText(i) || !holdsData || !slices.Contains(movesStrings, n.Op) || n.Attrs.Text("reduction", "none") != "none" {
+			rejectf("its input %d cannot be of type %v", i, v.Type)
+		}
+		texts = append(texts, v)
+		inputs[i] = measured(b, &graph.Node{Attrs: graph.Of("source", len(texts))}, "NumberStrings", v)[0]
+	}
+	results := slices.Clone(b.AddMany(n.Op, n.Attrs, len(n.Outputs), inputs...))
+	for i := 0; i < len(results) && ReadsElements(n, 0); i++ {
+		results[i] = measured(b, &graph.Node{}, "PickStrings", append(one(results[i]), texts...)...)[0]
+	}
+	return results
+}
+
+var movesStrings = strings.Fields(`CenterCropPad Compress Concat DepthToSpace Expand Flatten Gather GatherElements GatherND MoveFirstAxis
+	OneHot Pad Reshape ReverseSequence ScatterElements ScatterND Shape Size Slice SpaceToDepth Split Squeeze Tile Transpose Trilu Unsqueeze Where`)

@@ -1,0 +1,67 @@
+package op
+
+import (
+	"slices"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// Fusion gives MatMul, Conv and ConvTranspose these inputs, and Then. It may also set
+// transB on a MatMul whose second input is a constant matrix.
+const (
+	BiasInput     = 2
+	ResidualInput = 3
+)
+
+func init() {
+	define(Def{In: Arity{2, 2}, Expand: expandVectorProduct, Infer: inferMatMul, Region: matMulRegion}, "MatMul")
+	define(Def{In: Arity{2, 3}, Attrs: "alpha:f beta:f transA:i transB:i broadcast:i", Expand: expandGemm}, "Gemm")
+}
+
+// expandVectorProduct leaves MatMul only matrices.
+func expandVectorProduct(b Builder, n *graph.Node) []*graph.Value {
+	x, y := n.Inputs[0], n.Inputs[1]
+	needRank(x, "the left operand", 1, tensor.MaxRank)
+	needRank(y, "the right operand", 1, tensor.MaxRank)
+	switch {
+	case len(y.Shape) == 1:
+		return one(b.Add("Squeeze", nil, b.Add("MatMul", nil, x, Reshape(b, y, y.Shape[0], 1)), Ints(-1)))
+	case len(x.Shape) == 1:
+		return one(b.Add("Squeeze", nil, b.Add("MatMul", nil, Reshape(b, x, 1, x.Shape[0]), y), Ints(-2)))
+	}
+	return nil
+}
+
+func inferMatMul(n *graph.Node) {
+	x, y := n.Inputs[0].Shape, n.Inputs[1].Shape
+	i, j := len(x)-2, len(y)-2
+	if x[i+1] != y[j] {
+		rejectf("the inner sizes of %v and %v differ", x, y)
+	}
+	yield(n, 0, alike(tensor.IsNumber, n.Inputs...), slices.Concat(broadcast(x[:i], y[:j]), tensor.Shape{x[i], y[j+1]}))
+}
+
+func expandGemm(b Builder, n *graph.Node) []*graph.Value {
+	operand := func(i int, flag string) *graph.Value {
+		needRank(n.Inputs[i], "an operand", 2, 2)
+		if n.Attrs.Flag(flag) {
+			return b.Add("Transpose", nil, n.Inputs[i])
+		}
+		return n.Inputs[i]
+	}
+	scaled := func(v *graph.Value, name string) *graph.Value {
+		if factor := n.Attrs.Float(name, 1); factor != 1 {
+			return b.Add("Mul", nil, v, Number(v.Type, float64(factor)))
+		}
+		return v
+	}
+	out := scaled(b.Add("MatMul", nil, operand(0, "transA"), operand(1, "transB")), "alpha")
+	if c := n.Input(2); c != nil && n.Attrs.Float("beta", 1) != 0 {
+		if !tensor.Covers(out.Shape, c.Shape) {
+			rejectf("a bias of shape %v does not suit a product of shape %v", c.Shape, out.Shape)
+		}
+		out = b.Add("Add", nil, out, scaled(c, "beta"))
+	}
+	return one(out)
+}

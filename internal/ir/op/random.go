@@ -1,0 +1,41 @@
+package op
+
+import (
+	"strings"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+func init() {
+	const uniform, normal = "dtype:i seed:f high:f low:f ", "dtype:i seed:f mean:f scale:f "
+	define(spelled(none, uniform+"shape:I!", spellRandom), "RandomUniform")
+	define(spelled(none, normal+"shape:I!", spellRandom), "RandomNormal")
+	define(moving(spelled(Arity{}, uniform, spellRandom)), "RandomUniformLike")
+	define(moving(spelled(Arity{}, normal, spellRandom)), "RandomNormalLike")
+	define(moving(spelled(Arity{}, "dtype:i seed:f", func(s speller, n *graph.Node) value {
+		x := n.Inputs[0]
+		return Cast(s, s.do("Less", s.do("Random", n.Attrs, []int(x.Shape)), Cast(s, x, tensor.Float32)), typeOf(n, "dtype", x.Type))
+	})), "Bernoulli")
+	// The largest of the logarithms plus Gumbel noise is a sample.
+	define(spelled(Arity{}, "dtype:i sample_size:i seed:f", func(s speller, n *graph.Node) value {
+		shape := shaped(n.Inputs[0], "the input", 2, 2)
+		noise := s.do("Log", s.do("Neg", s.do("Log", s.do("Random", n.Attrs, []int{shape[0], size(n, "sample_size", 1), shape[1]}))))
+		scores := s.do("Sub", Reshape(s, Cast(s, n.Inputs[0], tensor.Float32), shape[0], 1, shape[1]), noise)
+		return Cast(s, s.do("ArgMax", graph.Of("axis", 2, "keepdims", 0), scores), typeOf(n, "dtype", tensor.Int32))
+	}), "Multinomial")
+	// Random has a shape of numbers from 0 to below 1, or "normal" ones. With a "seed" they are the same in each run.
+	define(Def{Internal: true, Fresh: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) { yield(n, 0, tensor.Float32, ints(n.Inputs[0])) }}, "Random")
+}
+
+func spellRandom(s speller, n *graph.Node) value {
+	t, shape := tensor.Float32, n.Attrs.Ints("shape")
+	if like := n.Input(0); like != nil {
+		t, shape = like.Type, like.Shape
+	}
+	attrs, start, scale := n.Attrs, number(n, "low", 0), number(n, "high", 1)-number(n, "low", 0)
+	if strings.HasPrefix(n.Op, "RandomNormal") {
+		attrs, start, scale = attrs.With("normal", 1), number(n, "mean", 0), number(n, "scale", 1)
+	}
+	return Cast(s, s.do("Add", s.do("Mul", s.do("Random", attrs, shape), scale), start), typeOf(n, "dtype", t))
+}

@@ -1,0 +1,207 @@
+// Package op says what operators mean: their attributes, their shape rules, and how
+// the rarer ones are spelled with the common ones. It computes nothing.
+package op
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+)
+
+// NewestOpset is the last of ONNX's default domain whose meaning the table knows.
+const NewestOpset = 26
+
+// MaxValueBytes limits an input that is a list of sizes, axes or the like.
+const MaxValueBytes = 1 << 20
+
+const many = 1 << 20
+
+// Arity is the least and the most of a node's inputs or outputs. The least must be present.
+type Arity [2]int
+
+// none is the arity of an operator without inputs.
+var none = Arity{-1, 0}
+
+// Def is an operator's entry in the table.
+type Def struct {
+	In, Out Arity // the zero value means exactly one
+	// Attrs lists name:kind, where the kind is i, f, s, t (tensor), g (graph), or I, F, S
+	// for lists, or * for any. A final ! makes the attribute required.
+	Attrs string
+	// Moved names attributes of older opsets, and the inputs that replaced them.
+	Moved map[string]int
+	// Upgrade rewrites what else differed in older opsets.
+	Upgrade func(n *graph.Node)
+	// Replace adds other nodes that produce the node's outputs, before any shape is known.
+	Replace func(g *graph.Graph, n *graph.Node)
+	// ValueInputs are the inputs whose elements decide the outputs' shapes.
+	ValueInputs []int
+	// Infer sets the types and shapes of the outputs.
+	Infer func(n *graph.Node)
+	// Expand, instead or first, returns the outputs as computed by other operators,
+	// or nil to keep the node.
+	Expand func(b Builder, n *graph.Node) []*graph.Value
+	// Lower is like Expand, but waits until gradients have been taken, since the operator has its own.
+	Lower func(b Builder, n *graph.Node) *graph.Value
+	// Unroll is like Expand, and applies only before gradients are taken.
+	Unroll func(b Builder, n *graph.Node) []*graph.Value
+	// Region says which parts of the inputs a part of the output needs. Without it, a node is never tiled.
+	Region func(n *graph.Node, r *Region) bool
+	// Moves means that the operator only moves elements, whatever their type.
+	Moves bool
+	// Boxes means that it takes strings, sequences or absent values as they are.
+	Boxes bool
+	// Fresh means that its result may differ in each run.
+	Fresh bool
+	// Internal operators are made by rewrites, and may not appear in a file.
+	Internal bool
+}
+
+// Builder adds nodes whose shapes are inferred at once.
+type Builder interface {
+	Add(op string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value
+	AddMany(op string, attrs graph.Attrs, outputs int, inputs ...*graph.Value) []*graph.Value
+}
+
+var table = map[string]*Def{}
+
+func define(def Def, names ...string) {
+	for _, arity := range []*Arity{&def.In, &def.Out} {
+		if *arity == (Arity{}) {
+			*arity = Arity{1, 1}
+		}
+	}
+	for _, name := range names {
+		table[name] = &def
+	}
+}
+
+// Lookup returns an operator's entry, or nil.
+func Lookup(name string) *Def { return table[name] }
+
+// Standard returns those of some attributes that a file may hold, without the lists that are empty.
+func (def *Def) Standard(attrs graph.Attrs) graph.Attrs {
+	return slices.DeleteFunc(slices.Clone(attrs), func(a graph.Attr) bool {
+		list, isList := a.Value.([]int)
+		return isList && len(list) == 0 || !strings.Contains(" "+def.Attrs, " "+a.Name+":")
+	})
+}
+
+// Variadic reports whether the number of a node's outputs is part of its meaning.
+func (def *Def) Variadic() bool { return def.Out[1] == many }
+
+// Names returns the operators that a file may use, sorted.
+func Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(table)), func(name string) bool { return table[name].Internal })
+}
+
+// Upgrade checks a node from a file, and adds it to a graph in the newest opset's form.
+func Upgrade(g *graph.Graph, n *graph.Node) (err error) {
+	defer Catch(n, &err)
+	def := table[n.Op]
+	if opset := n.Origin.Opset; opset > NewestOpset {
+		rejectf("its opset %d is newer than %d, the last that ebb knows", opset, NewestOpset)
+	}
+	if n.Attrs.Has("consumed_inputs") { // a hint about memory, before opset 6
+		n.Attrs = n.Attrs.Without("consumed_inputs")
+	}
+	def.checkAttrs(n)
+	for name, i := range def.Moved {
+		if v := graph.Get[any](n.Attrs, name, nil); v != nil {
+			n.SetInput(i, constantOf(v))
+			n.Attrs = n.Attrs.Without(name)
+		}
+	}
+	if def.Upgrade != nil {
+		def.Upgrade(n)
+	}
+	if table[n.Op].checkArity(n); def.Replace == nil {
+		g.Nodes = append(g.Nodes, n)
+		return nil
+	}
+	first := len(g.Nodes)
+	def.Replace(g, n)
+	for _, added := range g.Nodes[first:] {
+		added.Origin = n.Origin
+	}
+	return nil
+}
+
+func (def *Def) checkArity(n *graph.Node) {
+	if len(n.Inputs) > def.In[1] {
+		rejectf("it has %d inputs, and takes at most %d", len(n.Inputs), def.In[1])
+	}
+	needed := def.In[0]
+	if def.In[1] == many && needed > 0 {
+		needed = max(needed, len(n.Inputs))
+	}
+	for i := range needed {
+		if n.Input(i) == nil {
+			rejectf("its input %d is missing", i)
+		}
+	}
+	if len(n.Outputs) < def.Out[0] || len(n.Outputs) > def.Out[1] {
+		rejectf("it cannot have %d outputs", len(n.Outputs))
+	}
+}
+
+func (def *Def) checkAttrs(n *graph.Node) {
+	kinds := map[string]byte{}
+	for spec := range strings.FieldsSeq(def.Attrs) {
+		name, kind, _ := strings.Cut(spec, ":")
+		if kinds[name] = kind[0]; strings.HasSuffix(kind, "!") && !n.Attrs.Has(name) {
+			rejectf("its attribute %q is missing", name)
+		}
+	}
+	for _, a := range n.Attrs {
+		if want, known := kinds[a.Name]; !known {
+			rejectf("its attribute %q is not supported", a.Name)
+		} else if want != kindOf(a.Value) && want != '*' {
+			rejectf("its attribute %q has the wrong type", a.Name)
+		}
+	}
+}
+
+func kindOf(attribute any) byte {
+	switch attribute.(type) {
+	case int:
+		return 'i'
+	case float32:
+		return 'f'
+	case string:
+		return 's'
+	case []int:
+		return 'I'
+	case []float32:
+		return 'F'
+	case []string:
+		return 'S'
+	case *graph.Value:
+		return 't'
+	case *graph.Graph:
+		return 'g'
+	}
+	return 0
+}
+
+// A rejection unwinds a shape rule that has found a fault in the model.
+type rejection struct{ error }
+
+func rejectf(format string, args ...any) { Reject(fmt.Errorf(format, args...)) }
+
+// Reject ends a rule or an expansion with an error, which Catch returns.
+func Reject(err error) { panic(rejection{err}) }
+
+// Catch turns a rejection into an error that names the node. It must be deferred.
+func Catch(n *graph.Node, err *error) {
+	switch cause := recover().(type) {
+	case nil:
+	case rejection:
+		*err = n.Explain(cause.error)
+	default:
+		panic(cause)
+	}
+}

@@ -1,0 +1,55 @@
+package graphtest
+
+import (
+	"fmt"
+
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// Declared writes a graph as a model whose inputs and outputs have these types, and any shape.
+func Declared(g *graph.Graph, inputs, outputs []tensor.DType) []byte {
+	m := &graph.Model{Graph: g}
+	for _, t := range inputs {
+		m.Inputs = append(m.Inputs, graph.Port{Type: t})
+	}
+	for i, t := range outputs {
+		m.Outputs, g.Outputs[i].Name = append(m.Outputs, graph.Port{Type: t}), fmt.Sprint("y", i)
+	}
+	file, err := onnx.Encode(m, 21)
+	if err != nil {
+		panic(err)
+	}
+	return file
+}
+
+// Echo returns a model that gives back x0, x1 and so on as y0, y1 and so on.
+func Echo(types ...tensor.DType) []byte {
+	g := &graph.Graph{}
+	for i := range types {
+		g.Outputs = append(g.Outputs, g.Add("Identity", nil, g.Input(fmt.Sprint("x", i))))
+	}
+	return Declared(g, types, types)
+}
+
+// Counting returns a model that adds 1 to its float32 input x0, as often as its int64 scalar x1 says.
+func Counting() []byte {
+	body, g := &graph.Graph{}, &graph.Graph{}
+	body.Input("trip")
+	body.Outputs = []*graph.Value{body.Add("Identity", nil, body.Input("going")), body.Add("Add", nil, body.Input("sum"), Scalar(1))}
+	x, trips := g.Input("x0"), g.Input("x1")
+	g.Outputs = []*graph.Value{g.Add("Loop", graph.Of("body", body), trips, nil, x)}
+	return Declared(g, []tensor.DType{tensor.Float32, tensor.Int64}, []tensor.DType{tensor.Float32})
+}
+
+// Tiling returns the mean of some copies of its input, which it has to hold all at once.
+func Tiling(copies int) *graph.Graph {
+	g := &graph.Graph{}
+	x := g.Input("x")
+	x.Type = tensor.Float32
+	tiled := g.Add("Tile", nil, x, op.Ints(copies, 1))
+	g.Outputs = []*graph.Value{g.Add("ReduceMean", nil, tiled)}
+	return g
+}
