@@ -12,6 +12,9 @@ import (
 // ModelFile is the name of the model in what Files returns.
 const ModelFile = "model.onnx"
 
+// opset is the version of the ONNX operators that test graphs are written in.
+const opset = 21
+
 // Encode writes a graph as a model whose inputs have any shape, and whose outputs are y0, y1
 // and so on unless they have names.
 func Encode(g *graph.Graph) []byte {
@@ -20,7 +23,7 @@ func Encode(g *graph.Graph) []byte {
 			v.Name = fmt.Sprint("y", i)
 		}
 	}
-	file, err := onnx.Encode(&graph.Model{Graph: g}, 21)
+	file, err := onnx.Encode(&graph.Model{Graph: g}, opset)
 	if err != nil {
 		panic(err)
 	}

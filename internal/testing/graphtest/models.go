@@ -18,7 +18,7 @@ func Declared(g *graph.Graph, inputs, outputs []tensor.DType) []byte {
 	for i, t := range outputs {
 		m.Outputs, g.Outputs[i].Name = append(m.Outputs, graph.Port{Type: t}), fmt.Sprint("y", i)
 	}
-	file, err := onnx.Encode(m, 21)
+	file, err := onnx.Encode(m, opset)
 	if err != nil {
 		panic(err)
 	}

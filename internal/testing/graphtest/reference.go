@@ -19,7 +19,7 @@ import (
 // Portable is a device with one thread, which needs no closing.
 var Portable = cpu.New(kernel.Portable, 1)
 
-// Reference computes a graph that has no If or Loop, and whose constants are Const.
+// Reference computes a graph that has no Loop.
 func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) {
 	args := make([]*graph.Value, len(inputs))
 	for i, d := range inputs {
@@ -31,14 +31,21 @@ func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) 
 		if g, err = rewrite.Specialise(Portable, g, args); err != nil {
 			return nil, err
 		}
+		if err := readWeights(g.Outputs); err != nil {
+			return nil, err
+		}
 		for _, n := range g.Nodes {
+			if err := readWeights(n.Inputs); err != nil {
+				return nil, err
+			}
 			if n.Outputs[0].Known() {
 				if err := target.Evaluate(Portable, n); err != nil {
 					return nil, n.Explain(err)
 				}
 			}
 		}
-		if g.Sweep(); len(g.Nodes) == 0 {
+		g.Sweep()
+		if len(g.Nodes) == 0 {
 			break
 		}
 	}
@@ -47,6 +54,20 @@ func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) 
 		outputs[i] = v.Const
 	}
 	return outputs, nil
+}
+
+// readWeights replaces each weight that has not been read by a constant with its elements.
+func readWeights(values []*graph.Value) error {
+	for i, v := range values {
+		if v != nil && v.Weight != nil && v.Const == nil {
+			d, err := v.Weight.Dense()
+			if err != nil {
+				return err
+			}
+			values[i] = graph.Const(v.Name, d)
+		}
+	}
+	return nil
 }
 
 // Normal returns a float32 tensor of normally distributed values.
