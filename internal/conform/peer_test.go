@@ -18,8 +18,8 @@ import (
 	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
-// run runs a case in a budget, or with 0 in its least.
-func (c *built) run(t *testing.T, budget int64) (results []*tensor.Dense) {
+// run runs a case within a budget. A budget of 0 stands for the smallest that the case fits in.
+func (c *testCase) run(t *testing.T, budget int64) (results []*tensor.Dense) {
 	t.Helper()
 	rt, s := ebbtest.Open(t, cmp.Or(budget, ebb.GiB))
 	model, inputs, specs := ebbtest.Must(rt.LoadFS(t.Context(), graphtest.Files(&c.Graph), graphtest.ModelFile)), ebb.Inputs{}, map[string]ebb.Spec{}
@@ -44,7 +44,7 @@ func (c *built) run(t *testing.T, budget int64) (results []*tensor.Dense) {
 	return results
 }
 
-func (c *built) compare(t *testing.T, got, want []*tensor.Dense) {
+func (c *testCase) compare(t *testing.T, got, want []*tensor.Dense) {
 	t.Helper()
 	for i := range got {
 		if err := graphtest.Compare(got[i], want[i], c.tolerance); err != nil {
@@ -53,16 +53,16 @@ func (c *built) compare(t *testing.T, got, want []*tensor.Dense) {
 	}
 }
 
-func TestFusedOperatorsAgreeWithTheirSpellingInEveryBudget(t *testing.T) {
+func TestFusedOperatorsAgreeWithTheirDecompositionInEveryBudget(t *testing.T) {
 	for name := range peerCases {
 		for _, isa := range kernel.Available() {
 			t.Run(name+"/"+isa.Name, func(t *testing.T) {
 				t.Setenv("EBB_ISA", isa.Name)
 				c := build(name)
-				got, lean := c.run(t, ebb.GiB), c.run(t, 0)
+				got, smallest := c.run(t, ebb.GiB), c.run(t, 0)
 				for i := range got {
-					if !bytes.Equal(got[i].Data, lean[i].Data) {
-						t.Errorf("output %d has other bits in the least budget", i)
+					if !bytes.Equal(got[i].Data, smallest[i].Data) {
+						t.Errorf("output %d has different bits in the smallest budget", i)
 					}
 				}
 				c.compare(t, got, ebbtest.Must(graphtest.Reference(&c.Graph, c.inputs)))
