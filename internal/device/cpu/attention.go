@@ -13,36 +13,39 @@ func init() { register(bindAttention, "BlockAttention") }
 const (
 	maskInput   = 3
 	scoreFloats = 8 << 10
-	// A mask this low leaves a key no weight, next to any key that it does not lower.
-	hidden = -1e30
+	// A mask value this low gives a key zero weight, provided that some other key is not masked.
+	maskedOut = -1e30
 )
 
-// attention works on a few queries of one head at a time, so that only their scores
-// exist. A thread packs a head's keys and values once for all its blocks of that head.
+// attention processes a block of queries of one head at a time, so the full matrix of scores never
+// exists. A thread packs a head's keys and values once, and reuses them for all its blocks of that
+// head.
 type attention struct {
 	keys, values       panels
-	q, k, v, mask, out stack
-	kSteps, vSteps     right
+	q, k, v, mask, out matrixStack
+	kSteps, vSteps     rightOperand
 	queries, block     int
 	perHead            int // blocks of queries
 	scale              float32
 	zeroesNaN          bool
-	packedK, packedV   pad
-	scores             pad
-	// seen has, for each thread, which mask it looked at last, and then how many keys each block sees.
-	seen pad
+	packedK, packedV   scratchArea
+	scores             scratchArea
+	// seen caches, for each thread, the offset of the last mask that it read, followed by the number of
+	// visible keys for each block of queries.
+	seen scratchArea
 }
 
 func bindAttention(b *binder) {
 	a, width := b.attention(b.Out[0].Shape)
-	a.out = b.headsLike(0, 0)
+	a.out = b.outputWithHeadOrder(0, 0)
 	batch := a.q.batch.Shape.Len()
-	parts := min(tasksFor(width, batch), a.perHead, width)
+	parts := min(tasksPerProduct(width, batch), a.perHead, width)
 	b.add(batch*parts, width, func(c *target.Call, i, slot int) { a.head(c, i/parts, i%parts, parts, slot) })
 }
 
-// headsLike lays an output out with its heads in the order of an input's, so that joining them again is a view.
-func (b *binder) headsLike(output, input int) stack {
+// outputWithHeadOrder gives an output the same order of heads in memory as an input, so that merging
+// the heads afterwards needs no copy.
+func (b *binder) outputWithHeadOrder(output, input int) matrixStack {
 	shape := b.Out[output].Shape
 	last, order := len(shape)-1, tensor.Axes(len(shape))
 	if l := b.In[input].Layout; len(l.Shape) == len(shape) {
@@ -52,12 +55,13 @@ func (b *binder) headsLike(output, input int) stack {
 	return stackOf(b.Out[output])
 }
 
-func stackOf(l tensor.Layout) stack {
-	all, _ := stacks(false, l)
+func stackOf(l tensor.Layout) matrixStack {
+	all, _ := matrixStacks(false, l)
 	return all[0]
 }
 
-// attention prepares for a result of some shape, and returns how many threads that deserves.
+// attention prepares attention for a result of the given shape, and returns how many threads are worth
+// using.
 func (b *binder) attention(shape tensor.Shape) (a *attention, width int) {
 	n, last := b.Node, len(shape)-1
 	batch, keys := shape[:last-1], n.Inputs[2].Shape[len(n.Inputs[2].Shape)-2]
@@ -74,7 +78,7 @@ func (b *binder) attention(shape tensor.Shape) (a *attention, width int) {
 	depth := a.keys.depth + a.values.cols
 	b.Flops = 2 * int64(batch.Len()*a.queries) * int64(keys*depth)
 	width = b.width(b.productCycles(batch.Len()*a.queries, keys, depth))
-	a.block = evenly(a.queries, min(max(scoreFloats/keys, 4*kernel.TileRows), shortBlock), kernel.TileRows)
+	a.block = evenPartSize(a.queries, min(max(scoreFloats/keys, 4*kernel.TileRows), shortBlock), kernel.TileRows)
 	a.perHead = ceilDiv(a.queries, a.block)
 	a.packedK, a.packedV = b.reserve(a.keys.size(), width), b.reserve(a.values.size(), width)
 	a.scores, a.seen = b.reserve(a.block*a.scoreStride(), width), b.reserve(2*(1+a.perHead), width)
@@ -102,7 +106,8 @@ func (a *attention) packKeys(c *target.Call, head, slot int) {
 	}
 }
 
-// times sets the first cols columns of p.C, starting from p.Start, to p.A times the first p.Depth rows of packed.
+// times computes p.C = p.Start + p.A*B for the first cols columns, where B is the first p.Depth rows
+// of packed.
 func (m panels) times(p kernel.Product, packed []float32, cols int) {
 	c, start := p.C, p.Start
 	for col := 0; col < cols; col += m.isa.Panel {
@@ -111,11 +116,12 @@ func (m panels) times(p kernel.Product, packed []float32, cols int) {
 	}
 }
 
-// weigh returns the weights of a block of queries, and for how many keys they are not zero.
-func (a *attention) weigh(c *target.Call, head, row, rows, slot int) (weights kernel.Matrix, seen int) {
+// attentionWeights returns the softmax weights of a block of queries, and the number of leading keys
+// that they cover. All later keys have zero weight.
+func (a *attention) attentionWeights(c *target.Call, head, row, rows, slot int) (weights kernel.Matrix, seen int) {
 	mask, known := a.mask.matrix(optional(c, maskInput), head).From(row, 0), &a.seen.ints(c, slot)[1+row/a.block]
 	if *known == 0 {
-		*known = a.visible(mask, rows)
+		*known = a.visibleKeys(mask, rows)
 	}
 	weights, seen = kernel.Matrix{Data: a.scores.floats(c, slot), Stride: a.scoreStride()}, *known
 	q := a.q.matrix(floats(c.In[0]), head).From(row, 0)
@@ -136,14 +142,15 @@ func (a *attention) head(c *target.Call, head, part, parts, slot int) {
 	a.values.fill(values, a.v.matrix(floats(c.In[2]), head).Data, a.vSteps.rowStep, a.vSteps.colStep, 0, a.values.depth)
 	for row := part * a.block; row < a.queries; row += parts * a.block {
 		rows := min(a.block, a.queries-row)
-		weights, seen := a.weigh(c, head, row, rows, slot)
+		weights, seen := a.attentionWeights(c, head, row, rows, slot)
 		a.values.times(kernel.Product{A: weights, Depth: seen, Rows: rows, C: out.From(row, 0)}, values, a.values.cols)
 	}
 }
 
-// visible returns how many keys some queries must look at. A causal or padding mask
-// hides the later ones, which can be left out if each query has some key that is not hidden.
-func (a *attention) visible(mask kernel.Matrix, rows int) int {
+// visibleKeys returns how many leading keys a block of queries must attend to. A causal or padding
+// mask hides the trailing keys, which can be skipped as long as every query has at least one key that
+// is not masked.
+func (a *attention) visibleKeys(mask kernel.Matrix, rows int) int {
 	all, seen := a.keys.cols, 1
 	if mask.Data == nil {
 		return all
@@ -153,11 +160,11 @@ func (a *attention) visible(mask kernel.Matrix, rows int) int {
 	}
 	for r := rows - 1; r >= 0 && seen < all; r-- {
 		line, end := mask.From(r, 0).Data[:all], all
-		for end > seen && line[end-1] <= hidden {
+		for end > seen && line[end-1] <= maskedOut {
 			end--
 		}
 		seen = end
-		for end > 0 && !(line[end-1] > hidden/2) {
+		for end > 0 && !(line[end-1] > maskedOut/2) {
 			end--
 		}
 		if end == 0 {

@@ -19,7 +19,8 @@ const (
 	cacheLine      = 64
 )
 
-// A binder collects one node's choices. Tasks outlive it, and must not refer to it.
+// A binder collects the layouts, scratch and phases chosen for one node. Tasks outlive the binder, so
+// they must not refer to it.
 type binder struct {
 	*target.Binding
 	isa     *kernel.ISA
@@ -28,27 +29,28 @@ type binder struct {
 	err     error
 }
 
-func (b *binder) refuse(format string, args ...any) { b.err = fmt.Errorf(format, args...) }
+func (b *binder) reject(format string, args ...any) { b.err = fmt.Errorf(format, args...) }
 
-// isFloat32 refuses a node whose first input is anything else.
+// isFloat32 reports whether the first input is float32, and rejects the node if it is not.
 func (b *binder) isFloat32() bool {
 	if t := b.Node.Inputs[0].Type; t != tensor.Float32 {
-		b.refuse("elements of type %v are not supported here", t)
+		b.reject("elements of type %v are not supported here", t)
 	}
 	return b.err == nil
 }
 
 func (b *binder) has(input int) bool { return b.Node.Input(input) != nil }
 
-// need asks for an input in a dense order, unless it is fine as it lies, and returns its layout.
-func (b *binder) need(input int, fine bool, order []int) tensor.Layout {
-	if l := &b.In[input].Layout; !fine {
+// requireLayout returns an input's layout. Unless the current one is acceptable, it first requests a
+// dense layout with the axes in the given order.
+func (b *binder) requireLayout(input int, acceptable bool, order []int) tensor.Layout {
+	if l := &b.In[input].Layout; !acceptable {
 		*l = tensor.Ordered(l.Shape, order)
 	}
 	return b.In[input].Layout
 }
 
-// rowMajor asks for those of the inputs that are present in row-major order.
+// rowMajor requests row-major layout for the given inputs. It skips absent ones.
 func (b *binder) rowMajor(inputs ...int) {
 	for _, i := range inputs {
 		if b.has(i) && !b.In[i].Layout.IsRowMajor() {
@@ -57,21 +59,22 @@ func (b *binder) rowMajor(inputs ...int) {
 	}
 }
 
-// unread marks the inputs from one on as having done their work while binding.
-func (b *binder) unread(from int) {
+// markUnread marks the inputs from index from onwards as needed only for binding, and not at run time.
+func (b *binder) markUnread(from int) {
 	for i := from; i < len(b.In); i++ {
 		b.In[i].Unread = true
 	}
 }
 
-// output lays output 0 out densely in an order.
+// output gives output 0 a dense layout with the axes in the given order.
 func (b *binder) output(order []int) tensor.Layout {
 	b.Out[0] = tensor.Ordered(b.Out[0].Shape, order)
 	return b.Out[0]
 }
 
-// spaced is like output, for kernels that can leave gaps after each run of the innermost axis.
-func (b *binder) spaced(order []int) tensor.Layout {
+// outputWithGaps is like output, for kernels that can leave a gap after each run of the innermost
+// axis. Such a kernel can write straight into its part of a concatenation.
+func (b *binder) outputWithGaps(order []int) tensor.Layout {
 	if b.Place == nil || len(order) == 0 || b.Out[0].Shape[order[len(order)-1]] == 1 {
 		return b.output(order)
 	}
@@ -79,10 +82,10 @@ func (b *binder) spaced(order []int) tensor.Layout {
 	return b.Out[0]
 }
 
-// width returns how many threads that many cycles of work deserve.
+// width returns how many threads are worth using for that many cycles of work.
 func (b *binder) width(cycles int) int { return min(max(cycles/cyclesPerThread, 1), b.threads) }
 
-// productCycles estimates the time of that many multiply-adds.
+// productCycles estimates the cycles that a matrix product of the given size takes.
 func (b *binder) productCycles(rows, cols, depth int) int {
 	return int(min(float64(max(rows, 3))*float64(b.isa.Padded(cols))*float64(depth)/float64(2*b.isa.Lanes), 1<<60))
 }
@@ -96,8 +99,9 @@ func (b *binder) serial(do func(c *target.Call)) {
 	b.add(1, 1, func(c *target.Call, _, _ int) { do(c) })
 }
 
-// plainly adds the one task of a rare operator, which reads and writes whole row-major tensors.
-func (b *binder) plainly(do func(c *target.Call, in, out []*tensor.Dense) error) {
+// serialRowMajor adds a single task that reads and writes whole row-major tensors. It serves operators
+// whose speed matters little.
+func (b *binder) serialRowMajor(do func(c *target.Call, in, out []*tensor.Dense) error) {
 	b.rowMajor(tensor.Axes(len(b.In))...)
 	describe := func(values []*graph.Value) (all []tensor.Dense) {
 		for _, v := range values {
@@ -109,7 +113,8 @@ func (b *binder) plainly(do func(c *target.Call, in, out []*tensor.Dense) error)
 	fill := func(like []tensor.Dense, data [][]byte) []*tensor.Dense {
 		all := make([]*tensor.Dense, len(like))
 		for i, d := range like {
-			if d.Data = data[i]; d.Type != tensor.Invalid {
+			d.Data = data[i]
+			if d.Type != tensor.Invalid {
 				all[i] = &d
 			}
 		}
@@ -123,7 +128,7 @@ func (b *binder) plainly(do func(c *target.Call, in, out []*tensor.Dense) error)
 	})
 }
 
-// ranges adds a phase that covers n items in a few runs for each thread.
+// ranges adds a phase that splits n items into a few contiguous ranges per thread.
 func (b *binder) ranges(n, width int, do func(c *target.Call, first, end, slot int)) {
 	size := max(n, 1)
 	if width > 1 {
@@ -132,21 +137,23 @@ func (b *binder) ranges(n, width int, do func(c *target.Call, first, end, slot i
 	b.add(ceilDiv(n, size), width, func(c *target.Call, i, slot int) { do(c, i*size, min(n, (i+1)*size), slot) })
 }
 
-// A pad is a part of the scratch, with a slot for each thread.
-type pad struct{ offset, size int }
+// A scratchArea is a part of the kernel's scratch memory, with one slot of size bytes for each thread.
+type scratchArea struct{ offset, size int }
 
-// reserve adds slots of that many 4-byte words to the scratch.
-func (b *binder) reserve(words, slots int) pad {
-	p := pad{b.Scratch, roundUp(4*words, cacheLine)}
+// reserve adds an area to the scratch memory. Each of its slots holds that many 4-byte elements.
+func (b *binder) reserve(elements, slots int) scratchArea {
+	p := scratchArea{b.Scratch, roundUp(4*elements, cacheLine)}
 	b.Scratch += p.size * slots
 	return p
 }
 
-func (p pad) bytes(c *target.Call, slot int) []byte { return c.Scratch[p.offset+slot*p.size:][:p.size] }
+func (p scratchArea) bytes(c *target.Call, slot int) []byte {
+	return c.Scratch[p.offset+slot*p.size:][:p.size]
+}
 
-func (p pad) floats(c *target.Call, slot int) []float32 { return floats(p.bytes(c, slot)) }
+func (p scratchArea) floats(c *target.Call, slot int) []float32 { return floats(p.bytes(c, slot)) }
 
-func (p pad) ints(c *target.Call, slot int) []int { return tensor.As[int](p.bytes(c, slot)) }
+func (p scratchArea) ints(c *target.Call, slot int) []int { return tensor.As[int](p.bytes(c, slot)) }
 
 func floats(data []byte) []float32 { return tensor.As[float32](data) }
 
@@ -158,10 +165,11 @@ func optional(c *target.Call, input int) []float32 {
 	return floats(c.In[input])
 }
 
-// A packed input is either kept in its packing, or packed into scratch in each run.
+// A packed input is in the layout that a kernel reads fastest. A constant is packed once, when it is
+// loaded, and any other input is packed into scratch on every run.
 type packed struct {
 	input int
-	into  pad
+	into  scratchArea
 }
 
 func (p packed) bytes(c *target.Call) []byte {
@@ -193,7 +201,8 @@ func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func roundUp(n, unit int) int { return ceilDiv(n, unit) * unit }
 
-// evenly returns the size, a multiple of unit, that cuts n into equal parts of about most or less.
-func evenly(n, most, unit int) int {
-	return roundUp(ceilDiv(max(n, 1), ceilDiv(max(n, 1), max(most, 1))), unit)
+// evenPartSize returns the size that splits n into nearly equal parts of at most limit, rounded up to
+// a multiple of unit.
+func evenPartSize(n, limit, unit int) int {
+	return roundUp(ceilDiv(max(n, 1), ceilDiv(max(n, 1), max(limit, 1))), unit)
 }

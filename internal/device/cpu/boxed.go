@@ -9,12 +9,12 @@ import (
 func init() {
 	register(func(b *binder) {
 		attrs := b.Node.Attrs
-		b.plainly(func(c *target.Call, in, _ []*tensor.Dense) error {
-			return boxed.Measure(attrs, in, tensor.As[int](c.Out[0]))
+		b.serialRowMajor(func(c *target.Call, in, _ []*tensor.Dense) error {
+			return boxed.ResultShapes(attrs, in, tensor.As[int](c.Out[0]))
 		})
 	}, "ResultShapes")
 	register(func(b *binder) {
 		attrs := b.Node.Attrs
-		b.plainly(func(_ *target.Call, in, out []*tensor.Dense) error { return boxed.Produce(attrs, in[1:], out) })
+		b.serialRowMajor(func(_ *target.Call, in, out []*tensor.Dense) error { return boxed.Produce(attrs, in[1:], out) })
 	}, "Produce")
 }

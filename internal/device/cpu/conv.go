@@ -18,20 +18,21 @@ func bindConv(b *binder) {
 	}
 	w, filters, groups := windowOf(b), b.Node.Inputs[1].Shape, b.Node.Attrs.Int("group", 1)
 	b.Flops = 2 * int64(b.Out[0].Shape.Len()) * int64(filters[1:].Len())
-	unstrided := w[deep].Stride*w[high].Stride*w[wide].Stride == 1
+	unstrided := w[axisD].Stride*w[axisH].Stride*w[axisW].Stride == 1
 	switch {
 	case w.taps() > maxTaps:
-		b.refuse("its kernel is over the limit of %d taps", maxTaps)
+		b.reject("its kernel is over the limit of %d taps", maxTaps)
 	case groups > 1 && filters[0] == groups && filters[1] == 1 && len(filters) <= 4:
-		bindSlide(b, w, kernel.Weighted)
+		bindDepthwise(b, w, kernel.Weighted)
 	case groups == 1 && w.taps() == 1 && unstrided && !w.padded():
 		bindPointwise(b)
 	default:
-		bindDense(b, w, groups, false)
+		bindDenseConv(b, w, groups, false)
 	}
 }
 
-// convResult is imageResult for kernels that read each residual just before they write there.
+// convResult is like imageResult, but lets the output overwrite the residual. It suits kernels that
+// read each residual element just before they write the result at the same position.
 func (b *binder) convResult() (out, residual image) {
 	o, r := b.imageResult()
 	if b.has(op.ResidualInput) {
@@ -53,9 +54,10 @@ func bindPointwise(b *binder) {
 	b.multiply(m, true, in.Permute(order), out.Permute(order), residual.Permute(order))
 }
 
-// A dense convolution is a product whose rows are windows of the image, read where they
-// lie. An image that needs padding, or lies in another order, is first copied a band at a time.
-type dense struct {
+// A denseConv is a convolution computed as an implicit im2col: a matrix product whose rows are the
+// image's windows, read in place. If the image needs padding or is not channels-last, each task first
+// copies the tile that it reads into scratch.
+type denseConv struct {
 	*product
 	blocks
 	window
@@ -64,15 +66,15 @@ type dense struct {
 	weights           packed
 	floats            *kernel.ISA
 
-	tile    [2]int // output rows and columns of a task
-	perLine int    // tiles across the output
-	read    image  // what the product reads: the input or the band
-	band    pad
+	tile      [2]int // output rows and columns of a task
+	perLine   int    // tiles across the output
+	read      image  // what the product reads: the input, or the copied tile
+	inputTile scratchArea
 }
 
-// With flipped, the weight is a transposed convolution's.
-func bindDense(b *binder, w window, groups int, flipped bool) {
-	d := &dense{window: w, in: imageOf(b.In[0].Layout), groups: groups, channels: b.In[0].Layout.Shape[1] / groups}
+// bindDenseConv binds a denseConv. If flipped is set, the weight belongs to a transposed convolution.
+func bindDenseConv(b *binder, w window, groups int, flipped bool) {
+	d := &denseConv{window: w, in: imageOf(b.In[0].Layout), groups: groups, channels: b.In[0].Layout.Shape[1] / groups}
 	d.out, d.residual = b.convResult()
 	tasks, width := d.prepare(b, b.isa)
 	if packing := (filterPacking{d.panels, groups, w.taps()}); flipped {
@@ -83,58 +85,63 @@ func bindDense(b *binder, w window, groups int, flipped bool) {
 	b.add(tasks, width, d.compute)
 }
 
-// prepare cuts the work into tasks for the products of an instruction set.
-func (d *dense) prepare(b *binder, isa *kernel.ISA) (tasks, width int) {
+// prepare splits the work into tasks for the product kernels of isa. It returns the number of tasks
+// and of threads.
+func (d *denseConv) prepare(b *binder, isa *kernel.ISA) (tasks, width int) {
 	w := &d.window
 	cols, depth := b.Out[0].Shape[1]/d.groups, d.channels*w.taps()
-	planes, pixels := b.Out[0].Shape[0]*d.groups*w[deep].Out, w[high].Out*w[wide].Out
+	planes, pixels := b.Out[0].Shape[0]*d.groups*w[axisD].Out, w[axisH].Out*w[axisW].Out
 	d.floats, width = b.isa, b.width(b.productCycles(planes*pixels, cols, depth))
 
 	// Windows overlap, so a pixel of the output adds only this much of the input to the cache.
-	footprint := min(d.channels*w[deep].Kernel*min(w[high].Stride, w[high].Reach())*min(w[wide].Stride, w[wide].Reach()), maxDepth)
+	footprint := min(d.channels*w[axisD].Kernel*min(w[axisH].Stride, w[axisH].Reach())*min(w[axisW].Stride, w[axisW].Reach()), maxDepth)
 	sized := product{panels: panels{isa, depth, cols}}
-	d.blocks = sized.cutBlocks(pixels, footprint, tasksFor(width, planes))
-	d.tile = [2]int{evenly(w[high].Out, (d.rows+w[wide].Out/2)/w[wide].Out, 1), evenly(w[wide].Out, 2*d.rows, 1)}
-	if d.perLine = ceilDiv(w[wide].Out, d.tile[1]); d.perLine > 1 {
+	d.blocks = sized.splitBlocks(pixels, footprint, tasksPerProduct(width, planes))
+	d.tile = [2]int{evenPartSize(w[axisH].Out, (d.rows+w[axisW].Out/2)/w[axisW].Out, 1), evenPartSize(w[axisW].Out, 2*d.rows, 1)}
+	d.perLine = ceilDiv(w[axisW].Out, d.tile[1])
+	if d.perLine > 1 {
 		d.tile[0] = 1
 	}
-	if d.down = ceilDiv(w[high].Out, d.tile[0]) * d.perLine; d.step == d.rows {
+	d.down = ceilDiv(w[axisH].Out, d.tile[0]) * d.perLine
+	if d.step == d.rows {
 		d.step = d.tile[0] * d.tile[1]
 	}
 
-	d.prepareBand(b, width)
+	d.prepareInputTile(b, width)
 	run, starts := d.runs()
 	d.product = newProduct(isa, cols, run, starts, b.epilogue())
 	return planes * d.down * d.across, width
 }
 
-// prepareBand decides whether a tile is read in place.
-func (d *dense) prepareBand(b *binder, width int) {
+// prepareInputTile reserves scratch for a copy of each task's input, unless the input can be read in
+// place.
+func (d *denseConv) prepareInputTile(b *binder, width int) {
 	w := &d.window
-	if d.read = d.in; w.padded() || !d.in.ascends(w) {
-		line := ((d.tile[1]-1)*w[wide].Stride + w[wide].Reach()) * d.channels
-		plane := ((d.tile[0]-1)*w[high].Stride + w[high].Reach()) * line
+	d.read = d.in
+	if w.padded() || !d.in.isChannelsLast(w) {
+		line := ((d.tile[1]-1)*w[axisW].Stride + w[axisW].Reach()) * d.channels
+		plane := ((d.tile[0]-1)*w[axisH].Stride + w[axisH].Reach()) * line
 		d.read = image{channel: 1, space: [3]int{plane, line, d.channels}}
-		d.band = b.reserve(w[deep].Kernel*plane, width)
+		d.inputTile = b.reserve(w[axisD].Kernel*plane, width)
 	}
 }
 
 // runs returns the pieces of a window that are consecutive in memory.
-func (d *dense) runs() (length int, starts []int) {
+func (d *denseConv) runs() (length int, starts []int) {
 	w, steps := d.window, d.read.space
 	for axis := range steps {
-		if axis != deep || d.band.size == 0 { // a band holds only the planes that are read
+		if axis != axisD || d.inputTile.size == 0 { // a copied tile holds only the planes that are read
 			steps[axis] *= w[axis].Dilation
 		}
 	}
-	length, across := d.channels, w[wide].Kernel
-	if steps[wide] == d.channels {
+	length, across := d.channels, w[axisW].Kernel
+	if steps[axisW] == d.channels {
 		length, across = length*across, 1
 	}
-	for z := range w[deep].Kernel {
-		for y := range w[high].Kernel {
+	for z := range w[axisD].Kernel {
+		for y := range w[axisH].Kernel {
 			for x := range across {
-				starts = append(starts, z*steps[deep]+y*steps[high]+x*steps[wide])
+				starts = append(starts, z*steps[axisD]+y*steps[axisH]+x*steps[axisW])
 			}
 		}
 	}
@@ -149,46 +156,47 @@ type patch struct {
 	lineStride             int
 }
 
-// patch finds a task's windows, with a filler for what is outside the image.
-func (d *dense) patch(c *target.Call, i, slot int, outside float32) patch {
+// patch returns the patch of task i. Positions outside the image read as the value outside.
+func (d *denseConv) patch(c *target.Call, i, slot int, outside float32) patch {
 	w, plane := &d.window, i/(d.down*d.across)
 	down, col := d.task(i % (d.down * d.across))
-	p := patch{n: plane / d.groups / w[deep].Out, z: plane / d.groups % w[deep].Out, group: plane % d.groups, col: col}
+	p := patch{n: plane / d.groups / w[axisD].Out, z: plane / d.groups % w[axisD].Out, group: plane % d.groups, col: col}
 	p.y, p.x = down/d.perLine*d.tile[0], down%d.perLine*d.tile[1]
 	d.locate(c, &p, slot, outside)
 	return p
 }
 
-// locate fills in a patch whose corner is set.
-func (d *dense) locate(c *target.Call, p *patch, slot int, outside float32) {
+// locate completes a patch of which only the position is set.
+func (d *denseConv) locate(c *target.Call, p *patch, slot int, outside float32) {
 	w := &d.window
-	p.width, p.lineStride = min(d.tile[1], w[wide].Out-p.x), d.read.space[high]*w[high].Stride
-	p.rows, p.windows.Stride = min(d.tile[0], w[high].Out-p.y)*p.width, d.read.space[wide]*w[wide].Stride
+	p.width, p.lineStride = min(d.tile[1], w[axisW].Out-p.x), d.read.space[axisH]*w[axisH].Stride
+	p.rows, p.windows.Stride = min(d.tile[0], w[axisH].Out-p.y)*p.width, d.read.space[axisW]*w[axisW].Stride
 
 	src := floats(c.In[0])
-	if src = src[min(p.n*d.in.batch+p.group*d.channels*d.in.channel, len(src)):]; d.band.size == 0 {
-		p.windows.Data = src[d.in.offset(0, p.z*w[deep].Stride, p.y*w[high].Stride, p.x*w[wide].Stride):]
+	src = src[min(p.n*d.in.batch+p.group*d.channels*d.in.channel, len(src)):]
+	if d.inputTile.size == 0 {
+		p.windows.Data = src[d.in.offset(0, p.z*w[axisD].Stride, p.y*w[axisH].Stride, p.x*w[axisW].Stride):]
 	} else {
-		p.windows.Data = d.band.floats(c, slot)
-		d.copyBand(p, src, outside)
+		p.windows.Data = d.inputTile.floats(c, slot)
+		d.copyInputTile(p, src, outside)
 	}
 }
 
-// product returns the A of at most that many rows, from one on.
-func (p *patch) product(row, most int) kernel.Product {
+// product returns a product whose A is at most limit windows of the patch, starting at row.
+func (p *patch) product(row, limit int) kernel.Product {
 	stride := p.windows.Stride
 	return kernel.Product{
 		A:     kernel.Matrix{Data: p.windows.Data[row/p.width*p.lineStride+row%p.width*stride:], Stride: stride},
-		Width: p.width, Skip: row % p.width, Gap: p.lineStride - p.width*stride, Rows: min(most, p.rows-row),
+		Width: p.width, Skip: row % p.width, Gap: p.lineStride - p.width*stride, Rows: min(limit, p.rows-row),
 	}
 }
 
-func (d *dense) compute(c *target.Call, i, slot int) {
+func (d *denseConv) compute(c *target.Call, i, slot int) {
 	t, cols := d.patch(c, i, slot, 0), d.cols
 	out := d.out.pixels(floats(c.Out[0]), t.n, t.z, t.y, t.x).From(0, t.group*cols)
 	residual := d.residual.pixels(optional(c, op.ResidualInput), t.n, t.z, t.y, t.x).From(0, t.group*cols)
 	bias := kernel.Matrix{Data: optional(c, op.BiasInput)}.From(0, t.group*cols).Data
-	weights := right{data: d.weights.floats(c)[t.group*d.size():]}
+	weights := rightOperand{data: d.weights.floats(c)[t.group*d.size():]}
 	for row := 0; row < t.rows; row += d.step {
 		p := t.product(row, d.step)
 		p.C, p.Start, p.Bias = out.From(row, 0), residual.From(row, 0), bias
@@ -196,40 +204,41 @@ func (d *dense) compute(c *target.Call, i, slot int) {
 	}
 }
 
-// copyBand copies what a tile of the output reads.
-func (d *dense) copyBand(p *patch, src []float32, outside float32) {
-	w, band, z, y, x, lines, width := &d.window, p.windows.Data, p.z, p.y, p.x, p.rows/p.width, p.width
-	left, reach := x*w[wide].Stride-w[wide].Before, (width-1)*w[wide].Stride+w[wide].Reach()
+// copyInputTile copies the part of the input that a patch reads into scratch, and pads it.
+func (d *denseConv) copyInputTile(p *patch, src []float32, outside float32) {
+	w, inputTile, z, y, x, lines, width := &d.window, p.windows.Data, p.z, p.y, p.x, p.rows/p.width, p.width
+	left, reach := x*w[axisW].Stride-w[axisW].Before, (width-1)*w[axisW].Stride+w[axisW].Reach()
 	from := min(max(-left, 0), reach)
-	to := max(min(w[wide].In-left, reach), from)
-	for k := range w[deep].Kernel {
-		inZ := z*w[deep].Stride - w[deep].Before + k*w[deep].Dilation
-		for r := range (lines-1)*w[high].Stride + w[high].Reach() {
-			inY := y*w[high].Stride - w[high].Before + r
-			line := band[d.read.offset(0, k, r, 0):][:reach*d.channels]
-			if inZ < 0 || inZ >= w[deep].In || inY < 0 || inY >= w[high].In || from == to {
+	to := max(min(w[axisW].In-left, reach), from)
+	for k := range w[axisD].Kernel {
+		inZ := z*w[axisD].Stride - w[axisD].Before + k*w[axisD].Dilation
+		for r := range (lines-1)*w[axisH].Stride + w[axisH].Reach() {
+			inY := y*w[axisH].Stride - w[axisH].Before + r
+			line := inputTile[d.read.offset(0, k, r, 0):][:reach*d.channels]
+			if inZ < 0 || inZ >= w[axisD].In || inY < 0 || inY >= w[axisH].In || from == to {
 				fill(line, outside)
 				continue
 			}
 			fill(line[:from*d.channels], outside)
 			fill(line[to*d.channels:], outside)
-			interleave(d.floats, line[from*d.channels:to*d.channels], src[d.in.offset(0, inZ, inY, left+from):], d.channels, d.in.channel, d.in.space[wide])
+			interleave(d.floats, line[from*d.channels:to*d.channels], src[d.in.offset(0, inZ, inY, left+from):], d.channels, d.in.channel, d.in.space[axisW])
 		}
 	}
 }
 
-// fill sets every word to the bits of one.
-func fill(words []float32, word float32) {
-	if math.Float32bits(word) == 0 {
-		clear(words)
+// fill sets every element of dst to value, bit for bit.
+func fill(dst []float32, value float32) {
+	if math.Float32bits(value) == 0 {
+		clear(dst)
 		return
 	}
-	for i := range words {
-		words[i] = word
+	for i := range dst {
+		dst[i] = value
 	}
 }
 
-// interleave fills dst with pixels of consecutive channels, from a line that has them any steps apart.
+// interleave copies a line of pixels into dst in channels-last order. In src, channels are channelStep
+// apart and pixels are pixelStep apart.
 func interleave(isa *kernel.ISA, dst, src []float32, channels, channelStep, pixelStep int) {
 	pixels := len(dst) / channels
 	switch {

@@ -1,8 +1,7 @@
-// Package cpu says how the processor runs each operator: which layouts and packings
-// it wants, what scratch it needs, and how its work is cut into tasks.
-//
-// All choices follow from shapes, the instruction set and the number of threads.
-// None follows from the budget, so the budget never changes a result.
+// Package cpu runs operators on the host's processor. For each operator, a rule chooses the layouts
+// and packings of its operands, reserves scratch memory, and splits the work into tasks. These choices
+// depend only on shapes, the instruction set and the number of threads. They never depend on the
+// budget, so the budget never changes a result.
 package cpu
 
 import (
@@ -38,7 +37,7 @@ func (d *CPU) Host() target.Target { return d }
 // Traits implements target.Target.
 func (*CPU) Traits() target.Traits { return target.Traits{} }
 
-// A rule binds one operator. It leaves phases, or a view, in the binder.
+// A rule binds one operator: it adds phases to the binder, or makes the output a view.
 type rule func(b *binder)
 
 var rules = map[string]rule{}
@@ -56,7 +55,8 @@ func (d *CPU) Bind(binding *target.Binding) error {
 		return fmt.Errorf("the CPU has no kernel for %s", binding.Node.Op)
 	}
 	b := &binder{Binding: binding, isa: d.isa, threads: d.pool.Threads()}
-	if r(b); b.err == nil && !b.View {
+	r(b)
+	if b.err == nil && !b.View {
 		b.Run = b.kernel()
 	}
 	return b.err
@@ -72,24 +72,24 @@ func (d *CPU) Copy(t tensor.DType, from, to tensor.Layout) target.Kernel {
 // Begin implements target.Target.
 func (d *CPU) Begin(c *target.Call) {
 	if c.Local == nil {
-		c.Local = &caller{team: d.pool.NewTeam(), call: c}
+		c.Local = &runState{team: d.pool.NewTeam(), call: c}
 	}
 }
 
 // End implements target.Target.
-func (d *CPU) End(c *target.Call) { c.Local.(*caller).leave() }
+func (d *CPU) End(c *target.Call) { c.Local.(*runState).leave() }
 
-// A task is one piece of a kernel. Concurrent ones have different slots of scratch.
+// A task is one piece of a kernel's work. Tasks that run at the same time get different scratch slots.
 type task func(c *target.Call, index, slot int)
 
-// A phase is tasks that may run in any order, on up to width threads.
+// A phase is a set of tasks that may run in any order, on up to width threads.
 type phase struct {
 	tasks, width int
 	do           task
 }
 
-// A caller runs the phases of one run.
-type caller struct {
+// A runState is the CPU's state for one run: the team that executes its phases, and its first error.
+type runState struct {
 	team   *parallel.Team
 	call   *target.Call
 	joined bool
@@ -97,9 +97,9 @@ type caller struct {
 	err    atomic.Pointer[error]
 }
 
-func (r *caller) Do(index, slot int) { r.do(r.call, index, slot) }
+func (r *runState) Do(index, slot int) { r.do(r.call, index, slot) }
 
-func (r *caller) leave() {
+func (r *runState) leave() {
 	if r.err.Load() != nil {
 		r.err.Store(nil)
 	}
@@ -116,8 +116,8 @@ func (p *phase) run(c *target.Call) {
 		}
 		return
 	}
-	r := c.Local.(*caller)
-	if !r.joined { // a run of small kernels alone takes no share of the workers
+	r := c.Local.(*runState)
+	if !r.joined { // join late, so that a run with only small kernels reserves no workers
 		r.joined = true
 		r.team.Join()
 	}
@@ -126,14 +126,14 @@ func (p *phase) run(c *target.Call) {
 }
 
 // fail makes the running kernel return an error.
-func fail(c *target.Call, err error) { c.Local.(*caller).err.CompareAndSwap(nil, &err) }
+func fail(c *target.Call, err error) { c.Local.(*runState).err.CompareAndSwap(nil, &err) }
 
 func (b *binder) kernel() target.Kernel {
 	phases := b.phases
 	return func(c *target.Call) error {
 		for i := range phases {
 			phases[i].run(c)
-			if err := c.Local.(*caller).err.Load(); err != nil {
+			if err := c.Local.(*runState).err.Load(); err != nil {
 				return *err
 			}
 		}

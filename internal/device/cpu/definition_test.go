@@ -28,7 +28,8 @@ func check(t *testing.T, name string, attrs graph.Attrs, want *tensor.Dense, inp
 		out, d := new(graph.Graph).Add(name, attrs, operands...), cpu.New(isa, 1+(i+want.Shape.Len())%3)
 		op.Lookup(name).Infer(out.Producer)
 		err := target.Evaluate(d, out.Producer)
-		if d.Close(); err == nil {
+		d.Close()
+		if err == nil {
 			err = graphtest.Compare(out.Const, want, 2e-5)
 		}
 		if err != nil {
@@ -43,7 +44,8 @@ func positions(shape tensor.Shape) iter.Seq2[int, []int] {
 		at := make([]int, len(shape))
 		for i := 0; i < shape.Len() && yield(i, at); i++ {
 			for axis := len(at) - 1; axis >= 0; axis-- {
-				if at[axis] = (at[axis] + 1) % shape[axis]; at[axis] > 0 {
+				at[axis] = (at[axis] + 1) % shape[axis]
+				if at[axis] > 0 {
 					break
 				}
 			}

@@ -55,7 +55,7 @@ func bindElementwise(b *binder) {
 	}
 	order := b.ElementOrder(inputs)
 	b.output(order)
-	g, sizes := b.elementGrid(order, inputs).cut(tileElements), [4]int{to.Size()}
+	g, sizes := b.elementGrid(order, inputs).tileBy(tileElements), [4]int{to.Size()}
 	for i, v := range n.Inputs {
 		sizes[1+i] = v.Type.Size()
 	}

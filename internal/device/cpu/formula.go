@@ -9,7 +9,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// The kernel of each Func, and roughly its cycles for a vector.
+// unaries maps each op.Func to its kernel and to its approximate cost in cycles per vector.
 var unaries = map[string]struct {
 	op     kernel.UnaryOp
 	cycles int
@@ -26,29 +26,29 @@ func kernelFunc(f op.Func) kernel.Func {
 	return kernel.Func{Op: unaries[f.Name].op, Alpha: f.Alpha, Beta: f.Beta, Low: f.Low, High: f.High, Shift: f.Shift}
 }
 
-// chainTile keeps a formula's intermediate results in the first-level cache.
-const chainTile = 1 << 10
+// formulaTile keeps a formula's intermediate results in the first-level cache.
+const formulaTile = 1 << 10
 
-// A term is a step of a formula, with its operands and result as places: the output,
-// then the inputs, and after those the temporaries.
+// A term is one step of a formula. Its operands and result are numbered locations: 0 is the output,
+// the inputs come next, and the temporaries last.
 type term struct {
 	binary    bool
 	op        kernel.BinaryOp
 	form      kernel.Form
 	f         kernel.Func
 	dst, a, b int
-	narrow    bool // one element a row, since all its operands repeat along rows
+	perRow    bool // it has one element per row, because all its operands are broadcast along rows
 }
 
 type formula struct {
 	isa      *kernel.ISA
 	terms    []term
 	operands int
-	temps    pad
+	temps    scratchArea
 }
 
-// innerAxis returns the last axis in an order that is longer than 1, or -1.
-func innerAxis(shape tensor.Shape, order []int) int {
+// innermostAxis returns the last axis in an order that is longer than 1, or -1.
+func innermostAxis(shape tensor.Shape, order []int) int {
 	for _, axis := range slices.Backward(order) {
 		if shape[axis] > 1 {
 			return axis
@@ -57,22 +57,22 @@ func innerAxis(shape tensor.Shape, order []int) int {
 	return -1
 }
 
-// elementGrid returns a grid of the output and the first inputs, whose rows are either
-// contiguous or one repeated element. It lets the output overwrite those inputs.
+// elementGrid returns a grid over the output and the first inputs, in which each row is either
+// contiguous or one broadcast element. It allows the output to overwrite those inputs.
 func (b *binder) elementGrid(order []int, inputs int) *grid {
 	out := b.Out[0]
-	operands, inner := []tensor.Layout{out}, innerAxis(out.Shape, order)
+	operands, inner := []tensor.Layout{out}, innermostAxis(out.Shape, order)
 	for i := range inputs {
 		l := b.In[i].Layout
 		lacks := len(out.Shape) - len(l.Shape)
 		if inner >= lacks && !l.Contiguous(inner-lacks) {
-			own := make([]int, 0, len(l.Shape))
+			inputOrder := make([]int, 0, len(l.Shape))
 			for _, axis := range order {
 				if axis >= lacks {
-					own = append(own, axis-lacks)
+					inputOrder = append(inputOrder, axis-lacks)
 				}
 			}
-			l = b.need(i, false, own)
+			l = b.requireLayout(i, false, inputOrder)
 		}
 		b.In[i].Overwrite = true
 		operands = append(operands, l.Broadcast(out.Shape))
@@ -84,42 +84,45 @@ func bindFormula(b *binder, steps op.Formula) {
 	inputs := len(b.In)
 	if len(steps) == 1 && steps[0].Op == "" { // any further inputs are the Func's parameters
 		inputs = 1
-		b.unread(1)
+		b.markUnread(1)
 	}
 	order := b.ElementOrder(inputs)
-	b.spaced(order)
-	g := b.elementGrid(order, inputs).cut(tileElements)
+	b.outputWithGaps(order)
+	g := b.elementGrid(order, inputs).tileBy(tileElements)
 	f := &formula{isa: b.isa, operands: 1 + inputs}
 	temps, cycles := f.compile(steps, g)
 	width := b.width(g.len() / 8 * (cycles + 2*f.operands))
 	if temps > 0 {
-		g.cut(chainTile)
-		f.temps = b.reserve(temps*chainTile, width)
+		g.tileBy(formulaTile)
+		f.temps = b.reserve(temps*formulaTile, width)
 	}
 	b.tiles(g, width, f.run)
 }
 
-// compile gives each result a temporary that no later term still reads.
+// compile converts the steps to terms, and stores each intermediate result in a temporary that no
+// later term still reads.
 func (f *formula) compile(steps op.Formula, g *grid) (temps, cycles int) {
 	inputs := f.operands - 1
-	place, narrow, lastRead := make([]int, inputs+len(steps)), make([]bool, inputs+len(steps)), make([]int, inputs+len(steps))
+	location, perRow, lastRead := make([]int, inputs+len(steps)), make([]bool, inputs+len(steps)), make([]int, inputs+len(steps))
 	for i := range inputs {
-		place[i], narrow[i] = 1+i, g.colStep[1+i] == 0 && g.cols > 1
+		location[i], perRow[i] = 1+i, g.colStep[1+i] == 0 && g.cols > 1
 	}
 	for i, s := range steps {
-		if lastRead[s.A] = i; s.Op != "" {
+		lastRead[s.A] = i
+		if s.Op != "" {
 			lastRead[s.B] = i
 		}
 	}
 	var busyUntil []int
 	for i, s := range steps {
-		t := term{f: kernelFunc(s.Func), a: place[s.A], narrow: narrow[s.A]}
-		if t.op, t.binary = binaries[s.Op]; t.binary {
-			t.b, t.narrow = place[s.B], narrow[s.A] && narrow[s.B]
-			if !t.narrow && narrow[s.A] {
-				t.form = kernel.RepeatA
-			} else if !t.narrow && narrow[s.B] {
-				t.form = kernel.RepeatB
+		t := term{f: kernelFunc(s.Func), a: location[s.A], perRow: perRow[s.A]}
+		t.op, t.binary = binaries[s.Op]
+		if t.binary {
+			t.b, t.perRow = location[s.B], perRow[s.A] && perRow[s.B]
+			if !t.perRow && perRow[s.A] {
+				t.form = kernel.BroadcastA
+			} else if !t.perRow && perRow[s.B] {
+				t.form = kernel.BroadcastB
 			}
 		}
 		if i < len(steps)-1 {
@@ -129,26 +132,26 @@ func (f *formula) compile(steps op.Formula, g *grid) (temps, cycles int) {
 			}
 			t.dst, busyUntil[free] = f.operands+free, lastRead[inputs+i]
 		}
-		place[inputs+i], narrow[inputs+i] = t.dst, t.narrow
+		location[inputs+i], perRow[inputs+i] = t.dst, t.perRow
 		f.terms, cycles = append(f.terms, t), cycles+max(unaries[s.Func.Name].cycles, 1)
 	}
 	return len(busyUntil), cycles
 }
 
-func (f *formula) matrix(c *target.Call, t *tile, slot, place int) kernel.Matrix {
+func (f *formula) matrix(c *target.Call, t *tile, slot, location int) kernel.Matrix {
 	switch {
-	case place == 0:
+	case location == 0:
 		return t.matrix(0, c.Out[0])
-	case place < f.operands:
-		return t.matrix(place, c.In[place-1])
+	case location < f.operands:
+		return t.matrix(location, c.In[location-1])
 	}
-	return kernel.Matrix{Data: f.temps.floats(c, slot)[(place-f.operands)*chainTile:], Stride: t.cols}
+	return kernel.Matrix{Data: f.temps.floats(c, slot)[(location-f.operands)*formulaTile:], Stride: t.cols}
 }
 
 func (f *formula) run(c *target.Call, t tile, slot int) {
 	for i := range f.terms {
 		s, cols := &f.terms[i], t.cols
-		if s.narrow {
+		if s.perRow {
 			cols = 1
 		}
 		dst, a := f.matrix(c, &t, slot, s.dst), f.matrix(c, &t, slot, s.a)

@@ -17,7 +17,8 @@ func init() {
 	register(bindLocate, "Locate")
 }
 
-// A table this large, with rows this long, is read from its file by row and never kept.
+// An embedding table of at least tableBytes, with rows of at least tableRowBytes, is never loaded
+// whole. The rows that a run needs are read from its file.
 const (
 	tableBytes    = 1 << 20
 	tableRowBytes = 128
@@ -25,7 +26,7 @@ const (
 )
 
 // indices reads input 1, whichever index type it has.
-type indices struct{ wide, fromStart bool }
+type indices struct{ isInt64, fromStart bool }
 
 func (b *binder) indices() indices {
 	b.rowMajor(1)
@@ -35,7 +36,7 @@ func (b *binder) indices() indices {
 // at returns index i as a position along an axis of a size, or fails the call and returns -1.
 func (x indices) at(c *target.Call, i, size int) int {
 	var index int
-	if x.wide {
+	if x.isInt64 {
 		index = int(tensor.As[int64](c.In[1])[i])
 	} else {
 		index = int(tensor.As[int32](c.In[1])[i])
@@ -50,7 +51,8 @@ func (x indices) at(c *target.Call, i, size int) int {
 	return index
 }
 
-// tuple goes on from a line with tuple i, which has an index for each of some axes. It fails as at does.
+// tuple extends the row-major index line by tuple i, which holds one index for each of sizes. Like at,
+// it fails the call and returns -1 if an index is out of range.
 func (x indices) tuple(c *target.Call, i, line int, sizes tensor.Shape) int {
 	for k, size := range sizes {
 		at := x.at(c, i*len(sizes)+k, size)
@@ -153,7 +155,7 @@ func bindCount(b *binder) {
 
 func bindLocate(b *binder) {
 	b.rowMajor(0)
-	b.unread(1)
+	b.markUnread(1)
 	shape, count := b.In[0].Layout.Shape, b.Out[0].Shape[1]
 	b.serial(func(c *target.Call) {
 		out, found := tensor.As[int64](c.Out[0]), 0

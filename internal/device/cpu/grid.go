@@ -6,7 +6,8 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A grid walks operands of one shape together, as a stack of matrices cut into tiles.
+// A grid iterates over several operands of one shape together. It views each as a stack of matrices,
+// split into tiles.
 type grid struct {
 	outer              []tensor.Layout // by operand
 	rowStep, colStep   []int
@@ -14,7 +15,7 @@ type grid struct {
 	tileRows, tileCols int
 }
 
-// newGrid takes the axes in an order, and merges those that it can.
+// newGrid visits the axes in the given order, and merges neighbouring axes where the strides allow.
 func newGrid(order []int, operands ...tensor.Layout) *grid {
 	strides := make([][]int, len(operands))
 	for k, l := range operands {
@@ -28,7 +29,8 @@ func gridOf(sizes tensor.Shape, strides [][]int) *grid {
 	steps := make([]int, 2*n)
 	g := &grid{outer: make([]tensor.Layout, n), rowStep: steps[:n], colStep: steps[n:], rows: 1, cols: sizes[last]}
 	for k, s := range strides {
-		if g.colStep[k] = s[last]; last > 0 {
+		g.colStep[k] = s[last]
+		if last > 0 {
 			g.rows, g.rowStep[k] = sizes[last-1], s[last-1]
 			g.outer[k] = tensor.Layout{Shape: sizes[:last-1], Strides: s[:last-1]}
 		}
@@ -38,20 +40,22 @@ func gridOf(sizes tensor.Shape, strides [][]int) *grid {
 
 func (g *grid) len() int { return g.outer[0].Shape.Len() * g.rows * g.cols }
 
-// cut makes tiles of about that many elements, in whole rows if they fit.
-func (g *grid) cut(elements int) *grid {
+// tileBy makes tiles of about that many elements, in whole rows if they fit.
+func (g *grid) tileBy(elements int) *grid {
 	g.tileCols = min(g.cols, elements)
 	g.tileRows = min(g.rows, elements/g.tileCols)
 	return g
 }
 
-// cutLines makes each tile a part of one row, for kernels that do a line of that length at each element.
-func (g *grid) cutLines(length int) *grid {
+// tileByLines makes each tile a part of one row. It is for kernels that process a whole line of the
+// given length for each element of the grid.
+func (g *grid) tileByLines(length int) *grid {
 	g.tileRows, g.tileCols = 1, min(g.cols, max(tileElements/max(length, 1), 1))
 	return g
 }
 
-// tileElements keeps a call into assembly short, and long enough to hide the cost of making it.
+// tileElements is small enough to keep a call into assembly short, and large enough to hide the call's
+// overhead.
 const tileElements = 8 << 10
 
 type tile struct {
@@ -85,7 +89,8 @@ func (b *binder) tiles(g *grid, width int, do func(c *target.Call, t tile, slot 
 		for range end - first {
 			t.rows, t.cols = min(g.tileRows, g.rows-t.row), min(g.tileCols, g.cols-t.col)
 			do(c, t, slot)
-			if t.col += g.tileCols; t.col >= g.cols {
+			t.col += g.tileCols
+			if t.col >= g.cols {
 				t.col, t.row = 0, t.row+g.tileRows
 			}
 			if t.row >= g.rows {
@@ -95,8 +100,8 @@ func (b *binder) tiles(g *grid, width int, do func(c *target.Call, t tile, slot 
 	})
 }
 
-// without returns l with some axes cut down to size 1.
-func without(l tensor.Layout, axes ...int) tensor.Layout {
+// withUnitAxes returns l with the size of the given axes set to 1.
+func withUnitAxes(l tensor.Layout, axes ...int) tensor.Layout {
 	l.Shape = append(tensor.Shape{}, l.Shape...)
 	for _, axis := range axes {
 		l.Shape[axis] = 1

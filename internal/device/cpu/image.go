@@ -8,11 +8,12 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Kernels see every image as having three spatial axes, the first ones of size 1.
+// Kernels give every image three spatial axes: depth, height and width. An image with fewer has
+// leading axes of size 1.
 const (
-	deep = iota
-	high
-	wide
+	axisD = iota
+	axisH
+	axisW
 )
 
 type window [op.MaxImageAxes]op.Span
@@ -26,7 +27,7 @@ func windowOf(b *binder) (w window) {
 	return w
 }
 
-func (w *window) taps() int { return w[deep].Kernel * w[high].Kernel * w[wide].Kernel }
+func (w *window) taps() int { return w[axisD].Kernel * w[axisH].Kernel * w[axisW].Kernel }
 
 // padded reports whether any window reaches outside the input.
 func (w *window) padded() bool {
@@ -40,21 +41,22 @@ type image struct {
 }
 
 func imageOf(l tensor.Layout) (m image) {
-	if m.batch, m.channel = l.Strides[0], l.Strides[1]; l.Shape[1] == 1 {
+	m.batch, m.channel = l.Strides[0], l.Strides[1]
+	if l.Shape[1] == 1 {
 		m.channel = 1
 	}
 	copy(m.space[len(m.space)+2-len(l.Strides):], l.Strides[2:])
 	// An axis of size 1 may have any stride. Give it that of evenly spaced pixels.
 	if step, even := l.Sub(2, len(l.Shape)).Step(); even && l.Shape[len(l.Shape)-1] == 1 {
-		m.space[wide] = step
+		m.space[axisW] = step
 	}
 	return m
 }
 
-// ascends reports whether channels are consecutive, and pixels, lines and planes follow each other.
-func (m *image) ascends(w *window) bool {
+// isChannelsLast reports whether channels are consecutive, and pixels, lines and planes follow each other.
+func (m *image) isChannelsLast(w *window) bool {
 	extent := 1
-	for axis := wide; axis >= deep; axis-- {
+	for axis := axisW; axis >= axisD; axis-- {
 		if w[axis].In > 1 && m.space[axis] < extent {
 			return false
 		}
@@ -64,29 +66,30 @@ func (m *image) ascends(w *window) bool {
 }
 
 func (m *image) offset(n, d, h, w int) int {
-	return n*m.batch + d*m.space[deep] + h*m.space[high] + w*m.space[wide]
+	return n*m.batch + d*m.space[axisD] + h*m.space[axisH] + w*m.space[axisW]
 }
 
-// pixels returns the matrix with a row for each pixel from a position on.
+// pixels returns a matrix with one row per pixel, starting at the given position.
 func (m *image) pixels(data []float32, n, d, h, w int) kernel.Matrix {
 	if data == nil {
 		return kernel.Matrix{}
 	}
-	return kernel.Matrix{Data: data[m.offset(n, d, h, w):], Stride: m.space[wide]}
+	return kernel.Matrix{Data: data[m.offset(n, d, h, w):], Stride: m.space[axisW]}
 }
 
 func channelsLast(l tensor.Layout) []int { return tensor.LastOrder(len(l.Shape), 1) }
 
-// pixelsOf asks for an input with consecutive channels and evenly spaced pixels.
+// pixelsOf requests an input with consecutive channels and evenly spaced pixels.
 func (b *binder) pixelsOf(input int) tensor.Layout {
 	l := b.In[input].Layout
 	_, even := l.Sub(2, len(l.Shape)).Step()
-	return b.need(input, even && l.Contiguous(1), channelsLast(l))
+	return b.requireLayout(input, even && l.Contiguous(1), channelsLast(l))
 }
 
-// imageResult lays out the output with channels last, and the residual, or else the output again, likewise.
+// imageResult gives the output and the residual input channels-last layouts. If there is no residual,
+// it returns the output's layout twice.
 func (b *binder) imageResult() (out, residual tensor.Layout) {
-	out = b.spaced(channelsLast(b.Out[0]))
+	out = b.outputWithGaps(channelsLast(b.Out[0]))
 	b.rowMajor(op.BiasInput)
 	if !b.has(op.ResidualInput) {
 		return out, out

@@ -15,9 +15,11 @@ func init() {
 	register(bindIntegerConv, "IntegerConv")
 }
 
-// The integer kernels see four bytes as one word, and so share the float ones' panels, windows and tasks.
+// The int8 kernels treat four packed bytes (a quad) as one element, so they reuse the float32
+// kernels' panels, windows and blocking.
 
-// dotPacking packs bytes into panels of words, as signed ones. They are stored [group][cols][channel][tap], or by row [channel][cols].
+// dotPacking packs 8-bit weights into panels of quads, converting them to signed bytes. The source is
+// stored as [group][cols][channel][tap], or as [channel][cols] if byRow is set.
 type dotPacking struct {
 	panels
 	groups, channels, taps int
@@ -50,7 +52,8 @@ func (p dotPacking) packRow(dst []float32, row []byte, k int) {
 	for col := 0; col < p.cols; col += p.isa.Panel {
 		out := tensor.Raw(p.at(dst, k/4, col).Data)
 		for i, x := range row[col:min(col+p.isa.Panel, p.cols)] {
-			if out[4*i+k%4] = x ^ p.flip; k == p.channels-1 {
+			out[4*i+k%4] = x ^ p.flip
+			if k == p.channels-1 {
 				clear(out[4*i+k%4+1 : 4*i+4])
 			}
 		}
@@ -58,21 +61,22 @@ func (p dotPacking) packRow(dst []float32, row []byte, k int) {
 }
 
 func (p dotPacking) packColumn(dst []float32, column []byte, col int) {
-	lane, words := col%p.isa.Panel, p.depth/p.taps
+	lane, quads := col%p.isa.Panel, p.depth/p.taps
 	to := p.at(dst, 0, col-lane).From(0, lane)
 	for tap := range p.taps {
-		for word := range words {
+		for quad := range quads {
 			var bits uint32
-			for i := range min(4, p.channels-4*word) {
-				bits |= uint32(column[(4*word+i)*p.taps+tap]^p.flip) << (8 * i)
+			for i := range min(4, p.channels-4*quad) {
+				bits |= uint32(column[(4*quad+i)*p.taps+tap]^p.flip) << (8 * i)
 			}
-			to.Data[(tap*words+word)*to.Stride] = math.Float32frombits(bits)
+			to.Data[(tap*quads+quad)*to.Stride] = math.Float32frombits(bits)
 		}
 	}
 }
 
-// An integer product is the sum of (a - zero) * (b - the weight's zero). The kernel sums a * b, starting
-// from what the zeros take off. That is found with the same kernel, from a row of zeros and a column of ones.
+// integer computes a quantized product: the sum of (a - input zero point) * (b - weight zero point).
+// The kernel sums only a*b, so its accumulators start at the correction for the zero points. The same
+// kernel computes that correction, from a row of zero points and a column of ones.
 type integer struct {
 	panels
 	floats  *kernel.ISA
@@ -84,7 +88,7 @@ type integer struct {
 	result  tensor.DType
 	stride  int // of the result's rows
 
-	sums, vectors, zeros, ones, terms pad
+	sums, vectors, zeros, ones, terms scratchArea
 }
 
 func (b *binder) integer(packing dotPacking, run int, starts []int, rows, width int) *integer {
@@ -97,7 +101,7 @@ func (b *binder) integer(packing dotPacking, run int, starts []int, rows, width 
 	}
 	b.rowMajor(op.BiasInput, op.WeightZero, op.ProductScale)
 	q.weights, q.stride = b.pack(1, packing), packing.groups*q.cols
-	q.sums, q.vectors, q.zeros = b.reserve(shortBlock*mostPanel, width), b.reserve(4*mostPanel, width), b.reserve(q.depth, width)
+	q.sums, q.vectors, q.zeros = b.reserve(shortBlock*maxPanel, width), b.reserve(4*maxPanel, width), b.reserve(q.depth, width)
 	if q.flip != 0 || b.has(op.WeightZero) {
 		q.ones, q.terms = b.reserve(q.depth*q.isa.Lanes, width), b.reserve(1+rows, width)
 	}
@@ -105,12 +109,13 @@ func (b *binder) integer(packing dotPacking, run int, starts []int, rows, width 
 	return q
 }
 
-// zeroWord returns four of the input's zero point.
-func zeroWord(c *target.Call) float32 {
+// packedZeroPoint returns the input's zero point, repeated in all four bytes of an element.
+func packedZeroPoint(c *target.Call) float32 {
 	return math.Float32frombits(uint32(scalar(c, op.InputZero)) * 0x01010101)
 }
 
-// byChannel fills dst from an input that has a number for each channel, or one for all, or is absent.
+// byChannel fills dst from an input that has one value per channel, or a single value. An absent input
+// gives zeros.
 func byChannel(dst, input []float32, first int) {
 	switch len(input) {
 	case 0:
@@ -122,7 +127,7 @@ func byChannel(dst, input []float32, first int) {
 	}
 }
 
-func int32s(words []float32) []int32 { return tensor.As[int32](tensor.Raw(words)) }
+func int32s(quads []float32) []int32 { return tensor.As[int32](tensor.Raw(quads)) }
 
 // zeroSums sets dst to the products of a row of zero points with a panel.
 func (q *integer) zeroSums(c *target.Call, slot int, dst, panel []float32) {
@@ -145,14 +150,15 @@ func (q *integer) rowTerms(c *target.Call, slot int, t *patch) []float32 {
 	return terms[1:]
 }
 
-// compute does a patch's columns up to one. Its first result is that many elements into the output.
+// compute computes the columns of a patch from t.col to end. The patch starts at element at of the
+// output.
 func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
 	weights, vectors := q.weights.floats(c)[t.group*q.size():], q.vectors.floats(c, slot)
-	fill(q.zeros.floats(c, slot), zeroWord(c))
+	fill(q.zeros.floats(c, slot), packedZeroPoint(c))
 	var terms []float32
 	for col := t.col; col < end; col += q.isa.Panel {
 		n, channel, panel := min(q.isa.Panel, end-col), t.group*q.cols+col, q.at(weights, 0, col).Data
-		start, factors, scales, bias := vectors[:n], vectors[mostPanel:][:n], vectors[2*mostPanel:], vectors[3*mostPanel:]
+		start, factors, scales, bias := vectors[:n], vectors[maxPanel:][:n], vectors[2*maxPanel:], vectors[3*maxPanel:]
 		clear(vectors)
 		q.zeroSums(c, slot, start, panel)
 		byChannel(factors, optional(c, op.WeightZero), channel)
@@ -160,14 +166,15 @@ func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
 		byChannel(bias[:n], optional(c, op.BiasInput), channel)
 		for i, zero := range factors {
 			int32s(start)[i] *= -1
-			if int32s(factors)[i] = q.flip - int32(zero); int32(zero) != q.flip && terms == nil {
+			int32s(factors)[i] = q.flip - int32(zero)
+			if int32(zero) != q.flip && terms == nil {
 				terms = q.rowTerms(c, slot, t)
 			}
 		}
 		sums := kernel.Matrix{Data: q.sums.floats(c, slot), Stride: q.floats.Padded(n)}
 		ahead := panel[q.depth*q.isa.Padded(n):]
 		ahead = ahead[:min(len(ahead), q.depth*q.isa.Panel, max(q.size()-cachedB, 0))]
-		for row, step := 0, evenly(t.rows, shortBlock, kernel.TileRows); row < t.rows; row += step {
+		for row, step := 0, evenPartSize(t.rows, shortBlock, kernel.TileRows); row < t.rows; row += step {
 			p := t.product(row, step)
 			p.Depth, p.Jumps, p.B, p.Cols, p.C, p.Bias, p.Factors = q.run, q.jumps, panel, n, sums, start, factors
 			p.Start, p.Ahead = kernel.Matrix{Data: terms, Stride: 1}.From(row, 0), ahead[len(ahead)*row/t.rows:len(ahead)*(row+p.Rows)/t.rows]
@@ -183,9 +190,10 @@ func (q *integer) store(c *target.Call, sums kernel.Matrix, scales, bias []float
 		isa.Widen(kernel.Int32, sums, kernel.Bytes{Data: tensor.Raw(sums.Data), Stride: 4 * sums.Stride}, 0, scales, bias, rows, sums.Stride)
 	}
 	if residual := optional(c, op.ResidualInput); residual != nil {
-		isa.Zip(kernel.Add, kernel.Both, sums, sums, kernel.Matrix{Data: residual[at:], Stride: q.stride}, rows, cols)
+		isa.Zip(kernel.Add, kernel.NoBroadcast, sums, sums, kernel.Matrix{Data: residual[at:], Stride: q.stride}, rows, cols)
 	}
-	if q.then.apply(isa, sums, rows, cols); q.result == tensor.Uint8 {
+	q.then.apply(isa, sums, rows, cols)
+	if q.result == tensor.Uint8 {
 		isa.Quantize(kernel.Bytes{Data: c.Out[0][at:], Stride: q.stride}, sums, scalar(c, op.ResultScale), scalar(c, op.ResultZero), rows, cols)
 	} else {
 		isa.Copy(kernel.Matrix{Data: floats(c.Out[0])[at:], Stride: q.stride}, sums, rows, cols)
@@ -195,37 +203,37 @@ func (q *integer) store(c *target.Call, sums kernel.Matrix, scales, bias []float
 func bindIntegerMatMul(b *binder) {
 	x, w, byRow := b.In[0].Layout.Shape, b.In[1].Layout.Shape, !b.Node.Attrs.Flag("transB")
 	last := len(x) - 1
-	rows, words, cols := x[:last].Len(), x[last]/4, b.Out[0].Shape[last]
+	rows, quads, cols := x[:last].Len(), x[last]/4, b.Out[0].Shape[last]
 	b.rowMajor(0)
 	b.likeOutput(op.ResidualInput, tensor.Axes(len(x)))
-	sized, width := product{panels: panels{b.isa.Dots, words, cols}}, b.width(b.productCycles(rows, cols, words+8))
-	cut := sized.cutBlocks(rows, min(words, maxDepth), tasksFor(width, 1))
-	q := b.integer(dotPacking{panels: sized.panels, groups: 1, channels: w.Len() / cols, taps: 1, byRow: byRow}, words, wholeRow, cut.rows, width)
-	b.add(cut.down*cut.across, width, func(c *target.Call, i, slot int) {
-		down, col := cut.task(i)
-		first := down * cut.rows
-		t := patch{col: col, rows: min(cut.rows, rows-first), width: cut.rows, lineStride: cut.rows * words}
-		t.windows = kernel.Matrix{Data: floats(c.In[0])[first*words:], Stride: words}
-		q.compute(c, slot, &t, min(col+cut.span, cols), first*cols)
+	sized, width := product{panels: panels{b.isa.Dots, quads, cols}}, b.width(b.productCycles(rows, cols, quads+8))
+	split := sized.splitBlocks(rows, min(quads, maxDepth), tasksPerProduct(width, 1))
+	q := b.integer(dotPacking{panels: sized.panels, groups: 1, channels: w.Len() / cols, taps: 1, byRow: byRow}, quads, wholeRow, split.rows, width)
+	b.add(split.down*split.across, width, func(c *target.Call, i, slot int) {
+		down, col := split.task(i)
+		first := down * split.rows
+		t := patch{col: col, rows: min(split.rows, rows-first), width: split.rows, lineStride: split.rows * quads}
+		t.windows = kernel.Matrix{Data: floats(c.In[0])[first*quads:], Stride: quads}
+		q.compute(c, slot, &t, min(col+split.span, cols), first*cols)
 	})
 }
 
 func bindIntegerConv(b *binder) {
 	w, in, groups := windowOf(b), b.In[0].Layout, b.Node.Attrs.Int("group", 1)
 	if w.taps() > maxTaps {
-		b.refuse("its kernel is over the limit of %d taps", maxTaps)
+		b.reject("its kernel is over the limit of %d taps", maxTaps)
 		return
 	}
-	order, words := channelsLast(in), slices.Clone(in.Shape)
-	b.need(0, in.Same(tensor.Ordered(in.Shape, order)), order)
-	words[1] /= 4
-	d := &dense{window: w, in: imageOf(tensor.Ordered(words, order)), out: imageOf(b.output(order)), groups: groups, channels: words[1] / groups}
+	order, quads := channelsLast(in), slices.Clone(in.Shape)
+	b.requireLayout(0, in.Same(tensor.Ordered(in.Shape, order)), order)
+	quads[1] /= 4
+	d := &denseConv{window: w, in: imageOf(tensor.Ordered(quads, order)), out: imageOf(b.output(order)), groups: groups, channels: quads[1] / groups}
 	b.likeOutput(op.ResidualInput, order)
 	tasks, width := d.prepare(b, b.isa.Dots)
 	run, starts := d.runs()
 	q := b.integer(dotPacking{panels: d.panels, groups: groups, channels: b.In[1].Layout.Shape[1], taps: w.taps()}, run, starts, d.tile[0]*d.tile[1], width)
 	b.add(tasks, width, func(c *target.Call, i, slot int) {
-		t := d.patch(c, i, slot, zeroWord(c))
+		t := d.patch(c, i, slot, packedZeroPoint(c))
 		q.compute(c, slot, &t, min(t.col+d.span, d.cols), d.out.offset(t.n, t.z, t.y, t.x))
 	})
 }

@@ -16,11 +16,11 @@ type filter struct {
 	op.Stretch
 	cubic, excludes bool
 	a               float64 // the cubic's coefficient
-	squeeze         float64
+	distanceScale   float64
 	half, taps      int
-	inputs, outputs int // that the node has, along the axis
+	inputs, outputs int // the node's sizes along the axis
 	outside         float32
-	starts, weights pad
+	starts, weights scratchArea
 }
 
 func bindInterpolate(b *binder) {
@@ -33,15 +33,15 @@ func bindInterpolate(b *binder) {
 		a: float64(n.Attrs.Float("cubic_coeff_a", -0.75)), outside: n.Attrs.Float("extrapolation_value", 0),
 		inputs: n.Inputs[0].Shape[axis], outputs: n.Outputs[0].Shape[axis],
 	}
-	f.half, f.squeeze = f.Filter(n)
+	f.half, f.distanceScale = f.Filter(n)
 	f.taps = min(2*f.half, f.In)
 	f.starts, f.weights = b.reserve(2*f.outputs, 1), b.reserve(f.outputs*f.taps, 1)
 	b.serial(f.tabulate)
 
 	order := b.In[0].Layout.Order()
-	in, out := b.need(0, false, order), b.output(order)
+	in, out := b.requireLayout(0, false, order), b.output(order)
 	inner, isa := in.Strides[axis], b.isa
-	spare := b.reserve(min(inner, tileElements), b.threads)
+	scratch := b.reserve(min(inner, tileElements), b.threads)
 	b.ranges(out.Shape.Len()/inner, b.width(out.Shape.Len()*f.taps), func(c *target.Call, first, end, slot int) {
 		starts, weights := f.starts.ints(c, 0), f.weights.floats(c, 0)
 		dst, src := floats(c.Out[0]), floats(c.In[0])
@@ -51,9 +51,10 @@ func bindInterpolate(b *binder) {
 			if starts[o] < 0 {
 				sized[float32]{}.fill(tensor.Raw(out), tensor.Raw([]float32{f.outside}))
 			} else {
-				blend(isa, out, src[(plane*f.inputs+starts[o]-f.SkipIn)*inner:], weights[o*f.taps:][:f.taps], spare.floats(c, slot))
+				blend(isa, out, src[(plane*f.inputs+starts[o]-f.SkipIn)*inner:], weights[o*f.taps:][:f.taps], scratch.floats(c, slot))
 			}
-			if o++; o == f.outputs {
+			o++
+			if o == f.outputs {
 				plane, o = plane+1, 0
 			}
 		}
@@ -61,11 +62,11 @@ func bindInterpolate(b *binder) {
 }
 
 // blend sets out to the weighted sum of consecutive rows of its length.
-func blend(isa *kernel.ISA, out, rows, weights, spare []float32) {
+func blend(isa *kernel.ISA, out, rows, weights, scratch []float32) {
 	n := len(out)
 	if n < 4*isa.Lanes {
 		for i := range out {
-			sum := float32(weights[0] * rows[i]) // rounded as the vectors are
+			sum := float32(weights[0] * rows[i]) // the conversion prevents fusion, so this rounds like the vector path
 			for k := 1; k < len(weights); k++ {
 				sum += float32(weights[k] * rows[k*n+i])
 			}
@@ -73,12 +74,12 @@ func blend(isa *kernel.ISA, out, rows, weights, spare []float32) {
 		}
 		return
 	}
-	for at := 0; at < n; at += len(spare) {
-		sum, term, cols := kernel.Matrix{Data: out[at:]}, kernel.Matrix{Data: spare}, min(len(spare), n-at)
-		isa.Zip(kernel.Mul, kernel.RepeatB, sum, kernel.Matrix{Data: rows[at:]}, kernel.Matrix{Data: weights}, 1, cols)
+	for at := 0; at < n; at += len(scratch) {
+		sum, term, cols := kernel.Matrix{Data: out[at:]}, kernel.Matrix{Data: scratch}, min(len(scratch), n-at)
+		isa.Zip(kernel.Mul, kernel.BroadcastB, sum, kernel.Matrix{Data: rows[at:]}, kernel.Matrix{Data: weights}, 1, cols)
 		for k := 1; k < len(weights); k++ {
-			isa.Zip(kernel.Mul, kernel.RepeatB, term, kernel.Matrix{Data: rows[k*n+at:]}, kernel.Matrix{Data: weights[k:]}, 1, cols)
-			isa.Zip(kernel.Add, kernel.Both, sum, sum, term, 1, cols)
+			isa.Zip(kernel.Mul, kernel.BroadcastB, term, kernel.Matrix{Data: rows[k*n+at:]}, kernel.Matrix{Data: weights[k:]}, 1, cols)
+			isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, term, 1, cols)
 		}
 	}
 }
@@ -97,7 +98,7 @@ func (f *filter) tabulate(c *target.Call) {
 		var total float32
 		for at := lowest; at < lowest+2*f.half; at++ {
 			if edge := min(max(at, 0), f.In-1); edge == at || !f.excludes {
-				w := float32(f.weight(math.Abs(float64(at)-x) * f.squeeze))
+				w := float32(f.weight(math.Abs(float64(at)-x) * f.distanceScale))
 				weights[edge-starts[o]] += w
 				total += w
 			}

@@ -12,7 +12,8 @@ import (
 
 func init() { register(bindLSTM, "LSTM") }
 
-// lstmRows is how many steps times sequences have their input products taken together.
+// lstmRows is how many rows (time steps times sequences) are multiplied by the input weights in one
+// product.
 const lstmRows = 48
 
 // An lstm runs each direction, and each group of sequences, as a task of its own.
@@ -26,7 +27,7 @@ type lstm struct {
 	reversed, inputForgets bool
 	clip                   *kernel.Func
 	activations            []func(values []float32)
-	gates, carried         pad
+	gates, carried         scratchArea
 }
 
 func bindLSTM(b *binder) {
@@ -58,7 +59,7 @@ func bindLSTM(b *binder) {
 
 	b.Flops = 8 * int64(directions*l.steps*l.batch) * int64(hidden*(hidden+x.Shape[2]))
 	width := b.width(b.productCycles(directions*l.steps*l.batch, 4*hidden, hidden+x.Shape[2]))
-	l.group = evenly(l.batch, min(ceilDiv(l.batch*directions, width), lstmRows), 1)
+	l.group = evenPartSize(l.batch, min(ceilDiv(l.batch*directions, width), lstmRows), 1)
 	l.groups, l.ahead = ceilDiv(l.batch, l.group), max(min(lstmRows/l.group, l.steps), 1)
 	width = min(width, directions*l.groups)
 	l.gates, l.carried = b.reserve(l.ahead*l.group*4*hidden, width), b.reserve(2*l.group*hidden, width)
@@ -128,17 +129,18 @@ func (l *lstm) compute(c *target.Call, i, slot int) {
 		l.input.block(&kernel.Product{
 			A: kernel.Matrix{Data: floats(c.In[0])[from*l.x[0]+first*l.x[1]:], Stride: l.x[1]}, Width: rows, Gap: l.x[0] - rows*l.x[1],
 			C: kernel.Matrix{Data: gates, Stride: 4 * size}, Bias: biases.From(2*direction, 0).Data, Rows: count * rows,
-		}, right{data: l.w.floats(c)[direction*l.input.size():]}, 0, 4*size)
+		}, rightOperand{data: l.w.floats(c)[direction*l.input.size():]}, 0, 4*size)
 		for k := range count {
 			if backward {
 				k = count - 1 - k
 			}
 			sums := kernel.Matrix{Data: gates[k*rows*4*size:], Stride: 4 * size}
 			l.recurrence.block(&kernel.Product{A: state[0], C: sums, Start: sums, Bias: biases.From(2*direction+1, 0).Data, Rows: rows},
-				right{data: l.r.floats(c)[direction*l.recurrence.size():]}, 0, 4*size)
+				rightOperand{data: l.r.floats(c)[direction*l.recurrence.size():]}, 0, 4*size)
 			for r := range rows {
 				h, y := state[0].From(r, 0).Data[:size], floats(c.Out[0])[(from+k)*l.y[0]+direction*l.y[1]+(first+r)*l.y[2]:][:size]
-				if clear(y); from+k < l.length(c, first+r) {
+				clear(y)
+				if from+k < l.length(c, first+r) {
 					l.cell(c, direction, sums.From(r, 0).Data, h, state[1].From(r, 0).Data[:size])
 					copy(y, h)
 				}

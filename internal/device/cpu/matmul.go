@@ -9,21 +9,22 @@ import (
 
 func init() { register(bindMatMul, "MatMul", "NarrowMatMul") }
 
-// A stack is matrices with consecutive columns, one for each index of a batch.
-type stack struct {
+// A matrixStack is a batch of matrices, each with contiguous rows.
+type matrixStack struct {
 	batch  tensor.Layout
 	stride int
 }
 
-func (s stack) matrix(data []float32, index int) kernel.Matrix {
+func (s matrixStack) matrix(data []float32, index int) kernel.Matrix {
 	if data == nil {
 		return kernel.Matrix{}
 	}
 	return kernel.Matrix{Data: data[s.batch.Offset(index):], Stride: s.stride}
 }
 
-// stacks views layouts of one rank as stacks. With merge, axes join the rows as far as all allow.
-func stacks(merge bool, layouts ...tensor.Layout) (out []stack, rows int) {
+// matrixStacks views layouts of equal rank as stacks of matrices. If merge is set, it folds batch axes
+// into the rows as far as every layout allows.
+func matrixStacks(merge bool, layouts ...tensor.Layout) (out []matrixStack, rows int) {
 	last := len(layouts[0].Shape) - 1
 	from := last - 1
 	for merge && from > 0 {
@@ -37,28 +38,29 @@ func stacks(merge bool, layouts ...tensor.Layout) (out []stack, rows int) {
 	}
 	for _, l := range layouts {
 		step, _ := l.Sub(from, last).Step()
-		out = append(out, stack{l.Sub(0, from), step})
+		out = append(out, matrixStack{l.Sub(0, from), step})
 	}
 	return out, layouts[0].Shape[from:last].Len()
 }
 
-// rowsOf asks for an input whose last axis is contiguous, and repeats it over a batch.
+// rowsOf requests an input whose last axis is contiguous, and broadcasts it over a batch.
 func (b *binder) rowsOf(input int, batch tensor.Shape) tensor.Layout {
 	l := b.In[input].Layout
 	last := len(l.Shape) - 1
-	l = b.need(input, l.Contiguous(last), tensor.Axes(last+1))
+	l = b.requireLayout(input, l.Contiguous(last), tensor.Axes(last+1))
 	return l.Broadcast(append(batch[:len(batch):len(batch)], l.Shape[last-1:]...))
 }
 
-// panelSource asks for an input that panels can be packed from, and returns its matrices and their steps.
-func (b *binder) panelSource(input int, batch tensor.Shape) (s stack, steps right) {
+// panelSource requests an input that panels can be packed from, and returns its matrices and their steps.
+func (b *binder) panelSource(input int, batch tensor.Shape) (s matrixStack, steps rightOperand) {
 	l := b.In[input].Layout
 	last := len(l.Shape) - 1
-	l = b.need(input, l.Contiguous(last) || l.Contiguous(last-1), tensor.Axes(last+1))
-	if steps = (right{rowStep: l.Strides[last-1], colStep: 1}); !l.Contiguous(last) {
-		steps = right{rowStep: 1, colStep: l.Strides[last]}
+	l = b.requireLayout(input, l.Contiguous(last) || l.Contiguous(last-1), tensor.Axes(last+1))
+	steps = (rightOperand{rowStep: l.Strides[last-1], colStep: 1})
+	if !l.Contiguous(last) {
+		steps = rightOperand{rowStep: 1, colStep: l.Strides[last]}
 	}
-	return stack{batch: l.Sub(0, last-1).Broadcast(batch)}, steps
+	return matrixStack{batch: l.Sub(0, last-1).Broadcast(batch)}, steps
 }
 
 func bindMatMul(b *binder) {
@@ -73,7 +75,7 @@ func bindMatMul(b *binder) {
 	}
 	b.Flops = 2 * int64(out.Shape.Len()) * int64(depth)
 	if !float || depth == 0 {
-		b.plainMatMul(a)
+		b.genericMatMul(a)
 		return
 	}
 	residual := out
@@ -83,7 +85,7 @@ func bindMatMul(b *binder) {
 	b.rowMajor(op.BiasInput)
 	m := &matMul{product: newProduct(b.isa, cols, depth, wholeRow, b.epilogue()), stepA: stepA}
 	if stepA != 0 {
-		m.cut = evenly(depth, turnedDepth, 1)
+		m.depthStep = evenPartSize(depth, transposedDepth, 1)
 	}
 	shared := y.Shape[:len(y.Shape)-2].Len() == 1
 	switch {
@@ -100,7 +102,7 @@ func bindMatMul(b *binder) {
 		m.b, m.steps = b.panelSource(1, batch)
 	}
 	if shared {
-		m.b = stack{}
+		m.b = matrixStack{}
 	}
 	b.multiply(m, shared && stepA == 0, a, out, residual)
 }
@@ -120,28 +122,29 @@ func (b *binder) packOnce(p panels) packed {
 type matMul struct {
 	*product
 	blocks
-	height  int
-	stepA   int     // if A is turned
-	stacks  []stack // A, C and the residual
-	weights packed
-	b       stack
-	steps   right // of a B that is not packed
-	buffer  pad
-	narrow  *narrowWeights
+	height       int
+	stepA        int           // set if A is transposed
+	matrixStacks []matrixStack // A, C and the residual
+	weights      packed
+	b            matrixStack
+	steps        rightOperand // of a B that is not packed
+	buffer       scratchArea
+	narrow       *narrowWeights
 }
 
-// multiply adds the phase of a product of input 0, whose layouts have the summed axis and the columns last.
+// multiply adds the phase that multiplies input 0 by m's weights. The last axis of a is the summed
+// one, and the last axis of out and residual is the columns.
 func (b *binder) multiply(m *matMul, merge bool, a, out, residual tensor.Layout) {
-	m.stacks, m.height = stacks(merge, a, out, residual)
-	count := m.stacks[1].batch.Shape.Len()
+	m.matrixStacks, m.height = matrixStacks(merge, a, out, residual)
+	count := m.matrixStacks[1].batch.Shape.Len()
 	width := b.width(b.productCycles(count*m.height, m.cols, m.depth))
-	footprint, unpacked := m.cut, m.steps.rowStep+m.steps.colStep > 0 || m.narrow != nil // either may be 0, in a broadcast
+	footprint, unpacked := m.depthStep, m.steps.rowStep+m.steps.colStep > 0 || m.narrow != nil // either may be 0, in a broadcast
 	if unpacked {
 		footprint = ceilDiv(footprint, 8) // each block of rows packs B again, which costs more than A leaving the cache
 	}
-	m.blocks = m.cutBlocks(m.height, footprint, tasksFor(width, count))
+	m.blocks = m.splitBlocks(m.height, footprint, tasksPerProduct(width, count))
 	if unpacked {
-		m.buffer, m.step = b.reserve(m.cut*b.isa.Panel, width), m.rows
+		m.buffer, m.step = b.reserve(m.depthStep*b.isa.Panel, width), m.rows
 	}
 	b.add(count*m.down*m.across, width, m.compute)
 }
@@ -150,25 +153,27 @@ func (m *matMul) compute(c *target.Call, i, slot int) {
 	index := i / (m.down * m.across)
 	down, col := m.task(i % (m.down * m.across))
 	operand := m.steps
-	if operand.data = m.b.matrix(m.weights.floats(c), index).Data; m.buffer.size > 0 {
+	operand.data = m.b.matrix(m.weights.floats(c), index).Data
+	if m.buffer.size > 0 {
 		operand.buffer = m.buffer.floats(c, slot)
 	}
 	if m.narrow != nil {
 		operand.narrow, operand.call = m.narrow, c
 	}
-	a, out := m.stacks[0].matrix(floats(c.In[0]), index), m.stacks[1].matrix(floats(c.Out[0]), index)
+	a, out := m.matrixStacks[0].matrix(floats(c.In[0]), index), m.matrixStacks[1].matrix(floats(c.Out[0]), index)
 	if m.stepA != 0 {
 		a.Stride = 1
 	}
-	residual, bias := m.stacks[2].matrix(optional(c, op.ResidualInput), index), optional(c, op.BiasInput)
+	residual, bias := m.matrixStacks[2].matrix(optional(c, op.ResidualInput), index), optional(c, op.BiasInput)
 	for row, end := down*m.rows, min((down+1)*m.rows, m.height); row < end; row += m.step {
 		p := kernel.Product{StepA: m.stepA, A: a.From(row, 0), C: out.From(row, 0), Start: residual.From(row, 0), Bias: bias, Rows: min(m.step, end-row)}
 		m.block(&p, operand, col, min(col+m.span, m.cols))
 	}
 }
 
-// plainMatMul serves other element types, and products of no depth. Fusion leaves both alone.
-func (b *binder) plainMatMul(a tensor.Layout) {
+// genericMatMul handles element types other than float32, and products whose depth is 0. Nothing is
+// ever fused into those.
+func (b *binder) genericMatMul(a tensor.Layout) {
 	out, t := b.Out[0], b.Node.Outputs[0].Type
 	last := len(out.Shape) - 1
 	cols, depth, size, k := out.Shape[last], a.Shape[last], t.Size(), numerics[t]

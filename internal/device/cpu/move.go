@@ -16,7 +16,7 @@ func init() {
 
 const transposeTile = 64
 
-// move adds a phase that copies an input to output 0, from an offset on.
+// move adds a phase that copies an input into output 0, starting at offset.
 func (b *binder) move(t tensor.DType, input int, from tensor.Layout, offset int, to tensor.Layout) {
 	if to.Shape.Len() == 0 {
 		return
@@ -25,26 +25,27 @@ func (b *binder) move(t tensor.DType, input int, from tensor.Layout, offset int,
 	sizes, strides := tensor.Collapse(tensor.Permute(to.Shape, order), tensor.Permute(to.Strides, order), tensor.Permute(from.Strides, order))
 	last := len(sizes) - 1
 	across := slices.Index(strides[1], 1)
-	turns := across >= 0 && strides[1][last] > 1
-	if turns { // tiles then span the axes that each side has contiguous
+	transposes := across >= 0 && strides[1][last] > 1
+	if transposes { // tiles then span the axes that each side has contiguous
 		for _, list := range [][]int{sizes, strides[0], strides[1]} {
 			list[across], list[last-1] = list[last-1], list[across]
 		}
 	}
-	g, isa, size := gridOf(sizes, strides).cut(tileElements), b.isa, t.Size()
-	if turns {
+	g, isa, size := gridOf(sizes, strides).tileBy(tileElements), b.isa, t.Size()
+	if transposes {
 		g.tileRows = min(g.rows, transposeTile)
-		if g.tileCols = min(g.cols, transposeTile*transposeTile/g.tileRows); size != 4 {
+		g.tileCols = min(g.cols, transposeTile*transposeTile/g.tileRows)
+		if size != 4 {
 			g.tileRows = min(g.rows, transposeTile*transposeTile/g.tileCols)
 		}
 	}
-	words, copyTile := size == 4 && g.colStep[0] == 1, bySize[size].copyTile
+	fourBytes, copyTile := size == 4 && g.colStep[0] == 1, bySize[size].copyTile
 	b.tiles(g, b.width(g.len()*size/8), func(c *target.Call, t tile, _ int) {
 		dst, src := c.Out[0][offset*size:], c.In[input]
 		switch {
-		case words && turns:
+		case fourBytes && transposes:
 			isa.Transpose(t.matrix(0, dst), t.lines(1, src), t.cols, t.rows)
-		case words && g.colStep[1] == 1:
+		case fourBytes && g.colStep[1] == 1:
 			isa.Copy(t.matrix(0, dst), t.matrix(1, src), t.rows, t.cols)
 		default:
 			copyTile(t, dst, src)
@@ -52,7 +53,7 @@ func (b *binder) move(t tensor.DType, input int, from tensor.Layout, offset int,
 	})
 }
 
-// A mover has the loops that only move elements, for one size of element.
+// A mover holds the loops that copy elements without interpreting them, for one element size.
 type mover interface {
 	copyTile(t tile, dst, src []byte)
 	// pick sets dst[i] to src[offsets[i]], or to filler where the offset is negative.
@@ -140,7 +141,7 @@ func bindConcat(b *binder) {
 }
 
 func bindFill(b *binder) {
-	b.unread(0)
+	b.markUnread(0)
 	element, count := op.Filler(b.Node).Data, b.Out[0].Shape.Len()
 	size := len(element)
 	b.ranges(count, b.width(count), func(c *target.Call, first, end, _ int) {

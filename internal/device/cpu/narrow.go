@@ -10,8 +10,8 @@ import (
 	"github.com/ebb/ebb/internal/ir/weight"
 )
 
-// narrowWeights is the right operand of a product, kept in its own type. A panel becomes floats
-// just before it is used, in a buffer that stays in the cache.
+// narrowWeights is the right operand of a product, kept in its quantized or half-precision type. Each
+// panel is converted to float32 just before use, in a buffer that stays in the cache.
 type narrowWeights struct {
 	narrowPacking
 	packed
@@ -22,12 +22,13 @@ type narrowWeights struct {
 	scales, zeros packed
 }
 
-// narrowPacking lays elements out as panels are. With nibbles, a byte has two neighbouring rows of a column.
+// narrowPacking arranges narrow elements in panels. If nibbles is set, each byte holds two
+// neighbouring rows of one column.
 type narrowPacking struct {
 	panels
 	size                int
 	transposed, nibbles bool
-	raise               byte // makes a nibble unsigned
+	nibbleBias          byte // makes a nibble unsigned
 }
 
 // bytesOf returns the size of some rows of some columns.
@@ -71,12 +72,13 @@ func (p narrowPacking) Pack(dst, rows []byte, first int) {
 	}
 }
 
-// put writes n elements, with steps on both sides. Next has the high nibbles.
+// put copies n elements, with stride to in dst and stride from in src. For 4-bit elements, next
+// supplies the high nibbles.
 func (p narrowPacking) put(dst []byte, to int, src, next []byte, n, from int) {
 	switch {
 	case p.nibbles:
 		for i := range n {
-			dst[i*to] = (src[i*from]+p.raise)&15 | (next[i*from]+p.raise)<<4
+			dst[i*to] = (src[i*from]+p.nibbleBias)&15 | (next[i*from]+p.nibbleBias)<<4
 		}
 	case to == 1:
 		copy(dst, src[:n*p.size])
@@ -97,8 +99,9 @@ func (b *binder) narrowWeights(m *matMul) {
 	t := b.Node.Inputs[1].Type
 	w := &narrowWeights{kind: narrowKinds[t], block: b.Node.Attrs.Int("block", 0)}
 	w.narrowPacking = narrowPacking{panels: m.panels, size: t.Size(), transposed: b.Node.Attrs.Flag("transB")}
-	if w.nibbles = tensor.Bits(t) < 8 && m.depth%2 == 0 && w.block%2 == 0; w.nibbles && w.kind == kernel.Int8 {
-		w.raise, w.shift = 8, -8
+	w.nibbles = tensor.Bits(t) < 8 && m.depth%2 == 0 && w.block%2 == 0
+	if w.nibbles && w.kind == kernel.Int8 {
+		w.nibbleBias, w.shift = 8, -8
 	}
 	if w.block > 0 {
 		w.table = panels{b.isa, ceilDiv(m.depth, w.block), m.cols}
@@ -106,34 +109,35 @@ func (b *binder) narrowWeights(m *matMul) {
 		if w.transposed {
 			packing = filterPacking{w.table, 1, 1}
 		}
-		if w.scales = b.pack(op.NarrowScale, packing); b.has(op.NarrowZero) {
+		w.scales = b.pack(op.NarrowScale, packing)
+		if b.has(op.NarrowZero) {
 			w.zeros = b.pack(op.NarrowZero, packing)
 		}
 	}
 	w.packed = b.pack(1, w.narrowPacking)
 	if b.Out[0].Shape.Len()/m.cols <= 2*thinRows {
-		m.cut = thinDepth
+		m.depthStep = thinDepth
 	}
-	m.narrow, m.weights, m.cut = w, w.packed, roundUp(m.cut, 2)
+	m.narrow, m.weights, m.depthStep = w, w.packed, roundUp(m.depthStep, 2)
 }
 
-const mostPanel = 64
+const maxPanel = 64
 
-var noScales, noOffsets = slices.Repeat([]float32{1}, mostPanel), make([]float32, mostPanel)
+var noScales, noOffsets = slices.Repeat([]float32{1}, maxPanel), make([]float32, maxPanel)
 
 // widen writes some rows of the panel at a column to a buffer.
 func (w *narrowWeights) widen(c *target.Call, buffer []float32, k, depth, col int) {
 	isa, width := w.isa, w.isa.Padded(min(w.isa.Panel, w.cols-col))
-	var room [mostPanel]float32
+	var zeroOffsets [maxPanel]float32
 	for end := k + depth; k < end; {
 		rows, scales, offsets := end-k, noScales, noOffsets
 		if w.block > 0 {
 			rows, scales = min(rows, w.block-k%w.block), w.table.at(w.scales.floats(c), k/w.block, col).Data
 		}
 		if w.zeros.input != 0 {
-			offsets = room[:]
+			offsets = zeroOffsets[:]
 			both := kernel.Matrix{Data: offsets}
-			isa.Zip(kernel.Mul, kernel.Both, both, kernel.Matrix{Data: scales}, w.table.at(w.zeros.floats(c), k/w.block, col), 1, width)
+			isa.Zip(kernel.Mul, kernel.NoBroadcast, both, kernel.Matrix{Data: scales}, w.table.at(w.zeros.floats(c), k/w.block, col), 1, width)
 			isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: -1}, both, both, 1, width)
 		}
 		if src := w.line(w.bytes(c), k, col); w.nibbles {

@@ -20,10 +20,10 @@ func (b *binder) lineGrid(from, to int) (g *grid, length int) {
 	in := b.In[0].Layout
 	line := tensor.Axes(to)[from:]
 	order := append(slices.DeleteFunc(in.Order(), func(axis int) bool { return axis >= from && axis < to }), line...)
-	in = b.need(0, in.Sub(from, to).IsRowMajor(), order)
+	in = b.requireLayout(0, in.Sub(from, to).IsRowMajor(), order)
 	b.In[0].Overwrite = true
 	length = in.Shape[from:to].Len()
-	return newGrid(order, without(b.output(order), line...), without(in, line...)).cutLines(length), length
+	return newGrid(order, withUnitAxes(b.output(order), line...), withUnitAxes(in, line...)).tileByLines(length), length
 }
 
 func bindSoftmax(b *binder) {

@@ -12,46 +12,47 @@ func init() {
 	register(bindSumOfProducts, "SumOfProducts")
 }
 
-// A sweep goes down rows in blocks that stay in the first-level cache, and adds up their
-// columns in a fixed number of parts.
-type sweep struct {
+// rowBlocks splits rows into blocks that fit the first-level cache. Column sums are accumulated in a
+// number of parts that depends only on the shape.
+type rowBlocks struct {
 	rows, cols, block, parts int
 }
 
-func newSweep(rows, cols int) sweep {
-	const mostParts, blockFloats = 16, 2 << 10
+func newRowBlocks(rows, cols int) rowBlocks {
+	const maxParts, blockFloats = 16, 2 << 10
 	block := max(blockFloats/cols, 1)
-	return sweep{rows, cols, block, min(max(rows/block/4, 1), mostParts)}
+	return rowBlocks{rows, cols, block, min(max(rows/block/4, 1), maxParts)}
 }
 
-func (s sweep) blocks(part int, do func(row, rows int)) {
+func (s rowBlocks) blocks(part int, do func(row, rows int)) {
 	for row, end := s.rows*part/s.parts, s.rows*(part+1)/s.parts; row < end; row += s.block {
 		do(row, min(s.block, end-row))
 	}
 }
 
-func (s sweep) matrix(data []float32, row int) kernel.Matrix {
+func (s rowBlocks) matrix(data []float32, row int) kernel.Matrix {
 	return kernel.Matrix{Data: data[row*s.cols:], Stride: s.cols}
 }
 
-// addRows adds some rows, which it overwrites, to sum. Halving them keeps each addition free of the last.
+// addRows adds the rows of m to sum, and overwrites m. It adds them pairwise, so that no addition
+// waits for the previous one.
 func addRows(isa *kernel.ISA, sum []float32, m kernel.Matrix, rows int) {
 	for ; rows > 1; rows -= rows / 2 {
-		isa.Zip(kernel.Add, kernel.Both, m, m, m.From(rows-rows/2, 0), 1, rows/2*m.Stride)
+		isa.Zip(kernel.Add, kernel.NoBroadcast, m, m, m.From(rows-rows/2, 0), 1, rows/2*m.Stride)
 	}
-	isa.Zip(kernel.Add, kernel.Both, kernel.Matrix{Data: sum}, kernel.Matrix{Data: sum}, m, 1, m.Stride)
+	isa.Zip(kernel.Add, kernel.NoBroadcast, kernel.Matrix{Data: sum}, kernel.Matrix{Data: sum}, m, 1, m.Stride)
 }
 
 func bindSumOfProducts(b *binder) {
 	for _, input := range []int{0, 2} {
 		if b.has(input) {
 			l := b.In[input].Layout
-			b.need(input, l.Same(tensor.Ordered(l.Shape, channelsLast(l))), channelsLast(l))
+			b.requireLayout(input, l.Same(tensor.Ordered(l.Shape, channelsLast(l))), channelsLast(l))
 		}
 	}
 	b.rowMajor(1)
 	shape, isa := b.In[0].Layout.Shape, b.isa
-	s, width := newSweep(shape.Len()/shape[1], shape[1]), b.width(shape.Len()/2)
+	s, width := newRowBlocks(shape.Len()/shape[1], shape[1]), b.width(shape.Len()/2)
 	terms, partial := b.reserve(s.block*s.cols, width), b.reserve(s.cols, s.parts-1)
 	b.add(s.parts, width, func(c *target.Call, part, slot int) {
 		sum, t := partial.part(c, 0, part), s.matrix(terms.floats(c, slot), 0)
@@ -61,8 +62,8 @@ func bindSumOfProducts(b *binder) {
 			if given := optional(c, 2); given != nil {
 				other = s.matrix(given, row)
 			}
-			isa.Zip(kernel.Sub, kernel.Both, t, s.matrix(floats(c.In[0]), row), kernel.Matrix{Data: floats(c.In[1])}, rows, s.cols)
-			isa.Zip(kernel.Mul, kernel.Both, t, t, other, 1, rows*s.cols)
+			isa.Zip(kernel.Sub, kernel.NoBroadcast, t, s.matrix(floats(c.In[0]), row), kernel.Matrix{Data: floats(c.In[1])}, rows, s.cols)
+			isa.Zip(kernel.Mul, kernel.NoBroadcast, t, t, other, 1, rows*s.cols)
 			addRows(isa, sum, t, rows)
 		})
 	})
@@ -70,18 +71,18 @@ func bindSumOfProducts(b *binder) {
 }
 
 type normGrad struct {
-	sweep
+	rowBlocks
 	isa                  *kernel.ISA
 	centre               bool
 	epsilon              float32
-	work, gains, offsets pad
+	work, gains, offsets scratchArea
 }
 
 func bindNormGrad(b *binder) {
 	b.rowMajor(0, 1, 2)
 	b.In[2].Overwrite = true
 	shape, axis := b.Out[0].Shape, op.Axis(b.Node, -1)
-	g := &normGrad{sweep: newSweep(shape[:axis].Len(), shape[axis:].Len()), isa: b.isa, centre: b.Node.Attrs.Flag("centre"), epsilon: op.Epsilon(b.Node)}
+	g := &normGrad{rowBlocks: newRowBlocks(shape[:axis].Len(), shape[axis:].Len()), isa: b.isa, centre: b.Node.Attrs.Flag("centre"), epsilon: op.Epsilon(b.Node)}
 	width := b.width(2 * shape.Len())
 	g.work, g.gains, g.offsets = b.reserve(g.block*(3*g.cols+2), width), b.reserve(g.cols, g.parts-1), b.reserve(g.cols, g.parts-1)
 	b.add(g.parts, width, g.compute)
@@ -100,7 +101,7 @@ func (g *normGrad) compute(c *target.Call, part, slot int) {
 	clear(offsets)
 	g.blocks(part, func(row, rows int) {
 		product := func(a, b kernel.Matrix) kernel.Matrix {
-			isa.Zip(kernel.Mul, kernel.Both, t, a, b, 1, rows*cols)
+			isa.Zip(kernel.Mul, kernel.NoBroadcast, t, a, b, 1, rows*cols)
 			return t
 		}
 		centred := func(dst, src kernel.Matrix) kernel.Matrix {
@@ -108,7 +109,7 @@ func (g *normGrad) compute(c *target.Call, part, slot int) {
 				return src
 			}
 			isa.Sum(mean, src, rows, cols, 1/float32(cols))
-			isa.Zip(kernel.Sub, kernel.RepeatB, dst, src, mean, rows, cols)
+			isa.Zip(kernel.Sub, kernel.BroadcastB, dst, src, mean, rows, cols)
 			return dst
 		}
 		x, dy := centred(n, g.matrix(floats(c.In[0]), row)), g.matrix(floats(c.In[2]), row)
@@ -118,15 +119,15 @@ func (g *normGrad) compute(c *target.Call, part, slot int) {
 		for r, d := range deviation.Data[:rows] {
 			deviation.Data[r] = 1 / d
 		}
-		isa.Zip(kernel.Mul, kernel.RepeatB, n, x, deviation, rows, cols)
+		isa.Zip(kernel.Mul, kernel.BroadcastB, n, x, deviation, rows, cols)
 		addRows(isa, gains, product(dy, n), rows)
 		isa.Copy(t, dy, 1, rows*cols)
 		addRows(isa, offsets, t, rows)
 
-		isa.Zip(kernel.Mul, kernel.Both, s, dy, kernel.Matrix{Data: floats(c.In[1])}, rows, cols)
+		isa.Zip(kernel.Mul, kernel.NoBroadcast, s, dy, kernel.Matrix{Data: floats(c.In[1])}, rows, cols)
 		isa.Sum(mean, product(s, n), rows, cols, 1/float32(cols))
-		isa.Zip(kernel.Mul, kernel.RepeatB, n, n, mean, rows, cols)
-		isa.Zip(kernel.Sub, kernel.Both, s, centred(s, s), n, 1, rows*cols)
-		isa.Zip(kernel.Mul, kernel.RepeatB, g.matrix(floats(c.Out[0]), row), s, deviation, rows, cols)
+		isa.Zip(kernel.Mul, kernel.BroadcastB, n, n, mean, rows, cols)
+		isa.Zip(kernel.Sub, kernel.NoBroadcast, s, centred(s, s), n, 1, rows*cols)
+		isa.Zip(kernel.Mul, kernel.BroadcastB, g.matrix(floats(c.Out[0]), row), s, deviation, rows, cols)
 	})
 }

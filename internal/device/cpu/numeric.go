@@ -8,7 +8,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A numeric has the plain loops of one element type.
+// A numeric holds the scalar loops for one element type.
 type numeric interface {
 	unary(name string, f func(float64) float64) loop
 	binary(name string, truncated bool) loop
@@ -16,7 +16,7 @@ type numeric interface {
 	best(indices []int, src strided, n, k int, order ranking)
 	dot(dst []byte, a, b strided, n int)
 	count(dst, start, delta []byte)
-	running(dst, src []byte, first, step, n int, product, exclusive bool)
+	cumulative(dst, src []byte, first, step, n int, product, exclusive bool)
 	compare(a, b []byte) int
 }
 

@@ -96,7 +96,7 @@ func (p flippedPacking) Pack(packed, source []byte, first int) {
 	}
 }
 
-// tapPacking turns a depthwise weight from [channel][tap] to [tap][channel].
+// tapPacking transposes a depthwise weight from [channel][tap] to [tap][channel].
 type tapPacking struct {
 	isa            *kernel.ISA
 	channels, taps int
@@ -111,20 +111,20 @@ func (p tapPacking) Pack(packed, source []byte, first int) {
 	p.isa.Transpose(kernel.Matrix{Data: dst[first:], Stride: p.channels}, kernel.Matrix{Data: rows, Stride: p.taps}, len(rows)/p.taps, p.taps)
 }
 
-// spreadPacking packs a transposed convolution's weight, stored [group][depth][cols][tap],
+// convTransposePacking packs a transposed convolution's weight, stored [group][depth][cols][tap],
 // into one matrix for each group and tap.
-type spreadPacking struct {
+type convTransposePacking struct {
 	panels
 	groups, taps int
 }
 
-func (p spreadPacking) Len() int { return p.groups * p.taps * p.size() }
+func (p convTransposePacking) Len() int { return p.groups * p.taps * p.size() }
 
-func (p spreadPacking) Rows() (count, length, together int) {
+func (p convTransposePacking) Rows() (count, length, together int) {
 	return p.groups * p.depth, p.cols * p.taps, 1
 }
 
-func (p spreadPacking) Pack(packed, source []byte, first int) {
+func (p convTransposePacking) Pack(packed, source []byte, first int) {
 	dst, rows := floats(packed), floats(source)
 	for ; len(rows) > 0; rows, first = rows[p.cols*p.taps:], first+1 {
 		for col := 0; col < p.cols; col += p.isa.Panel {

@@ -19,29 +19,31 @@ func bindPool(b *binder) {
 		reduction = kernel.Largest
 	}
 	if len(n.Inputs[0].Shape) <= 4 && len(n.Outputs) == 1 {
-		bindSlide(b, w, reduction)
+		bindDepthwise(b, w, reduction)
 		return
 	}
 	b.rowMajor(0)
-	p := &plainPool{w, reduction == kernel.Mean, n.Attrs.Flag("count_include_pad"), n.Attrs.Flag("storage_order")}
+	p := &genericPool{w, reduction == kernel.Mean, n.Attrs.Flag("count_include_pad"), n.Attrs.Flag("storage_order")}
 	count := b.Out[0].Shape.Len()
 	b.ranges(count, b.width(count*(30+min(w.taps(), maxTaps))), p.compute)
 }
 
-// A plainPool pools over three axes, or says where each maximum lay.
-type plainPool struct {
+// A genericPool handles what the vector kernels do not: pooling over three axes, and returning the
+// index of each maximum.
+type genericPool struct {
 	window
 	mean, countsPadding, columnMajor bool
 }
 
-func (p *plainPool) compute(c *target.Call, first, end, _ int) {
-	z, y, x := p.window[deep], p.window[high], p.window[wide]
+func (p *genericPool) compute(c *target.Call, first, end, _ int) {
+	z, y, x := p.window[axisD], p.window[axisH], p.window[axisW]
 	size := z.In * y.In * x.In
 	for i := first; i < end; i++ {
 		plane, oz, oy, ox := i/x.Out/y.Out/z.Out, i/x.Out/y.Out%z.Out, i/x.Out%y.Out, i%x.Out
 		sum, top, at := p.scan(floats(c.In[0])[plane*size:], oz, oy, ox)
-		if floats(c.Out[0])[i] = top; p.mean {
-			floats(c.Out[0])[i] = sum / float32(counted(z, oz, p.countsPadding)*counted(y, oy, p.countsPadding)*counted(x, ox, p.countsPadding))
+		floats(c.Out[0])[i] = top
+		if p.mean {
+			floats(c.Out[0])[i] = sum / float32(averageDivisor(z, oz, p.countsPadding)*averageDivisor(y, oy, p.countsPadding)*averageDivisor(x, ox, p.countsPadding))
 		}
 		if p.columnMajor && at > 0 {
 			at = (at%x.In*y.In+at/x.In%y.In)*z.In + at/x.In/y.In
@@ -52,9 +54,9 @@ func (p *plainPool) compute(c *target.Call, first, end, _ int) {
 	}
 }
 
-// scan returns the sum of one window, its largest element, and where that lies.
-func (p *plainPool) scan(in []float32, oz, oy, ox int) (sum, top float32, at int) {
-	z, y, x := &p.window[deep], &p.window[high], &p.window[wide]
+// scan returns the sum of one window, its largest element, and that element's index.
+func (p *genericPool) scan(in []float32, oz, oy, ox int) (sum, top float32, at int) {
+	z, y, x := &p.window[axisD], &p.window[axisH], &p.window[axisW]
 	front, z0, z1 := z.Taps(oz)
 	upper, y0, y1 := y.Taps(oy)
 	left, x0, x1 := x.Taps(ox)
@@ -63,7 +65,8 @@ func (p *plainPool) scan(in []float32, oz, oy, ox int) (sum, top float32, at int
 		for ky := y0; ky < y1; ky++ {
 			for kx := x0; kx < x1; kx++ {
 				i := ((front+kz*z.Dilation)*y.In+upper+ky*y.Dilation)*x.In + left + kx*x.Dilation
-				if sum += in[i]; in[i] > top || in[i] == top && at < 0 {
+				sum += in[i]
+				if in[i] > top || in[i] == top && at < 0 {
 					top, at = in[i], i
 				}
 			}

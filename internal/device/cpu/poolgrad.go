@@ -25,7 +25,8 @@ func bindPoolGrad(b *binder) {
 		isa: b.isa, window: windowOf(b), dy: imageOf(b.pixelsOf(1)), dx: imageOf(b.output(channelsLast(b.Out[0]))),
 		channels: shape[1], pixels: shape[2:].Len(), largest: b.has(2), countsPadding: b.Node.Attrs.Flag("count_include_pad"),
 	}
-	if b.In[0].Unread = !g.largest; g.largest {
+	b.In[0].Unread = !g.largest
+	if g.largest {
 		g.x, g.y = imageOf(b.pixelsOf(0)), imageOf(b.pixelsOf(2))
 	}
 	b.add(shape[0]*ceilDiv(g.channels, poolChannels), b.width(2*shape.Len()), g.compute)
@@ -36,25 +37,25 @@ func (g *poolGrad) compute(c *target.Call, i, _ int) {
 	n, first := i/across, i%across*poolChannels
 	cols, dx := min(poolChannels, g.channels-first), floats(c.Out[0])[n*g.dx.batch+first:]
 	fillRows(g.isa, kernel.Matrix{Data: dx, Stride: g.channels}, nil, g.pixels, cols)
-	var share [poolChannels]float32
-	var winner [poolChannels]int
-	for o := range w[deep].Out * w[high].Out * w[wide].Out {
-		oz, oy, ox := o/w[wide].Out/w[high].Out, o/w[wide].Out%w[high].Out, o%w[wide].Out
+	var meanGrad [poolChannels]float32
+	var argmax [poolChannels]int
+	for o := range w[axisD].Out * w[axisH].Out * w[axisW].Out {
+		oz, oy, ox := o/w[axisW].Out/w[axisH].Out, o/w[axisW].Out%w[axisH].Out, o%w[axisW].Out
 		dy := floats(c.In[1])[g.dy.offset(n, oz, oy, ox)+first:][:cols]
 		if !g.largest {
-			count := counted(w[deep], oz, g.countsPadding) * counted(w[high], oy, g.countsPadding) * counted(w[wide], ox, g.countsPadding)
-			g.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: 1 / float32(count)}, kernel.Matrix{Data: share[:]}, kernel.Matrix{Data: dy}, 1, cols)
+			count := averageDivisor(w[axisD], oz, g.countsPadding) * averageDivisor(w[axisH], oy, g.countsPadding) * averageDivisor(w[axisW], ox, g.countsPadding)
+			g.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: 1 / float32(count)}, kernel.Matrix{Data: meanGrad[:]}, kernel.Matrix{Data: dy}, 1, cols)
 			w.backwards(oz, oy, ox, func(z, y, x int) {
 				sum := kernel.Matrix{Data: dx[g.dx.offset(0, z, y, x):]}
-				g.isa.Zip(kernel.Add, kernel.Both, sum, sum, kernel.Matrix{Data: share[:]}, 1, cols)
+				g.isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, kernel.Matrix{Data: meanGrad[:]}, 1, cols)
 			})
 			continue
 		}
-		tops, at := tensor.As[uint32](c.In[2])[g.y.offset(n, oz, oy, ox)+first:][:cols], winner[:cols]
+		tops, at := tensor.As[uint32](c.In[2])[g.y.offset(n, oz, oy, ox)+first:][:cols], argmax[:cols]
 		for k := range at {
 			at[k] = -1
 		}
-		w.backwards(oz, oy, ox, func(z, y, x int) { // so that the first of equal ones wins
+		w.backwards(oz, oy, ox, func(z, y, x int) { // backwards, so that the first of equal maxima wins
 			markEqual(at, tensor.As[uint32](c.In[0])[g.x.offset(n, z, y, x)+first:], tops, g.dx.offset(0, z, y, x))
 		})
 		for k, offset := range at {
@@ -65,7 +66,8 @@ func (g *poolGrad) compute(c *target.Call, i, _ int) {
 	}
 }
 
-// markEqual compares bits, which compiles to no branch that could be mispredicted.
+// markEqual sets marks[k] to mark wherever a[k] equals b[k]. It compares bits and not floats, so that
+// it compiles without a branch that could be mispredicted.
 func markEqual(marks []int, a, b []uint32, mark int) {
 	a, b = a[:len(marks)], b[:len(marks)]
 	for k, old := range marks {
@@ -78,13 +80,13 @@ func markEqual(marks []int, a, b []uint32, mark int) {
 
 // backwards visits the inputs of one output's window, from the last to the first.
 func (w *window) backwards(oz, oy, ox int, visit func(z, y, x int)) {
-	front, z0, z1 := w[deep].Taps(oz)
-	upper, y0, y1 := w[high].Taps(oy)
-	left, x0, x1 := w[wide].Taps(ox)
+	front, z0, z1 := w[axisD].Taps(oz)
+	upper, y0, y1 := w[axisH].Taps(oy)
+	left, x0, x1 := w[axisW].Taps(ox)
 	for z := z1 - 1; z >= z0; z-- {
 		for y := y1 - 1; y >= y0; y-- {
 			for x := x1 - 1; x >= x0; x-- {
-				visit(front+z*w[deep].Dilation, upper+y*w[high].Dilation, left+x*w[wide].Dilation)
+				visit(front+z*w[axisD].Dilation, upper+y*w[axisH].Dilation, left+x*w[axisW].Dilation)
 			}
 		}
 	}

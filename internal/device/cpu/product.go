@@ -9,13 +9,13 @@ import (
 // Blocking, in floats. A block of A stays in the second-level cache while panels of B
 // stream past it, each fetched while the one before is in use.
 const (
-	maxDepth    = 1 << 10
-	blockOfA    = 48 << 10
-	blockOfB    = 256 << 10
-	cachedB     = 48 << 10 // all of B stays in the cache, so blocks of A can be short
-	shortBlock  = 8 * kernel.TileRows
-	turnedDepth = 256             // a turned A takes a cache line for each step of the depth
-	thinRows    = kernel.TileRows // so few rows read B just once, so packing it cannot pay
+	maxDepth        = 1 << 10
+	blockOfA        = 48 << 10
+	blockOfB        = 256 << 10
+	cachedB         = 48 << 10 // all of B stays in the cache, so blocks of A can be short
+	shortBlock      = 8 * kernel.TileRows
+	transposedDepth = 256             // a transposed A takes a cache line for each step of the depth
+	thinRows        = kernel.TileRows // so few rows read B just once, so packing it cannot pay
 )
 
 // An epilogue is the functions that a kernel applies to its results while they are in the cache.
@@ -45,16 +45,17 @@ func (e epilogue) apply(isa *kernel.ISA, m kernel.Matrix, rows, cols int) {
 	}
 }
 
-// A product multiplies blocks of rows by panels. A row of A is runs of equal length.
+// A product multiplies blocks of rows of A by packed panels of B. Each row of A consists of one or
+// more contiguous runs of equal length, which lets it be a window of an image.
 type product struct {
 	panels
-	run    int
-	cut    int // the most of a run in one call
-	pieces []piece
-	then   epilogue
+	run       int
+	depthStep int // the longest part of a run that one kernel call takes
+	pieces    []piece
+	then      epilogue
 }
 
-// A piece is the runs that one call of the kernel takes.
+// A piece is the group of runs that one kernel call processes.
 type piece struct {
 	offset int
 	jumps  []int
@@ -62,8 +63,8 @@ type piece struct {
 
 // newProduct returns a product whose runs start at these offsets within a row of A.
 func newProduct(isa *kernel.ISA, cols, run int, starts []int, then epilogue) *product {
-	g := &product{panels: panels{isa, run * len(starts), cols}, run: run, cut: evenly(run, maxDepth, 1), then: then}
-	for together := evenly(len(starts), maxDepth/run, 1); len(starts) > 0; {
+	g := &product{panels: panels{isa, run * len(starts), cols}, run: run, depthStep: evenPartSize(run, maxDepth, 1), then: then}
+	for together := evenPartSize(len(starts), maxDepth/run, 1); len(starts) > 0; {
 		p := piece{starts[0], make([]int, min(together, len(starts)))}
 		for i := range len(p.jumps) - 1 {
 			p.jumps[i] = starts[i+1] - starts[i]
@@ -75,36 +76,39 @@ func newProduct(isa *kernel.ISA, cols, run int, starts []int, then epilogue) *pr
 
 var wholeRow = []int{0}
 
-// right is a product's B: packed, or else a matrix of which each panel is packed as it is needed.
-type right struct {
+// rightOperand is the B of a product. Either it is packed already, or each panel is packed into buffer
+// when it is needed.
+type rightOperand struct {
 	data             []float32
 	rowStep, colStep int
 	buffer           []float32
-	// Or else each panel is widened as it is needed.
+	// If narrow is set, each panel is converted to float32 when it is needed.
 	narrow *narrowWeights
 	call   *target.Call
 }
 
-// block computes columns [from, to) of some rows. Of p it takes A, Rows, and C, Start
-// and Bias as of column 0.
-func (g *product) block(p *kernel.Product, b right, from, to int) {
+// block computes columns [from, to) for a block of rows. The caller sets A and Rows in p, and sets C,
+// Start and Bias to begin at column 0.
+func (g *product) block(p *kernel.Product, b rightOperand, from, to int) {
 	a, c, start, bias := p.A.Data, p.C, p.Start, p.Bias
 	inRegisters, rest := g.then.split()
 	k := 0
 	for _, piece := range g.pieces {
-		for done := 0; done < g.run; done += g.cut {
-			p.A.Data, p.Depth, p.Jumps, p.Then = a[piece.offset+done*max(p.StepA, 1):], min(g.cut, g.run-done), piece.jumps, nil
+		for done := 0; done < g.run; done += g.depthStep {
+			p.A.Data, p.Depth, p.Jumps, p.Then = a[piece.offset+done*max(p.StepA, 1):], min(g.depthStep, g.run-done), piece.jumps, nil
 			depth := p.Depth * len(p.Jumps)
 			if k+depth == g.depth {
 				p.Then = inRegisters
 			}
 			for col := from; col < to; col += g.isa.Panel {
 				p.Cols, p.C = min(g.isa.Panel, to-col), c.From(0, col)
-				if p.Start, p.Bias = p.C, nil; k == 0 {
+				p.Start, p.Bias = p.C, nil
+				if k == 0 {
 					p.Start = start.From(0, col)
 					p.Bias = kernel.Matrix{Data: bias}.From(0, col).Data
 				}
-				if p.StrideB = 0; b.colStep == 1 && b.rowStep > 0 && p.Cols == g.isa.Panel && p.Rows <= thinRows && p.StepA == 0 {
+				p.StrideB = 0
+				if b.colStep == 1 && b.rowStep > 0 && p.Cols == g.isa.Panel && p.Rows <= thinRows && p.StepA == 0 {
 					p.B, p.StrideB = b.data[k*b.rowStep+col:], b.rowStep
 				} else {
 					p.B, p.Ahead = g.panel(b, k, depth, col, from, to)
@@ -117,8 +121,8 @@ func (g *product) block(p *kernel.Product, b right, from, to int) {
 	rest.apply(g.isa, c.From(0, from), p.Rows, to-from)
 }
 
-// panel returns some rows of a panel, and what the block will read after them.
-func (g *product) panel(b right, k, depth, col, from, to int) (rows, next []float32) {
+// panel returns depth rows of a panel, starting at row k, and the data to prefetch for the next call.
+func (g *product) panel(b rightOperand, k, depth, col, from, to int) (rows, next []float32) {
 	if b.narrow != nil {
 		b.narrow.widen(b.call, b.buffer, k, depth, col)
 		return b.buffer, nil
@@ -129,7 +133,8 @@ func (g *product) panel(b right, k, depth, col, from, to int) (rows, next []floa
 		return b.buffer, nil
 	}
 	rows = g.at(b.data, k, col).Data
-	if col += g.isa.Panel; col >= to && k+depth < g.depth {
+	col += g.isa.Panel
+	if col >= to && k+depth < g.depth {
 		col, k = from, k+depth
 	} else if col >= to {
 		k = 0
@@ -141,7 +146,7 @@ func (g *product) panel(b right, k, depth, col, from, to int) (rows, next []floa
 	return rows, next
 }
 
-// blocks cuts a product's result into tasks.
+// blocks describes how a product's result is split into tasks.
 type blocks struct {
 	rows, span   int // of a task
 	down, across int
@@ -149,18 +154,19 @@ type blocks struct {
 	rowsFirst    bool // neighbouring tasks share columns, and so B
 }
 
-// cutBlocks cuts rows into at least that many tasks, if it can. A row takes up that many floats of the cache.
-func (g *product) cutBlocks(rows, footprint, tasks int) blocks {
+// splitBlocks splits the result into at least the given number of tasks, if it can. footprint is the
+// number of floats of cache that one row of A occupies.
+func (g *product) splitBlocks(rows, footprint, tasks int) blocks {
 	t := blocks{span: g.cols, rowsFirst: g.cols > rows}
 	if g.size() <= cachedB && rows >= tasks*kernel.TileRows {
-		t.rows = evenly(rows, min(ceilDiv(rows, tasks), max(blockOfA/footprint, shortBlock)), kernel.TileRows)
-		t.step = evenly(t.rows, shortBlock, kernel.TileRows)
+		t.rows = evenPartSize(rows, min(ceilDiv(rows, tasks), max(blockOfA/footprint, shortBlock)), kernel.TileRows)
+		t.step = evenPartSize(t.rows, shortBlock, kernel.TileRows)
 	} else {
-		t.rows = evenly(rows, min(max(blockOfA/footprint, shortBlock), 8*shortBlock), kernel.TileRows)
+		t.rows = evenPartSize(rows, min(max(blockOfA/footprint, shortBlock), 8*shortBlock), kernel.TileRows)
 		across := max(ceilDiv(g.size(), blockOfB), ceilDiv(tasks, ceilDiv(rows, t.rows)))
 		t.span = roundUp(ceilDiv(g.cols, across), g.isa.Panel)
-		if most := ceilDiv(g.cols, t.span); most < across {
-			t.rows = min(t.rows, evenly(rows, max(rows*most/tasks, shortBlock/2), kernel.TileRows))
+		if limit := ceilDiv(g.cols, t.span); limit < across {
+			t.rows = min(t.rows, evenPartSize(rows, max(rows*limit/tasks, shortBlock/2), kernel.TileRows))
 		}
 		t.step = t.rows
 	}
@@ -176,8 +182,8 @@ func (t *blocks) task(i int) (down, col int) {
 	return i / t.across, i % t.across * t.span
 }
 
-// tasksFor returns how many tasks keep that many threads busy, if there are several products.
-func tasksFor(width, products int) int {
+// tasksPerProduct returns how many tasks each of several products needs, to keep width threads busy.
+func tasksPerProduct(width, products int) int {
 	if width == 1 {
 		return 1
 	}

@@ -13,10 +13,10 @@ import (
 func init() { register(bindReduce, "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum") }
 
 // A summing is the order in which a reduction takes its elements.
-type summing struct {
+type reductionOrder struct {
 	combined []int // the reduced axes, outermost first
-	rows     bool  // each result's elements are consecutive, and summed across a vector
-	each     int   // or else, if set, the results are, and are summed in parts of this many
+	rows     bool  // the terms of each result are contiguous, and are summed with vectors
+	partSize int   // if not 0, the results are contiguous, and are summed in parts of this many terms
 }
 
 // reduction returns a grid of the output and the input, with an element for each result,
@@ -26,27 +26,28 @@ func (b *binder) reduction(axes []int) (g *grid, count, step int) {
 	order := in.Order()
 	isReduced := func(axis int) bool { return slices.Contains(axes, axis) }
 	kept := slices.DeleteFunc(slices.Clone(order), isReduced)
-	how, bound := b.Method.(*summing)
+	how, bound := b.Method.(*reductionOrder)
 	if !bound {
-		how = &summing{combined: slices.DeleteFunc(slices.Clone(order), func(axis int) bool { return !isReduced(axis) })}
+		how = &reductionOrder{combined: slices.DeleteFunc(slices.Clone(order), func(axis int) bool { return !isReduced(axis) })}
 		b.Method = how
 	}
 	combined := how.combined
 	step, even := in.Permute(combined).Step()
-	switch inner := innerAxis(in.Shape, kept); {
-	case how.each > 0 && (!even || step == 0 || inner >= 0 && in.Strides[inner] != 1):
-		in = b.need(0, false, slices.Concat(combined, kept))
+	switch inner := innermostAxis(in.Shape, kept); {
+	case how.partSize > 0 && (!even || step == 0 || inner >= 0 && in.Strides[inner] != 1):
+		in = b.requireLayout(0, false, slices.Concat(combined, kept))
 		step, _ = in.Permute(combined).Step()
-	case !even || step == 0 || how.rows && step != 1: // a copy of repeated elements lets the budget bound the work
-		in, step = b.need(0, false, slices.Concat(kept, combined)), 1
+	case !even || step == 0 || how.rows && step != 1: // copying a broadcast input lets the budget bound the work
+		in, step = b.requireLayout(0, false, slices.Concat(kept, combined)), 1
 	}
-	results := without(in, axes...)
+	results := withUnitAxes(in, axes...)
 	out := tensor.Ordered(results.Shape, order)
-	if b.Out[0].Strides = out.Strides; len(b.Out[0].Shape) != len(in.Shape) {
+	b.Out[0].Strides = out.Strides
+	if len(b.Out[0].Shape) != len(in.Shape) {
 		slices.Sort(kept)
 		b.Out[0].Strides = tensor.Permute(out.Strides, kept)
 	}
-	b.unread(1)
+	b.markUnread(1)
 	count = tensor.Permute(in.Shape, combined).Len()
 	if count == 0 {
 		results.Strides = make([]int, len(in.Shape))
@@ -62,23 +63,24 @@ func bindReduce(b *binder) {
 	if name == "ReduceMean" {
 		scale /= float32(count)
 	}
-	how := b.Method.(*summing)
+	how := b.Method.(*reductionOrder)
 	if !bound && sums {
-		const mostParts, leastRows, fewResults = 32, 128, 16 << 10
-		if how.rows = step == 1; !how.rows && g.colStep[1] == 1 {
-			how.each = ceilDiv(count, max(min(mostParts, count/leastRows, fewResults/g.len()), 1))
+		const maxParts, minRows, fewResults = 32, 128, 16 << 10
+		how.rows = step == 1
+		if !how.rows && g.colStep[1] == 1 {
+			how.partSize = ceilDiv(count, max(min(maxParts, count/minRows, fewResults/g.len()), 1))
 		}
 	}
 	switch {
 	case how.rows:
-		b.tiles(g.cutLines(count), b.width(g.len()*count/4), func(c *target.Call, t tile, _ int) {
+		b.tiles(g.tileByLines(count), b.width(g.len()*count/4), func(c *target.Call, t tile, _ int) {
 			isa.Sum(t.lines(0, c.Out[0]), t.lines(1, c.In[0]), t.cols, count, scale)
 		})
-	case how.each > 0:
-		b.sumColumns(g, count, step, how.each, scale)
+	case how.partSize > 0:
+		b.sumColumns(g, count, step, how.partSize, scale)
 	default:
 		combine, size := numerics[t].reduce(name), t.Size()
-		b.tiles(g.cutLines(count), b.width(2*g.len()*count), func(c *target.Call, t tile, _ int) {
+		b.tiles(g.tileByLines(count), b.width(2*g.len()*count), func(c *target.Call, t tile, _ int) {
 			for range t.cols {
 				combine(c.Out[0][t.offset(0)*size:], strided{c.In[0][t.offset(1)*size:], step}, count)
 				t.col++
@@ -87,20 +89,20 @@ func bindReduce(b *binder) {
 	}
 }
 
-// sumColumns adds up rows of consecutive results. A long sum of few results is cut into
-// parts, which threads can share and which lose less to rounding.
-func (b *binder) sumColumns(g *grid, count, step, each int, scale float32) {
+// sumColumns adds up rows of contiguous results. A long sum with few results is split into parts,
+// which run in parallel and also reduce rounding error.
+func (b *binder) sumColumns(g *grid, count, step, partSize int, scale float32) {
 	results, isa := g.len(), b.isa
-	parts, lines, across := ceilDiv(count, each), results/g.cols, ceilDiv(g.cols, chainTile)
+	parts, lines, across := ceilDiv(count, partSize), results/g.cols, ceilDiv(g.cols, formulaTile)
 	partials := b.reserve(results, parts-1)
 	b.ranges(lines*parts*across, b.width(results*count/4), func(c *target.Call, first, end, _ int) {
 		for i := first; i < end; i++ {
 			line, p := i/across/parts, i/across%parts
-			t := tile{grid: g, plane: line / g.rows, row: line % g.rows, col: i % across * chainTile}
-			sum := kernel.Matrix{Data: partials.part(c, 0, p)[t.offset(0):][:min(chainTile, g.cols-t.col)]}
+			t := tile{grid: g, plane: line / g.rows, row: line % g.rows, col: i % across * formulaTile}
+			sum := kernel.Matrix{Data: partials.part(c, 0, p)[t.offset(0):][:min(formulaTile, g.cols-t.col)]}
 			clear(sum.Data)
-			rows := kernel.Matrix{Data: floats(c.In[0])[t.offset(1)+p*each*step:], Stride: step}
-			isa.Zip(kernel.Add, kernel.Both, sum, sum, rows, min(each, count-p*each), len(sum.Data))
+			rows := kernel.Matrix{Data: floats(c.In[0])[t.offset(1)+p*partSize*step:], Stride: step}
+			isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, rows, min(partSize, count-p*partSize), len(sum.Data))
 		}
 	})
 	b.addParts(0, partials, parts, results)

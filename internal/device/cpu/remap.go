@@ -12,7 +12,7 @@ func init() { register(bindRemap, "Pad", "Tile", "Nearest") }
 type remapping struct {
 	size   int
 	out    tensor.Layout
-	tables []pad
+	tables []scratchArea
 	runs   bool // the innermost axis is copied as it is
 	filler func(*target.Call) []byte
 }
@@ -20,11 +20,11 @@ type remapping struct {
 func (b *binder) remap(sources []op.Source, filler func(*target.Call) []byte) {
 	in, t := b.In[0].Layout, b.Node.Inputs[0].Type
 	if t.Size() == 0 {
-		b.refuse("elements of type %v are not supported", t)
+		b.reject("elements of type %v are not supported", t)
 		return
 	}
 	order := in.Order()
-	m := &remapping{size: t.Size(), out: b.spaced(order).Permute(order), filler: filler}
+	m := &remapping{size: t.Size(), out: b.outputWithGaps(order).Permute(order), filler: filler}
 	for len(order) < 2 {
 		order = append([]int{-1}, order...)
 		m.out = tensor.Layout{Shape: append(tensor.Shape{1}, m.out.Shape...), Strides: append([]int{0}, m.out.Strides...)}
@@ -86,7 +86,7 @@ func (m *remapping) planeOffset(c *target.Call, plane int) (offset int) {
 
 func bindRemap(b *binder) {
 	sources, outside := op.Sources(b.Node)
-	b.unread(1)
+	b.markUnread(1)
 	filler := func(*target.Call) []byte { return outside }
 	if b.Node.Op == "Pad" && b.has(2) {
 		b.In[2].Unread, filler = false, func(c *target.Call) []byte { return c.In[2] }

@@ -28,7 +28,7 @@ func (b *binder) cast(from, to tensor.DType) loop {
 		case to == tensor.Float32 && widens:
 			isa.Dequantize(kind, floats(dst), src, 0, 1)
 		case from == tensor.Float32 && to == tensor.Float16:
-			isa.Halve(dst, floats(src))
+			isa.ToFloat16(dst, floats(src))
 		case tensor.IsTinyFloat(to):
 			rounding.Convert(to, dst, from, src)
 		default:
@@ -46,10 +46,10 @@ func scalar(c *target.Call, input int) float32 {
 	return 0
 }
 
-// likeOutput asks for an input that lies as the output does.
+// likeOutput requests the output's layout for an input, and lets the output overwrite it.
 func (b *binder) likeOutput(input int, order []int) {
 	if b.has(input) {
-		b.need(input, b.In[input].Layout.Same(b.Out[0]), order)
+		b.requireLayout(input, b.In[input].Layout.Same(b.Out[0]), order)
 		b.In[input].Overwrite = true
 	}
 }
@@ -60,7 +60,7 @@ func bindRescale(b *binder) {
 	b.likeOutput(0, order)
 	b.likeOutput(op.RescaleSecond, order)
 	sums, width := b.has(op.RescaleSecond), b.width(count/2)
-	room := b.reserve(2*chainTile, width)
+	buffer := b.reserve(2*formulaTile, width)
 	term := func(c *target.Call, input, first int, into []float32) kernel.Matrix {
 		if optional(c, input+1) == nil {
 			return kernel.Matrix{Data: floats(c.In[input])[first:]}
@@ -68,21 +68,21 @@ func bindRescale(b *binder) {
 		isa.Dequantize(kernel.Uint8, into, c.In[input][first:], scalar(c, input+2), scalar(c, input+1))
 		return kernel.Matrix{Data: into}
 	}
-	b.ranges(ceilDiv(count, chainTile), width, func(c *target.Call, from, to, slot int) {
-		for first := from * chainTile; first < to*chainTile; first += chainTile {
-			n, temps := min(chainTile, count-first), room.floats(c, slot)
-			own := kernel.Matrix{Data: temps[:n]}
+	b.ranges(ceilDiv(count, formulaTile), width, func(c *target.Call, from, to, slot int) {
+		for first := from * formulaTile; first < to*formulaTile; first += formulaTile {
+			n, temps := min(formulaTile, count-first), buffer.floats(c, slot)
+			result := kernel.Matrix{Data: temps[:n]}
 			if !quantizes {
-				own.Data = floats(c.Out[0])[first:][:n]
+				result.Data = floats(c.Out[0])[first:][:n]
 			}
-			x := term(c, 0, first, own.Data)
+			x := term(c, 0, first, result.Data)
 			if sums {
-				isa.Zip(kernel.Add, kernel.Both, own, x, term(c, op.RescaleSecond, first, temps[chainTile:][:n]), 1, n)
-				x = own
+				isa.Zip(kernel.Add, kernel.NoBroadcast, result, x, term(c, op.RescaleSecond, first, temps[formulaTile:][:n]), 1, n)
+				x = result
 			}
 			for i := range then {
-				isa.Map(&then[i], own, x, 1, n)
-				x = own
+				isa.Map(&then[i], result, x, 1, n)
+				x = result
 			}
 			if quantizes {
 				isa.Quantize(kernel.Bytes{Data: c.Out[0][first:]}, x, scalar(c, op.RescaleResult), scalar(c, op.RescaleResult+1), 1, n)
@@ -93,7 +93,7 @@ func bindRescale(b *binder) {
 
 func bindExtremes(b *binder) {
 	in, isa := b.In[0].Layout, b.isa
-	count := b.need(0, in.Same(tensor.Ordered(in.Shape, in.Order())), in.Order()).Shape.Len()
+	count := b.requireLayout(0, in.Same(tensor.Ordered(in.Shape, in.Order())), in.Order()).Shape.Len()
 	width := b.width(count / 8)
 	found := b.reserve(2, width)
 	b.add(width, width, func(c *target.Call, part, _ int) {

@@ -55,7 +55,8 @@ func (s sampler) taps(point float32, size int) (t taps) {
 		x = float64((point + 1) / 2 * float32(size-1))
 	}
 	add := func(at, weight float64) {
-		if at = s.fold(at, size); at >= 0 && at < float64(size) {
+		at = s.fold(at, size)
+		if at >= 0 && at < float64(size) {
 			t.at[t.count], t.weights[t.count] = int(at), float32(weight)
 			t.count++
 		}
@@ -91,14 +92,14 @@ func bindGridSample(b *binder) {
 		for i := first; i < end; i++ {
 			t := [op.MaxImageAxes]taps{{1, [4]int{}, [4]float32{1}}, {1, [4]int{}, [4]float32{1}}}
 			for k, x := range floats(c.In[1])[i*axes:][:axes] { // the last axis comes first
-				t[wide-k] = s.taps(x, in.Shape[len(in.Shape)-1-k])
+				t[axisW-k] = s.taps(x, in.Shape[len(in.Shape)-1-k])
 			}
 			sum := floats(c.Out[0])[i*channels:][:channels]
 			clear(sum)
-			for j := range t[deep].count * t[high].count * t[wide].count {
-				z, y, x := j/t[wide].count/t[high].count, j/t[wide].count%t[high].count, j%t[wide].count
-				weight := t[deep].weights[z] * t[high].weights[y] * t[wide].weights[x]
-				for k, v := range floats(c.In[0])[image.offset(i/each, t[deep].at[z], t[high].at[y], t[wide].at[x]):][:channels] {
+			for j := range t[axisD].count * t[axisH].count * t[axisW].count {
+				z, y, x := j/t[axisW].count/t[axisH].count, j/t[axisW].count%t[axisH].count, j%t[axisW].count
+				weight := t[axisD].weights[z] * t[axisH].weights[y] * t[axisW].weights[x]
+				for k, v := range floats(c.In[0])[image.offset(i/each, t[axisD].at[z], t[axisH].at[y], t[axisW].at[x]):][:channels] {
 					sum[k] += weight * v
 				}
 			}
@@ -141,7 +142,7 @@ func (l binLine) taps(i int) taps {
 }
 
 func bindRoiAlign(b *binder) {
-	const mostSamples = 1 << 10 // along one side of a bin
+	const maxSamples = 1 << 10 // along one side of a bin
 	attrs, in, out := b.Node.Attrs, b.In[0].Layout.Shape, b.Out[0].Shape
 	scale, ratio, largest := attrs.Float("spatial_scale", 1), attrs.Int("sampling_ratio", 0), attrs.Text("mode", "") == "max"
 	centred := attrs.Text("coordinate_transformation_mode", "half_pixel") == "half_pixel"
@@ -151,7 +152,7 @@ func bindRoiAlign(b *binder) {
 			start, length = from*scale, max(length, 1)
 		}
 		length /= float32(out[axis])
-		count := min(max(cmp.Or(max(ratio, 0), int(math.Ceil(float64(length)))), 0), mostSamples)
+		count := min(max(cmp.Or(max(ratio, 0), int(math.Ceil(float64(length)))), 0), maxSamples)
 		return binLine{start + float32(bin)*length, length / float32(count), count, in[axis]}
 	}
 	b.regions(func(c *target.Call, region int) int { return tensor.As[int](c.In[2])[region] },
@@ -200,7 +201,7 @@ func bindMaxRoiPool(b *binder) {
 		})
 }
 
-// overlap returns the area that two boxes share, as a part of what they cover.
+// overlap returns the intersection over union of two boxes.
 func overlap(a, b []float32, centred bool) float32 {
 	areaA, areaB, shared := float32(1), float32(1), float32(1)
 	for axis := range 2 {
@@ -218,12 +219,12 @@ func overlap(a, b []float32, centred bool) float32 {
 }
 
 func bindSuppress(b *binder) {
-	shape, most, centred := b.In[1].Layout.Shape, b.Node.Attrs.Int("most", 0), b.Node.Attrs.Flag("center_point_box")
-	room := b.reserve(2*shape[2], 1)
-	b.plainly(func(c *target.Call, _, _ []*tensor.Dense) error {
+	shape, limit, centred := b.In[1].Layout.Shape, b.Node.Attrs.Int("most", 0), b.Node.Attrs.Flag("center_point_box")
+	buffer := b.reserve(2*shape[2], 1)
+	b.serialRowMajor(func(c *target.Call, _, _ []*tensor.Dense) error {
 		found := tensor.As[int](c.Out[1])[:0]
 		for line := 0; line < shape[0]*shape[1] && shape[2] > 0; line++ {
-			scores, boxes, order := floats(c.In[1])[line*shape[2]:][:shape[2]], floats(c.In[0])[line/shape[1]*4*shape[2]:], room.ints(c, 0)[:0]
+			scores, boxes, order := floats(c.In[1])[line*shape[2]:][:shape[2]], floats(c.In[0])[line/shape[1]*4*shape[2]:], buffer.ints(c, 0)[:0]
 			for i, score := range scores {
 				if optional(c, 3) == nil || score > scalar(c, 3) {
 					order = append(order, i)
@@ -232,7 +233,7 @@ func bindSuppress(b *binder) {
 			slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) })
 			kept := order[:0]
 			for _, i := range order {
-				if len(kept) < most && !slices.ContainsFunc(kept, func(j int) bool { return overlap(boxes[4*i:], boxes[4*j:], centred) > scalar(c, 2) }) {
+				if len(kept) < limit && !slices.ContainsFunc(kept, func(j int) bool { return overlap(boxes[4*i:], boxes[4*j:], centred) > scalar(c, 2) }) {
 					kept, found = append(kept, i), append(found, line/shape[1], line%shape[1], i)
 				}
 			}

@@ -17,7 +17,8 @@ func init() {
 	register(bindDrop, "Drop")
 }
 
-// Each thread owns a range of the result's rows, so that the sums have one order.
+// bindScatterRows gives each thread its own range of the result's rows, so that the order of summation
+// is fixed.
 func bindScatterRows(b *binder) {
 	b.rowMajor(0)
 	x, isa, rows, cols, count := b.indices(), b.isa, b.Out[0].Shape[0], b.Out[0].Shape[1], b.In[0].Layout.Shape[0]
@@ -32,7 +33,7 @@ func bindScatterRows(b *binder) {
 				out[at] += in[i]
 			default:
 				sum := kernel.Matrix{Data: out[at*cols:]}
-				isa.Zip(kernel.Add, kernel.Both, sum, sum, kernel.Matrix{Data: in[i*cols:]}, 1, cols)
+				isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, kernel.Matrix{Data: in[i*cols:]}, 1, cols)
 			}
 		}
 	})
@@ -63,7 +64,8 @@ func bindDrop(b *binder) {
 	})
 }
 
-// scatter copies input 0, unless it may overwrite that, and puts each run of updates where place says, or fails.
+// scatter copies input 0 to the output, unless they share memory, and then writes each run of updates
+// at the position that place returns. A negative position means that place has failed the call.
 func (b *binder) scatter(run int, place func(c *target.Call, i int) int) {
 	b.rowMajor(0, 2)
 	b.In[0].Overwrite = true

@@ -27,31 +27,32 @@ func init() {
 type update struct {
 	op.Method
 	isa  *kernel.ISA
-	work pad
+	work scratchArea
 }
 
 func bindUpdate(b *binder) {
 	size := b.In[op.UpdateParameter].Layout.Shape.Len()
 	for i, in := range b.In {
 		if (i == op.UpdateParameter || i >= op.UpdateState) && !in.Layout.IsRowMajor() {
-			b.refuse("a parameter must be row-major, not a view in another order")
+			b.reject("a parameter must be row-major, not a view in another order")
 		}
 	}
 	b.rowMajor(op.UpdateGradient, op.UpdateRows)
 	width := b.width(size)
-	u := &update{graph.Get(b.Node.Attrs, "rule", op.Method{}), b.isa, b.reserve(3*chainTile, width)}
+	u := &update{graph.Get(b.Node.Attrs, "rule", op.Method{}), b.isa, b.reserve(3*formulaTile, width)}
 	if b.has(op.UpdateRows) {
 		u.bindSparse(b, width)
 		return
 	}
-	b.ranges(ceilDiv(size, chainTile), width, func(c *target.Call, first, end, slot int) {
-		for at := first * chainTile; at < min(end*chainTile, size); at += chainTile {
-			u.apply(c, slot, at, floats(c.In[op.UpdateGradient])[at:min(at+chainTile, size)])
+	b.ranges(ceilDiv(size, formulaTile), width, func(c *target.Call, first, end, slot int) {
+		for at := first * formulaTile; at < min(end*formulaTile, size); at += formulaTile {
+			u.apply(c, slot, at, floats(c.In[op.UpdateGradient])[at:min(at+formulaTile, size)])
 		}
 	})
 }
 
-// bindSparse never holds the whole gradient. It visits the rows that have none only if those change too.
+// bindSparse applies a gradient that is given for some rows only, without ever building the dense
+// gradient. It skips the other rows, unless optimizer state or weight decay changes them too.
 func (u *update) bindSparse(b *binder, width int) {
 	count, cols := b.In[op.UpdateGradient].Layout.Shape[0], b.In[op.UpdateGradient].Layout.Shape[1]
 	rows, indexType := b.In[op.UpdateParameter].Layout.Shape.Len()/cols, b.Node.Inputs[op.UpdateRows].Type
@@ -71,37 +72,38 @@ func (u *update) bindSparse(b *binder, width int) {
 		idle := u.States() == 0 && numbers[op.Keep] == 1 && numbers[op.Penalty] == 0
 		start, _ := slices.BinarySearchFunc(entries(c), [2]int64{int64(first), 0}, order)
 		for row, rest := first, entries(c)[start:]; row < end; row++ {
-			own := 0
-			for own < len(rest) && rest[own][0] == int64(row) {
-				own++
+			matches := 0
+			for matches < len(rest) && rest[matches][0] == int64(row) {
+				matches++
 			}
-			for col := 0; col < cols && (own > 0 || !idle); col += chainTile {
-				sum := kernel.Matrix{Data: u.work.floats(c, slot)[2*chainTile:][:min(chainTile, cols-col)]}
+			for col := 0; col < cols && (matches > 0 || !idle); col += formulaTile {
+				sum := kernel.Matrix{Data: u.work.floats(c, slot)[2*formulaTile:][:min(formulaTile, cols-col)]}
 				clear(sum.Data)
-				for _, entry := range rest[:own] {
-					u.isa.Zip(kernel.Add, kernel.Both, sum, sum, kernel.Matrix{Data: floats(c.In[op.UpdateGradient])[int(entry[1])*cols+col:]}, 1, len(sum.Data))
+				for _, entry := range rest[:matches] {
+					u.isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, kernel.Matrix{Data: floats(c.In[op.UpdateGradient])[int(entry[1])*cols+col:]}, 1, len(sum.Data))
 				}
 				u.apply(c, slot, row*cols+col, sum.Data)
 			}
-			rest = rest[own:]
+			rest = rest[matches:]
 		}
 	})
 }
 
-// apply updates the elements from an offset on, for a piece of their gradient.
+// apply updates len(gradient) elements of the parameter, starting at offset at.
 func (u *update) apply(c *target.Call, slot, at int, gradient []float32) {
 	isa, n, numbers := u.isa, len(gradient), floats(c.In[op.UpdateNumbers])
 	input := func(i int) kernel.Matrix { return kernel.Matrix{Data: floats(c.In[i])[at:]} }
 	p, g := input(op.UpdateParameter), kernel.Matrix{Data: u.work.floats(c, slot)}
-	t := g.From(0, chainTile)
-	line := func(dst, x kernel.Matrix, alpha, beta float32) {
+	t := g.From(0, formulaTile)
+	affine := func(dst, x kernel.Matrix, alpha, beta float32) {
 		isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: alpha, Beta: beta}, dst, x, 1, n)
 	}
 	blend := func(dst kernel.Matrix, keep float32, x kernel.Matrix, add float32) { // dst = keep*dst + add*x
-		if line(t, x, add, 0); keep != 1 {
-			line(dst, dst, keep, 0)
+		affine(t, x, add, 0)
+		if keep != 1 {
+			affine(dst, dst, keep, 0)
 		}
-		isa.Zip(kernel.Add, kernel.Both, dst, dst, t, 1, n)
+		isa.Zip(kernel.Add, kernel.NoBroadcast, dst, dst, t, 1, n)
 	}
 	scale := float32(1)
 	if given := optional(c, op.UpdateScale); given != nil {
@@ -121,14 +123,15 @@ func (u *update) apply(c *target.Call, slot, at int, gradient []float32) {
 		switch {
 		case stage && u.Momentum:
 			blend(input(op.UpdateState), numbers[op.Momentum], direction, numbers[op.Fresh])
-			if direction = input(op.UpdateState); u.Nesterov {
+			direction = input(op.UpdateState)
+			if u.Nesterov {
 				blend(g, 1, direction, numbers[op.Momentum])
 				direction = g
 			}
 		case !stage && u.MeanSquare:
 			isa.Map(&kernel.Func{Op: kernel.Sqrt}, t, squares, 1, n)
-			line(t, t, numbers[op.Correction], numbers[op.Floor])
-			isa.Zip(kernel.Div, kernel.Both, g, direction, t, 1, n)
+			affine(t, t, numbers[op.Correction], numbers[op.Floor])
+			isa.Zip(kernel.Div, kernel.NoBroadcast, g, direction, t, 1, n)
 			direction = g
 		}
 	}

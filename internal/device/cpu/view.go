@@ -17,7 +17,7 @@ func init() {
 
 // view makes the output a view of input 0.
 func (b *binder) view(l tensor.Layout, offset int) {
-	b.unread(1)
+	b.markUnread(1)
 	b.Out[0], b.View, b.Offset = l, true, offset
 }
 

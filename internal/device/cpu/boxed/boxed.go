@@ -1,5 +1,5 @@
-// Package boxed computes the operators on strings and sequences. Each runs twice: once to
-// measure its results, and once to write them.
+// Package boxed computes the operators on strings and sequences. Each operator runs twice: first to
+// compute the shapes of its results, so that memory can be reserved, and then to write them.
 package boxed
 
 import (
@@ -11,24 +11,24 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// mostStrings bounds the work of measuring, which comes before the budget can.
-const mostStrings = 1 << 26
+// maxStrings bounds the work of computing shapes, which happens before the budget can limit it.
+const maxStrings = 1 << 26
 
 // A call is one of an operator's two runs.
 type call struct {
 	graph.Attrs
-	in       []*tensor.Dense // with nil for each that is left out
-	measures []int           // or else
-	out      []*tensor.Dense
-	err      error
+	in     []*tensor.Dense // with nil for each that is left out
+	shapes []int           // set in the first run; out is set in the second
+	out    []*tensor.Dense
+	err    error
 }
 
 var operators = map[string]func(*call){}
 
-// Measure writes the types and shapes of an operator's results.
-func Measure(attrs graph.Attrs, in []*tensor.Dense, measures []int) error {
-	clear(measures)
-	return (&call{Attrs: attrs, in: in, measures: measures}).run()
+// ResultShapes writes the types and shapes of an operator's results.
+func ResultShapes(attrs graph.Attrs, in []*tensor.Dense, shapes []int) error {
+	clear(shapes)
+	return (&call{Attrs: attrs, in: in, shapes: shapes}).run()
 }
 
 // Produce writes the results.
@@ -41,7 +41,7 @@ func (c *call) run() error {
 	return c.err
 }
 
-// require fails the call unless something holds, and reports whether all has been well.
+// require records an error unless holds is true, and reports whether the call is still free of errors.
 func (c *call) require(holds bool, format string, args ...any) bool {
 	if !holds && c.err == nil {
 		c.err = fmt.Errorf(format, args...)
@@ -58,9 +58,9 @@ func (c *call) result(t tensor.DType, shape ...int) (data []byte) {
 		data, c.out = c.out[0].Data, c.out[1:]
 		return data
 	}
-	c.measures[0], c.measures[1] = int(t), len(shape)
-	copy(c.measures[2:], shape)
-	c.measures = c.measures[op.ResultFields:]
+	c.shapes[0], c.shapes[1] = int(t), len(shape)
+	copy(c.shapes[2:], shape)
+	c.shapes = c.shapes[op.ResultFields:]
 	return nil
 }
 
@@ -73,7 +73,7 @@ func (c *call) box(t tensor.DType, write func(dst []byte) int) {
 }
 
 func (c *call) strings(shape tensor.Shape, at func(i int) string) {
-	if c.require(shape.Check() == nil && shape.Len() <= mostStrings, "strings of shape %v are over the limit of 2^26", shape) {
+	if c.require(shape.Check() == nil && shape.Len() <= maxStrings, "strings of shape %v are over the limit of 2^26", shape) {
 		c.box(tensor.String, func(dst []byte) int { return box.PutStrings(dst, shape, at) })
 	}
 }

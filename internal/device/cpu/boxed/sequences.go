@@ -27,7 +27,8 @@ func (c *call) sequence(count int, at func(i int) box.Item) {
 	}
 }
 
-// position returns an input that may count from the end, and is at most the last, which is also its default.
+// position reads a position in the sequence from an input. A negative one counts from the end. last is
+// both the largest valid position and the default.
 func (c *call) position(input, last int) int {
 	at, count := last, c.items().Len()
 	if d := c.input(input); d != nil && c.require(d.Shape.Len() == 1, "its position has shape %v", d.Shape) {
@@ -92,7 +93,7 @@ func split(c *call) {
 	if sizes != nil && len(sizes.Shape) == 0 {
 		step, sizes = index(sizes, 0), nil
 	}
-	if !c.require(step > 0 && total/step <= mostStrings, "it cannot split an axis of %d into parts of %d", total, step) {
+	if !c.require(step > 0 && total/step <= maxStrings, "it cannot split an axis of %d into parts of %d", total, step) {
 		return
 	}
 	count, end := (total+min(step, total+1)-1)/min(step, total+1), func(i int) int { return min(i*min(step, total), total) }
@@ -106,7 +107,8 @@ func split(c *call) {
 	inner := tensor.Bytes(x.Type, x.Shape[axis+1:].Len())
 	c.sequence(count, func(i int) box.Item {
 		shape, size := slices.Clone(x.Shape), end(i+1)-end(i)
-		if shape[axis] = size; c.input(1) == nil && c.Int("keepdims", 1) == 0 {
+		shape[axis] = size
+		if c.input(1) == nil && c.Int("keepdims", 1) == 0 {
 			shape = slices.Delete(shape, axis, axis+1)
 		}
 		return box.Item{Dense: tensor.Dense{Type: x.Type, Shape: shape}, Fill: func(dst []byte) {

@@ -16,7 +16,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A number that stands for a string has its index in these low bits, and above them its input, from 1. So 0 is no text.
+// Operators that only move strings work on integer references to them. A reference holds the string's
+// index in its low indexBits, and above them the number of its input, counted from 1. So 0 means the
+// empty string.
 const indexBits = 45
 
 func init() {
@@ -102,14 +104,15 @@ func normalize(c *call) {
 	})
 }
 
-// pieces splits at a delimiter, or with none at runs of white space, at most that many times.
-func pieces(s, delimiter string, most int) (all []string) {
+// pieces splits s at most maxSplits times: at delimiter, or at runs of white space if delimiter is
+// empty.
+func pieces(s, delimiter string, maxSplits int) (all []string) {
 	if delimiter != "" {
-		return strings.SplitN(s, delimiter, min(most, len(s))+1)
+		return strings.SplitN(s, delimiter, min(maxSplits, len(s))+1)
 	}
 	for s = strings.TrimSpace(s); s != ""; {
 		end := strings.IndexFunc(s, unicode.IsSpace)
-		if end < 0 || len(all) == most {
+		if end < 0 || len(all) == maxSplits {
 			end = len(s)
 		}
 		all, s = append(all, s[:end]), strings.TrimSpace(s[end:])
@@ -118,11 +121,11 @@ func pieces(s, delimiter string, most int) (all []string) {
 }
 
 func splitStrings(c *call) {
-	x, most, widest := c.text(0), c.Int("maxsplit", -1), 0
-	if most < 0 {
-		most = math.MaxInt
+	x, maxSplits, widest := c.text(0), c.Int("maxsplit", -1), 0
+	if maxSplits < 0 {
+		maxSplits = math.MaxInt
 	}
-	row := func(i int) []string { return pieces(x.At(i), c.Text("delimiter", ""), most) }
+	row := func(i int) []string { return pieces(x.At(i), c.Text("delimiter", ""), maxSplits) }
 	for i := range x.Shape.Len() {
 		widest = max(widest, len(row(i)))
 	}
@@ -170,7 +173,7 @@ func parse(c *call) {
 	}
 }
 
-// grams returns the place in the result of each run of words that counts, with the words quoted.
+// grams maps each n-gram of the pool, with its words quoted, to its position in the result.
 func (c *call) grams() map[string]int {
 	pool, starts, places := slices.Clone(graph.Get[[]string](c.Attrs, "pool_strings", nil)), c.Ints("ngram_counts"), c.Ints("ngram_indexes")
 	for _, word := range c.Ints("pool_int64s") {

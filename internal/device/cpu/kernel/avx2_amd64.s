@@ -190,7 +190,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -765,7 +765,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -1343,7 +1343,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -2084,7 +2084,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -2809,7 +2809,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -3716,7 +3716,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -4588,7 +4588,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -5661,7 +5661,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -6680,7 +6680,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -7964,7 +7964,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -9220,7 +9220,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -10680,7 +10680,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $7, R14
 	NEGQ R14
@@ -20340,7 +20340,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20405,7 +20405,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20467,7 +20467,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20529,7 +20529,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20594,7 +20594,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20656,7 +20656,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20718,7 +20718,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20783,7 +20783,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20845,7 +20845,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20907,7 +20907,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -20972,7 +20972,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -21034,7 +21034,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $7, R11
 	NEGQ R11
@@ -22341,74 +22341,74 @@ TEXT ·enterAVX2(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ t+0(FP), DI
 	LEAQ product1x1<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+0))(DI)
-	LEAQ turned1x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+0))(DI)
+	LEAQ transposed1x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+0))(DI)
 	LEAQ dot1x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(0*const_maxTileVectors+0))(DI)
 	LEAQ product1x2<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+1))(DI)
-	LEAQ turned1x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+1))(DI)
+	LEAQ transposed1x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+1))(DI)
 	LEAQ strided1<>(SB), AX
 	MOVQ AX, (table_strided+8*(0))(DI)
 	LEAQ product2x1<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+0))(DI)
-	LEAQ turned2x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+0))(DI)
+	LEAQ transposed2x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+0))(DI)
 	LEAQ dot2x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(1*const_maxTileVectors+0))(DI)
 	LEAQ product2x2<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+1))(DI)
-	LEAQ turned2x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+1))(DI)
+	LEAQ transposed2x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+1))(DI)
 	LEAQ strided2<>(SB), AX
 	MOVQ AX, (table_strided+8*(1))(DI)
 	LEAQ product3x1<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+0))(DI)
-	LEAQ turned3x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+0))(DI)
+	LEAQ transposed3x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+0))(DI)
 	LEAQ dot3x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(2*const_maxTileVectors+0))(DI)
 	LEAQ product3x2<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+1))(DI)
-	LEAQ turned3x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+1))(DI)
+	LEAQ transposed3x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+1))(DI)
 	LEAQ strided3<>(SB), AX
 	MOVQ AX, (table_strided+8*(2))(DI)
 	LEAQ product4x1<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+0))(DI)
-	LEAQ turned4x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+0))(DI)
+	LEAQ transposed4x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+0))(DI)
 	LEAQ dot4x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(3*const_maxTileVectors+0))(DI)
 	LEAQ product4x2<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+1))(DI)
-	LEAQ turned4x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+1))(DI)
+	LEAQ transposed4x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+1))(DI)
 	LEAQ strided4<>(SB), AX
 	MOVQ AX, (table_strided+8*(3))(DI)
 	LEAQ product5x1<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+0))(DI)
-	LEAQ turned5x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+0))(DI)
+	LEAQ transposed5x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+0))(DI)
 	LEAQ dot5x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(4*const_maxTileVectors+0))(DI)
 	LEAQ product5x2<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+1))(DI)
-	LEAQ turned5x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+1))(DI)
+	LEAQ transposed5x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+1))(DI)
 	LEAQ strided5<>(SB), AX
 	MOVQ AX, (table_strided+8*(4))(DI)
 	LEAQ product6x1<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+0))(DI)
-	LEAQ turned6x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+0))(DI)
+	LEAQ transposed6x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+0))(DI)
 	LEAQ dot6x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(5*const_maxTileVectors+0))(DI)
 	LEAQ product6x2<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+1))(DI)
-	LEAQ turned6x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+1))(DI)
+	LEAQ transposed6x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+1))(DI)
 	LEAQ strided6<>(SB), AX
 	MOVQ AX, (table_strided+8*(5))(DI)
 	LEAQ spin<>(SB), AX
@@ -22501,30 +22501,30 @@ TEXT ·enterAVX2(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_unary+8*(const_Gelu))(DI)
 	LEAQ mapGeluTanh<>(SB), AX
 	MOVQ AX, (table_unary+8*(const_GeluTanh))(DI)
-	LEAQ zipAddBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_Both))(DI)
-	LEAQ zipAddRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_RepeatA))(DI)
-	LEAQ zipAddRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_RepeatB))(DI)
-	LEAQ zipSubBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_Both))(DI)
-	LEAQ zipSubRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_RepeatA))(DI)
-	LEAQ zipSubRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_RepeatB))(DI)
-	LEAQ zipMulBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_Both))(DI)
-	LEAQ zipMulRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_RepeatA))(DI)
-	LEAQ zipMulRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_RepeatB))(DI)
-	LEAQ zipDivBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_Both))(DI)
-	LEAQ zipDivRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_RepeatA))(DI)
-	LEAQ zipDivRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_RepeatB))(DI)
+	LEAQ zipAddNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipAddBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_BroadcastA))(DI)
+	LEAQ zipAddBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_BroadcastB))(DI)
+	LEAQ zipSubNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipSubBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_BroadcastA))(DI)
+	LEAQ zipSubBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_BroadcastB))(DI)
+	LEAQ zipMulNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipMulBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_BroadcastA))(DI)
+	LEAQ zipMulBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_BroadcastB))(DI)
+	LEAQ zipDivNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipDivBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_BroadcastA))(DI)
+	LEAQ zipDivBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_BroadcastB))(DI)
 	LEAQ softmax<>(SB), AX
 	MOVQ AX, (table_softmax+8*(0))(DI)
 	LEAQ sumRows<>(SB), AX

@@ -190,7 +190,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -722,7 +722,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -1326,7 +1326,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -2002,7 +2002,7 @@ l25:
 l26:
 	RET
 
-TEXT turned1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -2894,7 +2894,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -3562,7 +3562,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -4357,7 +4357,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -5279,7 +5279,7 @@ l26:
 l27:
 	RET
 
-TEXT turned2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -6476,7 +6476,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -7280,7 +7280,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -8266,7 +8266,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -9434,7 +9434,7 @@ l27:
 l28:
 	RET
 
-TEXT turned3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -10936,7 +10936,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -11876,7 +11876,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -13053,7 +13053,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -14467,7 +14467,7 @@ l28:
 l29:
 	RET
 
-TEXT turned4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -16274,7 +16274,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -17350,7 +17350,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -18718,7 +18718,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -20378,7 +20378,7 @@ l29:
 l30:
 	RET
 
-TEXT turned5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -22490,7 +22490,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -23702,7 +23702,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -25261,7 +25261,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -27167,7 +27167,7 @@ l30:
 l31:
 	RET
 
-TEXT turned6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (Product_Cols)(DI), R14
 	ANDQ $15, R14
 	MOVQ $-1, R15
@@ -38255,7 +38255,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38328,7 +38328,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38396,7 +38396,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipAddRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38464,7 +38464,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38537,7 +38537,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38605,7 +38605,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipSubRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38673,7 +38673,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38746,7 +38746,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38814,7 +38814,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipMulRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38882,7 +38882,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -38955,7 +38955,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -39023,7 +39023,7 @@ l6:
 	JGT l1
 	RET
 
-TEXT zipDivRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (rowArgs_cols)(DI), R11
 	ANDQ $15, R11
 	MOVQ $-1, R12
@@ -40497,156 +40497,156 @@ TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ t+0(FP), DI
 	LEAQ product1x1<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+0))(DI)
-	LEAQ turned1x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+0))(DI)
+	LEAQ transposed1x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+0))(DI)
 	LEAQ dot1x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(0*const_maxTileVectors+0))(DI)
 	LEAQ product1x2<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+1))(DI)
-	LEAQ turned1x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+1))(DI)
+	LEAQ transposed1x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+1))(DI)
 	LEAQ dot1x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(0*const_maxTileVectors+1))(DI)
 	LEAQ product1x3<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+2))(DI)
-	LEAQ turned1x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+2))(DI)
+	LEAQ transposed1x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+2))(DI)
 	LEAQ dot1x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(0*const_maxTileVectors+2))(DI)
 	LEAQ product1x4<>(SB), AX
 	MOVQ AX, (table_product+8*(0*const_maxTileVectors+3))(DI)
-	LEAQ turned1x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(0*const_maxTileVectors+3))(DI)
+	LEAQ transposed1x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(0*const_maxTileVectors+3))(DI)
 	LEAQ dot1x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(0*const_maxTileVectors+3))(DI)
 	LEAQ strided1<>(SB), AX
 	MOVQ AX, (table_strided+8*(0))(DI)
 	LEAQ product2x1<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+0))(DI)
-	LEAQ turned2x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+0))(DI)
+	LEAQ transposed2x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+0))(DI)
 	LEAQ dot2x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(1*const_maxTileVectors+0))(DI)
 	LEAQ product2x2<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+1))(DI)
-	LEAQ turned2x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+1))(DI)
+	LEAQ transposed2x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+1))(DI)
 	LEAQ dot2x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(1*const_maxTileVectors+1))(DI)
 	LEAQ product2x3<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+2))(DI)
-	LEAQ turned2x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+2))(DI)
+	LEAQ transposed2x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+2))(DI)
 	LEAQ dot2x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(1*const_maxTileVectors+2))(DI)
 	LEAQ product2x4<>(SB), AX
 	MOVQ AX, (table_product+8*(1*const_maxTileVectors+3))(DI)
-	LEAQ turned2x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(1*const_maxTileVectors+3))(DI)
+	LEAQ transposed2x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(1*const_maxTileVectors+3))(DI)
 	LEAQ dot2x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(1*const_maxTileVectors+3))(DI)
 	LEAQ strided2<>(SB), AX
 	MOVQ AX, (table_strided+8*(1))(DI)
 	LEAQ product3x1<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+0))(DI)
-	LEAQ turned3x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+0))(DI)
+	LEAQ transposed3x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+0))(DI)
 	LEAQ dot3x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(2*const_maxTileVectors+0))(DI)
 	LEAQ product3x2<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+1))(DI)
-	LEAQ turned3x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+1))(DI)
+	LEAQ transposed3x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+1))(DI)
 	LEAQ dot3x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(2*const_maxTileVectors+1))(DI)
 	LEAQ product3x3<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+2))(DI)
-	LEAQ turned3x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+2))(DI)
+	LEAQ transposed3x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+2))(DI)
 	LEAQ dot3x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(2*const_maxTileVectors+2))(DI)
 	LEAQ product3x4<>(SB), AX
 	MOVQ AX, (table_product+8*(2*const_maxTileVectors+3))(DI)
-	LEAQ turned3x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(2*const_maxTileVectors+3))(DI)
+	LEAQ transposed3x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(2*const_maxTileVectors+3))(DI)
 	LEAQ dot3x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(2*const_maxTileVectors+3))(DI)
 	LEAQ strided3<>(SB), AX
 	MOVQ AX, (table_strided+8*(2))(DI)
 	LEAQ product4x1<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+0))(DI)
-	LEAQ turned4x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+0))(DI)
+	LEAQ transposed4x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+0))(DI)
 	LEAQ dot4x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(3*const_maxTileVectors+0))(DI)
 	LEAQ product4x2<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+1))(DI)
-	LEAQ turned4x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+1))(DI)
+	LEAQ transposed4x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+1))(DI)
 	LEAQ dot4x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(3*const_maxTileVectors+1))(DI)
 	LEAQ product4x3<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+2))(DI)
-	LEAQ turned4x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+2))(DI)
+	LEAQ transposed4x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+2))(DI)
 	LEAQ dot4x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(3*const_maxTileVectors+2))(DI)
 	LEAQ product4x4<>(SB), AX
 	MOVQ AX, (table_product+8*(3*const_maxTileVectors+3))(DI)
-	LEAQ turned4x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(3*const_maxTileVectors+3))(DI)
+	LEAQ transposed4x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(3*const_maxTileVectors+3))(DI)
 	LEAQ dot4x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(3*const_maxTileVectors+3))(DI)
 	LEAQ strided4<>(SB), AX
 	MOVQ AX, (table_strided+8*(3))(DI)
 	LEAQ product5x1<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+0))(DI)
-	LEAQ turned5x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+0))(DI)
+	LEAQ transposed5x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+0))(DI)
 	LEAQ dot5x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(4*const_maxTileVectors+0))(DI)
 	LEAQ product5x2<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+1))(DI)
-	LEAQ turned5x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+1))(DI)
+	LEAQ transposed5x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+1))(DI)
 	LEAQ dot5x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(4*const_maxTileVectors+1))(DI)
 	LEAQ product5x3<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+2))(DI)
-	LEAQ turned5x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+2))(DI)
+	LEAQ transposed5x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+2))(DI)
 	LEAQ dot5x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(4*const_maxTileVectors+2))(DI)
 	LEAQ product5x4<>(SB), AX
 	MOVQ AX, (table_product+8*(4*const_maxTileVectors+3))(DI)
-	LEAQ turned5x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(4*const_maxTileVectors+3))(DI)
+	LEAQ transposed5x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(4*const_maxTileVectors+3))(DI)
 	LEAQ dot5x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(4*const_maxTileVectors+3))(DI)
 	LEAQ strided5<>(SB), AX
 	MOVQ AX, (table_strided+8*(4))(DI)
 	LEAQ product6x1<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+0))(DI)
-	LEAQ turned6x1<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+0))(DI)
+	LEAQ transposed6x1<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+0))(DI)
 	LEAQ dot6x1<>(SB), AX
 	MOVQ AX, (table_dot+8*(5*const_maxTileVectors+0))(DI)
 	LEAQ product6x2<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+1))(DI)
-	LEAQ turned6x2<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+1))(DI)
+	LEAQ transposed6x2<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+1))(DI)
 	LEAQ dot6x2<>(SB), AX
 	MOVQ AX, (table_dot+8*(5*const_maxTileVectors+1))(DI)
 	LEAQ product6x3<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+2))(DI)
-	LEAQ turned6x3<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+2))(DI)
+	LEAQ transposed6x3<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+2))(DI)
 	LEAQ dot6x3<>(SB), AX
 	MOVQ AX, (table_dot+8*(5*const_maxTileVectors+2))(DI)
 	LEAQ product6x4<>(SB), AX
 	MOVQ AX, (table_product+8*(5*const_maxTileVectors+3))(DI)
-	LEAQ turned6x4<>(SB), AX
-	MOVQ AX, (table_turned+8*(5*const_maxTileVectors+3))(DI)
+	LEAQ transposed6x4<>(SB), AX
+	MOVQ AX, (table_transposed+8*(5*const_maxTileVectors+3))(DI)
 	LEAQ dot6x4<>(SB), AX
 	MOVQ AX, (table_dot+8*(5*const_maxTileVectors+3))(DI)
 	LEAQ strided6<>(SB), AX
@@ -40741,30 +40741,30 @@ TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_unary+8*(const_Gelu))(DI)
 	LEAQ mapGeluTanh<>(SB), AX
 	MOVQ AX, (table_unary+8*(const_GeluTanh))(DI)
-	LEAQ zipAddBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_Both))(DI)
-	LEAQ zipAddRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_RepeatA))(DI)
-	LEAQ zipAddRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_RepeatB))(DI)
-	LEAQ zipSubBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_Both))(DI)
-	LEAQ zipSubRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_RepeatA))(DI)
-	LEAQ zipSubRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_RepeatB))(DI)
-	LEAQ zipMulBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_Both))(DI)
-	LEAQ zipMulRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_RepeatA))(DI)
-	LEAQ zipMulRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_RepeatB))(DI)
-	LEAQ zipDivBoth<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_Both))(DI)
-	LEAQ zipDivRepeatA<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_RepeatA))(DI)
-	LEAQ zipDivRepeatB<>(SB), AX
-	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_RepeatB))(DI)
+	LEAQ zipAddNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipAddBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_BroadcastA))(DI)
+	LEAQ zipAddBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Add*const_forms+const_BroadcastB))(DI)
+	LEAQ zipSubNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipSubBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_BroadcastA))(DI)
+	LEAQ zipSubBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Sub*const_forms+const_BroadcastB))(DI)
+	LEAQ zipMulNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipMulBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_BroadcastA))(DI)
+	LEAQ zipMulBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Mul*const_forms+const_BroadcastB))(DI)
+	LEAQ zipDivNoBroadcast<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_NoBroadcast))(DI)
+	LEAQ zipDivBroadcastA<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_BroadcastA))(DI)
+	LEAQ zipDivBroadcastB<>(SB), AX
+	MOVQ AX, (table_binary+8*(const_Div*const_forms+const_BroadcastB))(DI)
 	LEAQ softmax<>(SB), AX
 	MOVQ AX, (table_softmax+8*(0))(DI)
 	LEAQ sumRows<>(SB), AX

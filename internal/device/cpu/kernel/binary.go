@@ -12,14 +12,14 @@ const (
 	binaryOps
 )
 
-// Form says which operand, if any, has one element a row that is repeated along it.
+// Form says which operand, if any, has one element per row that is broadcast along the row.
 type Form int
 
 // The forms of a binary kernel.
 const (
-	Both Form = iota
-	RepeatA
-	RepeatB
+	NoBroadcast Form = iota
+	BroadcastA
+	BroadcastB
 	forms
 )
 
@@ -30,9 +30,9 @@ func (isa *ISA) Zip(op BinaryOp, form Form, dst, a, b Matrix, rows, cols int) {
 	}
 	stepA, stepB := 1, 1
 	switch form {
-	case RepeatA:
+	case BroadcastA:
 		stepA = 0
-	case RepeatB:
+	case BroadcastB:
 		stepB = 0
 	}
 	dst.check(rows, cols)

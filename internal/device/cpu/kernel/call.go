@@ -24,7 +24,8 @@ func jumpFlushing(kernel uintptr, args unsafe.Pointer)
 // call runs a kernel on its arguments. Unlike a function value, it lets them stay on the stack.
 func call[T any](kernel uintptr, args *T) { jump(kernel, unsafe.Pointer(args)) }
 
-// callFlushing treats denormals as zero meanwhile: each can cost a multiplication a hundred cycles.
+// callFlushing is like call, but flushes denormals to zero while the kernel runs, because each one can
+// cost a multiplication a hundred cycles.
 func callFlushing[T any](kernel uintptr, args *T) { jumpFlushing(kernel, unsafe.Pointer(args)) }
 
 // Pause tells the processor that the caller is spinning.

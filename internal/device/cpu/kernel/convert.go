@@ -49,7 +49,7 @@ type Bytes struct {
 	Stride int
 }
 
-const mostLanes = 16
+const maxLanes = 16
 
 type narrowArgs struct {
 	wide          Matrix
@@ -64,14 +64,15 @@ func (a *narrowArgs) check(lanes, size int) {
 	_ = a.narrow.Data[(a.rows-1)*a.narrow.Stride+a.vectors*lanes*size-1]
 }
 
-// Widen sets dst to (src + shift) * scale + offset, of which the last two are by column. The
-// columns must be whole vectors. Only Int32 may be the same memory as dst.
+// Widen sets dst to (src + shift) * scale + offset, where scale and offset have one value per column.
+// cols must be a whole number of vectors. src may share memory with dst only if kind is Int32.
 func (isa *ISA) Widen(kind Kind, dst Matrix, src Bytes, shift float32, scale, offset []float32, rows, cols int) {
 	if rows == 0 || cols == 0 {
 		return
 	}
 	a := narrowArgs{dst, src, scale[:cols], offset[:cols], rows, cols / isa.Lanes, Func{Shift: shift}}
-	if a.check(isa.Lanes, kind.Size()); isa.table != nil {
+	a.check(isa.Lanes, kind.Size())
+	if isa.table != nil {
 		call(isa.table.widen[kind], &a)
 		return
 	}
@@ -86,14 +87,14 @@ var negativeZero = math.Float32frombits(1 << 31) // adding it changes nothing
 
 // Dequantize sets all of dst to (src - zero) * scale.
 func (isa *ISA) Dequantize(kind Kind, dst []float32, src []byte, zero, scale float32) {
-	var scales, offsets, last [mostLanes]float32
+	var scales, offsets, last [maxLanes]float32
 	for i := range scales {
 		scales[i], offsets[i] = scale, negativeZero
 	}
 	lanes, whole := isa.Lanes, len(dst)/isa.Lanes*isa.Lanes
 	isa.Widen(kind, Matrix{dst, lanes}, Bytes{src, lanes * kind.Size()}, -zero, scales[:], offsets[:], whole/lanes, lanes)
 	if whole < len(dst) {
-		var tail [4 * mostLanes]byte
+		var tail [4 * maxLanes]byte
 		copy(tail[:], src[whole*kind.Size():len(dst)*kind.Size()])
 		isa.Widen(kind, Matrix{Data: last[:]}, Bytes{Data: tail[:]}, -zero, scales[:], offsets[:], 1, lanes)
 		copy(dst[whole:], last[:])
@@ -106,8 +107,8 @@ func (isa *ISA) Quantize(dst Bytes, src Matrix, scale, zero float32, rows, cols 
 	isa.narrow(1, Func{Alpha: scale, Beta: zero, Low: -zero, High: 255 - zero, Shift: rounder}, dst, src, rows, cols)
 }
 
-// Halve sets dst to all of src as float16.
-func (isa *ISA) Halve(dst []byte, src []float32) {
+// ToFloat16 sets dst to all of src as float16.
+func (isa *ISA) ToFloat16(dst []byte, src []float32) {
 	isa.narrow(2, Func{}, Bytes{Data: dst}, Matrix{Data: src}, 1, len(src))
 }
 
@@ -119,8 +120,8 @@ func (isa *ISA) narrow(size int, f Func, dst Bytes, src Matrix, rows, cols int) 
 		isa.narrowVectors(size, &narrowArgs{wide: src, narrow: dst, rows: rows, vectors: whole / lanes, f: f})
 	}
 	for r := 0; r < rows && whole < cols; r++ {
-		var last [mostLanes]float32
-		var tail [2 * mostLanes]byte
+		var last [maxLanes]float32
+		var tail [2 * maxLanes]byte
 		copy(last[:], src.row(r, cols)[whole:])
 		isa.narrowVectors(size, &narrowArgs{wide: Matrix{Data: last[:]}, narrow: Bytes{Data: tail[:]}, rows: 1, vectors: 1, f: f})
 		copy(dst.Data[r*dst.Stride:][whole*size:cols*size], tail[:])
@@ -131,7 +132,8 @@ func (isa *ISA) narrowVectors(size int, a *narrowArgs) {
 	if a.rows == 0 || a.vectors == 0 {
 		return
 	}
-	if a.check(isa.Lanes, size); isa.table != nil {
+	a.check(isa.Lanes, size)
+	if isa.table != nil {
 		call(isa.table.narrow[size-1], a)
 		return
 	}
@@ -150,10 +152,11 @@ func (isa *ISA) narrowVectors(size int, a *narrowArgs) {
 	}
 }
 
-// Largest returns the largest of some elements times a factor, leaving out NaN. There must be some.
+// Largest returns the maximum of x*factor over src, ignoring NaN. src must not be empty.
 func (isa *ISA) Largest(src []float32, factor float32) float32 {
 	top := [1]float32{float32(math.Inf(-1))}
-	if _ = src[0]; isa.table != nil {
+	_ = src[0]
+	if isa.table != nil {
 		call(isa.table.largest, &rowArgs{dst: Matrix{Data: top[:]}, a: Matrix{Data: src}, rows: 1, cols: len(src), one: 1, f: Func{Alpha: factor}})
 		return top[0]
 	}

@@ -30,7 +30,7 @@ func TestDequantize(t *testing.T) {
 
 func TestWidenByColumn(t *testing.T) {
 	holdToPortable(t, 200, 1e-5, func(r trial, isa *ISA) []float32 {
-		kind, rows, cols := Kind(r.IntN(int(Int32))), 1+r.IntN(5), mostLanes*(1+r.IntN(4))
+		kind, rows, cols := Kind(r.IntN(int(Int32))), 1+r.IntN(5), maxLanes*(1+r.IntN(4))
 		dst := r.matrix(rows, cols)
 		isa.Widen(kind, dst, Bytes{r.bytes((rows-1)*(cols+3) + cols), cols + 3}, -8, r.floats(cols), r.floats(cols), rows, cols)
 		return dst.Data
@@ -41,7 +41,7 @@ func TestNarrowing(t *testing.T) {
 	holdToPortable(t, 300, 0, func(r trial, isa *ISA) []float32 {
 		rows, cols := 1+r.IntN(3), 1+r.IntN(70)
 		src, dst, halves := r.matrix(rows, cols), r.bytes((rows-1)*(cols+1)+cols), r.bytes(2*cols)
-		isa.Halve(halves, src.Data[:cols])
+		isa.ToFloat16(halves, src.Data[:cols])
 		top := isa.Largest(src.Data, -1)
 		src.Data[0] = []float32{float32(math.NaN()), 2.5 / 64, 3.5 / 64, -1e30, 1e30}[r.IntN(5)]
 		isa.Quantize(Bytes{dst, cols + 1}, src, 1.0/64, float32(r.IntN(256)), rows, cols)

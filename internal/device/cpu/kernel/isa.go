@@ -2,8 +2,8 @@
 // Go beside generated assembly. It knows slices and strides, and nothing of graphs.
 //
 // Every kernel checks that its operands are long enough before it enters assembly,
-// and touches nothing outside them. An element's bits do not depend on where it lies
-// in a call, so callers may cut work as they like.
+// and touches nothing outside them. An element's bits do not depend on its position
+// in a call, so callers may split work as they like.
 package kernel
 
 import (
@@ -19,33 +19,34 @@ type ISA struct {
 	Name  string
 	Lanes int // floats in a vector
 	Panel int // columns of a packed panel
-	// Dots multiplies bytes, four to a word, into sums of int32. Of its kernels only Multiply may be used.
+	// Dots holds the int8 product kernels, which treat four packed bytes as one element and accumulate in
+	// int32. Only its Multiply method may be used.
 	Dots *ISA
-	// Shift is what Dots takes off each byte of A.
+	// Shift is the value that Dots subtracts from each byte of A.
 	Shift int
 
 	integer bool
-	square  int    // side of the block that the transpose kernel turns
+	square  int    // side of the block that the transpose kernel handles
 	table   *table // nil for the portable kernels
 }
 
 // table holds the addresses of an instruction set's kernels. Assembly fills it.
 type table struct {
-	product   [TileRows * maxTileVectors]uintptr
-	dot       [TileRows * maxTileVectors]uintptr
-	widen     [kinds]uintptr
-	narrow    [2]uintptr
-	largest   uintptr
-	turned    [TileRows * maxTileVectors]uintptr
-	strided   [TileRows]uintptr
-	window    [windowForms * windowSizes]uintptr
-	unary     [unaryOps]uintptr
-	binary    [int(binaryOps) * int(forms)]uintptr
-	normalize [2]uintptr
-	softmax   uintptr
-	sum       uintptr
-	transpose uintptr
-	spin      uintptr
+	product    [TileRows * maxTileVectors]uintptr
+	dot        [TileRows * maxTileVectors]uintptr
+	widen      [kinds]uintptr
+	narrow     [2]uintptr
+	largest    uintptr
+	transposed [TileRows * maxTileVectors]uintptr
+	strided    [TileRows]uintptr
+	window     [windowForms * windowSizes]uintptr
+	unary      [unaryOps]uintptr
+	binary     [int(binaryOps) * int(forms)]uintptr
+	normalize  [2]uintptr
+	softmax    uintptr
+	sum        uintptr
+	transpose  uintptr
+	spin       uintptr
 }
 
 // Portable is plain Go. It runs everywhere, and is the oracle for the others.

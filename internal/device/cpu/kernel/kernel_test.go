@@ -81,7 +81,8 @@ func TestMultiply(t *testing.T) {
 		if p.Jumps != nil {
 			p.Jumps = append(p.Jumps, 0)
 		}
-		if p.Width = r.IntN(8); p.Width > 0 {
+		p.Width = r.IntN(8)
+		if p.Width > 0 {
 			p.Skip, p.Gap = r.IntN(p.Width), r.IntN(9)
 		}
 		p.A.Stride = 1 + r.IntN(12)
@@ -97,7 +98,8 @@ func TestMultiply(t *testing.T) {
 			p.Cols = min(isa.Panel, cols-col)
 			p.B = guarded(r.t, depth*isa.Padded(p.Cols))
 			isa.Copy(Matrix{p.B, isa.Padded(p.Cols)}, b.From(0, col), depth, p.Cols)
-			if p.StrideB = 0; p.Cols == isa.Panel && depth%2 == 0 && p.StepA == 0 {
+			p.StrideB = 0
+			if p.Cols == isa.Panel && depth%2 == 0 && p.StepA == 0 {
 				p.B, p.StrideB = b.From(0, col).Data, b.Stride
 			}
 			p.C, p.Start, p.Bias, p.Ahead = c.From(0, col), start.From(0, col), Matrix{Data: bias}.From(0, col).Data, b.Data
@@ -121,7 +123,7 @@ func TestSlide(t *testing.T) {
 			w.Weights = r.matrix((w.Rows-1)*w.WeightCols+w.Cols, w.Channels)
 			w.Bias, w.Then = r.sometimes(w.Channels), r.activation()
 		}
-		isa.Slide(&w)
+		isa.ReduceWindows(&w)
 		return w.Dst.Data
 	})
 }
@@ -133,9 +135,9 @@ func TestRowKernels(t *testing.T) {
 			op, form := BinaryOp(r.IntN(int(binaryOps))), Form(r.IntN(int(forms)))
 			a, b := src, r.matrix(rows, cols)
 			switch form {
-			case RepeatA:
+			case BroadcastA:
 				a = r.matrix(rows, 1)
-			case RepeatB:
+			case BroadcastB:
 				b = r.matrix(rows, 1)
 			}
 			isa.Zip(op, form, dst, a, b, rows, cols)

@@ -17,7 +17,8 @@ var native = sync.OnceValue(func() []*ISA {
 		return nil
 	}
 	narrow := assembled(ISA{Name: "avx2", Lanes: 8, Panel: 16, square: 8}, enterAVX2)
-	if narrow.Dots = narrow.dots(1, 0); !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasBMI2 {
+	narrow.Dots = narrow.dots(1, 0)
+	if !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasBMI2 {
 		return []*ISA{narrow}
 	}
 	wide := assembled(ISA{Name: "avx512", Lanes: 16, Panel: 64, square: 8, Dots: narrow.Dots}, enterAVX512)

@@ -190,7 +190,7 @@ l22:
 l23:
 	RET
 
-TEXT turned1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -739,7 +739,7 @@ l22:
 l23:
 	RET
 
-TEXT turned1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -1350,7 +1350,7 @@ l22:
 l23:
 	RET
 
-TEXT turned1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -2017,7 +2017,7 @@ l22:
 l23:
 	RET
 
-TEXT turned1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed1x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -2960,7 +2960,7 @@ l23:
 l24:
 	RET
 
-TEXT turned2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -3677,7 +3677,7 @@ l23:
 l24:
 	RET
 
-TEXT turned2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -4510,7 +4510,7 @@ l23:
 l24:
 	RET
 
-TEXT turned2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -5450,7 +5450,7 @@ l23:
 l24:
 	RET
 
-TEXT turned2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed2x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -6754,7 +6754,7 @@ l24:
 l25:
 	RET
 
-TEXT turned3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -7639,7 +7639,7 @@ l24:
 l25:
 	RET
 
-TEXT turned3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -8694,7 +8694,7 @@ l24:
 l25:
 	RET
 
-TEXT turned3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -9907,7 +9907,7 @@ l24:
 l25:
 	RET
 
-TEXT turned3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed3x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -11572,7 +11572,7 @@ l25:
 l26:
 	RET
 
-TEXT turned4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -12625,7 +12625,7 @@ l25:
 l26:
 	RET
 
-TEXT turned4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -13902,7 +13902,7 @@ l25:
 l26:
 	RET
 
-TEXT turned4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -15388,7 +15388,7 @@ l25:
 l26:
 	RET
 
-TEXT turned4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed4x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -17414,7 +17414,7 @@ l26:
 l27:
 	RET
 
-TEXT turned5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -18635,7 +18635,7 @@ l26:
 l27:
 	RET
 
-TEXT turned5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -20134,7 +20134,7 @@ l26:
 l27:
 	RET
 
-TEXT turned5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -21893,7 +21893,7 @@ l26:
 l27:
 	RET
 
-TEXT turned5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed5x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -24280,7 +24280,7 @@ l27:
 l28:
 	RET
 
-TEXT turned6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -25669,7 +25669,7 @@ l27:
 l28:
 	RET
 
-TEXT turned6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -27390,7 +27390,7 @@ l27:
 l28:
 	RET
 
-TEXT turned6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -29422,7 +29422,7 @@ l27:
 l28:
 	RET
 
-TEXT turned6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT transposed6x4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (Product_Cols)(R0), R12
 	AND $3, R12, R19
@@ -45600,7 +45600,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipAddBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -45699,7 +45699,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipAddRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -45784,7 +45784,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipAddRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipAddBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -45869,7 +45869,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipSubBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -45968,7 +45968,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipSubRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46053,7 +46053,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipSubRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipSubBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46138,7 +46138,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipMulBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46237,7 +46237,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipMulRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46322,7 +46322,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipMulRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipMulBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46407,7 +46407,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipDivBoth<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46506,7 +46506,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipDivRepeatA<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -46591,7 +46591,7 @@ l6:
 	BGT l1
 	RET
 
-TEXT zipDivRepeatB<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT zipDivBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
@@ -48372,156 +48372,156 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD t+0(FP), R0
 	MOVD $product1x1<>(SB), R1
 	MOVD R1, (table_product+8*(0*const_maxTileVectors+0))(R0)
-	MOVD $turned1x1<>(SB), R1
-	MOVD R1, (table_turned+8*(0*const_maxTileVectors+0))(R0)
+	MOVD $transposed1x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(0*const_maxTileVectors+0))(R0)
 	MOVD $dot1x1<>(SB), R1
 	MOVD R1, (table_dot+8*(0*const_maxTileVectors+0))(R0)
 	MOVD $product1x2<>(SB), R1
 	MOVD R1, (table_product+8*(0*const_maxTileVectors+1))(R0)
-	MOVD $turned1x2<>(SB), R1
-	MOVD R1, (table_turned+8*(0*const_maxTileVectors+1))(R0)
+	MOVD $transposed1x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(0*const_maxTileVectors+1))(R0)
 	MOVD $dot1x2<>(SB), R1
 	MOVD R1, (table_dot+8*(0*const_maxTileVectors+1))(R0)
 	MOVD $product1x3<>(SB), R1
 	MOVD R1, (table_product+8*(0*const_maxTileVectors+2))(R0)
-	MOVD $turned1x3<>(SB), R1
-	MOVD R1, (table_turned+8*(0*const_maxTileVectors+2))(R0)
+	MOVD $transposed1x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(0*const_maxTileVectors+2))(R0)
 	MOVD $dot1x3<>(SB), R1
 	MOVD R1, (table_dot+8*(0*const_maxTileVectors+2))(R0)
 	MOVD $product1x4<>(SB), R1
 	MOVD R1, (table_product+8*(0*const_maxTileVectors+3))(R0)
-	MOVD $turned1x4<>(SB), R1
-	MOVD R1, (table_turned+8*(0*const_maxTileVectors+3))(R0)
+	MOVD $transposed1x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(0*const_maxTileVectors+3))(R0)
 	MOVD $dot1x4<>(SB), R1
 	MOVD R1, (table_dot+8*(0*const_maxTileVectors+3))(R0)
 	MOVD $strided1<>(SB), R1
 	MOVD R1, (table_strided+8*(0))(R0)
 	MOVD $product2x1<>(SB), R1
 	MOVD R1, (table_product+8*(1*const_maxTileVectors+0))(R0)
-	MOVD $turned2x1<>(SB), R1
-	MOVD R1, (table_turned+8*(1*const_maxTileVectors+0))(R0)
+	MOVD $transposed2x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(1*const_maxTileVectors+0))(R0)
 	MOVD $dot2x1<>(SB), R1
 	MOVD R1, (table_dot+8*(1*const_maxTileVectors+0))(R0)
 	MOVD $product2x2<>(SB), R1
 	MOVD R1, (table_product+8*(1*const_maxTileVectors+1))(R0)
-	MOVD $turned2x2<>(SB), R1
-	MOVD R1, (table_turned+8*(1*const_maxTileVectors+1))(R0)
+	MOVD $transposed2x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(1*const_maxTileVectors+1))(R0)
 	MOVD $dot2x2<>(SB), R1
 	MOVD R1, (table_dot+8*(1*const_maxTileVectors+1))(R0)
 	MOVD $product2x3<>(SB), R1
 	MOVD R1, (table_product+8*(1*const_maxTileVectors+2))(R0)
-	MOVD $turned2x3<>(SB), R1
-	MOVD R1, (table_turned+8*(1*const_maxTileVectors+2))(R0)
+	MOVD $transposed2x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(1*const_maxTileVectors+2))(R0)
 	MOVD $dot2x3<>(SB), R1
 	MOVD R1, (table_dot+8*(1*const_maxTileVectors+2))(R0)
 	MOVD $product2x4<>(SB), R1
 	MOVD R1, (table_product+8*(1*const_maxTileVectors+3))(R0)
-	MOVD $turned2x4<>(SB), R1
-	MOVD R1, (table_turned+8*(1*const_maxTileVectors+3))(R0)
+	MOVD $transposed2x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(1*const_maxTileVectors+3))(R0)
 	MOVD $dot2x4<>(SB), R1
 	MOVD R1, (table_dot+8*(1*const_maxTileVectors+3))(R0)
 	MOVD $strided2<>(SB), R1
 	MOVD R1, (table_strided+8*(1))(R0)
 	MOVD $product3x1<>(SB), R1
 	MOVD R1, (table_product+8*(2*const_maxTileVectors+0))(R0)
-	MOVD $turned3x1<>(SB), R1
-	MOVD R1, (table_turned+8*(2*const_maxTileVectors+0))(R0)
+	MOVD $transposed3x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(2*const_maxTileVectors+0))(R0)
 	MOVD $dot3x1<>(SB), R1
 	MOVD R1, (table_dot+8*(2*const_maxTileVectors+0))(R0)
 	MOVD $product3x2<>(SB), R1
 	MOVD R1, (table_product+8*(2*const_maxTileVectors+1))(R0)
-	MOVD $turned3x2<>(SB), R1
-	MOVD R1, (table_turned+8*(2*const_maxTileVectors+1))(R0)
+	MOVD $transposed3x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(2*const_maxTileVectors+1))(R0)
 	MOVD $dot3x2<>(SB), R1
 	MOVD R1, (table_dot+8*(2*const_maxTileVectors+1))(R0)
 	MOVD $product3x3<>(SB), R1
 	MOVD R1, (table_product+8*(2*const_maxTileVectors+2))(R0)
-	MOVD $turned3x3<>(SB), R1
-	MOVD R1, (table_turned+8*(2*const_maxTileVectors+2))(R0)
+	MOVD $transposed3x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(2*const_maxTileVectors+2))(R0)
 	MOVD $dot3x3<>(SB), R1
 	MOVD R1, (table_dot+8*(2*const_maxTileVectors+2))(R0)
 	MOVD $product3x4<>(SB), R1
 	MOVD R1, (table_product+8*(2*const_maxTileVectors+3))(R0)
-	MOVD $turned3x4<>(SB), R1
-	MOVD R1, (table_turned+8*(2*const_maxTileVectors+3))(R0)
+	MOVD $transposed3x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(2*const_maxTileVectors+3))(R0)
 	MOVD $dot3x4<>(SB), R1
 	MOVD R1, (table_dot+8*(2*const_maxTileVectors+3))(R0)
 	MOVD $strided3<>(SB), R1
 	MOVD R1, (table_strided+8*(2))(R0)
 	MOVD $product4x1<>(SB), R1
 	MOVD R1, (table_product+8*(3*const_maxTileVectors+0))(R0)
-	MOVD $turned4x1<>(SB), R1
-	MOVD R1, (table_turned+8*(3*const_maxTileVectors+0))(R0)
+	MOVD $transposed4x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(3*const_maxTileVectors+0))(R0)
 	MOVD $dot4x1<>(SB), R1
 	MOVD R1, (table_dot+8*(3*const_maxTileVectors+0))(R0)
 	MOVD $product4x2<>(SB), R1
 	MOVD R1, (table_product+8*(3*const_maxTileVectors+1))(R0)
-	MOVD $turned4x2<>(SB), R1
-	MOVD R1, (table_turned+8*(3*const_maxTileVectors+1))(R0)
+	MOVD $transposed4x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(3*const_maxTileVectors+1))(R0)
 	MOVD $dot4x2<>(SB), R1
 	MOVD R1, (table_dot+8*(3*const_maxTileVectors+1))(R0)
 	MOVD $product4x3<>(SB), R1
 	MOVD R1, (table_product+8*(3*const_maxTileVectors+2))(R0)
-	MOVD $turned4x3<>(SB), R1
-	MOVD R1, (table_turned+8*(3*const_maxTileVectors+2))(R0)
+	MOVD $transposed4x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(3*const_maxTileVectors+2))(R0)
 	MOVD $dot4x3<>(SB), R1
 	MOVD R1, (table_dot+8*(3*const_maxTileVectors+2))(R0)
 	MOVD $product4x4<>(SB), R1
 	MOVD R1, (table_product+8*(3*const_maxTileVectors+3))(R0)
-	MOVD $turned4x4<>(SB), R1
-	MOVD R1, (table_turned+8*(3*const_maxTileVectors+3))(R0)
+	MOVD $transposed4x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(3*const_maxTileVectors+3))(R0)
 	MOVD $dot4x4<>(SB), R1
 	MOVD R1, (table_dot+8*(3*const_maxTileVectors+3))(R0)
 	MOVD $strided4<>(SB), R1
 	MOVD R1, (table_strided+8*(3))(R0)
 	MOVD $product5x1<>(SB), R1
 	MOVD R1, (table_product+8*(4*const_maxTileVectors+0))(R0)
-	MOVD $turned5x1<>(SB), R1
-	MOVD R1, (table_turned+8*(4*const_maxTileVectors+0))(R0)
+	MOVD $transposed5x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(4*const_maxTileVectors+0))(R0)
 	MOVD $dot5x1<>(SB), R1
 	MOVD R1, (table_dot+8*(4*const_maxTileVectors+0))(R0)
 	MOVD $product5x2<>(SB), R1
 	MOVD R1, (table_product+8*(4*const_maxTileVectors+1))(R0)
-	MOVD $turned5x2<>(SB), R1
-	MOVD R1, (table_turned+8*(4*const_maxTileVectors+1))(R0)
+	MOVD $transposed5x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(4*const_maxTileVectors+1))(R0)
 	MOVD $dot5x2<>(SB), R1
 	MOVD R1, (table_dot+8*(4*const_maxTileVectors+1))(R0)
 	MOVD $product5x3<>(SB), R1
 	MOVD R1, (table_product+8*(4*const_maxTileVectors+2))(R0)
-	MOVD $turned5x3<>(SB), R1
-	MOVD R1, (table_turned+8*(4*const_maxTileVectors+2))(R0)
+	MOVD $transposed5x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(4*const_maxTileVectors+2))(R0)
 	MOVD $dot5x3<>(SB), R1
 	MOVD R1, (table_dot+8*(4*const_maxTileVectors+2))(R0)
 	MOVD $product5x4<>(SB), R1
 	MOVD R1, (table_product+8*(4*const_maxTileVectors+3))(R0)
-	MOVD $turned5x4<>(SB), R1
-	MOVD R1, (table_turned+8*(4*const_maxTileVectors+3))(R0)
+	MOVD $transposed5x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(4*const_maxTileVectors+3))(R0)
 	MOVD $dot5x4<>(SB), R1
 	MOVD R1, (table_dot+8*(4*const_maxTileVectors+3))(R0)
 	MOVD $strided5<>(SB), R1
 	MOVD R1, (table_strided+8*(4))(R0)
 	MOVD $product6x1<>(SB), R1
 	MOVD R1, (table_product+8*(5*const_maxTileVectors+0))(R0)
-	MOVD $turned6x1<>(SB), R1
-	MOVD R1, (table_turned+8*(5*const_maxTileVectors+0))(R0)
+	MOVD $transposed6x1<>(SB), R1
+	MOVD R1, (table_transposed+8*(5*const_maxTileVectors+0))(R0)
 	MOVD $dot6x1<>(SB), R1
 	MOVD R1, (table_dot+8*(5*const_maxTileVectors+0))(R0)
 	MOVD $product6x2<>(SB), R1
 	MOVD R1, (table_product+8*(5*const_maxTileVectors+1))(R0)
-	MOVD $turned6x2<>(SB), R1
-	MOVD R1, (table_turned+8*(5*const_maxTileVectors+1))(R0)
+	MOVD $transposed6x2<>(SB), R1
+	MOVD R1, (table_transposed+8*(5*const_maxTileVectors+1))(R0)
 	MOVD $dot6x2<>(SB), R1
 	MOVD R1, (table_dot+8*(5*const_maxTileVectors+1))(R0)
 	MOVD $product6x3<>(SB), R1
 	MOVD R1, (table_product+8*(5*const_maxTileVectors+2))(R0)
-	MOVD $turned6x3<>(SB), R1
-	MOVD R1, (table_turned+8*(5*const_maxTileVectors+2))(R0)
+	MOVD $transposed6x3<>(SB), R1
+	MOVD R1, (table_transposed+8*(5*const_maxTileVectors+2))(R0)
 	MOVD $dot6x3<>(SB), R1
 	MOVD R1, (table_dot+8*(5*const_maxTileVectors+2))(R0)
 	MOVD $product6x4<>(SB), R1
 	MOVD R1, (table_product+8*(5*const_maxTileVectors+3))(R0)
-	MOVD $turned6x4<>(SB), R1
-	MOVD R1, (table_turned+8*(5*const_maxTileVectors+3))(R0)
+	MOVD $transposed6x4<>(SB), R1
+	MOVD R1, (table_transposed+8*(5*const_maxTileVectors+3))(R0)
 	MOVD $dot6x4<>(SB), R1
 	MOVD R1, (table_dot+8*(5*const_maxTileVectors+3))(R0)
 	MOVD $strided6<>(SB), R1
@@ -48616,30 +48616,30 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_unary+8*(const_Gelu))(R0)
 	MOVD $mapGeluTanh<>(SB), R1
 	MOVD R1, (table_unary+8*(const_GeluTanh))(R0)
-	MOVD $zipAddBoth<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Add*const_forms+const_Both))(R0)
-	MOVD $zipAddRepeatA<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Add*const_forms+const_RepeatA))(R0)
-	MOVD $zipAddRepeatB<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Add*const_forms+const_RepeatB))(R0)
-	MOVD $zipSubBoth<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_Both))(R0)
-	MOVD $zipSubRepeatA<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_RepeatA))(R0)
-	MOVD $zipSubRepeatB<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_RepeatB))(R0)
-	MOVD $zipMulBoth<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_Both))(R0)
-	MOVD $zipMulRepeatA<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_RepeatA))(R0)
-	MOVD $zipMulRepeatB<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_RepeatB))(R0)
-	MOVD $zipDivBoth<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Div*const_forms+const_Both))(R0)
-	MOVD $zipDivRepeatA<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Div*const_forms+const_RepeatA))(R0)
-	MOVD $zipDivRepeatB<>(SB), R1
-	MOVD R1, (table_binary+8*(const_Div*const_forms+const_RepeatB))(R0)
+	MOVD $zipAddNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Add*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipAddBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Add*const_forms+const_BroadcastA))(R0)
+	MOVD $zipAddBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Add*const_forms+const_BroadcastB))(R0)
+	MOVD $zipSubNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipSubBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_BroadcastA))(R0)
+	MOVD $zipSubBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Sub*const_forms+const_BroadcastB))(R0)
+	MOVD $zipMulNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipMulBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_BroadcastA))(R0)
+	MOVD $zipMulBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Mul*const_forms+const_BroadcastB))(R0)
+	MOVD $zipDivNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Div*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipDivBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Div*const_forms+const_BroadcastA))(R0)
+	MOVD $zipDivBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Div*const_forms+const_BroadcastB))(R0)
 	MOVD $softmax<>(SB), R1
 	MOVD R1, (table_softmax+8*(0))(R0)
 	MOVD $sumRows<>(SB), R1

@@ -12,14 +12,15 @@ const (
 )
 
 // Product describes C = Then(Bias + Start + A*B) for one panel of B. Sums are taken
-// in that order, so cutting the depth and passing C as Start changes no bit.
+// in that order, so splitting the depth and passing C as Start changes no bit.
 type Product struct {
 	// Row r of A starts at r*Stride, plus Gap for each line that ended before it.
-	// Lines have Width rows, and Skip of the first are left out. So the rows can be
-	// the windows of an image. A Width of 0 means one line.
+	// A line has Width rows, except that the first line omits its first Skip rows. This lets
+	// the rows be the windows of an image. A Width of 0 means that there is only one line.
 	A                Matrix
 	Width, Skip, Gap int
-	// StepA, if set, turns A: its rows are neighbours, and the elements of a run are that far apart.
+	// StepA, if not 0, means that A is transposed: its rows are adjacent in memory, and the elements of a
+	// run are StepA apart.
 	StepA int
 	// A row is runs of Depth consecutive floats. Jumps has the distance from the
 	// start of each to the next, and then a 0. It is nil for one run.
@@ -34,9 +35,10 @@ type Product struct {
 	Bias       []float32 // optional
 	Then       *Func     // optional
 	Rows, Cols int
-	// For Dots, all are words. Start has one for each row, which is multiplied by one of these for each column.
+	// Factors is used only by Dots, for which all operands hold integer bits. Start then has one value per
+	// row, and each sum starts at that value times its column's factor.
 	Factors []float32
-	// Ahead is fetched into the cache meanwhile.
+	// Ahead is prefetched while the product runs.
 	Ahead []float32
 
 	// For the assembly. Positions are in bytes.
@@ -64,7 +66,8 @@ func (isa *ISA) Multiply(p *Product) {
 		p.then = *p.Then
 	}
 	padded := isa.Padded(p.Cols)
-	if p.check(padded, isa.integer); p.StrideB != 0 && p.Cols != isa.Panel {
+	p.check(padded, isa.integer)
+	if p.StrideB != 0 && p.Cols != isa.Panel {
 		panic("kernel: only a whole panel can be read in place")
 	}
 	switch {
@@ -93,8 +96,9 @@ func (p *Product) check(padded int, integer bool) {
 		reach += jump
 	}
 	if p.StepA != 0 {
-		if reach += (p.Depth - 1) * (p.StepA - 1); p.A.Stride != 1 || p.Width != 0 || p.StrideB != 0 {
-			panic("kernel: a turned product needs neighbouring rows and a packed panel")
+		reach += (p.Depth - 1) * (p.StepA - 1)
+		if p.A.Stride != 1 || p.Width != 0 || p.StrideB != 0 {
+			panic("kernel: a transposed product needs adjacent rows and a packed panel")
 		}
 	}
 	if p.Depth <= 0 || p.jumps[len(p.jumps)-1] != 0 {
@@ -128,7 +132,7 @@ func (isa *ISA) multiplyTiles(p *Product, padded int) {
 	if len(ahead) == 0 {
 		p.Ahead = p.B // prefetching an unmapped address would walk the page tables
 	}
-	// Tiles of one or two rows cannot fill the pipelines, so two that differ by one share the rest.
+	// A tile of one or two rows cannot fill the pipelines, so the last two tiles split their rows evenly.
 	short := tiles*TileRows - p.Rows
 	rows := [3]int{TileRows, TileRows - short, 0}
 	counts := [3]int{tiles - 1, 1, 0}
@@ -140,12 +144,13 @@ func (isa *ISA) multiplyTiles(p *Product, padded int) {
 	}
 	for i, n := range counts {
 		tile := (rows[i]-1)*maxTileVectors + padded/isa.Lanes - 1
-		switch p.tiles = n; {
+		p.tiles = n
+		switch {
 		case n == 0:
 		case p.StrideB != 0:
 			callFlushing(isa.table.strided[rows[i]-1], p)
 		case p.StepA != 0:
-			callFlushing(isa.table.turned[tile], p)
+			callFlushing(isa.table.transposed[tile], p)
 		default:
 			callFlushing(isa.table.product[tile], p)
 			p.Ahead = p.Ahead[min(n*p.aheadStep*chances/tiles/4, len(p.Ahead)-1):]
@@ -179,20 +184,20 @@ func (p *Product) portable(strideB int) {
 }
 
 func (p *Product) portableDots(strideB int) {
-	word := func(x float32) int32 { return int32(math.Float32bits(x)) }
+	asInt32 := func(x float32) int32 { return int32(math.Float32bits(x)) }
 	for r := range p.Rows {
 		for col := range p.Cols {
 			var sum int32
 			if p.Bias != nil {
-				sum = word(p.Bias[col])
+				sum = asInt32(p.Bias[col])
 			}
 			if p.Start.Data != nil {
-				sum += word(p.Start.Data[r*p.Start.Stride]) * word(p.Factors[col])
+				sum += asInt32(p.Start.Data[r*p.Start.Stride]) * asInt32(p.Factors[col])
 			}
 			at, b := p.rowOfA(r), col
 			for _, jump := range p.jumps {
 				for _, factor := range p.A.Data[at:][:p.Depth] {
-					x, y := word(factor), word(p.B[b])
+					x, y := asInt32(factor), asInt32(p.B[b])
 					sum += x&255*(y<<24>>24) + x>>8&255*(y<<16>>24) + x>>16&255*(y<<8>>24) + x>>24&255*(y>>24)
 					b += strideB
 				}

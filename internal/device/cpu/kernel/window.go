@@ -42,8 +42,8 @@ type Window struct {
 	rowBytes, colBytes, weightRowBytes, weightColBytes int
 }
 
-// Slide computes a line of windows.
-func (isa *ISA) Slide(w *Window) {
+// ReduceWindows computes a line of windows.
+func (isa *ISA) ReduceWindows(w *Window) {
 	if w.Pixels == 0 || w.Channels == 0 {
 		return
 	}
@@ -55,7 +55,7 @@ func (isa *ISA) Slide(w *Window) {
 		w.portable()
 	} else {
 		w.check()
-		isa.slideTiles(w)
+		isa.reduceWindowTiles(w)
 	}
 	if w.Then != nil && !w.Then.InRegisters() {
 		isa.Map(w.Then, w.Dst, w.Dst, w.Pixels, w.Channels)
@@ -73,7 +73,7 @@ func (w *Window) check() {
 	}
 }
 
-func (isa *ISA) slideTiles(w *Window) {
+func (isa *ISA) reduceWindowTiles(w *Window) {
 	form := w.Reduction
 	if form == Weighted && (w.Cols == 3 || w.Cols == 5) {
 		if w.Src.Stride == w.ColStep || w.Pixels == 1 {
@@ -86,7 +86,8 @@ func (isa *ISA) slideTiles(w *Window) {
 	w.rowBytes, w.colBytes = 4*w.RowStep, 4*w.ColStep
 	w.weightRowBytes, w.weightColBytes = 4*w.WeightCols*w.Weights.Stride, 4*w.Weights.Stride
 	for size, left := windowSizes-1, w.Pixels; left > 0; size, left = size-1, left&(1<<size-1) {
-		if w.tiles = left >> size; w.tiles > 0 {
+		w.tiles = left >> size
+		if w.tiles > 0 {
 			callFlushing(isa.table.window[int(form)*windowSizes+size], w)
 		}
 	}

@@ -18,7 +18,7 @@ const (
 	spinsPerCheck = 256
 )
 
-// Pool is a set of workers that help callers, who also work themselves.
+// Pool is a set of worker goroutines. They help the calling goroutine, which also runs tasks.
 type Pool struct {
 	workers []worker
 	runs    atomic.Int32 // teams between Join and Leave
@@ -27,14 +27,14 @@ type Pool struct {
 }
 
 type worker struct {
-	mailbox atomic.Pointer[seat] // nil when idle, taken while working
+	mailbox atomic.Pointer[assignment] // nil when idle, taken while working
 	parked  atomic.Bool
 	started sync.Once
 	wake    chan struct{}
 	_       [64]byte // keeps mailboxes on separate cache lines
 }
 
-var taken = new(seat)
+var taken = new(assignment)
 
 // New returns a pool for that many threads, the caller's included. Workers start on first use.
 func New(threads int) *Pool {
@@ -45,38 +45,38 @@ func New(threads int) *Pool {
 	return p
 }
 
-// Threads returns the most threads that one call can use.
+// Threads returns the maximum number of threads that one call can use.
 func (p *Pool) Threads() int { return len(p.workers) + 1 }
 
 // Close stops the workers and waits for them. No call may be running.
 func (p *Pool) Close() {
 	p.closed.Store(true)
 	for i := range p.workers {
-		p.workers[i].rouse()
+		p.workers[i].wakeUp()
 	}
 	p.stopped.Wait()
 }
 
-// share returns how many threads one run may use now.
-func (p *Pool) share(procs int) int {
+// threadsPerRun returns how many threads one run may use now.
+func (p *Pool) threadsPerRun(procs int) int {
 	return max(min(p.Threads(), procs)/max(int(p.runs.Load()), 1), 1)
 }
 
-func (w *worker) rouse() {
+func (w *worker) wakeUp() {
 	select {
 	case w.wake <- struct{}{}:
 	default:
 	}
 }
 
-// offer posts a seat to w if it is idle.
-func (p *Pool) offer(w *worker, s *seat) bool {
+// offer posts an assignment to w if it is idle.
+func (p *Pool) offer(w *worker, s *assignment) bool {
 	if w.mailbox.Load() != nil || !w.mailbox.CompareAndSwap(nil, s) {
 		return false
 	}
 	w.started.Do(func() { p.stopped.Go(func() { p.serve(w) }) })
 	if w.parked.Load() {
-		w.rouse()
+		w.wakeUp()
 	}
 	return true
 }
@@ -99,8 +99,8 @@ func (p *Pool) serve(w *worker) {
 	}
 }
 
-// spin waits for a seat, and returns nil when it is time to park.
-func (p *Pool) spin(w *worker) *seat {
+// spin waits for an assignment, and returns nil when it is time to park.
+func (p *Pool) spin(w *worker) *assignment {
 	var began time.Time
 	for {
 		for range spinsPerCheck {

@@ -14,19 +14,19 @@ type Work interface {
 
 // Team is one caller's access to a pool. It is reused, so that a call allocates nothing.
 type Team struct {
-	pool    *Pool
-	seats   []seat
-	width   int
-	procs   int // GOMAXPROCS, read once a run, or 0
-	job     Work
-	helpers atomic.Int32
-	panic   atomic.Pointer[any]
+	pool        *Pool
+	assignments []assignment
+	width       int
+	procs       int // GOMAXPROCS, read once a run, or 0
+	job         Work
+	helpers     atomic.Int32
+	panic       atomic.Pointer[any]
 }
 
-// A seat is one thread's part of a call. Each starts on a range of its own, so that a
-// core meets the same part of an image in layer after layer, and then steals from the
-// far end of the others.
-type seat struct {
+// An assignment is one thread's range of the tasks of a call. A thread does its own range first, so
+// that a core sees the same part of an image in successive layers, and then steals from the far end of
+// the other ranges.
+type assignment struct {
 	team   *Team
 	slot   int
 	worker *worker
@@ -34,14 +34,14 @@ type seat struct {
 	_      [64]byte
 }
 
-// MaxTasks is the most tasks in one call.
+// MaxTasks is the maximum number of tasks in one call.
 const MaxTasks = 1<<31 - 1
 
 // NewTeam returns a team that draws on p.
 func (p *Pool) NewTeam() *Team {
-	t := &Team{pool: p, seats: make([]seat, p.Threads())}
-	for i := range t.seats {
-		t.seats[i].team, t.seats[i].slot = t, i
+	t := &Team{pool: p, assignments: make([]assignment, p.Threads())}
+	for i := range t.assignments {
+		t.assignments[i].team, t.assignments[i].slot = t, i
 	}
 	return t
 }
@@ -58,11 +58,12 @@ func (t *Team) Leave() { t.pool.runs.Add(-1) }
 // Run does tasks 0 to n-1, in slots below width, and returns when all are done.
 // A panic in any thread is raised again in the caller.
 func (t *Team) Run(n, width int, job Work) {
-	if width = min(width, n); width > 1 {
+	width = min(width, n)
+	if width > 1 {
 		if t.procs == 0 {
 			t.procs = runtime.GOMAXPROCS(0)
 		}
-		width = min(width, t.pool.share(t.procs))
+		width = min(width, t.pool.threadsPerRun(t.procs))
 	}
 	if width <= 1 || n > MaxTasks {
 		for task := range n {
@@ -72,17 +73,18 @@ func (t *Team) Run(n, width int, job Work) {
 	}
 	t.job, t.width = job, width
 	for i := range width {
-		t.seats[i].tasks.Store(uint64(n*i/width)<<32 | uint64(n*(i+1)/width))
+		t.assignments[i].tasks.Store(uint64(n*i/width)<<32 | uint64(n*(i+1)/width))
 	}
 	posted := t.recruit()
 	t.work(0)
 	for i := 1; i < posted; i++ {
-		if s := &t.seats[i]; s.worker.mailbox.CompareAndSwap(s, nil) {
+		if s := &t.assignments[i]; s.worker.mailbox.CompareAndSwap(s, nil) {
 			t.helpers.Add(-1) // it never woke
 		}
 	}
 	for spins := 1; t.helpers.Load() > 0; spins++ {
-		if kernel.Pause(); spins%(4*spinsPerCheck) == 0 {
+		kernel.Pause()
+		if spins%(4*spinsPerCheck) == 0 {
 			runtime.Gosched()
 		}
 	}
@@ -91,11 +93,12 @@ func (t *Team) Run(n, width int, job Work) {
 	}
 }
 
-// recruit offers seats to idle workers, and returns how many are filled with the caller's.
+// recruit offers assignments to idle workers, and returns how many threads have one, the caller
+// included.
 func (t *Team) recruit() int {
 	filled := 1
 	for i := 0; i < len(t.pool.workers) && filled < t.width; i++ {
-		s := &t.seats[filled]
+		s := &t.assignments[filled]
 		s.worker = &t.pool.workers[i]
 		t.helpers.Add(1)
 		if t.pool.offer(s.worker, s) {
@@ -115,14 +118,14 @@ func (t *Team) work(slot int) {
 		}
 	}()
 	for i := range t.width {
-		s := &t.seats[(slot+i)%t.width]
+		s := &t.assignments[(slot+i)%t.width]
 		for task, ok := s.take(i == 0); ok; task, ok = s.take(i == 0) {
 			t.job.Do(task, slot)
 		}
 	}
 }
 
-func (s *seat) take(front bool) (int, bool) {
+func (s *assignment) take(front bool) (int, bool) {
 	for {
 		both := s.tasks.Load()
 		first, end := int(both>>32), int(uint32(both))

@@ -11,7 +11,7 @@ type generator struct {
 	traits
 	entries []entry
 	labels  int
-	loaded  int // constants loaded so far, which take turns in three registers
+	loaded  int // constants loaded so far, which rotate through three registers
 }
 
 // kernel writes a function and enters it in one of the table's arrays.
@@ -58,14 +58,14 @@ func (g *generator) repeat(counter gpr, field string, body func()) {
 }
 
 // repeatInPlace is repeat for kernels with no register to spare: it counts in the field.
-func (g *generator) repeatInPlace(spare gpr, field string, body func()) {
+func (g *generator) repeatInPlace(scratch gpr, field string, body func()) {
 	top := g.here()
 	body()
 	done := g.newLabel()
-	g.field(spare, field)
-	g.addConst(spare, -1)
-	g.setField(field, spare)
-	g.jumpIfZero(spare, done)
+	g.field(scratch, field)
+	g.addConst(scratch, -1)
+	g.setField(field, scratch)
+	g.jumpIfZero(scratch, done)
 	g.jump(top)
 	g.label(done)
 }
@@ -78,9 +78,9 @@ func (g *generator) stride(dst gpr, field string) {
 
 func (g *generator) vectorBytes() int { return 4 * g.lanes }
 
-// sweep runs body over as many floats as a field says: width vectors at a time, then
+// eachVector runs body over as many floats as a field says: width vectors at a time, then
 // single ones, then a partial one. It moves the pointers along.
-func (g *generator) sweep(left gpr, field string, width int, pointers []gpr, body func(n int, partial bool)) {
+func (g *generator) eachVector(left gpr, field string, width int, pointers []gpr, body func(n int, partial bool)) {
 	g.field(left, field)
 	for _, n := range []int{width, 1}[:min(width, 2)] {
 		top, done := g.here(), g.newLabel()
@@ -176,13 +176,13 @@ func (g *generator) write(to gpr, src group, partial bool) {
 
 // activate applies the Func in a field to sums, if it is Clamp or Gate. The
 // registers from free on are spare.
-func (g *generator) activate(field string, sums group, free int, spare gpr) {
+func (g *generator) activate(field string, sums group, free int, scratch gpr) {
 	gate, done := g.newLabel(), g.newLabel()
 	low, high := group{vec(free)}, group{vec(free + 1)}
-	g.field(spare, field+"+Func_Op")
-	g.jumpIfZero(spare, done)
-	g.addConst(spare, -1)
-	g.ifNonZero(spare, func() { g.jump(gate) }, nil)
+	g.field(scratch, field+"+Func_Op")
+	g.jumpIfZero(scratch, done)
+	g.addConst(scratch, -1)
+	g.ifNonZero(scratch, func() { g.jump(gate) }, nil)
 	g.splatField(low[0], field+"+Func_Low")
 	g.splatField(high[0], field+"+Func_High")
 	g.do(atLeast, sums, low, sums)
@@ -191,15 +191,15 @@ func (g *generator) activate(field string, sums group, free int, spare gpr) {
 
 	g.label(gate)
 	names := []string{"Alpha", "Beta", "Low", "High", "Shift"}
-	roomy := g.registers-free > len(names)
+	fitInRegisters := g.registers-free > len(names)
 	parameter := func(i int) vec {
-		if roomy {
+		if fitInRegisters {
 			return vec(free + 1 + i)
 		}
 		g.splatField(vec(free+1+i%2), field+"+Func_"+names[i])
 		return vec(free + 1 + i%2)
 	}
-	for i := 0; roomy && i < len(names); i++ {
+	for i := 0; fitInRegisters && i < len(names); i++ {
 		g.splatField(parameter(i), field+"+Func_"+names[i])
 	}
 	for _, x := range sums {

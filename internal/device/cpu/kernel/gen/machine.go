@@ -44,7 +44,7 @@ type traits struct {
 	tile      int // vectors across a product's tile
 	dotTile   int // likewise for integers
 	unroll    int // steps along a product's depth per loop
-	square    int // side of the block that transposeBlock turns
+	square    int // side of the block that transposeBlock transposes
 }
 
 // A machine writes the assembly of one instruction set. Fields are named as in go_asm.h.
@@ -64,7 +64,7 @@ type machine interface {
 	field(dst gpr, name string)
 	setField(name string, src gpr)
 	addField(dst gpr, name string)
-	word(dst gpr, from address)
+	loadInt(dst gpr, from address)
 	move(dst, src gpr)
 	addReg(dst, src gpr)
 	addConst(dst gpr, n int)
@@ -72,7 +72,7 @@ type machine interface {
 	prefetch(a address, near bool)
 
 	// setTail makes partial loads and stores touch count%lanes lanes. It overwrites both registers.
-	setTail(count, spare gpr)
+	setTail(count, scratch gpr)
 	// load reads a vector. A partial one has zeros past the tail.
 	load(dst vec, from address, partial bool)
 	store(to address, src vec, partial bool)
@@ -101,8 +101,8 @@ type machine interface {
 	// toExponent shifts each lane's low bits into a float's exponent.
 	toExponent(dst, src vec)
 	// reduce combines all lanes of v, and leaves the result in each.
-	reduce(op operation, v, spare vec)
-	// transposeBlock turns a square, and moves both pointers past its rows.
+	reduce(op operation, v, scratch vec)
+	// transposeBlock transposes a square block, and moves both pointers past its rows.
 	transposeBlock(dst, dstStride, src, srcStride gpr)
 }
 

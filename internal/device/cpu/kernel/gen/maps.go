@@ -41,7 +41,7 @@ func (g *generator) along(body func(r [6]group, partial bool), also ...gpr) {
 	g.move(ptrDst, rowDst)
 	g.move(ptrA, rowA)
 	g.move(ptrB, rowB)
-	g.sweep(rowLeft, "rowArgs_cols", g.width(), append(also, ptrDst, ptrA, ptrB), func(n int, partial bool) {
+	g.eachVector(rowLeft, "rowArgs_cols", g.width(), append(also, ptrDst, ptrA, ptrB), func(n int, partial bool) {
 		body(g.groups(n), partial)
 	})
 }
@@ -108,7 +108,7 @@ func (g *generator) maps() {
 		})
 	}
 	for op, name := range []string{add: "Add", subtract: "Sub", multiply: "Mul", divide: "Div"} {
-		for _, form := range []string{"Both", "RepeatA", "RepeatB"} {
+		for _, form := range []string{"NoBroadcast", "BroadcastA", "BroadcastB"} {
 			index := fmt.Sprintf("const_%s*const_forms+const_%s", name, form)
 			g.kernel("zip"+name+form, "binary", index, func() { g.zip(operation(op), form) })
 		}
@@ -119,18 +119,18 @@ func (g *generator) zip(op operation, form string) {
 	g.eachRow(func() {
 		repeated := g.nextConstant()
 		switch form {
-		case "RepeatA":
+		case "BroadcastA":
 			g.splat(repeated[0], at(rowA, 0))
-		case "RepeatB":
+		case "BroadcastB":
 			g.splat(repeated[0], at(rowB, 0))
 		}
 		g.along(func(r [6]group, partial bool) {
 			a, b := repeated, repeated
-			if form != "RepeatA" {
+			if form != "BroadcastA" {
 				a = r[0]
 				g.read(a, ptrA, partial)
 			}
-			if form != "RepeatB" {
+			if form != "BroadcastB" {
 				b = r[1]
 				g.read(b, ptrB, partial)
 			}
@@ -140,7 +140,7 @@ func (g *generator) zip(op operation, form string) {
 	})
 }
 
-// transposes writes the kernel that turns rows x cols squares.
+// transposes writes the kernel that transposes rows x cols square blocks.
 func (g *generator) transposes() {
 	g.kernel("transpose", "transpose", "0", func() {
 		const dstStride, srcStride = ptrB, ptrC

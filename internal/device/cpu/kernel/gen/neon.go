@@ -46,14 +46,14 @@ func (m *neon) encode(name string, code uint32, dst, a, b vec) {
 
 // pointer returns a register that holds the whole address.
 func (m *neon) pointer(a address) gpr {
-	const spare = 14
+	const scratch = 14
 	if a.index != 0 {
-		m.emit("ADD R%d, R%d, R%d", a.index, a.base, spare)
-		a.base = spare
+		m.emit("ADD R%d, R%d, R%d", a.index, a.base, scratch)
+		a.base = scratch
 	}
 	if a.offset != 0 {
-		m.emit("ADD $%d, R%d, R%d", a.offset, a.base, spare)
-		a.base = spare
+		m.emit("ADD $%d, R%d, R%d", a.offset, a.base, scratch)
+		a.base = scratch
 	}
 	return a.base
 }
@@ -81,7 +81,7 @@ func (m *neon) stepWhile(r gpr, n int, label string) {
 
 func (m *neon) field(dst gpr, name string)    { m.emit("MOVD (%s)(R0), R%d", name, dst) }
 func (m *neon) setField(name string, src gpr) { m.emit("MOVD R%d, (%s)(R0)", src, name) }
-func (m *neon) word(dst gpr, from address)    { m.emit("MOVD %s, R%d", m.a(from), dst) }
+func (m *neon) loadInt(dst gpr, from address) { m.emit("MOVD %s, R%d", m.a(from), dst) }
 func (m *neon) move(dst, src gpr)             { m.emit("MOVD R%d, R%d", src, dst) }
 func (m *neon) addReg(dst, src gpr)           { m.emit("ADD R%d, R%d", src, dst) }
 func (m *neon) toBytes(r gpr)                 { m.emit("LSL $2, R%d", r) }
@@ -107,11 +107,11 @@ func (m *neon) prefetch(a address, near bool) {
 	}
 }
 
-func (m *neon) setTail(count, spare gpr) {
+func (m *neon) setTail(count, scratch gpr) {
 	m.emit("AND $3, R%d, R19", count)
-	m.emit("MOVD $masks<>+16(SB), R%d", spare)
-	m.emit("SUB R19<<2, R%d", spare)
-	m.load(neonMask, at(spare, 0), false)
+	m.emit("MOVD $masks<>+16(SB), R%d", scratch)
+	m.emit("SUB R19<<2, R%d", scratch)
+	m.load(neonMask, at(scratch, 0), false)
 }
 
 // eachLane runs format for the one to three lanes of the tail.
@@ -194,11 +194,11 @@ func (m *neon) mulAdd(dst, a, b, c vec) {
 	}
 }
 
-func (m *neon) reduce(op operation, v, spare vec) {
-	m.emit("VEXT $8, V%d.B16, V%[1]d.B16, V%d.B16", v, spare)
-	m.apply(op, v, v, spare)
-	m.emit("VREV64 V%d.S4, V%d.S4", v, spare)
-	m.apply(op, v, v, spare)
+func (m *neon) reduce(op operation, v, scratch vec) {
+	m.emit("VEXT $8, V%d.B16, V%[1]d.B16, V%d.B16", v, scratch)
+	m.apply(op, v, v, scratch)
+	m.emit("VREV64 V%d.S4, V%d.S4", v, scratch)
+	m.apply(op, v, v, scratch)
 }
 
 func (m *neon) transposeBlock(dst, dstStride, src, srcStride gpr) {
@@ -234,7 +234,8 @@ func (m *neon) loadNarrow(dst vec, from address, kind string) {
 		m.load(dst, from, false)
 	default:
 		unsigned := uint32(1 << 29)
-		if m.emit("FMOVS %s, F%d", m.a(from), dst); kind == "Int8" {
+		m.emit("FMOVS %s, F%d", m.a(from), dst)
+		if kind == "Int8" {
 			unsigned = 0
 		}
 		m.encode("extend bytes", 0x0f08a400|unsigned, dst, dst, 0)

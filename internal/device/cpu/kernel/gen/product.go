@@ -20,7 +20,7 @@ func (g *generator) products() {
 		for vectors := 1; vectors <= g.tile; vectors++ {
 			name, index := fmt.Sprintf("product%dx%d", rows, vectors), fmt.Sprintf("%d*const_maxTileVectors+%d", rows-1, vectors-1)
 			g.kernel(name, "product", index, productTile{generator: g, rows: rows, vectors: vectors}.write)
-			g.kernel(fmt.Sprintf("turned%dx%d", rows, vectors), "turned", index, productTile{generator: g, rows: rows, vectors: vectors}.writeTurned)
+			g.kernel(fmt.Sprintf("transposed%dx%d", rows, vectors), "transposed", index, productTile{generator: g, rows: rows, vectors: vectors}.writeTransposed)
 			if vectors <= g.dotTile {
 				g.kernel(fmt.Sprintf("dot%dx%d", rows, vectors), "dot", index, productTile{generator: g, rows: rows, vectors: vectors, integer: true}.write)
 			}
@@ -72,9 +72,10 @@ func (p productTile) write() {
 	})
 }
 
-// writeTurned is write for an A whose rows are neighbours, so that one pointer serves them all.
-// Its steps are too long for the processor to follow, so it fetches eight ahead, and the line of later tiles.
-func (p productTile) writeTurned() {
+// writeTransposed is like write for a transposed A, whose rows are adjacent in memory, so that one
+// pointer serves them all. Its stride is too long for the hardware prefetcher, so it prefetches eight
+// steps ahead, and also the cache line that later tiles will read.
+func (p productTile) writeTransposed() {
 	const a, runStart, step, ahead = gpr(1), gpr(2), gpr(3), gpr(4)
 	p.field(regT, "Product_Cols")
 	p.setTail(regT, regU)
@@ -112,7 +113,7 @@ func (p productTile) eachRun(pointers []gpr, run func()) {
 	p.field(regJump, "Product_jumps")
 	top, done := p.here(), p.newLabel()
 	run()
-	p.word(regT, at(regJump, 0))
+	p.loadInt(regT, at(regJump, 0))
 	p.jumpIfZero(regT, done)
 	p.addConst(regJump, 8)
 	p.toBytes(regT)
@@ -238,7 +239,8 @@ func (p productTile) run() {
 	p.label(done)
 }
 
-// step adds one outer product. It asks for a line of what is Ahead for each four that it reads of B.
+// step adds one outer product. For every four cache lines that it reads of B, it prefetches one line
+// of Product.Ahead.
 func (p productTile) step(i, skew int) {
 	const line = 64
 	if from := i * p.panelRowBytes(); !p.strided && (from+4*line-1)/(4*line)*(4*line) < from+p.panelRowBytes() {

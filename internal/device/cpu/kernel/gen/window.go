@@ -11,19 +11,19 @@ type windowTile struct {
 	kind   string // Weighted, Largest or Mean
 	pixels int
 	// With cols taps across and windows hop taps apart, a loaded vector serves several pixels.
-	cols, hop int
+	cols, windowStride int
 }
 
 func (g *generator) windows() {
 	forms := []windowTile{
 		{kind: "Weighted"}, {kind: "Largest"}, {kind: "Mean"},
-		{kind: "Weighted", cols: 3, hop: 1}, {kind: "Weighted", cols: 3, hop: 2},
-		{kind: "Weighted", cols: 5, hop: 1}, {kind: "Weighted", cols: 5, hop: 2},
+		{kind: "Weighted", cols: 3, windowStride: 1}, {kind: "Weighted", cols: 3, windowStride: 2},
+		{kind: "Weighted", cols: 5, windowStride: 1}, {kind: "Weighted", cols: 5, windowStride: 2},
 	}
 	for _, w := range forms {
 		form := w.kind
 		if w.cols > 0 {
-			form = fmt.Sprintf("sliding%dBy%d", w.cols, w.hop)
+			form = fmt.Sprintf("sliding%dBy%d", w.cols, w.windowStride)
 		}
 		for size := range 4 {
 			w.generator, w.pixels = g, 1<<size
@@ -57,7 +57,7 @@ func (w windowTile) write() {
 		w.advance(winDst, "Window_Dst", "Window_atDst")
 		w.field(winWeights, "Window_Weights")
 		w.field(winBias, "Window_Bias")
-		w.sweep(winLeft, "Window_Channels", 1, []gpr{winSrc, winDst, winWeights, winBias}, w.channels)
+		w.eachVector(winLeft, "Window_Channels", 1, []gpr{winSrc, winDst, winWeights, winBias}, w.channels)
 	})
 }
 
@@ -96,7 +96,7 @@ func (w windowTile) channels(_ int, partial bool) {
 	w.repeat(winRows, "Window_Rows", func() {
 		w.move(winWeight, winWeightRow)
 		if w.cols > 0 {
-			w.slide(sums, partial)
+			w.sharedTaps(sums, partial)
 		} else {
 			w.taps(sums, partial)
 		}
@@ -143,19 +143,19 @@ func (w windowTile) taps(sums group, partial bool) {
 	})
 }
 
-// slide does a row of taps. Each sum still takes them from left to right.
-func (w windowTile) slide(sums group, partial bool) {
+// sharedTaps does a row of taps. Each sum still takes them from left to right.
+func (w windowTile) sharedTaps(sums group, partial bool) {
 	x, weights := vec(w.pixels), span(w.pixels+1, w.cols)
 	for _, weight := range weights {
 		w.load(weight, at(winWeight, 0), partial)
 		w.addField(winWeight, "Window_weightColBytes")
 	}
 	w.move(winAt, winRow)
-	for col := range (w.pixels-1)*w.hop + w.cols {
+	for col := range (w.pixels-1)*w.windowStride + w.cols {
 		w.load(x, at(winAt, 0), partial)
 		w.addReg(winAt, winStep)
 		for p, sum := range sums {
-			if tap := col - p*w.hop; tap >= 0 && tap < w.cols {
+			if tap := col - p*w.windowStride; tap >= 0 && tap < w.cols {
 				w.mulAdd(sum, x, weights[tap], sum)
 			}
 		}

@@ -85,7 +85,7 @@ func (m *x86) stepWhile(r gpr, n int, label string) {
 func (m *x86) field(dst gpr, name string)    { m.emit("MOVQ (%s)(DI), %s", name, m.r(dst)) }
 func (m *x86) setField(name string, src gpr) { m.emit("MOVQ %s, (%s)(DI)", m.r(src), name) }
 func (m *x86) addField(dst gpr, name string) { m.emit("ADDQ (%s)(DI), %s", name, m.r(dst)) }
-func (m *x86) word(dst gpr, from address)    { m.emit("MOVQ %s, %s", m.a(from), m.r(dst)) }
+func (m *x86) loadInt(dst gpr, from address) { m.emit("MOVQ %s, %s", m.a(from), m.r(dst)) }
 func (m *x86) move(dst, src gpr)             { m.emit("MOVQ %s, %s", m.r(src), m.r(dst)) }
 func (m *x86) addReg(dst, src gpr)           { m.emit("ADDQ %s, %s", m.r(src), m.r(dst)) }
 func (m *x86) addConst(dst gpr, n int)       { m.emit("ADDQ $%d, %s", n, m.r(dst)) }
@@ -99,8 +99,8 @@ func (m *x86) prefetch(a address, near bool) {
 	}
 }
 
-func (m *x86) setTail(count, spare gpr) {
-	n, t := m.r(count), m.r(spare)
+func (m *x86) setTail(count, scratch gpr) {
+	n, t := m.r(count), m.r(scratch)
 	m.emit("ANDQ $%d, %s", m.describe().lanes-1, n)
 	if m.wide {
 		m.emit("MOVQ $-1, %s", t)
@@ -180,18 +180,18 @@ func (m *x86) mulAdd(dst, a, b, c vec) {
 	}
 }
 
-func (m *x86) reduce(op operation, v, spare vec) {
+func (m *x86) reduce(op operation, v, scratch vec) {
 	swaps := []string{"VPERM2F128 $1, %s, %[1]s, %s", "VPERMILPS $0x4e, %s, %s", "VPERMILPS $0xb1, %s, %s"}
 	if m.wide {
 		swaps = append([]string{"VSHUFF32X4 $0x4e, %s, %[1]s, %s", "VSHUFF32X4 $0xb1, %s, %[1]s, %s"}, swaps[1:]...)
 	}
 	for _, swap := range swaps {
-		m.emit(swap, m.v(v), m.v(spare))
-		m.apply(op, v, v, spare)
+		m.emit(swap, m.v(v), m.v(scratch))
+		m.apply(op, v, v, scratch)
 	}
 }
 
-// transposeBlock loads halves of rows i and i+4 together, which leaves two 4x4 turns per register.
+// transposeBlock loads halves of rows i and i+4 together, which leaves two 4x4 transposes per register.
 func (m *x86) transposeBlock(dst, dstStride, src, srcStride gpr) {
 	for row := range 8 {
 		for half := range 2 {

@@ -6,9 +6,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 )
 
-// A slide is a depthwise convolution or a pooling over one or two axes. Nothing is
-// padded: a pixel at the border takes only the taps that fall inside.
-type slide struct {
+// A depthwiseWindow is a depthwise convolution or a pooling over one or two axes. The input is never
+// padded: a pixel at the border uses only the taps that fall inside the image.
+type depthwiseWindow struct {
 	isa *kernel.ISA
 	window
 	reduction         kernel.Reduction
@@ -20,28 +20,28 @@ type slide struct {
 	inner             [2]int // the pixels of a line that have all their taps
 }
 
-func bindSlide(b *binder, w window, reduction kernel.Reduction) {
+func bindDepthwise(b *binder, w window, reduction kernel.Reduction) {
 	out, residual := b.imageResult()
 	in := b.In[0].Layout
-	s := &slide{
+	s := &depthwiseWindow{
 		isa: b.isa, window: w, reduction: reduction, channels: out.Shape[1], then: b.epilogue(),
-		in: imageOf(b.need(0, in.Contiguous(1), channelsLast(in))), out: imageOf(out), residual: imageOf(residual),
+		in: imageOf(b.requireLayout(0, in.Contiguous(1), channelsLast(in))), out: imageOf(out), residual: imageOf(residual),
 		countsPadding: b.Node.Attrs.Flag("count_include_pad"),
 	}
 	if reduction == kernel.Weighted {
 		s.weights = b.pack(1, tapPacking{b.isa, s.channels, w.taps()})
 	}
-	x := w[wide]
+	x := w[axisW]
 	s.inner[0] = min(ceilDiv(x.Before, x.Stride), x.Out)
 	s.inner[1] = max(min(ceilDiv(max(x.In+x.Before-x.Reach()+1, 0), x.Stride), x.Out), s.inner[0])
-	b.ranges(out.Shape[0]*w[high].Out, b.width(out.Shape.Len()/8*(2+min(w.taps(), maxTaps))), s.lines)
+	b.ranges(out.Shape[0]*w[axisH].Out, b.width(out.Shape.Len()/8*(2+min(w.taps(), maxTaps))), s.lines)
 }
 
-func (s *slide) lines(c *target.Call, first, end, _ int) {
-	y, x := &s.window[high], &s.window[wide]
+func (s *depthwiseWindow) lines(c *target.Call, first, end, _ int) {
+	y, x := &s.window[axisH], &s.window[axisW]
 	w := kernel.Window{
 		Reduction: s.reduction, Channels: s.channels, WeightCols: x.Kernel, Bias: optional(c, op.BiasInput),
-		RowStep: y.Dilation * s.in.space[high], ColStep: x.Dilation * s.in.space[wide],
+		RowStep: y.Dilation * s.in.space[axisH], ColStep: x.Dilation * s.in.space[axisW],
 	}
 	var weights kernel.Matrix
 	if s.reduction == kernel.Weighted {
@@ -56,7 +56,8 @@ func (s *slide) lines(c *target.Call, first, end, _ int) {
 		top, firstRow, endRow := y.Taps(row)
 		out := s.out.pixels(floats(c.Out[0]), n, 0, row, 0)
 		for col := 0; col < x.Out; col += w.Pixels {
-			if w.Pixels = 1; col == s.inner[0] {
+			w.Pixels = 1
+			if col == s.inner[0] {
 				w.Pixels = max(s.inner[1]-col, 1)
 			}
 			left, firstCol, endCol := x.Taps(col)
@@ -67,19 +68,19 @@ func (s *slide) lines(c *target.Call, first, end, _ int) {
 				w.Weights = weights.From(firstRow*x.Kernel+firstCol, 0)
 			}
 			if s.reduction == kernel.Mean {
-				w.Scale = 1 / float32(counted(*y, row, s.countsPadding)*counted(*x, col, s.countsPadding))
+				w.Scale = 1 / float32(averageDivisor(*y, row, s.countsPadding)*averageDivisor(*x, col, s.countsPadding))
 			}
-			s.isa.Slide(&w)
+			s.isa.ReduceWindows(&w)
 		}
 		if residual != nil {
-			s.isa.Zip(kernel.Add, kernel.Both, out, out, s.residual.pixels(residual, n, 0, row, 0), x.Out, s.channels)
+			s.isa.Zip(kernel.Add, kernel.NoBroadcast, out, out, s.residual.pixels(residual, n, 0, row, 0), x.Out, s.channels)
 		}
 		then.apply(s.isa, out, x.Out, s.channels)
 	}
 }
 
-// counted returns how many taps of output o's window an average divides by.
-func counted(s op.Span, o int, padding bool) int {
+// averageDivisor returns how many taps of output o's window an average divides by.
+func averageDivisor(s op.Span, o int, padding bool) int {
 	if padding {
 		s.In, s.Before = s.In+s.Before+s.After, 0
 	}
