@@ -10,7 +10,7 @@ import (
 )
 
 // A small classifier of grey figures, which ebb trained.
-const figures = "internal/demo/figures.onnx"
+const figures = "internal/format/demo/figures.onnx"
 
 func open(budget int64) (*ebb.Runtime, *ebb.Scope) {
 	rt, err := ebb.New(ebb.WithBudget(budget))

@@ -49,12 +49,16 @@ func newSubject(b *testing.B, options ...ebb.Option) subject {
 	rt, s := newScope(b, options...)
 	model, err := rt.Load(b.Context(), *modelFile)
 	check(b, err)
-	files, err := feed.Open(model, []string{*inputsFile}, feed.Pictures{})
+	files, err := feed.Open(model.Inputs(), []string{*inputsFile}, feed.PictureOptions{})
 	check(b, err)
 	defer files.Close()
-	inputs, err := files.Read(s, ebb.GiB)
+	inputs, err := feed.Read(files, feed.NewAllocator(s, ebb.FromStrings), ebb.GiB)
 	check(b, err)
-	return subject{rt, model, files.Specs, inputs}
+	specs := map[string]ebb.Spec{}
+	for name, spec := range files.Specs {
+		specs[name] = ebb.Spec{Shape: spec.Shape, Data: spec.Data}
+	}
+	return subject{rt, model, specs, inputs}
 }
 
 func (m subject) run(b *testing.B) error {

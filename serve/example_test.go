@@ -17,7 +17,7 @@ func ExampleNew() {
 		log.Fatal(err)
 	}
 	defer rt.Close()
-	model, err := rt.Load(context.Background(), "../internal/demo/figures.onnx")
+	model, err := rt.Load(context.Background(), "../internal/format/demo/figures.onnx")
 	if err != nil {
 		log.Fatal(err)
 	}

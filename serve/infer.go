@@ -16,6 +16,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/serve/internal/service"
 )
 
 const (
@@ -30,7 +31,7 @@ var (
 	errEncoding  = errors.New("only gzip and deflate are supported")
 )
 
-func (s *server) infer(w http.ResponseWriter, r *http.Request, v *oip.Service) {
+func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Service) {
 	began, status, level := time.Now(), http.StatusOK, slog.LevelInfo
 	replying, err := s.answer(w, r, v)
 	details := []any{"model", v.Name}
@@ -51,7 +52,7 @@ func (s *server) infer(w http.ResponseWriter, r *http.Request, v *oip.Service) {
 }
 
 // answer holds a place in the queue and the request's memory until the reply is sent.
-func (s *server) answer(w http.ResponseWriter, r *http.Request, v *oip.Service) (replying bool, err error) {
+func (s *server) answer(w http.ResponseWriter, r *http.Request, v *service.Service) (replying bool, err error) {
 	defer s.inFlight.Add(-1)
 	if s.inFlight.Add(1) > int64(s.Queue) {
 		return false, fmt.Errorf("%w, with %d requests", errQueueFull, s.Queue)
@@ -140,7 +141,7 @@ func statusOf(err error) int {
 		return http.StatusRequestTimeout
 	case errors.Is(err, errEncoding):
 		return http.StatusUnsupportedMediaType
-	case oip.IsOurs(err):
+	case service.IsServerFault(err):
 		return http.StatusInternalServerError
 	}
 	return http.StatusBadRequest

@@ -26,6 +26,7 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/serve/internal/service"
 )
 
 // The defaults of a [Config].
@@ -51,7 +52,7 @@ type Config struct {
 type server struct {
 	Config
 	rt       *ebb.Runtime
-	services map[string]*oip.Service
+	services map[string]*service.Service
 	inFlight atomic.Int64
 	metrics  *metrics
 }
@@ -65,7 +66,7 @@ func New(rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (http.Han
 	config.Logger, config.Registry = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.Registry, prometheus.NewRegistry())
 	s := &server{Config: config, rt: rt}
 	var err error
-	if s.services, err = oip.Services(rt, models); err != nil {
+	if s.services, err = service.ForModels(rt, models); err != nil {
 		return nil, err
 	}
 	if s.metrics, err = newMetrics(s); err != nil {
@@ -85,7 +86,7 @@ func (s *server) routes() http.Handler {
 	guarded("GET /v2", answer(map[string]any{"name": "ebb", "version": host.Version(), "extensions": []string{"binary_tensor_data"}}))
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		guarded("GET "+model, s.withModel(metadata))
-		guarded("GET "+model+"/ready", s.withModel(func(w http.ResponseWriter, _ *http.Request, v *oip.Service) {
+		guarded("GET "+model+"/ready", s.withModel(func(w http.ResponseWriter, _ *http.Request, v *service.Service) {
 			writeJSON(w, http.StatusOK, map[string]any{"name": v.Name, "ready": true})
 		}))
 		guarded("POST "+model+"/infer", s.withModel(s.infer))
@@ -117,7 +118,7 @@ func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
 
 func (s *server) modelNames() []string { return slices.Sorted(maps.Keys(s.services)) }
 
-func (s *server) withModel(next func(http.ResponseWriter, *http.Request, *oip.Service)) http.HandlerFunc {
+func (s *server) withModel(next func(http.ResponseWriter, *http.Request, *service.Service)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch name, version := r.PathValue("model"), r.PathValue("version"); {
 		case s.services[name] == nil:
@@ -130,7 +131,7 @@ func (s *server) withModel(next func(http.ResponseWriter, *http.Request, *oip.Se
 	}
 }
 
-func metadata(w http.ResponseWriter, _ *http.Request, v *oip.Service) {
+func metadata(w http.ResponseWriter, _ *http.Request, v *service.Service) {
 	describe := func(ports []ebb.Port) []any {
 		list := []any{}
 		for _, p := range ports {

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/demo"
+	"github.com/ebb/ebb/internal/format/demo"
 	"github.com/ebb/ebb/internal/run/settings"
 )
 

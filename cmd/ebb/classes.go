@@ -12,7 +12,7 @@ import (
 // topClasses ranks the first output that is a score for each name.
 func topClasses(model *ebb.Model, outputs ebb.Outputs, names []string, count int) (classes []labels.Class, first error) {
 	const mostClasses = 1 << 20
-	for _, name := range feed.OutputNames(model) {
+	for _, name := range feed.OutputNames(model.Outputs()) {
 		if outputs[name] == nil {
 			continue
 		}

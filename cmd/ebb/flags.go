@@ -78,7 +78,7 @@ func parseSize(text string) (int64, error) {
 // fileFlags are those of the commands that run one model on files.
 type fileFlags struct {
 	inputs         []string
-	pictures       feed.Pictures
+	pictures       feed.PictureOptions
 	output, report string
 	labels         string
 	top            int

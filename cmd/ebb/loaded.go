@@ -29,11 +29,20 @@ func withModel(ctx context.Context, common *commonFlags, file string, files file
 		return err
 	}
 	l.took = time.Since(began)
-	if l.inputs, err = feed.Open(l.model, files.inputs, files.pictures); err != nil {
+	if l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures); err != nil {
 		return err
 	}
 	defer l.inputs.Close()
 	return use(l)
+}
+
+// specs describes the inputs to the planner.
+func (l *loaded) specs() map[string]ebb.Spec {
+	specs := map[string]ebb.Spec{}
+	for name, spec := range l.inputs.Specs {
+		specs[name] = ebb.Spec{Shape: spec.Shape, Data: spec.Data}
+	}
+	return specs
 }
 
 // check fails unless a run fits, and its files can be saved.
@@ -41,7 +50,7 @@ func (l *loaded) check(inputs map[string]ebb.Spec, files fileFlags) (err error) 
 	began := time.Now()
 	l.plan, err = l.model.Plan(inputs)
 	if l.took += time.Since(began); err == nil && files.output != "" {
-		err = feed.CheckOutput(files.output, feed.OutputNames(l.model))
+		err = feed.CheckOutput(files.output, feed.OutputNames(l.model.Outputs()))
 	}
 	if err == nil && files.report != "" {
 		err = atomicfile.Check(files.report)
@@ -51,7 +60,7 @@ func (l *loaded) check(inputs map[string]ebb.Spec, files fileFlags) (err error) 
 
 // withInputs reads the inputs, unless the job is bound to fail.
 func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.Scope, ebb.Inputs) error) (err error) {
-	if err := l.check(l.inputs.Specs, files); err != nil {
+	if err := l.check(l.specs(), files); err != nil {
 		return l.inputs.Hint(err)
 	}
 	began := time.Now()
@@ -59,7 +68,7 @@ func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.
 	l.took += time.Since(began)
 	s := l.rt.Scope(ctx)
 	defer func() { err = errors.Join(err, s.Close()) }()
-	tensors, err := l.inputs.Read(s, l.rt.Stats().Budget)
+	tensors, err := feed.Read(l.inputs, feed.NewAllocator(s, ebb.FromStrings), l.rt.Stats().Budget)
 	if err != nil {
 		return err
 	}
@@ -70,7 +79,7 @@ func (l *loaded) save(file string, outputs ebb.Outputs) error {
 	if file == "" {
 		return nil
 	}
-	return feed.Save(file, feed.OutputNames(l.model), outputs)
+	return feed.Save(file, feed.OutputNames(l.model.Outputs()), outputs)
 }
 
 func saveReport(file string, p *ebb.Plan) error {

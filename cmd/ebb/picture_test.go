@@ -49,7 +49,7 @@ func TestAPictureBecomesWhatTheModelTakes(t *testing.T) {
 		"open -i text.jpg":                                      "no PNG, JPEG or WebP",
 		"last -i large.png --budget 1MiB":                       "too small to decode its 3000x3000 pixels",
 		"open -i large.png --budget 1MiB":                       "--resize chooses another",
-		"open --crop":                                           "no input is one",
+		"open --crop":                                           "no input is a picture",
 	} {
 		if _, stdout, stderr := ebbCommand(t, "run "+line); !strings.Contains(fmt.Sprint(stdout, stderr), want) {
 			t.Errorf("%s gave %s%s, want %s", line, stdout, stderr, want)

@@ -79,11 +79,11 @@ func planCommand(common *commonFlags) *cobra.Command {
 
 // planModel prints the leanest plan even if that does not fit, and then fails.
 func planModel(c *cobra.Command, common *commonFlags, l *loaded, report string) error {
-	p, refusal := l.model.Plan(l.inputs.Specs)
+	p, refusal := l.model.Plan(l.specs())
 	if p == nil {
 		return refusal
 	}
-	least, err := l.model.MinBudget(l.inputs.Specs)
+	least, err := l.model.MinBudget(l.specs())
 	if err == nil {
 		err = saveReport(report, p)
 	}

@@ -45,7 +45,7 @@ func (b brief) String() string {
 }
 
 func describe(model *ebb.Model, outputs ebb.Outputs) (briefs []brief, err error) {
-	for _, name := range feed.OutputNames(model) {
+	for _, name := range feed.OutputNames(model.Outputs()) {
 		if outputs[name] == nil {
 			continue
 		}

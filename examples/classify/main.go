@@ -14,7 +14,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
-	"github.com/ebb/ebb/internal/demo"
+	"github.com/ebb/ebb/internal/format/demo"
 )
 
 var (

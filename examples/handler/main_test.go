@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/demo"
+	"github.com/ebb/ebb/internal/format/demo"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 

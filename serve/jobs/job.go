@@ -15,6 +15,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/serve/internal/service"
 )
 
 // A job is given up after this many deliveries, whether its workers failed or died.
@@ -77,7 +78,7 @@ func (j *job) settle(ctx context.Context) (outcome string, err error) {
 		return "overtaken", nil
 	}
 	// Another worker may have a larger budget, or a sound copy of the model.
-	hopeful := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, ebb.ErrClosed) || oip.IsOurs(err)
+	hopeful := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
 	if hopeful && about.NumDelivered < mostTries {
 		return "retried", err
 	}
@@ -108,14 +109,14 @@ func (j *job) run(ctx context.Context, about *jetstream.MsgMetadata) error {
 		}
 		body = j.queue.inputs.body(ctx, info, head)
 	}
-	s, service := j.rt.Scope(ctx), j.source.Service
+	s, v := j.rt.Scope(ctx), j.source.Service
 	defer s.Close() // its errors have all been returned
-	service.Planned = func(p *ebb.Plan) {
+	v.Planned = func(p *ebb.Plan) {
 		j.source.peak.Store(p.Peak)
 		j.promise(p.Peak - p.Weights)
 		j.wake()
 	}
-	reply, err := service.Infer(s, body)
+	reply, err := v.Infer(s, body)
 	if err != nil {
 		return err
 	}

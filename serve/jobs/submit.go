@@ -170,7 +170,7 @@ func (s *submission) gather(ctx context.Context, t *task, info *jetstream.Object
 	}
 	scope := s.rt.Scope(ctx)
 	defer scope.Close() // its errors have all been returned
-	names, outputs, err := oip.ReadReply(scope, s.results.body(ctx, info, head))
+	names, outputs, err := oip.ReadReply(feed.NewAllocator(scope, ebb.FromStrings), s.results.body(ctx, info, head))
 	if err == nil {
 		err = feed.Save(t.Output, names, outputs)
 	}
@@ -212,9 +212,9 @@ func readRequest(s *ebb.Scope, input string) (*oip.Message, error) {
 		return nil, err
 	}
 	defer f.Close()
-	request := new(oip.Message)
+	request, alloc := new(oip.Message), feed.NewAllocator(s, ebb.FromStrings)
 	for _, a := range f.Arrays {
-		t, err := feed.Tensor(s, a, a.Type)
+		t, err := alloc.FromArray(a, a.Type)
 		if err != nil {
 			return nil, err
 		}

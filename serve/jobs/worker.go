@@ -15,8 +15,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/mem"
+	"github.com/ebb/ebb/serve/internal/service"
 )
 
 // The defaults of a [Config].
@@ -53,7 +53,7 @@ type Worker struct {
 
 // A source is one model's jobs.
 type source struct {
-	oip.Service
+	service.Service
 	consumer jetstream.Consumer
 	// Peak is what its latest job needed, which the next is taken to need too.
 	peak atomic.Int64
@@ -65,7 +65,7 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 		return nil, fmt.Errorf("the jobs cannot be negative, nor the lease under %v", pause)
 	}
 	config.Jobs, config.Lease, config.Logger = cmp.Or(config.Jobs, DefaultJobs), cmp.Or(config.Lease, DefaultLease), cmp.Or(config.Logger, slog.Default())
-	services, err := oip.Services(rt, models)
+	services, err := service.ForModels(rt, models)
 	if err != nil {
 		return nil, err
 	}
@@ -73,10 +73,10 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 	if w.queue, err = openQueue(ctx, conn); err != nil {
 		return nil, err
 	}
-	for name, service := range services {
-		from := &source{Service: *service}
+	for name, v := range services {
+		from := &source{Service: *v}
 		from.Lenient = true
-		from.peak.Store(service.Budget)
+		from.peak.Store(v.Budget)
 		if from.consumer, err = w.queue.consumer(ctx, name, config.Lease); err != nil {
 			return nil, err
 		}

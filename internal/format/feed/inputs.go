@@ -1,9 +1,7 @@
-// Package feed carries tensors between NumPy files or pictures and a model.
 package feed
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,36 +10,41 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/npy"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// An input this small is read when it is opened, since it may decide a shape.
+// An input up to this size is read as soon as it is opened, because its values may decide a shape.
 const smallBytes = 1 << 10
 
-// Inputs are the arrays for a model's inputs. Only their headers have been read.
-type Inputs struct {
-	// Specs describes them, for a plan.
-	Specs map[string]ebb.Spec
+// Spec describes an input to the planner, as ebb.Spec does. Only a small input has Data.
+type Spec struct {
+	Shape []int
+	Data  []byte
+}
 
-	ports    []ebb.Port
+// Inputs are the open files for a model's inputs. Only their headers have been read so far.
+type Inputs struct {
+	// Specs describes each input, by name.
+	Specs map[string]Spec
+
+	ports    []Port
 	arrays   map[string]*npy.Array
-	shots    map[string]*shot
+	pictures map[string]*pictureInput
 	files    []io.Closer
-	pictures Pictures
+	options  PictureOptions
 }
 
 // Open matches files to a model's inputs. Each source is FILE or NAME=FILE.
-func Open(model *ebb.Model, sources []string, pictures Pictures) (*Inputs, error) {
-	in := &Inputs{Specs: map[string]ebb.Spec{}, ports: model.Inputs(), arrays: map[string]*npy.Array{}, shots: map[string]*shot{}, pictures: pictures}
+func Open[P ~Port](ports []P, sources []string, options PictureOptions) (*Inputs, error) {
+	in := &Inputs{Specs: map[string]Spec{}, ports: Ports(ports), arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, options: options}
 	for _, source := range sources {
 		if err := in.open(source); err != nil {
 			return nil, errors.Join(err, in.Close())
 		}
 	}
-	if len(in.shots) == 0 && !reflect.ValueOf(pictures).IsZero() {
-		return nil, errors.Join(errors.New("resizing, a mean and a deviation are for pictures, and no input is one"), in.Close())
+	if len(in.pictures) == 0 && !reflect.ValueOf(options).IsZero() {
+		return nil, errors.Join(errors.New("resizing, a mean and a deviation apply only to pictures, and no input is a picture"), in.Close())
 	}
 	return in, nil
 }
@@ -55,14 +58,14 @@ func (in *Inputs) Close() error {
 	return errors.Join(errs...)
 }
 
-func (in *Inputs) port(name string) (ebb.Port, bool) {
-	if i := slices.IndexFunc(in.ports, func(p ebb.Port) bool { return p.Name == name }); i >= 0 {
+func (in *Inputs) port(name string) (Port, bool) {
+	if i := slices.IndexFunc(in.ports, func(p Port) bool { return p.Name == name }); i >= 0 {
 		return in.ports[i], true
 	}
-	return ebb.Port{}, false
+	return Port{}, false
 }
 
-// split tells NAME=FILE from a file, though either may have = in its own name.
+// split parses NAME=FILE or FILE. Both the name and the file may themselves contain "=".
 func (in *Inputs) split(source string) (name, file string) {
 	if _, err := os.Stat(source); err == nil {
 		return "", source
@@ -82,7 +85,7 @@ func (in *Inputs) split(source string) (name, file string) {
 
 func (in *Inputs) open(source string) error {
 	name, file := in.split(source)
-	if is, err := in.openPicture(name, file); is {
+	if isPicture, err := in.openPicture(name, file); isPicture {
 		return err
 	}
 	f, err := npy.Open(file)
@@ -91,18 +94,18 @@ func (in *Inputs) open(source string) error {
 	}
 	in.files = append(in.files, f)
 	first := f.Arrays[0]
-	switch lone := len(f.Arrays) == 1; {
-	case name != "" && lone:
+	switch single := len(f.Arrays) == 1; {
+	case name != "" && single:
 		return in.add(name, first)
 	case name != "":
 		if i := slices.IndexFunc(f.Arrays, func(a *npy.Array) bool { return a.Name == name }); i >= 0 {
 			return in.add(name, f.Arrays[i])
 		}
 		return fmt.Errorf("%s has several arrays, and none is called %q", file, name)
-	case lone && len(in.ports) == 1 && (first.Name == "" || first.Name == "arr_0"):
+	case single && len(in.ports) == 1 && (first.Name == "" || first.Name == "arr_0"):
 		return in.add(in.ports[0].Name, first)
 	case first.Name == "":
-		return in.unnamed(file)
+		return in.errUnnamed(file)
 	}
 	for _, a := range f.Arrays {
 		if err := in.add(a.Name, a); err != nil {
@@ -112,7 +115,7 @@ func (in *Inputs) open(source string) error {
 	return nil
 }
 
-func (in *Inputs) unnamed(file string) error {
+func (in *Inputs) errUnnamed(file string) error {
 	names := make([]string, len(in.ports))
 	for i, p := range in.ports {
 		names[i] = p.Name
@@ -121,7 +124,7 @@ func (in *Inputs) unnamed(file string) error {
 }
 
 func (in *Inputs) add(name string, a *npy.Array) error {
-	spec := ebb.Spec{Shape: a.Shape}
+	spec := Spec{Shape: a.Shape}
 	if p, ok := in.port(name); ok && tensor.Convertible(p.Type) && tensor.Bytes(p.Type, a.Shape.Len()) <= smallBytes {
 		spec.Data = tensor.Aligned(tensor.Bytes(p.Type, a.Shape.Len()))
 		if err := a.Read(spec.Data, p.Type); err != nil {
@@ -132,7 +135,7 @@ func (in *Inputs) add(name string, a *npy.Array) error {
 	return in.describe(name, spec)
 }
 
-func (in *Inputs) describe(name string, spec ebb.Spec) error {
+func (in *Inputs) describe(name string, spec Spec) error {
 	if _, given := in.Specs[name]; given {
 		return fmt.Errorf("input %q is given twice", name)
 	}
@@ -140,12 +143,14 @@ func (in *Inputs) describe(name string, spec ebb.Spec) error {
 	return nil
 }
 
-// Read reads the files straight into tensors of the types that the model wants, in a runtime with some budget.
-func (in *Inputs) Read(s *ebb.Scope, budget int64) (_ ebb.Inputs, err error) {
-	tensors := ebb.Inputs{}
+// Read reads the inputs straight into tensors of the types that the model wants.
+// A picture whose decoding would take more than the budget is refused.
+func Read[T Tensor](in *Inputs, alloc Allocator[T], budget int64) (_ map[string]T, err error) {
+	tensors := map[string]T{}
 	for _, p := range in.ports {
-		if shot := in.shots[p.Name]; shot != nil {
-			if tensors[p.Name], err = shot.read(s, p.Type, budget); err != nil {
+		if pic := in.pictures[p.Name]; pic != nil {
+			tensors[p.Name], err = readPicture(pic, alloc, p.Type, budget)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -153,35 +158,16 @@ func (in *Inputs) Read(s *ebb.Scope, budget int64) (_ ebb.Inputs, err error) {
 		if a == nil {
 			continue
 		}
-		if p.Type == ebb.Sequence {
+		if p.Type == tensor.Sequence {
 			return nil, fmt.Errorf("input %q is a sequence, which a NumPy file cannot hold: run the model from Go", p.Name)
 		}
 		if small != nil {
 			a = npy.Stream(p.Name, p.Type, a.Shape, bytes.NewReader(small))
 		}
-		if tensors[p.Name], err = Tensor(s, a, p.Type); err != nil {
+		tensors[p.Name], err = alloc.FromArray(a, p.Type)
+		if err != nil {
 			return nil, fmt.Errorf("input %q: %w", p.Name, err)
 		}
 	}
 	return tensors, nil
-}
-
-// Tensor reads an array straight into a tensor of some type.
-func Tensor(s *ebb.Scope, a *npy.Array, t ebb.DType) (made *ebb.Tensor, err error) {
-	if t != ebb.String {
-		made = s.Make(t, a.Shape, func(data []byte) error { return a.Read(data, t) })
-		return made, Cause(made)
-	}
-	texts, err := a.Strings()
-	if err != nil {
-		return nil, err
-	}
-	made = ebb.FromStrings(s, texts, a.Shape...)
-	return made, Cause(made)
-}
-
-// Cause returns a tensor's error without the call that made it, which is not the user's.
-func Cause(t *ebb.Tensor) error {
-	err := t.Err()
-	return cmp.Or(errors.Unwrap(err), err)
 }

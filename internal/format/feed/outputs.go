@@ -7,16 +7,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/npy"
 	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
 
-// OutputNames returns a model's outputs in order, each once.
-func OutputNames(model *ebb.Model) (names []string) {
-	for _, p := range model.Outputs() {
+// OutputNames returns the names of a model's outputs in order, without duplicates.
+func OutputNames[P ~Port](outputs []P) (names []string) {
+	for _, p := range Ports(outputs) {
 		if !slices.Contains(names, p.Name) {
 			names = append(names, p.Name)
 		}
@@ -24,33 +23,29 @@ func OutputNames(model *ebb.Model) (names []string) {
 	return names
 }
 
-func isSingle(file string) bool { return strings.EqualFold(filepath.Ext(file), ".npy") }
+func isNPY(file string) bool { return strings.EqualFold(filepath.Ext(file), ".npy") }
 
 // CheckOutput fails if Save could not write the named outputs to a file.
 func CheckOutput(file string, names []string) error {
-	if isSingle(file) && len(names) != 1 {
+	if isNPY(file) && len(names) != 1 {
 		return fmt.Errorf("%s can hold one array, and the model has %d outputs: name a .npz file", file, len(names))
 	}
 	return atomicfile.Check(file)
 }
 
-// View calls use with a tensor's memory.
-func View(t *ebb.Tensor, use func(*tensor.Dense) error) error {
-	return t.ViewBytes(func(data []byte) error { return use(&tensor.Dense{Type: t.DType(), Shape: t.Shape(), Data: data}) })
-}
-
-// Save writes outputs as .npy if the file is called so, and otherwise as .npz.
-func Save(file string, names []string, outputs ebb.Outputs) error {
+// Save writes outputs as .npy if the file has that extension, and otherwise as .npz.
+func Save[T Tensor](file string, names []string, outputs map[string]T) error {
 	return atomicfile.Write(file, func(w io.Writer) error {
-		if isSingle(file) {
+		if isNPY(file) {
 			return View(outputs[names[0]], func(d *tensor.Dense) error { return npy.Write(w, d) })
 		}
 		archive := npy.NewArchive(w)
 		for _, name := range names {
-			if outputs[name] == nil { // an optional one
+			output, present := outputs[name]
+			if !present { // an optional output
 				continue
 			}
-			if err := View(outputs[name], func(d *tensor.Dense) error { return add(archive, name, d) }); err != nil {
+			if err := View(output, func(d *tensor.Dense) error { return add(archive, name, d) }); err != nil {
 				return err
 			}
 		}
@@ -58,7 +53,7 @@ func Save(file string, names []string, outputs ebb.Outputs) error {
 	})
 }
 
-// add writes the items of a sequence as NAME.0, NAME.1 and so on.
+// add adds a tensor to an archive. The items of a sequence are named NAME.0, NAME.1 and so on.
 func add(archive npy.Archive, name string, d *tensor.Dense) (err error) {
 	if d.Type != tensor.Sequence {
 		return archive.Add(name, d)

@@ -11,29 +11,29 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/internal/format/picture"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/mem"
 )
 
-// Decoding a picture may take this much of the process's overhead, besides the budget.
-const spareBytes = 4 << 20
+// Decoding a picture may take this many bytes more than the budget, out of the process's fixed overhead.
+const overheadBytes = 4 << 20
 
-// A file with one of these is refused as a picture, and not as an array, if it cannot be read.
+// If a file with one of these extensions cannot be read, the error is the picture decoder's and not NumPy's.
 var pictureSuffixes = []string{".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
 
-// Pictures says how pictures become inputs.
-type Pictures struct {
-	// Size is for the axes that the model leaves open. Those that it leaves at 0 are the picture's own.
+// PictureOptions says how pictures become inputs.
+type PictureOptions struct {
+	// Size sets the width and height where the model leaves them open. Zero keeps the picture's size.
 	Size image.Point
 	Crop bool
-	// Mean and Deviation are none, one, or one for each channel. They apply to values from 0 to 1.
+	// Mean and Deviation each hold no value, one value, or one per channel. They apply to values from 0 to 1.
 	Mean, Deviation []float32
 }
 
-// A shot is a picture for an input.
-type shot struct {
+// A pictureInput is an open picture, with the shape and scaling of the input that it feeds.
+type pictureInput struct {
 	*picture.Header
 	picture.Fit
 	mean, deviation []float32
@@ -42,8 +42,8 @@ type shot struct {
 	channelsLast    bool
 }
 
-func (o Pictures) shot(file string, h *picture.Header, p ebb.Port) (*shot, error) {
-	s := &shot{Header: h, mean: o.Mean, deviation: o.Deviation, file: file, shape: slices.Clone(p.Shape)}
+func (o PictureOptions) newInput(file string, h *picture.Header, p Port) (*pictureInput, error) {
+	s := &pictureInput{Header: h, mean: o.Mean, deviation: o.Deviation, file: file, shape: slices.Clone(p.Shape)}
 	if s.shape == nil {
 		s.shape = []int{1, 3, -1, -1}
 	}
@@ -52,7 +52,7 @@ func (o Pictures) shot(file string, h *picture.Header, p ebb.Port) (*shot, error
 	if len(s.shape) == 4 && s.shape[0] < 0 {
 		s.shape[0] = 1
 	}
-	if len(axes) < 3 || tensor.Shape(s.shape[:len(s.shape)-3]).Len() != 1 || !isColours(axes[0]) && !isColours(axes[2]) || !tensor.IsFloat(p.Type) && p.Type != ebb.Uint8 {
+	if len(axes) < 3 || tensor.Shape(s.shape[:len(s.shape)-3]).Len() != 1 || !isColours(axes[0]) && !isColours(axes[2]) || !tensor.IsFloat(p.Type) && p.Type != tensor.Uint8 {
 		return nil, fmt.Errorf("input %q is %v%v, and not one picture of floats or bytes with 1 or 3 channels", p.Name, p.Type, tensor.Shape(p.Shape))
 	}
 	sides := axes[1:]
@@ -68,22 +68,23 @@ func (o Pictures) shot(file string, h *picture.Header, p ebb.Port) (*shot, error
 	}
 	s.Fit.Size, s.Crop = image.Pt(sides[1], sides[0]), o.Crop
 	for _, list := range [][]float32{o.Mean, o.Deviation} {
-		if len(list) > 0 && p.Type == ebb.Uint8 || len(list) > 1 && len(list) != s.Channels {
+		if len(list) > 0 && p.Type == tensor.Uint8 || len(list) > 1 && len(list) != s.Channels {
 			return nil, fmt.Errorf("input %q has %d channels of %v, which %d means or deviations do not suit", p.Name, s.Channels, p.Type, len(list))
 		}
 	}
 	return s, nil
 }
 
-// read decodes the picture on the Go heap, which the budget must have room for.
-func (s *shot) read(scope *ebb.Scope, t ebb.DType, budget int64) (*ebb.Tensor, error) {
+// readPicture decodes a picture into a tensor. The decoder allocates on the Go heap, so the
+// picture is refused unless the budget could cover that memory too.
+func readPicture[T Tensor](s *pictureInput, alloc Allocator[T], t tensor.DType, budget int64) (none T, _ error) {
 	size, area := t.Size(), s.Fit.Size.X*s.Fit.Size.Y
-	if need := s.Header.Bytes + s.Fit.Bytes(s.Header) + int64(size*area*s.Channels); need > budget+spareBytes {
-		return nil, fmt.Errorf("%s: %w to decode its %dx%d pixels, which takes %s", s.file, ebb.ErrTooLarge, s.Header.Size.X, s.Header.Size.Y, report.Size(need))
+	if need := s.Header.Bytes + s.Fit.Bytes(s.Header) + int64(size*area*s.Channels); need > budget+overheadBytes {
+		return none, fmt.Errorf("%s: %w to decode its %dx%d pixels, which takes %s", s.file, mem.ErrTooLarge, s.Header.Size.X, s.Header.Size.Y, report.Size(need))
 	}
-	levels := make([][]byte, s.Channels) // what each byte of each channel becomes
+	levels := make([][]byte, s.Channels) // for each channel, the element that each of the 256 pixel values becomes
 	for c := range levels {
-		of := func(list []float32, fallback float32) float32 {
+		forChannel := func(list []float32, fallback float32) float32 {
 			if len(list) == 0 {
 				return fallback
 			}
@@ -91,14 +92,15 @@ func (s *shot) read(scope *ebb.Scope, t ebb.DType, budget int64) (*ebb.Tensor, e
 		}
 		values := make([]float32, 256)
 		for i := range values {
-			if values[i] = float32(i); t != ebb.Uint8 {
-				values[i] = (values[i]/255 - of(s.mean, 0)) / of(s.deviation, 1)
+			values[i] = float32(i)
+			if t != tensor.Uint8 {
+				values[i] = (values[i]/255 - forChannel(s.mean, 0)) / forChannel(s.deviation, 1)
 			}
 		}
 		levels[c] = tensor.Vector(values...).To(t).Data
 	}
 	defer debug.FreeOSMemory()
-	made := scope.Make(t, s.shape, func(data []byte) error {
+	return alloc.Make(t, s.shape, func(data []byte) error {
 		decoded, err := s.Decode()
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.file, err)
@@ -112,10 +114,9 @@ func (s *shot) read(scope *ebb.Scope, t ebb.DType, budget int64) (*ebb.Tensor, e
 		})
 		return nil
 	})
-	return made, Cause(made)
 }
 
-// openPicture reports whether a file is a picture, by its contents or else its name.
+// openPicture opens a file if its contents or its extension say that it is a picture, and reports whether they do.
 func (in *Inputs) openPicture(name, file string) (bool, error) {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return false, nil
@@ -127,26 +128,27 @@ func (in *Inputs) openPicture(name, file string) (bool, error) {
 	in.files = append(in.files, f)
 	h, err := picture.Open(f)
 	if err != nil {
-		called := slices.Contains(pictureSuffixes, strings.ToLower(filepath.Ext(file)))
-		return called || !errors.Is(err, picture.ErrFormat), fmt.Errorf("%s: %w", file, err)
+		hasPictureSuffix := slices.Contains(pictureSuffixes, strings.ToLower(filepath.Ext(file)))
+		return hasPictureSuffix || !errors.Is(err, picture.ErrFormat), fmt.Errorf("%s: %w", file, err)
 	}
 	p, known := in.port(name)
 	if name == "" && len(in.ports) == 1 {
 		p = in.ports[0]
 	} else if !known {
-		return true, in.unnamed(file)
+		return true, in.errUnnamed(file)
 	}
-	if in.shots[p.Name], err = in.pictures.shot(file, h, p); err != nil {
+	in.pictures[p.Name], err = in.options.newInput(file, h, p)
+	if err != nil {
 		return true, err
 	}
-	return true, in.describe(p.Name, ebb.Spec{Shape: in.shots[p.Name].shape})
+	return true, in.describe(p.Name, Spec{Shape: in.pictures[p.Name].shape})
 }
 
-// Hint adds to the error of a plan what to do about it, if a picture went in at its own size.
+// Hint adds advice about --resize to a planning error, if some picture was used at its original size.
 func (in *Inputs) Hint(err error) error {
-	for _, s := range in.shots {
-		if err != nil && s.Fit.Size == s.Header.Size && in.pictures.Size == (image.Point{}) {
-			return fmt.Errorf("%w\n%s went in at its own size of %dx%d: --resize chooses another", err, s.file, s.Fit.Size.X, s.Fit.Size.Y)
+	for _, s := range in.pictures {
+		if err != nil && s.Fit.Size == s.Header.Size && in.options.Size == (image.Point{}) {
+			return fmt.Errorf("%w\n%s was used at its original size of %dx%d: --resize chooses another", err, s.file, s.Fit.Size.X, s.Fit.Size.Y)
 		}
 	}
 	return err

@@ -5,17 +5,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/ebb/ebb"
 )
 
-// Shape is an input's name, or "" for a model's only one, and its sizes.
+// Shape is the shape of a named input. The name may be empty if the model has only one input.
 type Shape struct {
 	Name  string
 	Sizes []int
 }
 
-// ParseShape reads the like of x=1x3x960x960.
+// ParseShape parses text such as x=1x3x960x960.
 func ParseShape(text string) (Shape, error) {
 	at := strings.LastIndex(text, "=")
 	s := Shape{Name: text[:max(at, 0)], Sizes: []int{}}
@@ -33,19 +31,20 @@ func ParseShape(text string) (Shape, error) {
 	return s, nil
 }
 
-// Assume describes inputs that have no file: by a given shape, or else by the model's, if that is fixed.
+// Assume adds Specs for inputs that have no file. It uses the given shapes first, and then
+// the shapes that the model declares, where those are fixed.
 func (in *Inputs) Assume(shapes []Shape) error {
 	for _, s := range shapes {
 		if s.Name == "" && len(in.ports) == 1 {
 			s.Name = in.ports[0].Name
 		}
-		if err := in.describe(s.Name, ebb.Spec{Shape: s.Sizes}); err != nil {
+		if err := in.describe(s.Name, Spec{Shape: s.Sizes}); err != nil {
 			return err
 		}
 	}
 	for _, p := range in.ports {
 		if _, given := in.Specs[p.Name]; !given && p.Shape != nil && !slices.Contains(p.Shape, -1) {
-			in.Specs[p.Name] = ebb.Spec{Shape: p.Shape}
+			in.Specs[p.Name] = Spec{Shape: p.Shape}
 		}
 	}
 	return nil

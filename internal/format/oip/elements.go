@@ -8,15 +8,14 @@ import (
 	"math"
 	"strconv"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 const batchElements = 512
 
 // elements reads a list of elements, flat or nested, and writes them in their binary form.
-// It returns how many there were, and stops when there are more than most.
-func (s *scanner) elements(w io.Writer, t ebb.DType, most int) (count int, err error) {
+// It returns how many there were, and fails as soon as there are more than limit.
+func (s *scanner) elements(w io.Writer, t tensor.DType, limit int) (count int, err error) {
 	batch, depth := make([]byte, 0, 8*batchElements), 0
 	var item func() error
 	item = func() error {
@@ -25,17 +24,20 @@ func (s *scanner) elements(w io.Writer, t ebb.DType, most int) (count int, err e
 			return err
 		}
 		if next == '[' || depth == 0 {
-			if depth++; depth > mostDepth {
+			depth++
+			if depth > maxDepth {
 				return errDeep
 			}
 			err = s.list('[', ']', item)
 			depth--
 			return err
 		}
-		if count++; count > most {
-			return fmt.Errorf("it has more than the %d elements of its shape", most)
+		count++
+		if count > limit {
+			return fmt.Errorf("it has more than the %d elements of its shape", limit)
 		}
-		if batch, err = s.element(batch, t, next); err != nil {
+		batch, err = s.element(batch, t, next)
+		if err != nil {
 			return fmt.Errorf("element %d: %w", count-1, err)
 		}
 		if len(batch) > 8*(batchElements-1) {
@@ -44,58 +46,60 @@ func (s *scanner) elements(w io.Writer, t ebb.DType, most int) (count int, err e
 		}
 		return err
 	}
-	if err = item(); err == nil {
+	err = item()
+	if err == nil {
 		_, err = w.Write(batch)
 	}
 	return count, err
 }
 
-var errLongString = fmt.Errorf("a string is over the limit of %d bytes", mostString)
+var errLongString = fmt.Errorf("a string is over the limit of %d bytes", maxStringBytes)
 
-func (s *scanner) element(dst []byte, t ebb.DType, first byte) ([]byte, error) {
-	if (first == '"') != (t == ebb.String) || first == '{' {
-		return nil, fmt.Errorf("what starts with %q is no %s", first, typeNames[t])
+// element appends the binary form of one element, whose text starts with the byte first.
+func (s *scanner) element(dst []byte, t tensor.DType, first byte) ([]byte, error) {
+	if (first == '"') != (t == tensor.String) || first == '{' {
+		return nil, fmt.Errorf("what starts with %q is not a valid %s", first, typeNames[t])
 	}
-	if t == ebb.String {
+	if t == tensor.String {
 		var text string
-		_, err := s.unmarshal(&text, mostString, errLongString)
+		_, err := s.unmarshal(&text, maxStringBytes, errLongString)
 		return append(binary.LittleEndian.AppendUint32(dst, uint32(len(text))), text...), err
 	}
-	word, err := s.word()
+	literal, err := s.literal()
 	if err != nil {
 		return nil, err
 	}
-	bits, ok := parse(word, t)
+	bits, ok := parse(literal, t)
 	if !ok {
-		return nil, fmt.Errorf("%.40q is no %s", word, typeNames[t])
+		return nil, fmt.Errorf("%.40q is not a valid %s", literal, typeNames[t])
 	}
 	return binary.LittleEndian.AppendUint64(dst, bits)[:len(dst)+t.Size()], nil
 }
 
-func isSigned(t ebb.DType) bool {
-	return t == ebb.Int8 || t == ebb.Int16 || t == ebb.Int32 || t == ebb.Int64
+func isSigned(t tensor.DType) bool {
+	return t == tensor.Int8 || t == tensor.Int16 || t == tensor.Int32 || t == tensor.Int64
 }
 
-// parse returns an element's bits.
-func parse(word []byte, t ebb.DType) (uint64, bool) {
+// parse returns the bits of a number or boolean as an element of type t, and whether it is valid.
+func parse(literal []byte, t tensor.DType) (uint64, bool) {
 	switch {
-	case t == ebb.Float32:
-		x, err := strconv.ParseFloat(string(word), 32)
+	case t == tensor.Float32:
+		x, err := strconv.ParseFloat(string(literal), 32)
 		return uint64(math.Float32bits(float32(x))), err == nil
 	case tensor.IsFloat(t):
-		x, err := strconv.ParseFloat(string(word), 64)
+		x, err := strconv.ParseFloat(string(literal), 64)
 		var bits [1]uint64
-		tensor.Convert(t, tensor.Raw(bits[:])[:t.Size()], ebb.Float64, tensor.Raw([]float64{x}))
+		tensor.Convert(t, tensor.Raw(bits[:])[:t.Size()], tensor.Float64, tensor.Raw([]float64{x}))
 		return bits[0], err == nil
-	case t == ebb.Bool:
-		if text := string(word); text == "true" || text == "1" {
+	case t == tensor.Bool:
+		if text := string(literal); text == "true" || text == "1" {
 			return 1, true
 		}
-		return 0, string(word) == "false" || string(word) == "0"
+		return 0, string(literal) == "false" || string(literal) == "0"
 	}
-	text := string(word)
+	text := string(literal)
 	if x, err := strconv.ParseFloat(text, 64); err == nil && x == math.Trunc(x) && math.Abs(x) < 1<<53 {
-		text = strconv.FormatInt(int64(x), 10) // some writers spell 3 as 3.0
+		text = strconv.FormatInt(int64(x), 10) // some clients write 3 as 3.0
 	}
 	if isSigned(t) {
 		x, err := strconv.ParseInt(text, 10, 8*t.Size())
@@ -106,14 +110,14 @@ func parse(word []byte, t ebb.DType) (uint64, bool) {
 }
 
 // writeNumbers writes elements as the items of a JSON list.
-func writeNumbers(w *bufio.Writer, t ebb.DType, data []byte) error {
+func writeNumbers(w *bufio.Writer, t tensor.DType, data []byte) error {
 	size := t.Size()
 	for first := 0; first < len(data); first += batchElements * size {
 		part := data[first:min(len(data), first+batchElements*size)]
 		wide := t
 		if tensor.IsHalf(t) {
 			halves := tensor.Dense{Type: t, Shape: tensor.Shape{len(part) / size}, Data: part}
-			wide, part = ebb.Float32, halves.To(ebb.Float32).Data
+			wide, part = tensor.Float32, halves.To(tensor.Float32).Data
 		}
 		for i := 0; i < len(part); i += wide.Size() {
 			text := w.AvailableBuffer()
@@ -130,19 +134,20 @@ func writeNumbers(w *bufio.Writer, t ebb.DType, data []byte) error {
 	return nil
 }
 
-func format(dst []byte, bits uint64, t ebb.DType) []byte {
+// format appends the JSON text of the element with the given bits.
+func format(dst []byte, bits uint64, t tensor.DType) []byte {
 	x := math.Float64frombits(bits)
-	switch spare := 64 - 8*t.Size(); {
-	case t == ebb.Bool:
+	switch unusedBits := 64 - 8*t.Size(); {
+	case t == tensor.Bool:
 		return strconv.AppendBool(dst, bits != 0)
 	case isSigned(t):
-		return strconv.AppendInt(dst, int64(bits<<spare)>>spare, 10)
+		return strconv.AppendInt(dst, int64(bits<<unusedBits)>>unusedBits, 10)
 	case !tensor.IsFloat(t):
 		return strconv.AppendUint(dst, bits, 10)
-	case t == ebb.Float32:
+	case t == tensor.Float32:
 		x = float64(math.Float32frombits(uint32(bits)))
 	}
-	switch { // JSON has no words for these, so they are Python's
+	switch { // JSON has no infinities, so write them as Python does
 	case math.IsInf(x, 1):
 		return append(dst, "Infinity"...)
 	case math.IsInf(x, -1):

@@ -9,17 +9,17 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/format/npy"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Body is a message on its way in.
+// Body is a message to read.
 type Body struct {
 	io.Reader
-	// Head is the bytes of JSON before binary data, and Size those of the whole. Each is -1 if not given.
+	// Head is the length of the JSON before the binary data, and Size is the total length. Each is -1 if unknown.
 	Head, Size int64
 }
 
@@ -30,12 +30,13 @@ type entry struct {
 	Shape      []int      `json:"shape"`
 	Parameters parameters `json:"parameters,omitzero"`
 
-	sent, wanted ebb.DType // once it is checked
+	sent, wanted tensor.DType // the types on the wire and in memory, set by describe
 	named        bool
-	tensor       *ebb.Tensor
-	// Data that came before its description waits here: as elements of a type, or with none as text.
-	early     *spool
-	earlyType ebb.DType
+	loaded       bool // its tensor has been created
+	// Data that arrives before the name, datatype and shape is buffered in early: as count
+	// elements of earlyType if only one type is possible, and otherwise as JSON text.
+	early     io.ReadWriter
+	earlyType tensor.DType
 	count     int
 }
 
@@ -47,21 +48,33 @@ type parameters struct {
 	SharedMemory   string `json:"shared_memory_region,omitempty"`
 }
 
-// A reader reads one message's list of tensors into a scope.
-type reader struct {
-	scope   *ebb.Scope
-	list    string // the key of the tensors
+// A reader reads one message's list of tensors. Its functions are what differs between a request and a reply.
+type reader[T feed.Tensor] struct {
+	alloc   feed.Allocator[T]
+	list    string // the JSON key of the list: "inputs" or "outputs"
 	entries []*entry
+	tensors map[string]T // those of the entries whose data has been read
 
-	// Check sets an entry's wanted type, or refuses it. Guess returns the only type that one can have, or 0.
-	check func(*entry) error
-	guess func(*entry) ebb.DType
-	// Admit is called before any memory is taken, and other at the message's other keys.
-	admit func() error
-	other func(s *scanner, key string) error
+	check    func(*entry) error                 // sets an entry's wanted type, or refuses the entry
+	onlyType func(*entry) tensor.DType          // returns the only type that an entry can have, or 0
+	admit    func() error                       // is called before any memory is allocated
+	otherKey func(s *scanner, key string) error // reads the value of any key other than list
 }
 
-func (r *reader) read(body Body) error {
+func (r *reader[T]) names() (names []string) {
+	for _, e := range r.entries {
+		names = append(names, e.Name)
+	}
+	return names
+}
+
+// store records the result of creating an entry's tensor.
+func (r *reader[T]) store(e *entry, t T, err error) error {
+	r.tensors[e.Name], e.loaded = t, true
+	return err
+}
+
+func (r *reader[T]) read(body Body) error {
 	head := body.Reader
 	if body.Head >= 0 {
 		head = io.LimitReader(body, body.Head)
@@ -69,12 +82,12 @@ func (r *reader) read(body Body) error {
 	s := newScanner(head)
 	err := s.object(func(key string) error {
 		if key != r.list {
-			return r.other(s, key)
+			return r.otherKey(s, key)
 		}
 		return s.list('[', ']', func() error {
 			e := new(entry)
 			r.entries = append(r.entries, e)
-			return r.about(e, r.entry(s, e))
+			return r.wrapError(e, r.entry(s, e))
 		})
 	})
 	if err == nil {
@@ -86,7 +99,8 @@ func (r *reader) read(body Body) error {
 	return r.readBinary(body)
 }
 
-func (r *reader) about(e *entry, err error) error {
+// wrapError adds to an error which tensor it is about.
+func (r *reader[T]) wrapError(e *entry, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -96,7 +110,7 @@ func (r *reader) about(e *entry, err error) error {
 	return fmt.Errorf("%s %.100q: %w", r.list[:len(r.list)-1], e.Name, err)
 }
 
-func (r *reader) entry(s *scanner, e *entry) error {
+func (r *reader[T]) entry(s *scanner, e *entry) error {
 	err := s.object(func(key string) error {
 		switch key {
 		case "name":
@@ -116,32 +130,35 @@ func (r *reader) entry(s *scanner, e *entry) error {
 	if err == nil {
 		err = r.describe(e)
 	}
-	switch hasData, isBinary := e.tensor != nil || e.early != nil, e.Parameters.Size != nil; {
+	switch hasData, isBinary := e.loaded || e.early != nil, e.Parameters.Size != nil; {
 	case err != nil:
 		return err
 	case e.Parameters.SharedMemory != "":
 		return errors.New("the shared memory extension is not supported")
 	case hasData == isBinary:
 		return errors.New("it must have either data or the parameter binary_data_size")
-	case isBinary && (*e.Parameters.Size < 0 || e.sent != ebb.String && *e.Parameters.Size != e.bytes(e.sent)):
+	case isBinary && (*e.Parameters.Size < 0 || e.sent != tensor.String && *e.Parameters.Size != e.bytes(e.sent)):
 		return fmt.Errorf("binary_data_size is %d, which does not fill %s%v", *e.Parameters.Size, e.Datatype, e.Shape)
 	case e.early == nil:
 		return nil
 	case e.earlyType == 0:
 		return r.readList(newScanner(e.early), e)
 	case e.count != tensor.Shape(e.Shape).Len():
-		return e.miscount(e.count)
+		return e.errWrongCount(e.count)
 	}
 	return r.fill(e, e.early)
 }
 
-func (e *entry) bytes(t ebb.DType) int64 { return int64(tensor.Bytes(t, tensor.Shape(e.Shape).Len())) }
+func (e *entry) bytes(t tensor.DType) int64 {
+	return int64(tensor.Bytes(t, tensor.Shape(e.Shape).Len()))
+}
 
-func (e *entry) miscount(count int) error {
+func (e *entry) errWrongCount(count int) error {
 	return fmt.Errorf("%d elements do not fill shape %v", count, e.Shape)
 }
 
-func (r *reader) describe(e *entry) (err error) {
+// describe validates an entry's name, datatype and shape. Calling it again does nothing.
+func (r *reader[T]) describe(e *entry) (err error) {
 	if e.wanted != 0 {
 		return nil
 	}
@@ -160,8 +177,9 @@ func (r *reader) describe(e *entry) (err error) {
 	return nil
 }
 
-// data reads elements straight into their tensor if all about it is known. Writers that sort keys put them first.
-func (r *reader) data(s *scanner, e *entry) (err error) {
+// data reads an entry's elements. They go straight into the tensor if its name, datatype and shape
+// are known. Clients that sort their keys send the data first, and then it has to be buffered.
+func (r *reader[T]) data(s *scanner, e *entry) (err error) {
 	if e.named && e.Datatype != "" && e.Shape != nil {
 		if err := r.describe(e); err != nil {
 			return err
@@ -171,7 +189,8 @@ func (r *reader) data(s *scanner, e *entry) (err error) {
 	if err := r.admit(); err != nil {
 		return err
 	}
-	if e.early, e.earlyType = &(spool{scope: r.scope}), r.guess(e); e.earlyType != 0 {
+	e.early, e.earlyType = &spool[T]{alloc: r.alloc}, r.onlyType(e)
+	if e.earlyType != 0 {
 		e.count, err = s.elements(e.early, e.earlyType, tensor.MaxElements)
 		return err
 	}
@@ -179,7 +198,7 @@ func (r *reader) data(s *scanner, e *entry) (err error) {
 	return cmp.Or(s.copyValue(w.WriteByte), w.Flush())
 }
 
-func (r *reader) readList(s *scanner, e *entry) error {
+func (r *reader[T]) readList(s *scanner, e *entry) error {
 	if err := r.admit(); err != nil {
 		return err
 	}
@@ -187,48 +206,48 @@ func (r *reader) readList(s *scanner, e *entry) error {
 		want := tensor.Shape(e.Shape).Len()
 		count, err := s.elements(w, e.sent, want)
 		if err == nil && count < want {
-			return e.miscount(count)
+			return e.errWrongCount(count)
 		}
 		return err
 	}
-	if e.sent == e.wanted && e.sent != ebb.String {
-		e.tensor = r.scope.Make(e.sent, e.Shape, func(data []byte) error { return decode(bytes.NewBuffer(data[:0])) })
-		return feed.Cause(e.tensor)
+	if e.sent == e.wanted && e.sent != tensor.String {
+		t, err := r.alloc.Make(e.sent, e.Shape, func(data []byte) error { return decode(bytes.NewBuffer(data[:0])) })
+		return r.store(e, t, err)
 	}
-	packed := &spool{scope: r.scope}
+	packed := &spool[T]{alloc: r.alloc}
 	if err := decode(packed); err != nil {
 		return err
 	}
 	return r.fill(e, packed)
 }
 
-// fill makes an entry's tensor of its binary form.
-func (r *reader) fill(e *entry, from io.Reader) error {
-	if e.sent == ebb.String {
+// fill creates an entry's tensor from its binary form.
+func (r *reader[T]) fill(e *entry, from io.Reader) error {
+	if e.sent == tensor.String {
 		return r.fillStrings(e, from)
 	}
-	var err error
-	e.tensor, err = feed.Tensor(r.scope, npy.Stream("the data", e.sent, e.Shape, from), e.wanted)
-	return err
+	t, err := r.alloc.FromArray(npy.Stream("the data", e.sent, e.Shape, from), e.wanted)
+	return r.store(e, t, err)
 }
 
-// Strings pass through the Go heap, so one tensor of them does at a time, and never at a sender's pace.
-var stringTurn = make(chan struct{}, 1)
+// Strings pass through the Go heap, outside the budget, so only one tensor of them is decoded at a
+// time. Its bytes are spooled first, so that a slow sender cannot hold this lock.
+var stringsMu sync.Mutex
 
-func (r *reader) fillStrings(e *entry, from io.Reader) error {
-	packed, spooled := from.(*spool)
+func (r *reader[T]) fillStrings(e *entry, from io.Reader) error {
+	packed, spooled := from.(*spool[T])
 	if !spooled {
-		packed = &spool{scope: r.scope}
-		if _, err := io.Copy(packed, io.LimitReader(from, mostText+1)); err != nil {
-			return cutShort(err)
+		packed = &spool[T]{alloc: r.alloc}
+		if _, err := io.Copy(packed, io.LimitReader(from, maxTextBytes+1)); err != nil {
+			return truncatedAtEOF(err)
 		}
 	}
 	count := tensor.Shape(e.Shape).Len()
-	if packed.size > mostText {
-		return fmt.Errorf("its strings are over the limit of %d bytes in all", mostText)
+	if packed.size > maxTextBytes {
+		return fmt.Errorf("its strings are over the limit of %d bytes in all", maxTextBytes)
 	}
-	stringTurn <- struct{}{}
-	defer func() { <-stringTurn }()
+	stringsMu.Lock()
+	defer stringsMu.Unlock()
 	rest, err := io.ReadAll(packed)
 	var all []string
 	for len(all) < count && len(rest) >= 4 && int64(len(rest)-4) >= int64(binary.LittleEndian.Uint32(rest)) {
@@ -238,52 +257,48 @@ func (r *reader) fillStrings(e *entry, from io.Reader) error {
 	if err != nil || len(all) < count || len(rest) > 0 {
 		return cmp.Or(err, fmt.Errorf("its bytes are not %d strings, each after its length", count))
 	}
-	e.tensor = ebb.FromStrings(r.scope, all, e.Shape...)
-	return feed.Cause(e.tensor)
+	t, err := r.alloc.FromStrings(all, e.Shape)
+	return r.store(e, t, err)
 }
 
-func (r *reader) readBinary(body Body) error {
+func (r *reader[T]) readBinary(body Body) error {
 	if err := r.admit(); err != nil {
 		return err
 	}
 	for _, e := range r.entries {
-		if e.tensor != nil {
+		if e.loaded {
 			continue
 		}
 		if body.Head < 0 {
-			return r.about(e, fmt.Errorf("binary data needs the header %s", HeadLength))
+			return r.wrapError(e, fmt.Errorf("binary data needs the header %s", HeadLength))
 		}
 		if err := r.fill(e, io.LimitReader(body, *e.Parameters.Size)); err != nil {
-			return r.about(e, err)
+			return r.wrapError(e, err)
 		}
 	}
 	n, err := io.CopyN(io.Discard, body, 1)
 	if n > 0 {
-		return errors.New("the message goes on after its last tensor")
+		return errors.New("the message has extra bytes after its last tensor")
 	}
 	if errors.Is(err, io.EOF) {
 		return nil
 	}
-	return cutShort(err)
+	return truncatedAtEOF(err)
 }
 
-// ReadReply reads a reply's outputs, and returns their names in order.
-func ReadReply(s *ebb.Scope, body Body) (names []string, outputs ebb.Outputs, err error) {
-	r := &reader{
-		scope: s, list: "outputs", other: (*scanner).skip,
+// ReadReply reads a reply's outputs, and returns them with their names in order.
+func ReadReply[T feed.Tensor](alloc feed.Allocator[T], body Body) (names []string, outputs map[string]T, err error) {
+	r := &reader[T]{
+		alloc: alloc, list: "outputs", tensors: map[string]T{}, otherKey: (*scanner).skip,
 		check: func(e *entry) error {
 			e.wanted = e.sent
 			return nil
 		},
-		guess: func(*entry) ebb.DType { return 0 },
-		admit: func() error { return nil },
+		onlyType: func(*entry) tensor.DType { return 0 },
+		admit:    func() error { return nil },
 	}
 	if err := r.read(body); err != nil {
 		return nil, nil, err
 	}
-	outputs = ebb.Outputs{}
-	for _, e := range r.entries {
-		names, outputs[e.Name] = append(names, e.Name), e.tensor
-	}
-	return names, outputs, nil
+	return r.names(), r.tensors, nil
 }

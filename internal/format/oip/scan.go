@@ -9,37 +9,37 @@ import (
 )
 
 var (
-	errCutShort = errors.New("the message is cut short")
-	errLongHead = fmt.Errorf("the JSON is over the limit of %d bytes besides the tensors' data", mostHead)
-	errDeep     = fmt.Errorf("the JSON is nested more than %d deep", mostDepth)
+	errTruncated = errors.New("the message is cut short")
+	errLongHead  = fmt.Errorf("the JSON is over the limit of %d bytes besides the tensors' data", maxHeadBytes)
+	errDeep      = fmt.Errorf("the JSON is nested more than %d deep", maxDepth)
 )
 
-// A scanner finds the ends of JSON values in a stream. Small ones go to encoding/json, which
-// would hold all of a tensor's text on the Go heap.
+// A scanner splits a stream of JSON into values. It hands the small ones to encoding/json, but
+// not a tensor's data, because encoding/json would hold all of that text on the Go heap.
 type scanner struct {
 	*bufio.Reader
-	allowance int // what is left of mostHead
+	headBytesLeft int // what is left of maxHeadBytes
 }
 
 func newScanner(r io.Reader) *scanner {
-	return &scanner{bufio.NewReaderSize(r, bufferedBytes), mostHead}
+	return &scanner{bufio.NewReaderSize(r, bufferedBytes), maxHeadBytes}
 }
 
-func cutShort(err error) error {
+func truncatedAtEOF(err error) error {
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		return errCutShort
+		return errTruncated
 	}
 	return err
 }
 
 func isSpace(c byte) bool { return c == ' ' || c == '\n' || c == '\r' || c == '\t' }
 
-// peek skips space, and returns the byte after it.
+// peek skips white space, and returns the byte after it.
 func (s *scanner) peek() (byte, error) {
 	for {
 		c, err := s.ReadByte()
 		if err != nil {
-			return 0, cutShort(err)
+			return 0, truncatedAtEOF(err)
 		}
 		if !isSpace(c) {
 			return c, s.UnreadByte()
@@ -47,7 +47,7 @@ func (s *scanner) peek() (byte, error) {
 	}
 }
 
-// take skips c if it comes next.
+// take skips c if it comes next, and reports whether it did.
 func (s *scanner) take(c byte) (bool, error) {
 	next, err := s.peek()
 	if err == nil && next == c {
@@ -65,7 +65,7 @@ func (s *scanner) expect(c byte) error {
 	return err
 }
 
-// list calls each for the items between two brackets.
+// list calls each once per comma-separated item between two brackets. Each must consume the item.
 func (s *scanner) list(open, end byte, each func() error) error {
 	if err := s.expect(open); err != nil {
 		return err
@@ -85,7 +85,7 @@ func (s *scanner) list(open, end byte, each func() error) error {
 	}
 }
 
-// object calls member at the value of each key.
+// object calls member for each key of an object. Member must consume the value.
 func (s *scanner) object(member func(key string) error) error {
 	seen := map[string]bool{}
 	return s.list('{', '}', func() error {
@@ -104,11 +104,11 @@ func (s *scanner) object(member func(key string) error) error {
 	})
 }
 
-// word returns a number or the like, which is valid until the next read.
-func (s *scanner) word() ([]byte, error) {
+// literal returns an unquoted token, such as a number or true. The slice is valid until the next read.
+func (s *scanner) literal() ([]byte, error) {
 	for want := 1; ; {
 		_, err := s.Peek(want)
-		window, _ := s.Peek(min(s.Buffered(), mostNumber+1))
+		window, _ := s.Peek(min(s.Buffered(), maxNumberBytes+1))
 		for i, c := range window {
 			if c <= ',' && c != '+' || c == ']' || c == '}' || c == ':' {
 				_, err = s.Discard(i)
@@ -116,28 +116,30 @@ func (s *scanner) word() ([]byte, error) {
 			}
 		}
 		if err != nil {
-			return nil, cutShort(err)
+			return nil, truncatedAtEOF(err)
 		}
-		if want = len(window) + 1; len(window) > mostNumber {
-			return nil, fmt.Errorf("a number has more than %d characters", mostNumber)
+		want = len(window) + 1
+		if len(window) > maxNumberBytes {
+			return nil, fmt.Errorf("a number has more than %d characters", maxNumberBytes)
 		}
 	}
 }
 
-// copyValue passes the text of one value to keep, without space between its tokens.
+// copyValue passes the text of one value to keep, a byte at a time. Runs of white space shrink to one byte.
 func (s *scanner) copyValue(keep func(byte) error) error {
 	first, err := s.peek()
 	if err == nil && first != '"' && first != '[' && first != '{' {
-		var word []byte
-		word, err = s.word()
-		for i := 0; i < len(word) && err == nil; i++ {
-			err = keep(word[i])
+		var literal []byte
+		literal, err = s.literal()
+		for i := 0; i < len(literal) && err == nil; i++ {
+			err = keep(literal[i])
 		}
 		return err
 	}
 	for depth, quoted, escaped, spaced := 0, false, false, false; err == nil; {
 		var c byte
-		if c, err = s.ReadByte(); err != nil {
+		c, err = s.ReadByte()
+		if err != nil {
 			break
 		}
 		switch {
@@ -152,21 +154,24 @@ func (s *scanner) copyValue(keep func(byte) error) error {
 		case c == ']' || c == '}':
 			depth--
 		}
-		if spaced = isSpace(c); depth > mostDepth {
+		spaced = isSpace(c)
+		if depth > maxDepth {
 			return errDeep
 		}
-		if err = keep(c); depth == 0 && !quoted {
+		err = keep(c)
+		if depth == 0 && !quoted {
 			break
 		}
 	}
-	return cutShort(err)
+	return truncatedAtEOF(err)
 }
 
 // unmarshal decodes a value of at most limit bytes, and returns its length.
 func (s *scanner) unmarshal(to any, limit int, tooLong error) (int, error) {
 	var text []byte
 	err := s.copyValue(func(c byte) error {
-		if text = append(text, c); len(text) > limit {
+		text = append(text, c)
+		if len(text) > limit {
 			return tooLong
 		}
 		return nil
@@ -181,25 +186,26 @@ func (s *scanner) unmarshal(to any, limit int, tooLong error) (int, error) {
 	return len(text), err
 }
 
-// decode decodes a value of the head.
+// decode decodes a value that counts towards maxHeadBytes. What names it in errors.
 func (s *scanner) decode(what string, to any) error {
-	n, err := s.unmarshal(to, s.allowance, errLongHead)
-	if s.allowance -= n; err != nil {
+	n, err := s.unmarshal(to, s.headBytesLeft, errLongHead)
+	s.headBytesLeft -= n
+	if err != nil {
 		return fmt.Errorf("%.40s: %w", what, err)
 	}
 	return nil
 }
 
-// skip passes over a value of the head that nobody reads.
+// skip discards a value, which still counts towards maxHeadBytes.
 func (s *scanner) skip(what string) error { return s.decode(what, new(json.RawMessage)) }
 
-// end fails unless only space is left.
+// end fails unless only white space is left.
 func (s *scanner) end() error {
 	c, err := s.peek()
 	if err == nil {
 		return fmt.Errorf("the JSON has %q after its end", c)
 	}
-	if errors.Is(err, errCutShort) {
+	if errors.Is(err, errTruncated) {
 		return nil
 	}
 	return err

@@ -3,26 +3,30 @@ package oip
 import (
 	"bytes"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 const chunkBytes = 64 << 10
 
-// A spool keeps bytes of unknown length in the budget, but for the latest few. It is written,
-// and then read once, which frees it.
-type spool struct {
-	scope      *ebb.Scope
-	chunks     []*ebb.Tensor
-	head, tail bytes.Buffer // what comes before the chunks, and after them
+// A spool buffers a stream of unknown length. It stores full chunks as tensors, so that they are
+// charged to the budget. It is written first and then read once, and reading frees the chunks.
+type spool[T feed.Tensor] struct {
+	alloc      feed.Allocator[T]
+	chunks     []T
+	head, tail bytes.Buffer // the chunk being read, and the chunk being filled
 	size       int
 }
 
-func (s *spool) Write(p []byte) (int, error) {
+func (s *spool[T]) Write(p []byte) (int, error) {
 	s.size += len(p)
-	for s.tail.Write(p); s.tail.Len() >= chunkBytes; {
-		chunk := ebb.FromSlice(s.scope, s.tail.Next(chunkBytes), chunkBytes)
-		if err := feed.Cause(chunk); err != nil {
+	s.tail.Write(p)
+	for s.tail.Len() >= chunkBytes {
+		chunk, err := s.alloc.Make(tensor.Uint8, []int{chunkBytes}, func(data []byte) error {
+			copy(data, s.tail.Next(chunkBytes))
+			return nil
+		})
+		if err != nil {
 			return 0, err
 		}
 		s.chunks = append(s.chunks, chunk)
@@ -30,13 +34,15 @@ func (s *spool) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (s *spool) Read(p []byte) (int, error) {
+func (s *spool[T]) Read(p []byte) (int, error) {
 	if s.head.Len() == 0 && len(s.chunks) > 0 {
-		err := s.chunks[0].Move().ViewBytes(func(data []byte) error {
+		err := s.chunks[0].ViewBytes(func(data []byte) error {
 			s.head.Write(data)
 			return nil
 		})
-		if s.chunks = s.chunks[1:]; err != nil {
+		s.chunks[0].Release()
+		s.chunks = s.chunks[1:]
+		if err != nil {
 			return 0, err
 		}
 	}

@@ -1,62 +1,55 @@
 // Package oip reads and writes the messages of the Open Inference Protocol, as JSON and with
 // the binary tensor extension. Elements stream between the wire and a runtime's tensors.
+//
+// A message starts with JSON, which this package calls its head. The data of binary tensors
+// follows the head, in the order in which the head lists them.
 package oip
 
 import (
 	"fmt"
 	"strings"
 
-	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// HeadLength is the header that gives the bytes of JSON before a message's binary data.
+// HeadLength is the HTTP header that gives the length of the head, in a message with binary data.
 const HeadLength = "Inference-Header-Content-Length"
 
-// Limits on a message, which bound what it takes outside the budget.
+// Limits on a message, which bound the memory that reading it takes outside the budget.
 const (
-	mostHead      = 32 << 10 // bytes of JSON besides the tensors' data
-	mostDepth     = 32
-	mostNumber    = 1 << 10 // characters
-	mostText      = 1 << 20 // bytes of one tensor's strings
-	mostString    = 64 << 10
-	bufferedBytes = 8 << 10
+	maxHeadBytes   = 32 << 10 // bytes of JSON, not counting the tensors' data
+	maxDepth       = 32
+	maxNumberBytes = 1 << 10
+	maxTextBytes   = 1 << 20 // bytes of one tensor's strings
+	maxStringBytes = 64 << 10
+	bufferedBytes  = 8 << 10
 )
 
-var typeNames = map[ebb.DType]string{
-	ebb.Bool: "BOOL", ebb.String: "BYTES",
-	ebb.Uint8: "UINT8", ebb.Uint16: "UINT16", ebb.Uint32: "UINT32", ebb.Uint64: "UINT64",
-	ebb.Int8: "INT8", ebb.Int16: "INT16", ebb.Int32: "INT32", ebb.Int64: "INT64",
-	ebb.Float16: "FP16", ebb.BFloat16: "BF16", ebb.Float32: "FP32", ebb.Float64: "FP64",
+var typeNames = map[tensor.DType]string{
+	tensor.Bool: "BOOL", tensor.String: "BYTES",
+	tensor.Uint8: "UINT8", tensor.Uint16: "UINT16", tensor.Uint32: "UINT32", tensor.Uint64: "UINT64",
+	tensor.Int8: "INT8", tensor.Int16: "INT16", tensor.Int32: "INT32", tensor.Int64: "INT64",
+	tensor.Float16: "FP16", tensor.BFloat16: "BF16", tensor.Float32: "FP32", tensor.Float64: "FP64",
 }
 
 // TypeName returns the protocol's name for a type.
-func TypeName(t ebb.DType) (string, error) {
+func TypeName(t tensor.DType) (string, error) {
 	if name, ok := typeNames[t]; ok {
 		return name, nil
 	}
 	return "", fmt.Errorf("the Open Inference Protocol has no type for %v", t)
 }
 
-func typeOf(name string) (ebb.DType, error) {
+func typeOf(name string) (tensor.DType, error) {
 	for t, known := range typeNames {
 		if known == name {
 			return t, nil
 		}
 	}
-	return 0, fmt.Errorf("%.40q is no datatype, such as FP32 or INT64", name)
+	return 0, fmt.Errorf("%.40q is not a datatype such as FP32 or INT64", name)
 }
 
-// checkModel fails if a model declares an input or an output that the protocol cannot carry.
-func checkModel(model *ebb.Model) error {
-	for _, p := range append(model.Inputs(), model.Outputs()...) {
-		if _, err := TypeName(p.Type); err != nil && p.Type != 0 {
-			return fmt.Errorf("%q: %w", p.Name, err)
-		}
-	}
-	return nil
-}
-
-// CheckName fails unless a model's name can be a part of a URL's path.
+// CheckName fails unless a model's name can be one segment of a URL's path.
 func CheckName(name string) error {
 	if strings.Trim(name, ".") == "" || strings.Contains(name, "/") || len(name) > 64 {
 		return fmt.Errorf("%q cannot name a model: it must have 1 to 64 bytes, no slash, and more than dots", name)

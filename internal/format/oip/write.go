@@ -8,23 +8,26 @@ import (
 	"io"
 	"slices"
 
-	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/ir/box"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // Named is a tensor in a message.
 type Named struct {
 	Name   string
-	Tensor *ebb.Tensor
+	Tensor feed.Tensor
 	Binary bool
 }
 
-// Message is a reply or, with no Model, a request for a binary one.
+// Message is a message to write. It is a reply if Model is set, and otherwise a request
+// that asks for a binary reply.
 type Message struct {
 	ID, Model string
 	Tensors   []Named
 }
 
+// A counter is a writer that only counts bytes.
 type counter int64
 
 func (c *counter) Write(p []byte) (int, error) {
@@ -32,7 +35,7 @@ func (c *counter) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// Sizes returns the bytes of the message's JSON and of the whole, or -1 for both if it is all JSON.
+// Sizes returns the length of the message's head and its total length, or -1 for both if it is all JSON.
 func (m *Message) Sizes() (head, size int64, err error) {
 	for _, t := range m.Tensors {
 		if _, err := TypeName(t.Tensor.DType()); err != nil {
@@ -44,8 +47,9 @@ func (m *Message) Sizes() (head, size int64, err error) {
 	}
 	var n counter
 	err = m.writeHead(&n)
-	if head = int64(n); err == nil {
-		err = m.writeTail(&n)
+	head = int64(n)
+	if err == nil {
+		err = m.writeBinaryData(&n)
 	}
 	return head, int64(n), err
 }
@@ -55,21 +59,21 @@ func (m *Message) Write(w io.Writer) error {
 	if err := m.writeHead(w); err != nil {
 		return err
 	}
-	return m.writeTail(w)
+	return m.writeBinaryData(w)
 }
 
-// open returns an object's JSON without its closing brace.
-func open(object any) []byte {
-	text, _ := json.Marshal(object) // of strings and numbers
+// unclosedJSON returns an object's JSON without its closing brace.
+func unclosedJSON(object any) []byte {
+	text, _ := json.Marshal(object) // strings and numbers cannot fail
 	return text[:len(text)-1]
 }
 
 func (m *Message) writeHead(to io.Writer) error {
-	w := bufio.NewWriterSize(to, bufferedBytes) // which keeps its first error
+	w := bufio.NewWriterSize(to, bufferedBytes) // Flush reports the first error of any write
 	if m.Model == "" {
 		fmt.Fprint(w, `{"parameters":{"binary_data_output":true},"inputs":[`)
 	} else {
-		fmt.Fprintf(w, `%s,"outputs":[`, open(struct {
+		fmt.Fprintf(w, `%s,"outputs":[`, unclosedJSON(struct {
 			Model   string `json:"model_name"`
 			Version string `json:"model_version"`
 			ID      string `json:"id,omitempty"`
@@ -93,13 +97,13 @@ func (t Named) writeEntry(w *bufio.Writer) error {
 	if t.Binary {
 		e.Parameters.Size = new(int64)
 		err := t.writeBinary((*counter)(e.Parameters.Size))
-		fmt.Fprintf(w, "%s}", open(e))
+		fmt.Fprintf(w, "%s}", unclosedJSON(e))
 		return err
 	}
-	fmt.Fprintf(w, `%s,"data":[`, open(e))
+	fmt.Fprintf(w, `%s,"data":[`, unclosedJSON(e))
 	defer fmt.Fprint(w, "]}")
 	return t.Tensor.ViewBytes(func(data []byte) (err error) {
-		if dtype != ebb.String {
+		if dtype != tensor.String {
 			return writeNumbers(w, dtype, data)
 		}
 		all := box.OpenStrings(data)
@@ -111,7 +115,7 @@ func (t Named) writeEntry(w *bufio.Writer) error {
 	})
 }
 
-func (m *Message) writeTail(w io.Writer) error {
+func (m *Message) writeBinaryData(w io.Writer) error {
 	for _, t := range m.Tensors {
 		if !t.Binary {
 			continue
@@ -125,7 +129,7 @@ func (m *Message) writeTail(w io.Writer) error {
 
 func (t Named) writeBinary(w io.Writer) error {
 	return t.Tensor.ViewBytes(func(data []byte) (err error) {
-		if t.Tensor.DType() != ebb.String {
+		if t.Tensor.DType() != tensor.String {
 			_, err = w.Write(data)
 			return err
 		}

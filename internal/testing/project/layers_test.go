@@ -38,7 +38,7 @@ const (
 )
 
 // These have yet to find their place.
-var unplaced = strings.Fields("internal/conform internal/demo internal/demo/train internal/format/feed internal/format/oip")
+var unplaced = strings.Fields("internal/conform")
 
 var mayUseUnsafe = strings.Fields("mem internal/sys/pages internal/ir/tensor internal/device/cpu/kernel internal/device/gpu/driver internal/device/gpu/card")
 

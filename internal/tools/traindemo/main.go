@@ -1,4 +1,4 @@
-// Train makes the built-in model again, and writes it to the file that it is given.
+// Traindemo trains the built-in model from scratch, and writes it to the file that its argument names.
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
+	"github.com/ebb/ebb/internal/format/demo"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/internal/tools/figures"
 	"github.com/ebb/ebb/nn"
@@ -25,7 +26,7 @@ func classifier(net *nn.Net) nn.Layer {
 	block := func() nn.Layer { return nn.Residual(nn.Sequential(conv(width, 1), conv(width, 1)), nil) }
 	return nn.Sequential(
 		conv(3, 2), block(), block(), block(), conv(width, 2), conv(width, 2), block(),
-		nn.GlobalAveragePool, net.Linear(width, len(figures.Names)),
+		nn.GlobalAveragePool, net.Linear(width, len(demo.Classes)),
 	)
 }
 
@@ -43,21 +44,22 @@ func train(rt *ebb.Runtime, s *ebb.Scope, net *nn.Net, file string) error {
 	defer optimizer.Close()
 	var examples []*ebb.Tensor
 	for objective := net.Objective(model, nn.CrossEntropy); optimizer.Steps() < steps; {
-		if examples, err = loader.Next(); err == nil {
+		examples, err = loader.Next()
+		if err == nil {
 			_, err = optimizer.Step(s, objective, examples...)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	chances := func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor { return p.Softmax(model(p, x), -1) }
-	return atomicfile.Write(file, func(w io.Writer) error { return net.Export(w, chances, examples[0]) })
+	probabilities := func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor { return p.Softmax(model(p, x), -1) }
+	return atomicfile.Write(file, func(w io.Writer) error { return net.Export(w, probabilities, examples[0]) })
 }
 
 func main() {
 	rt, err := ebb.New()
 	if err != nil || len(os.Args) != 2 {
-		log.Fatal(errors.Join(err, errors.New("usage: train FILE.onnx")))
+		log.Fatal(errors.Join(err, errors.New("usage: traindemo FILE.onnx")))
 	}
 	s, net := rt.Scope(context.Background()), nn.New(rt, 1)
 	if err := errors.Join(train(rt, s, net, os.Args[1]), s.Close(), net.Close(), rt.Close()); err != nil {

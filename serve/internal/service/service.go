@@ -1,0 +1,134 @@
+// Package service runs a model on requests of the Open Inference Protocol. The HTTP handler
+// and the NATS worker both use it.
+package service
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/ir/weight"
+	"github.com/ebb/ebb/internal/run/engine"
+)
+
+// Service answers requests with one model.
+type Service struct {
+	Name  string
+	Model *ebb.Model
+	// Budget is the budget of the model's runtime.
+	Budget int64
+	// Lenient accepts what NumPy files hold. See [oip.RequestOptions].
+	Lenient bool
+	// Planned, if set, is called with a request's plan as soon as that is known.
+	Planned func(*ebb.Plan)
+}
+
+// ForModels returns a service for each model, by name.
+func ForModels(rt *ebb.Runtime, models map[string]*ebb.Model) (map[string]*Service, error) {
+	services := map[string]*Service{}
+	for name, model := range models {
+		if err := oip.CheckName(name); err != nil {
+			return nil, err
+		}
+		if model == nil {
+			return nil, fmt.Errorf("model %q is nil", name)
+		}
+		if err := checkTypes(model); err != nil {
+			return nil, fmt.Errorf("model %q cannot be served: %w", name, err)
+		}
+		services[name] = &Service{Name: name, Model: model, Budget: rt.Stats().Budget}
+	}
+	return services, nil
+}
+
+// checkTypes fails if a model declares an input or an output that the protocol cannot carry.
+func checkTypes(model *ebb.Model) error {
+	for _, p := range append(model.Inputs(), model.Outputs()...) {
+		if _, err := oip.TypeName(p.Type); err != nil && p.Type != 0 {
+			return fmt.Errorf("%q: %w", p.Name, err)
+		}
+	}
+	return nil
+}
+
+// Infer reads a request into a scope and runs it. The reply's tensors belong to the scope.
+func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
+	a := &admission{Service: v, scope: s, bodyBytes: body.Size}
+	options := oip.RequestOptions{Inputs: feed.Ports(v.Model.Inputs()), Lenient: v.Lenient, Admit: a.admit}
+	request, err := oip.ReadRequest(feed.NewAllocator(s, ebb.FromStrings), body, options)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := request.Reply(v.Name, feed.Ports(v.Model.Outputs()))
+	if err != nil {
+		return nil, err
+	}
+	// The inputs are released after the run and not moved into it, because moved inputs
+	// would need a different plan from the one that the request was admitted with.
+	for _, name := range request.Names {
+		defer request.Tensors[name].Release()
+	}
+	outputs, err := v.Model.Run(s, request.Tensors)
+	if err != nil {
+		return nil, err
+	}
+	requested := reply.Tensors
+	reply.Tensors = nil
+	for _, t := range requested {
+		if output := outputs[t.Name]; output != nil { // an optional output may be missing
+			t.Tensor = output
+			reply.Tensors = append(reply.Tensors, t)
+		}
+		delete(outputs, t.Name)
+	}
+	for _, unwanted := range outputs {
+		unwanted.Release()
+	}
+	return reply, nil
+}
+
+// An admission tracks one request's wait for memory.
+type admission struct {
+	*Service
+	scope             *ebb.Scope
+	bodyBytes         int64
+	planned, admitted bool
+}
+
+// admit waits until the input quota can hold the request. Once all shapes are known, it plans
+// the run, refuses it if it can never fit, and asks for exactly what it needs. Until then it
+// estimates the inputs from the size of the body.
+func (a *admission) admit(shapes map[string][]int, size int64, complete bool) error {
+	run := int64(0)
+	switch {
+	case complete && !a.planned:
+		specs := map[string]ebb.Spec{}
+		for name, shape := range shapes {
+			specs[name] = ebb.Spec{Shape: shape}
+		}
+		p, err := a.Model.Plan(specs)
+		if err != nil {
+			return err
+		}
+		a.planned, size, run = true, max(p.Inputs, p.Outputs), p.Peak-p.Inputs
+		if a.Planned != nil {
+			a.Planned(p)
+		}
+	case a.admitted:
+		return nil
+	default:
+		size = max(size, min(a.bodyBytes/2, a.Budget)) // a float takes at least twice as many bytes as text
+	}
+	a.admitted = true
+	return a.scope.Admit(size, run)
+}
+
+// IsServerFault reports whether an error from Infer was caused by the server and not by the request.
+func IsServerFault(err error) bool {
+	_, panicked := errors.AsType[*engine.PanicError](err)
+	_, unreadable := errors.AsType[*fs.PathError](err)
+	return panicked || unreadable || errors.Is(err, weight.ErrChanged)
+}
