@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/conform"
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/format/conform"
 )
 
 type checkResult struct {
@@ -69,7 +70,7 @@ func checkAll(c *cobra.Command, common *commonFlags, roots []string, tolerance c
 	for _, dir := range cases {
 		full, _ := filepath.Abs(dir) // only so that . has a name
 		name := filepath.Base(full)
-		switch err := conform.Run(c.Context(), rt, dir, tolerance); {
+		switch err := conform.Run(c.Context(), rt, ebb.FromStrings, dir, tolerance); {
 		case c.Context().Err() != nil:
 			return result, context.Cause(c.Context())
 		case err != nil:

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/conform"
 	"github.com/ebb/ebb/internal/device/gpu"
+	"github.com/ebb/ebb/internal/format/conform"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/gradcases"
@@ -123,11 +123,11 @@ func testSuite(t *testing.T) {
 	host, _ := ebbtest.Open(t, ebb.GiB)
 	rt, _ := ebbtest.Open(t, ebb.GiB, onGPU(t, gpu.Config{}))
 	for _, dir := range ebbtest.Must(conform.Find(root)) {
-		if conform.Run(t.Context(), host, dir, conform.Tolerance{}) != nil {
+		if conform.Run(t.Context(), host, ebb.FromStrings, dir, conform.Tolerance{}) != nil {
 			continue
 		}
 		// The stand-in's products and a GPU's round in other places than the CPU's.
-		if err := conform.Run(t.Context(), rt, dir, conform.Tolerance{Absolute: new(1e-5)}); err != nil {
+		if err := conform.Run(t.Context(), rt, ebb.FromStrings, dir, conform.Tolerance{Absolute: new(1e-5)}); err != nil {
 			t.Errorf("%s: %v", filepath.Base(dir), err)
 		}
 	}

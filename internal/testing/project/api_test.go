@@ -14,8 +14,8 @@ import (
 	"github.com/ebb/ebb/internal/testing/record"
 )
 
-// spell writes a type without the names of parameters, which may change.
-func spell(t types.Type) string {
+// typeText formats a type without the names of parameters, which may change.
+func typeText(t types.Type) string {
 	s, is := t.(*types.Signature)
 	if !is {
 		return types.TypeString(t, (*types.Package).Name)
@@ -23,29 +23,29 @@ func spell(t types.Type) string {
 	tuple := func(of *types.Tuple) string {
 		var all []string
 		for v := range of.Variables() {
-			all = append(all, spell(v.Type()))
+			all = append(all, typeText(v.Type()))
 		}
 		return strings.Join(all, ", ")
 	}
 	text := "func"
 	for p := range s.TypeParams().TypeParams() {
-		text += fmt.Sprintf("[%v %s]", p, spell(p.Constraint()))
+		text += fmt.Sprintf("[%v %s]", p, typeText(p.Constraint()))
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%s(%s%s) (%s)", text, tuple(s.Params()), map[bool]string{true: "..."}[s.Variadic()], tuple(s.Results())), " ()")
 }
 
-// features has a line for each thing that a program can depend on.
+// features returns a line for each property of a declaration that a program can depend on.
 func features(name string, o types.Object) []string {
 	switch o := o.(type) {
 	case *types.Const:
-		return []string{fmt.Sprintf("%s const %s = %v", name, spell(o.Type()), o.Val())}
+		return []string{fmt.Sprintf("%s const %s = %v", name, typeText(o.Type()), o.Val())}
 	case *types.Var:
-		return []string{name + " var " + spell(o.Type())}
+		return []string{name + " var " + typeText(o.Type())}
 	case *types.Func:
-		return []string{name + " " + spell(o.Type())}
+		return []string{name + " " + typeText(o.Type())}
 	}
 	t := o.Type()
-	lines, embeds := []string{name + " type " + spell(t.Underlying())}, map[int]bool{}
+	lines, embeds := []string{name + " type " + typeText(t.Underlying())}, map[int]bool{}
 	switch u := t.Underlying().(type) {
 	case *types.Interface: // users may implement it, so a new method would break them
 		if u.NumMethods() > 0 {
@@ -53,20 +53,20 @@ func features(name string, o types.Object) []string {
 		}
 		for m := range u.Methods() {
 			if m.Exported() {
-				lines[0] += "; " + m.Name() + " " + spell(m.Type())
+				lines[0] += "; " + m.Name() + " " + typeText(m.Type())
 			}
 		}
 	case *types.Struct:
 		lines[0] = name + " type struct"
 		for i := range u.NumFields() {
 			if f := u.Field(i); f.Exported() {
-				embeds[i], lines = f.Embedded(), append(lines, fmt.Sprintf("%s.%s %s %s", name, f.Name(), map[bool]string{true: "embeds", false: "field"}[f.Embedded()], spell(f.Type())))
+				embeds[i], lines = f.Embedded(), append(lines, fmt.Sprintf("%s.%s %s %s", name, f.Name(), map[bool]string{true: "embeds", false: "field"}[f.Embedded()], typeText(f.Type())))
 			}
 		}
 	}
 	for m := range types.NewMethodSet(types.NewPointer(t)).Methods() {
 		if path := m.Index(); m.Obj().Exported() && (len(path) == 1 || !embeds[path[0]]) {
-			lines = append(lines, fmt.Sprintf("%s.%s %s", name, m.Obj().Name(), spell(m.Type())))
+			lines = append(lines, fmt.Sprintf("%s.%s %s", name, m.Obj().Name(), typeText(m.Type())))
 		}
 	}
 	return lines

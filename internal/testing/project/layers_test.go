@@ -14,8 +14,8 @@ import (
 
 const module = "github.com/ebb/ebb"
 
-// These are the stages of docs/design.md, from the top. A package belongs to the entry
-// that its folder starts with, and imports only from its own entry and from the lines below.
+// These are the stages of docs/design.md, from the top. A package belongs to the stage
+// that its folder starts with. It may import only from that stage and from the lines below it.
 var layers = []string{
 	"examples bench cmd/ebb",
 	"serve",
@@ -37,21 +37,19 @@ const (
 	forGenerators = "internal/tools"
 )
 
-// These have yet to find their place.
-var unplaced = strings.Fields("internal/conform")
-
 var mayUseUnsafe = strings.Fields("mem internal/sys/pages internal/ir/tensor internal/device/cpu/kernel internal/device/gpu/driver internal/device/gpu/card")
 
-type listed struct {
+// A listedPackage is what `go list` says about a package.
+type listedPackage struct {
 	ImportPath, Name, Export string
 	Imports                  []string
 }
 
-func list(t *testing.T, args ...string) (all []listed) {
+func list(t *testing.T, args ...string) (all []listedPackage) {
 	out, err := exec.Command("go", append([]string{"list", "-json=ImportPath,Name,Export,Imports"}, args...)...).Output()
 	ebbtest.Check(t, err)
 	for d := json.NewDecoder(bytes.NewReader(out)); d.More(); {
-		all = append(all, listed{})
+		all = append(all, listedPackage{})
 		ebbtest.Check(t, d.Decode(&all[len(all)-1]))
 	}
 	return all
@@ -63,7 +61,7 @@ func folderOf(importPath string) string {
 
 func within(folder, parent string) bool { return strings.HasPrefix(folder+"/", parent+"/") }
 
-// stageOf returns the entry that a folder belongs to, and its line, which is -1 if there is none.
+// stageOf returns the stage that a folder belongs to, and its index in layers, which is -1 if there is none.
 func stageOf(folder string) (stage string, line int) {
 	for line, stages := range layers {
 		for stage := range strings.FieldsSeq(stages) {
@@ -80,7 +78,7 @@ func importProblem(from, to string) string {
 	fromStage, fromLine := stageOf(from)
 	toStage, toLine := stageOf(to)
 	switch {
-	case within(from, forTests), within(from, forGenerators), slices.Contains(unplaced, from), slices.Contains(unplaced, to):
+	case within(from, forTests), within(from, forGenerators):
 	case within(to, forTests):
 		return "is for tests"
 	case within(to, forGenerators):
@@ -96,7 +94,7 @@ func importProblem(from, to string) string {
 func TestImportsPointDown(t *testing.T) {
 	for _, p := range list(t, "-tags=cuda", module+"/...") {
 		from := folderOf(p.ImportPath)
-		if _, line := stageOf(from); line < 0 && !within(from, forTests) && !within(from, forGenerators) && !slices.Contains(unplaced, from) {
+		if _, line := stageOf(from); line < 0 && !within(from, forTests) && !within(from, forGenerators) {
 			t.Errorf("%s is in no stage", from)
 		}
 		for _, path := range p.Imports {
@@ -121,8 +119,8 @@ func TestTheOrderRefusesAnImportThatPointsUp(t *testing.T) {
 	}
 }
 
-func TestNobodyPaysForWhatTheyDoNotImport(t *testing.T) {
-	for root, unwanted := range map[string]string{"": "net/http nats prometheus purego cobra", "/serve": "nats purego", "/cmd/ebb": "nats-server purego"} {
+func TestPackagesDoNotLinkWhatTheyDoNotNeed(t *testing.T) {
+	for root, unwanted := range map[string]string{"": "net/http nats prometheus purego cobra", "/serve": "nats purego", "/cmd/ebb": "nats-server purego internal/tools"} {
 		for _, p := range list(t, "-deps", module+root) {
 			if slices.ContainsFunc(strings.Fields(unwanted), func(part string) bool { return strings.Contains(p.ImportPath, part) }) {
 				t.Errorf("ebb%s needs %s", root, p.ImportPath)

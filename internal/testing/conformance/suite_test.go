@@ -1,4 +1,4 @@
-package conform_test
+package conformance
 
 import (
 	"os"
@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/conform"
+	"github.com/ebb/ebb/internal/format/conform"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
@@ -105,7 +105,7 @@ func TestONNXSuite(t *testing.T) {
 		name := filepath.Base(dir)
 		group, listed := notSeen[name]
 		delete(notSeen, name)
-		switch err := conform.Run(t.Context(), rt, dir, conform.Tolerance{}); {
+		switch err := conform.Run(t.Context(), rt, ebb.FromStrings, dir, conform.Tolerance{}); {
 		case !listed && err != nil:
 			t.Errorf("%s: %v", name, err)
 		case listed && err == nil && !group.unseeded:

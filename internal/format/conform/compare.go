@@ -12,7 +12,8 @@ import (
 
 const chunkElements = 4 << 10
 
-// compare reads the wanted tensor a piece at a time. Only floats have a tolerance.
+// compare fails unless got matches want, which it reads a chunk at a time.
+// Floats must be within the tolerance, and other types must be equal.
 func compare(got *tensor.Dense, want *weight.Weight, t Tolerance) error {
 	if got.Type == want.Type && tensor.IsBoxed(got.Type) {
 		return compareBoxes(got.Data, want, t)
@@ -23,16 +24,16 @@ func compare(got *tensor.Dense, want *weight.Weight, t Tolerance) error {
 	size, total := got.Type.Size(), got.Shape.Len()
 	for first := 0; first < total; first += chunkElements {
 		shape := tensor.Shape{min(chunkElements, total-first)}
-		ours, theirs := &tensor.Dense{Type: got.Type, Shape: shape, Data: got.Data[first*size:][:shape[0]*size]}, tensor.NewDense(got.Type, shape)
-		if err := want.Read(theirs.Data, first); err != nil {
+		gotChunk, wantChunk := &tensor.Dense{Type: got.Type, Shape: shape, Data: got.Data[first*size:][:shape[0]*size]}, tensor.NewDense(got.Type, shape)
+		if err := want.Read(wantChunk.Data, first); err != nil {
 			return err
 		}
-		if !tensor.Convertible(got.Type) && !bytes.Equal(ours.Data, theirs.Data) {
+		if !tensor.Convertible(got.Type) && !bytes.Equal(gotChunk.Data, wantChunk.Data) {
 			return fmt.Errorf("some element from %d on differs", first)
 		}
-		x, y := tensor.Values[float64](ours), tensor.Values[float64](theirs)
+		x, y := tensor.Values[float64](gotChunk), tensor.Values[float64](wantChunk)
 		for i := range x {
-			same := bytes.Equal(ours.Data[i*size:][:size], theirs.Data[i*size:][:size])
+			same := bytes.Equal(gotChunk.Data[i*size:][:size], wantChunk.Data[i*size:][:size])
 			if !same && (!tensor.IsFloat(got.Type) && !tensor.IsTinyFloat(got.Type) || !t.allows(x[i], y[i])) {
 				return fmt.Errorf("element %d is %v, want %v", first+i, x[i], y[i])
 			}
