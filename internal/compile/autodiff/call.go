@@ -14,14 +14,15 @@ import (
 type Call struct {
 	// Forward gives the outputs, and after them the other values that backward nodes read.
 	Forward *graph.Graph
-	// Backward takes the saved values and then a gradient for each of Seeded, and gives one for each wanted input.
+	// Backward takes the saved values and then a gradient for each output in Seeded. It returns the gradient
+	// of each wanted input.
 	Backward *graph.Graph
-	// Saved numbers Forward's inputs and then its outputs. Seeded numbers its outputs.
+	// Saved has indexes into Forward's inputs followed by its outputs. Seeded has indexes into its outputs.
 	Saved, Seeded []int
 }
 
-// Split takes a raised graph apart, for the gradients of some inputs. Only its first results
-// outputs are differentiable.
+// Split differentiates g with respect to the wanted inputs, and splits it into a forward and a backward
+// graph. Only the first results outputs are differentiable.
 func Split(d target.Target, g *graph.Graph, wanted []int, results int) (*Call, error) {
 	call, inputs, outputs, b := &Call{}, len(g.Inputs), len(g.Outputs), rewrite.NewBuilder(d, g)
 	seeds := make([]value, results)
@@ -39,7 +40,7 @@ func Split(d target.Target, g *graph.Graph, wanted []int, results int) (*Call, e
 	if err := rewrite.Lower(d, g); err != nil {
 		return nil, err
 	}
-	g = newSaver(g, false).cheapest()
+	g = newCheckpointer(g, false).cheapest()
 
 	call.Forward = &graph.Graph{Inputs: g.Inputs[:inputs], Outputs: slices.Clone(g.Outputs[:outputs])}
 	call.Backward = &graph.Graph{Outputs: g.Outputs[outputs:]}
@@ -66,7 +67,8 @@ func Split(d target.Target, g *graph.Graph, wanted []int, results int) (*Call, e
 	return call, nil
 }
 
-// keep puts a value on the forward graph's keep list, unless it is an input, and returns its number.
+// keep makes a value an output of the forward graph, unless it is an input, and returns its index for
+// Saved.
 func (c *Call) keep(v value) int {
 	if v.Producer == nil {
 		return v.ID

@@ -8,49 +8,49 @@ import (
 )
 
 // simple returns the rule of an element-wise operator, given the gradient of each of its inputs x, whose result is y.
-func simple(gradient func(r *reverse, input int, x []value, y, dy value) value) rule {
-	return func(r *reverse, n *graph.Node, dy value) {
+func simple(gradient func(r *backprop, input int, x []value, y, dy value) value) rule {
+	return func(r *backprop, n *graph.Node, dy value) {
 		for i, v := range n.Inputs {
-			r.give(v, func() value { return gradient(r, i, n.Inputs, n.Outputs[0], dy) })
+			r.addGradient(v, func() value { return gradient(r, i, n.Inputs, n.Outputs[0], dy) })
 		}
 	}
 }
 
 func init() {
 	register(mapGradient, "Map")
-	for name, gradient := range map[string]func(r *reverse, i int, x []value, y, dy value) value{
-		"Add":  func(_ *reverse, _ int, _ []value, _, dy value) value { return dy },
-		"Sub":  func(r *reverse, i int, _ []value, _, dy value) value { return r.scale(dy, float64(1-2*i)) },
-		"Mul":  func(r *reverse, i int, x []value, _, dy value) value { return r.mul(dy, x[1-i]) },
-		"Cast": func(r *reverse, _ int, x []value, _, dy value) value { return op.Cast(r, dy, x[0].Type) },
-		"Log":  func(r *reverse, _ int, x []value, _, dy value) value { return r.do("Div", dy, x[0]) },
-		"Sin":  func(r *reverse, _ int, x []value, _, dy value) value { return r.mul(dy, r.do("Cos", x[0])) },
-		"Cos": func(r *reverse, _ int, x []value, _, dy value) value {
+	for name, gradient := range map[string]func(r *backprop, i int, x []value, y, dy value) value{
+		"Add":  func(_ *backprop, _ int, _ []value, _, dy value) value { return dy },
+		"Sub":  func(r *backprop, i int, _ []value, _, dy value) value { return r.scale(dy, float64(1-2*i)) },
+		"Mul":  func(r *backprop, i int, x []value, _, dy value) value { return r.mul(dy, x[1-i]) },
+		"Cast": func(r *backprop, _ int, x []value, _, dy value) value { return op.Cast(r, dy, x[0].Type) },
+		"Log":  func(r *backprop, _ int, x []value, _, dy value) value { return r.do("Div", dy, x[0]) },
+		"Sin":  func(r *backprop, _ int, x []value, _, dy value) value { return r.mul(dy, r.do("Cos", x[0])) },
+		"Cos": func(r *backprop, _ int, x []value, _, dy value) value {
 			return r.scale(r.mul(dy, r.do("Sin", x[0])), -1)
 		},
-		"Reciprocal": func(r *reverse, _ int, _ []value, y, dy value) value { return r.scale(r.mul(dy, r.mul(y, y)), -1) },
-		"Div": func(r *reverse, i int, x []value, y, dy value) value {
+		"Reciprocal": func(r *backprop, _ int, _ []value, y, dy value) value { return r.scale(r.mul(dy, r.mul(y, y)), -1) },
+		"Div": func(r *backprop, i int, x []value, y, dy value) value {
 			if i == 1 {
 				dy = r.scale(r.mul(dy, y), -1)
 			}
 			return r.do("Div", dy, x[1])
 		},
-		"Pow": func(r *reverse, i int, x []value, y, dy value) value {
+		"Pow": func(r *backprop, i int, x []value, y, dy value) value {
 			if i == 1 {
 				return r.do("Where", r.do("Greater", x[0], number(0)), r.mul(dy, r.mul(y, r.do("Log", x[0]))), number(0))
 			}
 			return r.mul(r.mul(dy, x[1]), r.do("Pow", x[0], r.do("Sub", x[1], number(1))))
 		},
-		"Where": func(r *reverse, i int, x []value, _, dy value) value { return r.chosen(x[0], dy, i == 1) },
+		"Where": func(r *backprop, i int, x []value, _, dy value) value { return r.masked(x[0], dy, i == 1) },
 		"Max":   extremeGradient,
 		"Min":   extremeGradient,
 	} {
 		register(simple(gradient), name)
 	}
-	register(func(*reverse, *graph.Node, value) {}, "Floor", "Ceil", "Round")
+	register(func(*backprop, *graph.Node, value) {}, "Floor", "Ceil", "Round")
 }
 
-func (r *reverse) chosen(condition, dy value, when bool) value {
+func (r *backprop) masked(condition, dy value, when bool) value {
 	if when {
 		return r.do("Where", condition, dy, number(0))
 	}
@@ -58,11 +58,11 @@ func (r *reverse) chosen(condition, dy value, when bool) value {
 }
 
 // extremeGradient gives a tie to the first operand.
-func extremeGradient(r *reverse, i int, x []value, y, dy value) value {
-	return r.chosen(r.do("Equal", x[0], y), dy, i == 0)
+func extremeGradient(r *backprop, i int, x []value, y, dy value) value {
+	return r.masked(r.do("Equal", x[0], y), dy, i == 0)
 }
 
-func mapGradient(r *reverse, n *graph.Node, dy value) {
+func mapGradient(r *backprop, n *graph.Node, dy value) {
 	funcs, y := op.Then(n), n.Outputs[0]
 	for i := len(funcs) - 1; i >= 0; i-- {
 		x := n.Inputs[0]
@@ -71,27 +71,28 @@ func mapGradient(r *reverse, n *graph.Node, dy value) {
 		}
 		dy, y = r.slope(funcs[i], x, y, dy), x
 	}
-	r.give(n.Inputs[0], func() value { return dy })
+	r.addGradient(n.Inputs[0], func() value { return dy })
 }
 
-// beyond returns 1 where x is past an edge in a direction, and otherwise 0. A ramp this steep is a step.
-func (r *reverse) beyond(x value, edge float32, direction float64) value {
+// stepAt returns 1 where x is above edge (or below it, for a direction of -1), and otherwise 0. It uses a
+// ramp that is so steep that it acts as a step.
+func (r *backprop) stepAt(x value, edge float32, direction float64) value {
 	return r.apply(x, op.Affine(direction, -direction*float64(edge)), op.Func{Name: "Ramp", Alpha: 0x1p126, High: 1})
 }
 
 // within keeps dy where x is strictly between a function's bounds.
-func (r *reverse) within(f op.Func, x, dy value) value {
+func (r *backprop) within(f op.Func, x, dy value) value {
 	if !math.IsInf(float64(f.Low), 0) {
-		dy = r.mul(dy, r.beyond(x, f.Low, 1))
+		dy = r.mul(dy, r.stepAt(x, f.Low, 1))
 	}
 	if !math.IsInf(float64(f.High), 0) {
-		dy = r.mul(dy, r.beyond(x, f.High, -1))
+		dy = r.mul(dy, r.stepAt(x, f.High, -1))
 	}
 	return dy
 }
 
-// slope returns dy times the slope of y = f(x). It prefers y, which the next layer mostly keeps anyway.
-func (r *reverse) slope(f op.Func, x, y, dy value) value {
+// slope returns dy times the slope of y = f(x). It prefers y, which the next layer usually keeps anyway.
+func (r *backprop) slope(f op.Func, x, y, dy value) value {
 	alpha, square := float64(f.Alpha), op.Func{Name: "Square"}
 	bell := func(width, height float64) value {
 		return r.apply(x, square, op.Affine(-width, 0), op.Func{Name: "Exp"}, op.Affine(height, 0))
@@ -106,7 +107,7 @@ func (r *reverse) slope(f op.Func, x, y, dy value) value {
 	case "Ramp":
 		return r.within(f, y, r.scale(dy, alpha))
 	case "Leaky":
-		return r.mul(dy, r.apply(r.beyond(x, 0, 1), op.Affine(1-alpha, alpha)))
+		return r.mul(dy, r.apply(r.stepAt(x, 0, 1), op.Affine(1-alpha, alpha)))
 	case "Abs":
 		return r.mul(dy, r.apply(x, op.Func{Name: "Ramp", Alpha: 0x1p126, Low: -1, High: 1}))
 	case "Square":

@@ -10,7 +10,8 @@ import (
 
 // Exposed is what Expose did to a graph.
 type Exposed struct {
-	// Values are the constants that inputs now stand for: that many Parameters, and then running statistics.
+	// Values are the constants that became inputs. The first Parameters of them are trained, and the rest are
+	// running statistics.
 	Values     []*graph.Value
 	Parameters int
 	// Assigned has, for each added output, the input whose new value it is.
@@ -19,8 +20,8 @@ type Exposed struct {
 	TakesKey bool
 }
 
-// Expose turns a model's weights and running statistics into inputs. Stored has the
-// constants that its file can take back, and whether each is an initializer.
+// Expose turns a model's weights and running statistics into inputs. The keys of stored are the constants
+// that can be written back to the model's file, and its values say whether each is an initializer.
 func Expose(g *graph.Graph, stored map[*graph.Value]bool, frozen func(name string) bool) *Exposed {
 	e, inputs := &Exposed{}, graph.Copier{}
 	expose := func(v value) {
@@ -41,7 +42,8 @@ func Expose(g *graph.Graph, stored map[*graph.Value]bool, frozen func(name strin
 		if n.Op != "BatchNormalization" || !n.Attrs.Flag("training_mode") {
 			continue
 		}
-		for n.Attrs = n.Attrs.With("unbiased", 1); len(n.Outputs) < 3; {
+		n.Attrs = n.Attrs.With("unbiased", 1)
+		for len(n.Outputs) < 3 {
 			n.Produce(append(n.Outputs, new(graph.Value))...)
 		}
 		for i, v := range n.Inputs[3:] {
@@ -54,7 +56,8 @@ func Expose(g *graph.Graph, stored map[*graph.Value]bool, frozen func(name strin
 	for _, n := range g.Nodes {
 		n.Inputs = inputs.Values(n.Inputs)
 	}
-	if g.Outputs, e.TakesKey = inputs.Values(g.Outputs), dropouts != nil; e.TakesKey {
+	g.Outputs, e.TakesKey = inputs.Values(g.Outputs), dropouts != nil
+	if e.TakesKey {
 		key := g.Input("")
 		for i, n := range dropouts {
 			n.Attrs = n.Attrs.With("seed", i)
@@ -89,7 +92,7 @@ func weightsOf(g *graph.Graph, stored map[*graph.Value]bool) (weights []value, r
 			default:
 				constants = append(constants, v)
 			}
-			fixed[v] = true // each once
+			fixed[v] = true // so that it is listed only once
 		}
 	}
 	if weights == nil {

@@ -1,5 +1,5 @@
 // Package autodiff adds gradients to graphs, as ordinary nodes with the backward role. So
-// training needs no planner or executor of its own.
+// training needs no planner or executor of its axisOfV.
 package autodiff
 
 import (
@@ -17,8 +17,8 @@ import (
 
 type value = *graph.Value
 
-// A rule gives the gradients of a node's inputs, from dy, which is that of its first output.
-type rule func(r *reverse, n *graph.Node, dy value)
+// A rule adds the gradients of a node's inputs, given dy, the gradient of its first output.
+type rule func(r *backprop, n *graph.Node, dy value)
 
 var rules = map[string]rule{}
 
@@ -28,23 +28,24 @@ func register(r rule, ops ...string) {
 	}
 }
 
-// A reverse is one pass from a graph's outputs back to its inputs.
-type reverse struct {
+// A backprop is one pass from a graph's outputs back to its inputs.
+type backprop struct {
 	*rewrite.Builder
-	active map[value]bool // it depends on a wanted input
-	sums   map[value]value
-	bands  map[value][]band // parts of gradients that are not yet in the sums
+	active   map[value]bool // the values that depend on a wanted input
+	sums     map[value]value
+	partials map[value][]partialGradient // gradients of slices that are not yet in the sums
 }
 
-type band struct {
+// A partialGradient is the gradient of one slice of a value.
+type partialGradient struct {
 	op.Tile
 	gradient value
 }
 
-// gradients returns the gradient of each wanted input of a raised graph, or nil where it is
-// zero. Seeds has the gradient of each output, or nil.
+// gradients returns the gradient of each wanted input of g, or nil where it is zero. The graph must be
+// ready for differentiation, and not yet lowered. seeds has the gradient of each output, or nil.
 func gradients(b *rewrite.Builder, g *graph.Graph, wanted []value, seeds []value) ([]value, error) {
-	r, forward := &reverse{b, map[value]bool{}, map[value]value{}, map[value][]band{}}, slices.Clone(g.Nodes)
+	r, forward := &backprop{b, map[value]bool{}, map[value]value{}, map[value][]partialGradient{}}, slices.Clone(g.Nodes)
 	for _, v := range wanted {
 		r.active[v] = true
 	}
@@ -58,7 +59,7 @@ func gradients(b *rewrite.Builder, g *graph.Graph, wanted []value, seeds []value
 	}
 	err := b.Build(graph.Backward, &graph.Node{}, func() {
 		for i, seed := range seeds {
-			r.give(g.Outputs[i], func() value { return seed })
+			r.addGradient(g.Outputs[i], func() value { return seed })
 		}
 	})
 	for i := len(forward) - 1; i >= 0 && err == nil; i-- {
@@ -77,8 +78,9 @@ func gradients(b *rewrite.Builder, g *graph.Graph, wanted []value, seeds []value
 	}))
 }
 
-// checkRules names all the operators between the wanted inputs and the outputs that have no gradient.
-func (r *reverse) checkRules(nodes []*graph.Node, outputs []value) error {
+// checkRules returns an error that names the operators with no gradient between the wanted inputs and the
+// outputs.
+func (r *backprop) checkRules(nodes []*graph.Node, outputs []value) error {
 	reached := map[value]bool{}
 	for _, v := range outputs {
 		reached[v] = true
@@ -103,17 +105,19 @@ func (r *reverse) checkRules(nodes []*graph.Node, outputs []value) error {
 	if missing == nil {
 		return nil
 	}
-	const mostNamed = 8
-	if slices.Reverse(missing); len(missing) > mostNamed {
-		missing = append(missing[:mostNamed], fmt.Sprintf("%d more", len(missing)-mostNamed))
+	const maxNamed = 8
+	slices.Reverse(missing)
+	if len(missing) > maxNamed {
+		missing = append(missing[:maxNamed], fmt.Sprintf("%d more", len(missing)-maxNamed))
 	}
 	return errors.New("ebb has no gradient for " + strings.Join(missing, "; "))
 }
 
-func (r *reverse) wants(v value) bool { return r.active[v] }
+func (r *backprop) wants(v value) bool { return r.active[v] }
 
-// give adds to the gradient of v, if that is wanted. What it adds may have been broadcast.
-func (r *reverse) give(v value, gradient func() value) {
+// addGradient adds to the gradient of v, if that is wanted. If v was broadcast, it first sums over the
+// broadcast axes.
+func (r *backprop) addGradient(v value, gradient func() value) {
 	if !r.wants(v) || v.Shape.Len() == 0 {
 		return
 	}
@@ -123,7 +127,7 @@ func (r *reverse) give(v value, gradient func() value) {
 	}
 	var axes []int
 	for axis, d := range dx.Shape {
-		if own := axis - len(dx.Shape) + len(v.Shape); d != 1 && (own < 0 || v.Shape[own] == 1) {
+		if axisOfV := axis - len(dx.Shape) + len(v.Shape); d != 1 && (axisOfV < 0 || v.Shape[axisOfV] == 1) {
 			axes = append(axes, axis)
 		}
 	}
@@ -133,29 +137,30 @@ func (r *reverse) give(v value, gradient func() value) {
 	r.accumulate(v, op.Reshape(r, dx, v.Shape...))
 }
 
-func (r *reverse) accumulate(v, dx value) {
+func (r *backprop) accumulate(v, dx value) {
 	if earlier := r.sums[v]; earlier != nil {
 		dx = r.do("Add", earlier, dx)
 	}
 	r.sums[v] = dx
 }
 
-// sum returns the whole gradient of v. Bands that lie side by side are joined, rather than each padded.
-func (r *reverse) sum(v value) value {
-	bands := r.bands[v]
-	delete(r.bands, v)
-	slices.SortStableFunc(bands, func(a, b band) int { return cmp.Or(a.Axis-b.Axis, a.From-b.From, a.To-b.To) })
-	for len(bands) > 0 {
-		axis, at, rest := bands[0].Axis, 0, []band(nil)
+// sum returns the whole gradient of v. The gradients of adjacent slices are concatenated,
+// which is cheaper than padding each to the full shape.
+func (r *backprop) sum(v value) value {
+	partials := r.partials[v]
+	delete(r.partials, v)
+	slices.SortStableFunc(partials, func(a, b partialGradient) int { return cmp.Or(a.Axis-b.Axis, a.From-b.From, a.To-b.To) })
+	for len(partials) > 0 {
+		axis, at, rest := partials[0].Axis, 0, []partialGradient(nil)
 		var parts []value
 		zerosUpTo := func(end int) {
 			if end > at {
 				parts = append(parts, r.zeros(op.Tile{Axis: axis, From: at, To: end}.Of(v.Shape)))
 			}
 		}
-		for i, b := range bands {
+		for i, b := range partials {
 			switch {
-			case i > 0 && b.Tile == bands[i-1].Tile && b.Axis == axis && b.To == at && len(rest) == 0:
+			case i > 0 && b.Tile == partials[i-1].Tile && b.Axis == axis && b.To == at && len(rest) == 0:
 				parts[len(parts)-1] = r.do("Add", parts[len(parts)-1], b.gradient)
 			case b.Axis != axis || b.From < at:
 				rest = append(rest, b)
@@ -166,21 +171,21 @@ func (r *reverse) sum(v value) value {
 		}
 		zerosUpTo(v.Shape[axis])
 		r.accumulate(v, r.Add("Concat", graph.Of("axis", axis), parts...))
-		bands = rest
+		partials = rest
 	}
 	return r.sums[v]
 }
 
-func (r *reverse) do(name string, inputs ...value) value { return r.Add(name, nil, inputs...) }
+func (r *backprop) do(name string, inputs ...value) value { return r.Add(name, nil, inputs...) }
 
-func (r *reverse) mul(a, b value) value { return r.do("Mul", a, b) }
+func (r *backprop) mul(a, b value) value { return r.do("Mul", a, b) }
 
-func (r *reverse) apply(x value, funcs ...op.Func) value {
+func (r *backprop) apply(x value, funcs ...op.Func) value {
 	return r.Add("Map", graph.Of("then", funcs), x)
 }
 
-func (r *reverse) scale(x value, factor float64) value { return r.apply(x, op.Affine(factor, 0)) }
+func (r *backprop) scale(x value, factor float64) value { return r.apply(x, op.Affine(factor, 0)) }
 
-func (r *reverse) zeros(shape tensor.Shape) value { return op.Full(r, tensor.Float32, 0, shape...) }
+func (r *backprop) zeros(shape tensor.Shape) value { return op.Full(r, tensor.Float32, 0, shape...) }
 
 func number(x float64) value { return op.Number(tensor.Float32, x) }

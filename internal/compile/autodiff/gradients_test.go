@@ -47,10 +47,10 @@ func TestValuesAndGradients(t *testing.T) {
 					}
 					return sum
 				}
-				const trials, step = 6, 4e-3
-				for trial := range trials {
+				const attempts, step = 6, 4e-3
+				for attempt := range attempts {
 					direction := make([]float32, len(x))
-					for range []int{1, 1, 1, 8, 8, 30}[trial] {
+					for range []int{1, 1, 1, 8, 8, 30}[attempt] {
 						direction[s.Random.IntN(len(x))] = float32(2*s.Random.IntN(2) - 1)
 					}
 					slope, size := 0.0, 1.0
@@ -58,7 +58,8 @@ func TestValuesAndGradients(t *testing.T) {
 						slope, size = slope+float64(change*gradients[i][k]), size+math.Abs(float64(change*gradients[i][k]))
 					}
 					if measured := (loss(direction, step) - loss(direction, -step)) / (2 * step); !(math.Abs(measured-slope) <= 4e-3*size) {
-						if misses++; misses > 1 { // one step may cross a kink
+						misses++
+						if misses > 1 { // one step may cross a kink
 							t.Errorf("input %d: the slope is %v, and by differences %v", i, slope, measured)
 						}
 					}

@@ -8,28 +8,28 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// ofFirst returns the rule of an operator whose other inputs have no gradient.
-func ofFirst(gradient func(r *reverse, n *graph.Node, dy value) value) rule {
-	return func(r *reverse, n *graph.Node, dy value) {
-		r.give(n.Inputs[0], func() value { return gradient(r, n, dy) })
+// firstInputOnly returns the rule of an operator whose other inputs have no gradient.
+func firstInputOnly(gradient func(r *backprop, n *graph.Node, dy value) value) rule {
+	return func(r *backprop, n *graph.Node, dy value) {
+		r.addGradient(n.Inputs[0], func() value { return gradient(r, n, dy) })
 	}
 }
 
 func init() {
-	register(ofFirst(func(r *reverse, n *graph.Node, dy value) value { return op.Reshape(r, dy, n.Inputs[0].Shape...) }),
+	register(firstInputOnly(func(r *backprop, n *graph.Node, dy value) value { return op.Reshape(r, dy, n.Inputs[0].Shape...) }),
 		"Reshape", "Flatten", "Squeeze", "Unsqueeze")
-	register(ofFirst(func(_ *reverse, _ *graph.Node, dy value) value { return dy }), "Expand")
-	register(ofFirst(func(r *reverse, n *graph.Node, dy value) value { return r.transpose(dy, inverse(op.Permutation(n))) }), "Transpose")
-	register(ofFirst(byTracing), "Tile", "GatherND", "Nearest")
-	register(ofFirst(gatherGradient), "Gather")
-	register(ofFirst(gatherElementsGradient), "GatherElements")
-	register(ofFirst(interpolateGradient), "Interpolate")
-	register(ofFirst(sliceGradient), "Slice")
+	register(firstInputOnly(func(_ *backprop, _ *graph.Node, dy value) value { return dy }), "Expand")
+	register(firstInputOnly(func(r *backprop, n *graph.Node, dy value) value { return r.transpose(dy, inverse(op.Permutation(n))) }), "Transpose")
+	register(firstInputOnly(scatterToSources), "Tile", "GatherND", "Nearest")
+	register(firstInputOnly(gatherGradient), "Gather")
+	register(firstInputOnly(gatherElementsGradient), "GatherElements")
+	register(firstInputOnly(interpolateGradient), "Interpolate")
+	register(firstInputOnly(sliceGradient), "Slice")
 	register(padGradient, "Pad")
-	register(func(r *reverse, n *graph.Node, dy value) {
+	register(func(r *backprop, n *graph.Node, dy value) {
 		axis, at := op.Axis(n, 0), 0
 		for _, v := range n.Inputs {
-			r.give(v, func() value { return op.Slice(r, dy, axis, at, at+v.Shape[axis]) })
+			r.addGradient(v, func() value { return op.Slice(r, dy, axis, at, at+v.Shape[axis]) })
 			at += v.Shape[axis]
 		}
 	}, "Concat")
@@ -43,40 +43,41 @@ func inverse(order []int) []int {
 	return back
 }
 
-func (r *reverse) transpose(x value, order []int) value {
+func (r *backprop) transpose(x value, order []int) value {
 	if slices.IsSorted(order) {
 		return x
 	}
 	return r.Add("Transpose", graph.Of("perm", order), x)
 }
 
-func (r *reverse) count(from, to int) value {
+func (r *backprop) count(from, to int) value {
 	return r.do("Range", op.Number(tensor.Int64, float64(from)), op.Number(tensor.Int64, float64(to)), op.Number(tensor.Int64, 1))
 }
 
 // scatter adds rows of dy, one for each index, into that many rows of zeros.
-func (r *reverse) scatter(dy, indices value, rows int) value {
+func (r *backprop) scatter(dy, indices value, rows int) value {
 	count := indices.Shape.Len()
 	return r.Add("ScatterRows", graph.Of("rows", rows), op.Reshape(r, dy, count, dy.Shape.Len()/count), op.Reshape(r, indices, count))
 }
 
-// byTracing serves any operator that only copies elements of its first input. It runs the
-// operator on their positions, counted from 1, to see where each result came from.
-func byTracing(r *reverse, n *graph.Node, dy value) value {
+// scatterToSources is the gradient of any operator that only copies elements of its first input. It runs
+// the operator on the elements' positions, counted from 1, to find the source of each result.
+func scatterToSources(r *backprop, n *graph.Node, dy value) value {
 	x, inputs := n.Inputs[0], slices.Clone(n.Inputs)
-	if inputs[0] = op.Reshape(r, r.count(1, x.Shape.Len()+1), x.Shape...); n.Op == "Pad" && n.Input(2) != nil {
+	inputs[0] = op.Reshape(r, r.count(1, x.Shape.Len()+1), x.Shape...)
+	if n.Op == "Pad" && n.Input(2) != nil {
 		inputs[2] = nil
 	}
 	sums := r.scatter(dy, r.Add(n.Op, n.Attrs.Without("extrapolation_value"), inputs...), x.Shape.Len()+1)
 	return op.Reshape(r, op.Slice(r, sums, 0, 1, x.Shape.Len()+1), x.Shape...)
 }
 
-func sliceGradient(r *reverse, n *graph.Node, dy value) value {
+func sliceGradient(r *backprop, n *graph.Node, dy value) value {
 	x, cut := n.Inputs[0], op.CutOf(n)
 	var axes []int
 	for axis, step := range cut.Step {
 		if step != 1 {
-			return byTracing(r, n, dy)
+			return scatterToSources(r, n, dy)
 		}
 		if cut.Shape[axis] != x.Shape[axis] {
 			axes = append(axes, axis)
@@ -84,7 +85,7 @@ func sliceGradient(r *reverse, n *graph.Node, dy value) value {
 	}
 	if len(axes) == 1 {
 		from := cut.Start[axes[0]]
-		r.bands[x] = append(r.bands[x], band{op.Tile{Axis: axes[0], From: from, To: from + cut.Shape[axes[0]]}, dy})
+		r.partials[x] = append(r.partials[x], partialGradient{op.Tile{Axis: axes[0], From: from, To: from + cut.Shape[axes[0]]}, dy})
 		return nil
 	}
 	pads := slices.Repeat(cut.Start, 2)
@@ -94,9 +95,9 @@ func sliceGradient(r *reverse, n *graph.Node, dy value) value {
 	return r.do("Pad", dy, op.Ints(pads...))
 }
 
-func padGradient(r *reverse, n *graph.Node, dy value) {
+func padGradient(r *backprop, n *graph.Node, dy value) {
 	if n.Attrs.Text("mode", "constant") != "constant" {
-		ofFirst(byTracing)(r, n, dy)
+		firstInputOnly(scatterToSources)(r, n, dy)
 		return
 	}
 	pads := slices.Concat(op.Padding(n))
@@ -104,14 +105,15 @@ func padGradient(r *reverse, n *graph.Node, dy value) {
 		pads[i] = -pads[i]
 	}
 	inner := r.do("Pad", dy, op.Ints(pads...))
-	r.give(n.Inputs[0], func() value { return inner })
-	r.give(n.Input(2), func() value {
+	r.addGradient(n.Inputs[0], func() value { return inner })
+	r.addGradient(n.Input(2), func() value {
 		return r.do("Sub", r.Add("ReduceSum", graph.Of("keepdims", 0), dy), r.Add("ReduceSum", graph.Of("keepdims", 0), inner))
 	})
 }
 
-// gatherGradient leaves an embedding's gradient as ScatterRows, which an update need not carry out.
-func gatherGradient(r *reverse, n *graph.Node, dy value) value {
+// gatherGradient leaves an embedding's gradient as a ScatterRows node, so that an update can apply just
+// those rows.
+func gatherGradient(r *backprop, n *graph.Node, dy value) value {
 	x, indices, axis := n.Inputs[0], n.Inputs[1], op.Axis(n, 0)
 	if axis == 0 {
 		return op.Reshape(r, r.scatter(dy, indices, x.Shape[0]), x.Shape...)
@@ -121,7 +123,7 @@ func gatherGradient(r *reverse, n *graph.Node, dy value) value {
 	return op.Reshape(r, r.transpose(op.Reshape(r, sums, x.Shape[axis], outer, x.Shape[axis+1:].Len()), swap), x.Shape...)
 }
 
-func gatherElementsGradient(r *reverse, n *graph.Node, dy value) value {
+func gatherElementsGradient(r *backprop, n *graph.Node, dy value) value {
 	x, axis := n.Inputs[0], op.Axis(n, 0)
 	integer := func(i int) value { return op.Number(tensor.Int64, float64(i)) }
 	offsets := integer(0)
@@ -136,7 +138,7 @@ func gatherElementsGradient(r *reverse, n *graph.Node, dy value) value {
 }
 
 // interpolateGradient finds the operator's matrix by applying it to the identity.
-func interpolateGradient(r *reverse, n *graph.Node, dy value) value {
+func interpolateGradient(r *backprop, n *graph.Node, dy value) value {
 	axis := n.Attrs.Int("axis", 0)
 	s := op.Stretches(n)[axis]
 	positions := r.count(0, s.In)

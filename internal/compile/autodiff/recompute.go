@@ -9,14 +9,15 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 )
 
-// A saver decides which forward values are kept for the backward pass. The others are
-// computed again where they are needed, by copies of the same lowered nodes, so to the same
-// bits. Random numbers follow from an input, and running statistics are outputs, so a copy
-// repeats the first and does not touch the second.
-type saver struct {
+// A checkpointer decides which forward values are kept for the backward pass. The others are recomputed
+// where they are needed, by copies of the same lowered nodes, so they have the same bits. That holds for
+// dropout too, since its random numbers follow from an input. Running statistics are graph outputs, so a
+// copy does not update them twice.
+type checkpointer struct {
 	graph   *graph.Graph
 	forward []*graph.Node
-	// kept has the values that are kept when memory is plenty, and small the size of those that always are.
+	// kept has the values that are kept when there is no memory limit. Values of at most small bytes are
+	// always kept.
 	kept  map[value]bool
 	small int
 }
@@ -42,10 +43,11 @@ func base(v value) value {
 	return v
 }
 
-// newSaver keeps what backward nodes read, but for what follows cheaply from other kept
-// values. In a whole step the inputs are at hand anyway.
-func newSaver(g *graph.Graph, inputsStay bool) *saver {
-	s := &saver{graph: g, kept: map[value]bool{}}
+// newCheckpointer keeps the values that backward nodes read, except those that are cheap to recompute from
+// other kept values. inputsStay means that the inputs stay alive anyway, as they do in a whole training
+// step.
+func newCheckpointer(g *graph.Graph, inputsStay bool) *checkpointer {
+	s := &checkpointer{graph: g, kept: map[value]bool{}}
 	g.Sweep()
 	for _, n := range g.Nodes {
 		if n.Role == graph.Forward {
@@ -53,60 +55,65 @@ func newSaver(g *graph.Graph, inputsStay bool) *saver {
 			continue
 		}
 		for _, v := range n.Inputs {
-			if v = base(v); isVariable(v) {
-				if s.kept[v] = true; isForward(v) {
+			v = base(v)
+			if isVariable(v) {
+				s.kept[v] = true
+				if isForward(v) {
 					s.small = max(s.small, v.Bytes()/32)
 				}
 			}
 		}
 	}
-	atHand := map[value]bool{} // without recomputing any value that backward nodes read
+	recomputable := map[value]bool{} // without recomputing any value that backward nodes read
 	available := func(v value) bool {
 		v = base(v)
-		return !isVariable(v) || s.kept[v] || atHand[v] || v.Bytes() <= s.small || v.Producer == nil && inputsStay
+		return !isVariable(v) || s.kept[v] || recomputable[v] || v.Bytes() <= s.small || v.Producer == nil && inputsStay
 	}
 	for _, n := range s.forward {
 		out := n.Outputs[0]
 		if out.Known() && isCheap(n) && !slices.ContainsFunc(n.Inputs, func(v value) bool { return !available(v) }) && !slices.Contains(g.Outputs, out) {
-			atHand[out], s.kept[out] = !s.kept[out], false
+			recomputable[out], s.kept[out] = !s.kept[out], false
 		}
 	}
 	return s
 }
 
-func (s *saver) cheapest() *graph.Graph { return s.keeping(func(v value) bool { return s.kept[v] }) }
+func (s *checkpointer) cheapest() *graph.Graph {
+	return s.keeping(func(v value) bool { return s.kept[v] })
+}
 
-// keeping returns a copy of the graph whose backward nodes read only those forward values.
-func (s *saver) keeping(keeps func(value) bool) *graph.Graph {
-	out, first, again := &graph.Graph{}, graph.Copier{}, graph.Copier{}
+// keeping returns a copy of the graph that keeps the forward values that keeps accepts, and recomputes the
+// others.
+func (s *checkpointer) keeping(keeps func(value) bool) *graph.Graph {
+	out, originals, forBackward := &graph.Graph{}, graph.Copier{}, graph.Copier{}
 	for _, v := range s.graph.Inputs {
-		out.Inputs = append(out.Inputs, first.Fresh(v))
-		again[v] = first[v]
+		out.Inputs = append(out.Inputs, originals.Fresh(v))
+		forBackward[v] = originals[v]
 	}
 	var provide func(values []value)
 	provide = func(values []value) {
 		for _, v := range values {
 			switch {
-			case !isForward(v) || again[v] != nil:
+			case !isForward(v) || forBackward[v] != nil:
 			case !v.Known() || op.Subgraphs(v.Producer) != nil || !isView(v.Producer) && (keeps(v) || v.Bytes() <= s.small):
-				again[v] = first[v]
+				forBackward[v] = originals[v]
 			default:
 				provide(v.Producer.Inputs)
-				n := again.Node(out, v.Producer)
+				n := forBackward.Node(out, v.Producer)
 				n.Role, n.Attrs = graph.Backward, n.Attrs.With(Recomputed, 1)
 			}
 		}
 	}
 	for _, n := range s.graph.Nodes {
 		if n.Role == graph.Forward {
-			first.Node(out, n)
+			originals.Node(out, n)
 		} else {
 			provide(n.Inputs)
-			again.Node(out, n)
+			forBackward.Node(out, n)
 		}
 	}
 	for _, v := range s.graph.Outputs {
-		out.Outputs = append(out.Outputs, cmp.Or(first[v], again[v], v))
+		out.Outputs = append(out.Outputs, cmp.Or(originals[v], forBackward[v], v))
 	}
 	hoistUpdates(out)
 	out.Sweep()
@@ -119,12 +126,13 @@ const Recomputed = "recomputed"
 // Joint returns the lowered graph that keeps every value. The others are copies of its nodes.
 func (t *Training) Joint() *graph.Graph { return t.graph }
 
-// Fastest returns the step for when memory is plenty.
+// Fastest returns the step for when there is no memory limit.
 func (t *Training) Fastest() *graph.Graph { return t.cheapest() }
 
-// Leaner yields steps that hold less and less. Each cuts the forward pass into segments,
-// keeps only what crosses a cut, and runs all segments but the last again as the backward pass reaches them.
-func (t *Training) Leaner(yield func(*graph.Graph) bool) {
+// WithRecomputation yields training steps that need less and less memory. Each divides the forward pass
+// into segments, and keeps only the values that cross from one segment to a later one. Every segment but
+// the last runs again when the backward pass reaches it.
+func (t *Training) WithRecomputation(yield func(*graph.Graph) bool) {
 	count := len(t.forward)
 	made, lastRead := map[value]int{}, map[value]int{}
 	saved, crossing := make([]int64, count+1), make([]int64, count+2)
@@ -134,7 +142,8 @@ func (t *Training) Leaner(yield func(*graph.Graph) bool) {
 		}
 		saved[i+1] = saved[i]
 		for _, v := range n.Outputs {
-			if made[v] = i; t.kept[v] {
+			made[v] = i
+			if t.kept[v] {
 				saved[i+1] += int64(v.Bytes())
 			}
 		}
@@ -150,17 +159,17 @@ func (t *Training) Leaner(yield func(*graph.Graph) bool) {
 	}
 	var previous []int
 	for goal := saved[count] * 7 / 8; goal > 0; goal = goal * 7 / 8 {
-		cuts := cutsWithin(goal, saved, crossing)
-		if cuts == nil {
+		starts := segmentStarts(goal, saved, crossing)
+		if starts == nil {
 			return
 		}
-		if slices.Equal(cuts, previous) {
+		if slices.Equal(starts, previous) {
 			continue
 		}
-		previous = cuts
+		previous = starts
 		more := yield(t.keeping(func(v value) bool {
-			next, _ := slices.BinarySearch(cuts, made[v]+1)
-			return next == len(cuts) && t.kept[v] || next < len(cuts) && lastRead[v] >= cuts[next]
+			next, _ := slices.BinarySearch(starts, made[v]+1)
+			return next == len(starts) && t.kept[v] || next < len(starts) && lastRead[v] >= starts[next]
 		}))
 		if !more {
 			return
@@ -168,9 +177,10 @@ func (t *Training) Leaner(yield func(*graph.Graph) bool) {
 	}
 }
 
-// cutsWithin returns where segments start, so that each one's saved bytes fit a goal beside
-// what crosses the cuts before it, and the last is as long as it can be. It returns nil if there are none.
-func cutsWithin(goal int64, saved, crossing []int64) (cuts []int) {
+// segmentStarts returns the nodes at which segments start, or nil if the goal cannot be met. Each
+// segment's saved bytes, plus the bytes that cross the earlier boundaries, must fit the goal. The last
+// segment, which is not recomputed, is as long as possible.
+func segmentStarts(goal int64, saved, crossing []int64) (starts []int) {
 	count := len(saved) - 1
 	held, from := make([]int64, count), make([]int, count) // for a segment that starts at each node
 	for start := 1; start < count; start++ {
@@ -182,10 +192,10 @@ func cutsWithin(goal int64, saved, crossing []int64) (cuts []int) {
 		}
 		if held[start]+saved[count]-saved[start] <= goal {
 			for ; start > 0; start = from[start] {
-				cuts = append(cuts, start)
+				starts = append(starts, start)
 			}
-			slices.Reverse(cuts)
-			return cuts
+			slices.Reverse(starts)
+			return starts
 		}
 	}
 	return nil

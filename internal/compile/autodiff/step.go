@@ -16,24 +16,26 @@ import (
 type Step struct {
 	// Parameters are the inputs to update.
 	Parameters []int
-	// Given means that the graph's outputs are their gradients, and not a loss and others.
+	// Given means that the graph's outputs are the parameters' gradients. Otherwise its first output is a
+	// loss.
 	Given    bool
 	Method   op.Method
 	ClipNorm bool
 }
 
 // Training is a step's graph, before it is decided which values are kept for the backward pass.
-type Training struct{ *saver }
+type Training struct{ *checkpointer }
 
-// Train adds gradients and updates to a raised graph whose first output is a loss. It adds
-// inputs too: the updates' numbers, and then each parameter's state.
+// Train adds gradients and updates to a graph that is not yet lowered. It adds inputs too: the optimizer's
+// hyperparameters, and then its state for each parameter.
 func Train(d target.Target, g *graph.Graph, step *Step) (*Training, error) {
 	b, found := rewrite.NewBuilder(d, g), g.Outputs
 	if step.Given {
 		g.Outputs = nil
 	} else {
 		var err error
-		if found, err = lossGradients(b, g, step.Parameters); err != nil {
+		found, err = lossGradients(b, g, step.Parameters)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -59,11 +61,12 @@ func Train(d target.Target, g *graph.Graph, step *Step) (*Training, error) {
 		named := &graph.Node{Origin: &graph.Origin{Op: "the update of", Name: cmp.Or(g.Inputs[at].Name, fmt.Sprint("parameter ", i))}}
 		err = cmp.Or(err, b.Build(graph.Optimize, named, func() { b.Add("Update", graph.Of("rule", step.Method), inputs...) }))
 	}
-	if err = cmp.Or(err, rewrite.Lower(d, g)); err != nil {
+	err = cmp.Or(err, rewrite.Lower(d, g))
+	if err != nil {
 		return nil, err
 	}
 	copyAliases(g, step.Parameters)
-	return &Training{newSaver(g, true)}, nil
+	return &Training{newCheckpointer(g, true)}, nil
 }
 
 // copyAliases copies a gradient that is itself a parameter, which another update would change.
@@ -132,11 +135,13 @@ func hoistUpdates(g *graph.Graph) {
 			lastUse[cmp.Or(root[v], v)] = len(rest) + 1
 		}
 		for _, v := range n.Outputs {
-			if made[v] = len(rest) + 1; isView(n) || n.Op == "Gather" {
+			made[v] = len(rest) + 1
+			if isView(n) || n.Op == "Gather" {
 				root[v] = cmp.Or(root[n.Inputs[0]], n.Inputs[0])
 			}
 		}
-		if rest = append(rest, n); n.Op == "Finite" {
+		rest = append(rest, n)
+		if n.Op == "Finite" {
 			check = len(rest)
 		}
 	}

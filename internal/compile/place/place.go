@@ -14,7 +14,7 @@ type Buffer struct {
 	Size, Offset int64
 }
 
-// Size returns the bytes that placed buffers reach to.
+// Size returns the size of the arena that placed buffers need.
 func Size(buffers []Buffer) (size int64) {
 	for _, b := range buffers {
 		size = max(size, sum(b.Offset, b.Size))
@@ -40,23 +40,23 @@ func sweep(buffers []Buffer, visit func(i int, live []int)) {
 }
 
 // LowerBound returns the most bytes that are in use at once. No placement needs less.
-func LowerBound(buffers []Buffer) (most int64) {
+func LowerBound(buffers []Buffer) (peak int64) {
 	sweep(buffers, func(i int, live []int) {
 		total := buffers[i].Size
 		for _, other := range live {
 			total = sum(total, buffers[other].Size)
 		}
-		most = max(most, total)
+		peak = max(peak, total)
 	})
-	return most
+	return peak
 }
 
 // Greedy sets offsets at which no two buffers in use together overlap, and returns the
 // size of the whole. It takes the largest first, each into the lowest gap that fits, and
-// tries other orders if that wastes more than a hundredth.
+// tries other orders if that wastes more than 1%.
 func Greedy(buffers []Buffer) int64 {
 	area := func(b Buffer) float64 { return float64(b.Size) * (float64(b.Last) - float64(b.First) + 1) }
-	inOrder(buffers, func(a, b Buffer) int { return cmp.Compare(b.Size, a.Size) })
+	placeInOrder(buffers, func(a, b Buffer) int { return cmp.Compare(b.Size, a.Size) })
 	enough := LowerBound(buffers)
 	enough += enough / 100
 	for _, first := range []func(a, b Buffer) int{
@@ -68,14 +68,16 @@ func Greedy(buffers []Buffer) int64 {
 			break
 		}
 		other := slices.Clone(buffers)
-		if inOrder(other, first); Size(other) < Size(buffers) {
+		placeInOrder(other, first)
+		if Size(other) < Size(buffers) {
 			copy(buffers, other)
 		}
 	}
 	return Size(buffers)
 }
 
-func inOrder(buffers []Buffer, first func(a, b Buffer) int) {
+// placeInOrder sorts the buffers by first, and puts each in turn into the lowest gap that fits.
+func placeInOrder(buffers []Buffer, first func(a, b Buffer) int) {
 	order := tensor.Axes(len(buffers))
 	slices.SortStableFunc(order, func(a, b int) int { return first(buffers[a], buffers[b]) })
 	rank := make([]int, len(buffers))

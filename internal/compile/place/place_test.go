@@ -36,7 +36,8 @@ func TestPlacedBuffersNeverOverlap(t *testing.T) {
 		size := Greedy(buffers)
 		checkValid(t, seed, buffers, size)
 		Tighten(t.Context(), buffers, 1<<21)
-		if checkValid(t, seed, buffers, size); Size(buffers) < size {
+		checkValid(t, seed, buffers, size)
+		if Size(buffers) < size {
 			improved++
 		}
 	}
@@ -82,7 +83,8 @@ func TestTheSearchIsExact(t *testing.T) {
 		const capacity = 5
 		buffers := filled(seed, capacity)
 		outcome := Search(t.Context(), buffers, capacity, 1<<30)
-		if outcomes[outcome]++; outcome == Found {
+		outcomes[outcome]++
+		if outcome == Found {
 			checkValid(t, seed, buffers, capacity)
 		} else if fitsSomehow(buffers, 0, capacity) {
 			t.Fatalf("seed %d: the search missed %v", seed, buffers)

@@ -17,14 +17,14 @@ const (
 	GaveUp
 )
 
-// Search looks for offsets within a capacity, and sets them if it finds some. It is exact,
-// but gives up after about that many steps of work, or when ctx ends.
+// Search looks for offsets within a capacity, and sets them if it finds some. It is exact, but gives up
+// after about work units of effort, or when ctx ends.
 //
-// It follows the method of MiniMalloc (Moffitt, ASPLOS 2023). Buffers are dropped from the
-// bottom up, each onto those below it, so that every packing is met in just one order. A
-// branch ends as soon as some moment's remaining buffers cannot fit above its floor, and
-// buffers that no longer share any moment are solved apart. Three preferences for which
-// buffer to try first take turns, with a limit that doubles.
+// It follows the method of MiniMalloc (Moffitt, ASPLOS 2023). Buffers are placed from the bottom up, each
+// on top of those below it, so that every packing is visited only once. A branch is pruned as soon as the
+// unplaced buffers of some section cannot fit, and groups of buffers whose lifetimes do not overlap are
+// solved separately. The search tries three heuristics for which buffer to place first, and doubles its
+// limit on work after each round of the three.
 func Search(ctx context.Context, buffers []Buffer, capacity, work int64) Outcome {
 	if LowerBound(buffers) > capacity {
 		return Impossible
@@ -34,7 +34,7 @@ func Search(ctx context.Context, buffers []Buffer, capacity, work int64) Outcome
 		for _, s.preference = range preferences {
 			s.work = min(limit, work)
 			work -= s.work
-			outcome := s.solveApart(s.all)
+			outcome := s.solveGroups(s.all)
 			for i := 0; outcome == Found && i < len(buffers); i++ {
 				buffers[i].Offset = s.items[i].floor
 			}
@@ -46,24 +46,25 @@ func Search(ctx context.Context, buffers []Buffer, capacity, work int64) Outcome
 	return GaveUp
 }
 
-// Tighten improves a placement as far as searches with that much work in all can.
+// Tighten improves a placement by a binary search on its size, with at most work units of effort in all.
 func Tighten(ctx context.Context, buffers []Buffer, work int64) {
 	const tries = 8
 	low := LowerBound(buffers)
-	for try, aim := 0, low; try < tries && low < Size(buffers); try, aim = try+1, low+(Size(buffers)-low)/2 {
-		if Search(ctx, buffers, aim, work/tries) != Found {
-			low = aim + 1
+	for try, goal := 0, low; try < tries && low < Size(buffers); try, goal = try+1, low+(Size(buffers)-low)/2 {
+		if Search(ctx, buffers, goal, work/tries) != Found {
+			low = goal + 1
 		}
 	}
 }
 
-// An item is a buffer during the search. A moment is a largest set of buffers that are in use together.
+// An item is a buffer during the search. Time is divided into sections, each a maximal set of buffers that
+// are in use together.
 type item struct {
-	first, end int // its moments
+	first, end int // its sections
 	size       int64
-	floor      int64 // the lowest offset left to it, and in the end its own
+	floor      int64 // the lowest offset that it can still have, and finally its offset
 	steps      float64
-	crowding   int64 // the most that is still to place in any of its moments
+	pressure   int64 // the most unplaced bytes in any of its sections
 	rank       int
 }
 
@@ -71,20 +72,20 @@ type search struct {
 	capacity, work int64
 	items          []item
 	all            []*item
-	unplaced       []int64 // bytes by moment
-	lowest         []int64 // working room, by moment
+	unplaced       []int64 // bytes by section
+	lowest         []int64 // scratch for mayFit, by section
 	preference     func(a, b *item) int
-	raised         []raise
+	raised         []floorChange
 }
 
-type raise struct {
+type floorChange struct {
 	item *item
 	from int64
 }
 
 func longer(a, b *item) int { return cmp.Compare(b.steps, a.steps) }
 func larger(a, b *item) int { return cmp.Compare(b.steps*float64(b.size), a.steps*float64(a.size)) }
-func busier(a, b *item) int { return cmp.Compare(b.crowding, a.crowding) }
+func busier(a, b *item) int { return cmp.Compare(b.pressure, a.pressure) }
 
 var preferences = []func(a, b *item) int{
 	func(a, b *item) int { return cmp.Or(longer(a, b), larger(a, b), busier(a, b)) },
@@ -94,19 +95,19 @@ var preferences = []func(a, b *item) int{
 
 func newSearch(buffers []Buffer, capacity int64) *search {
 	s := &search{capacity: capacity, items: make([]item, len(buffers))}
-	moment, before := 0, 0
+	section, before := 0, 0
 	sweep(buffers, func(i int, live []int) {
 		if len(live) < before { // some have ended since the last began
-			moment++
+			section++
 		}
 		b := buffers[i]
-		s.items[i], before = item{first: moment, end: moment + 1, size: b.Size, steps: float64(b.Last) - float64(b.First) + 1}, len(live)+1
+		s.items[i], before = item{first: section, end: section + 1, size: b.Size, steps: float64(b.Last) - float64(b.First) + 1}, len(live)+1
 		for _, other := range live {
-			s.items[other].end = moment + 1
+			s.items[other].end = section + 1
 		}
 		s.all = append(s.all, &s.items[i])
 	})
-	s.unplaced, s.lowest = make([]int64, moment+1), make([]int64, moment+1)
+	s.unplaced, s.lowest = make([]int64, section+1), make([]int64, section+1)
 	for _, it := range s.all {
 		s.count(it, it.size)
 	}
@@ -119,7 +120,7 @@ func (s *search) count(it *item, bytes int64) {
 	}
 }
 
-// groups splits items, which are in the order of their first moments, where no lifetime joins them.
+// groups splits items, which are in the order of their first sections, where no lifetime joins them.
 func groups(items []*item) (parts [][]*item) {
 	start, end := 0, 0
 	for i, it := range items {
@@ -134,15 +135,15 @@ func groups(items []*item) (parts [][]*item) {
 	return parts
 }
 
-// solveApart places each group of items on its own. On failure it leaves all as it was.
-func (s *search) solveApart(items []*item) Outcome {
+// solveGroups places each group of items on its own. On failure it leaves all as it was.
+func (s *search) solveGroups(items []*item) Outcome {
 	saved := make([]item, len(items))
 	for i, it := range items {
 		saved[i] = *it
 	}
 	for _, group := range groups(items) {
 		for _, it := range group {
-			it.crowding = slices.Max(s.unplaced[it.first:it.end])
+			it.pressure = slices.Max(s.unplaced[it.first:it.end])
 		}
 		for rank, it := range slices.SortedStableFunc(slices.Values(group), s.preference) {
 			it.rank = rank
@@ -158,7 +159,7 @@ func (s *search) solveApart(items []*item) Outcome {
 	return Found
 }
 
-// solve places one group, after an item of some rank was put at some offset.
+// solve places one group. The item placed before it has the given offset and rank.
 func (s *search) solve(items []*item, offset int64, rank int) Outcome {
 	// Nothing need start above the top of an item that would fit below it.
 	ceiling := int64(math.MaxInt64)
@@ -180,7 +181,7 @@ func (s *search) solve(items []*item, offset int64, rank int) Outcome {
 				rest = append(rest, other)
 			}
 		}
-		if outcome, covers := s.try(it, rest); outcome != Impossible || !covers {
+		if outcome, raisedAny := s.try(it, rest); outcome != Impossible || !raisedAny {
 			return outcome // an item that raises no other is never better off later
 		}
 	}
@@ -188,14 +189,14 @@ func (s *search) solve(items []*item, offset int64, rank int) Outcome {
 }
 
 // try puts an item on its floor, solves the rest, and reports whether it raised any of their floors.
-func (s *search) try(it *item, rest []*item) (outcome Outcome, covers bool) {
+func (s *search) try(it *item, rest []*item) (outcome Outcome, raisedAny bool) {
 	if s.work <= 0 {
 		return GaveUp, true
 	}
 	mark, top := len(s.raised), it.floor+it.size
 	for _, other := range rest {
 		if other.first < it.end && it.first < other.end && other.floor < top {
-			s.raised, other.floor = append(s.raised, raise{other, other.floor}), top
+			s.raised, other.floor = append(s.raised, floorChange{other, other.floor}), top
 		}
 	}
 	s.count(it, -it.size)
@@ -205,7 +206,7 @@ func (s *search) try(it *item, rest []*item) (outcome Outcome, covers bool) {
 	case len(groups(rest)) == 1:
 		outcome = s.solve(rest, it.floor, it.rank)
 	default:
-		outcome = s.solveApart(rest)
+		outcome = s.solveGroups(rest)
 	}
 	s.count(it, it.size)
 	for _, r := range s.raised[mark:] {
@@ -213,11 +214,12 @@ func (s *search) try(it *item, rest []*item) (outcome Outcome, covers bool) {
 			r.item.floor = r.from
 		}
 	}
-	covers, s.raised = len(s.raised) > mark, s.raised[:mark]
-	return outcome, covers
+	raisedAny, s.raised = len(s.raised) > mark, s.raised[:mark]
+	return outcome, raisedAny
 }
 
-// mayFit reports whether, in each moment, what is left fits above the lowest floor among it and above offset.
+// mayFit reports whether the unplaced items of each section fit between the capacity and the lowest offset
+// that any of them can have, which is at least offset.
 func (s *search) mayFit(items []*item, offset int64) bool {
 	if len(items) == 0 {
 		return true

@@ -9,8 +9,8 @@ import (
 	"github.com/ebb/ebb/internal/sys/pages"
 )
 
-// call plans an If, a Loop, or a node whose shapes depend on data.
-func (p *planner) call(n *graph.Node) {
+// planCall plans an If, a Loop, or a node whose shapes depend on data.
+func (p *planner) planCall(n *graph.Node) {
 	c, args := &Call{Stream: p.stream}, n.Inputs
 	for _, g := range op.Subgraphs(n) {
 		c.Programs = append(c.Programs, p.Program.parts[g])
@@ -19,13 +19,14 @@ func (p *planner) call(n *graph.Node) {
 	case "If":
 		c.Kind = If
 	case "Loop":
-		if c.Kind, c.Carried = Loop, op.Carried(n); len(n.Outputs) > c.Carried && n.Outputs[c.Carried].Known() {
+		c.Kind, c.Carried = Loop, op.Carried(n)
+		if len(n.Outputs) > c.Carried && n.Outputs[c.Carried].Known() {
 			c.Trips = n.Outputs[c.Carried].Shape[0]
 		}
 	default:
-		var single *Program
-		single, args = p.Program.single(n)
-		c.Programs = []*Program{single}
+		var singleNode *Program
+		singleNode, args = p.Program.singleNode(n)
+		c.Programs = []*Program{singleNode}
 	}
 	for i, at := range p.invoke(n, c, args, n.Outputs) {
 		p.define(n.Outputs[i], at)
@@ -38,28 +39,29 @@ func (p *planner) call(n *graph.Node) {
 }
 
 // invoke adds the step of a call. Its arguments and results are row-major.
-func (p *planner) invoke(n *graph.Node, c *Call, args, results []*graph.Value) []site {
-	in := make([]site, len(args))
+func (p *planner) invoke(n *graph.Node, c *Call, args, results []*graph.Value) []location {
+	in := make([]location, len(args))
 	for i, v := range args {
 		if v == nil {
 			continue
 		}
-		if in[i] = p.site(n, v); !in[i].layout.IsRowMajor() {
+		in[i] = p.locate(n, v)
+		if !in[i].layout.IsRowMajor() {
 			in[i] = p.copy(n, v.Type, in[i], tensor.RowMajor(v.Shape))
 		}
 	}
-	p.step(n.Op, n).Call = c
+	p.addStep(n.Op, n).Call = c
 	for i, v := range args {
 		arg := Tensor{Ref: Ref{Slot: Absent}}
 		if v != nil {
-			arg = Tensor{p.touch(in[i], v.Type), v.Type, tensor.RowMajor(v.Shape)}
+			arg = Tensor{p.markUsed(in[i], v.Type), v.Type, tensor.RowMajor(v.Shape)}
 		}
 		c.Args = append(c.Args, arg)
 	}
-	out := make([]site, len(results))
+	out := make([]location, len(results))
 	for i, v := range results {
-		out[i] = site{storage: p.newStorage(result, v.Bytes()), layout: tensor.RowMajor(v.Shape)}
-		c.Results = append(c.Results, p.touch(out[i], v.Type).Slot)
+		out[i] = location{storage: p.newStorage(result, v.Bytes()), layout: tensor.RowMajor(v.Shape)}
+		c.Results = append(c.Results, p.markUsed(out[i], v.Type).Slot)
 	}
 	return out
 }
@@ -70,8 +72,8 @@ type nestedKey struct {
 	stream  bool
 }
 
-// bound returns the most that a call holds at once, if its shapes are known. It adds
-// the call's weights to the plan's, so that an admitted run has all that it needs.
+// bound returns the most bytes that a call holds at once, if its shapes are known. It adds the call's
+// weights to the plan's, so that an admitted run has all that it needs.
 func (p *planner) bound(n *graph.Node, c *Call) (need int64, known bool) {
 	if !n.Outputs[0].Known() {
 		return 0, false
@@ -80,26 +82,27 @@ func (p *planner) bound(n *graph.Node, c *Call) (need int64, known bool) {
 	if c.Kind == Loop {
 		args = slices.Clone(n.Inputs)
 		args[0], args[1] = &graph.Value{Type: tensor.Int64}, &graph.Value{Type: tensor.Bool}
-		// The last trip's results are held beside this one's, and so is what is stacked.
+		// The results of the previous iteration stay alive during this one, and so do the stacked outputs.
 		for _, v := range slices.Concat(args[op.LoopCarried:][:c.Carried], n.Outputs[min(c.Carried, len(n.Outputs)):]) {
 			held = sum(held, pages.Round(int64(v.Bytes())))
 		}
 	}
 	for _, program := range c.Programs {
-		r := Request{Program: program, hoard: p.hoard, Stream: p.stream, Inputs: make([]Input, len(args))}
+		r := Request{Program: program, Stream: p.stream, Inputs: make([]Input, len(args))}
 		for i, v := range args {
 			r.Inputs[i] = Input{Type: v.Type, Layout: tensor.RowMajor(v.Shape)}
 			changes := c.Kind == Loop && i < op.LoopCarried+c.Carried
 			if !program.KeyedBy(i, v.Type, v.Shape) {
 				continue
 			}
-			if r.Inputs[i].Value = v.Const; v.Const == nil || changes {
+			r.Inputs[i].Value = v.Const
+			if v.Const == nil || changes {
 				return 0, false // each value has a plan of its own
 			}
 		}
 		key := nestedKey{program, p.stream}
 		if _, tried := p.nested[key]; !tried {
-			p.nested[key], _ = Make(p.device, r) // a fault only matters if a run gets there
+			p.nested[key], _ = p.planNested(p.device, r) // an error matters only if a run takes this branch
 		}
 		inner := p.nested[key]
 		if inner == nil || inner.Dynamic {

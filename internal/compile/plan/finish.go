@@ -5,19 +5,16 @@ import (
 	"github.com/ebb/ebb/internal/sys/pages"
 )
 
-// A run gives memory back once its need has fallen by a quarter, and by this much.
-const leastShrink = 1 << 20
+// A run gives memory back once its need has fallen by a quarter, and by at least this many bytes.
+const minShrinkBytes = 1 << 20
 
 // finish places the arena's values, inserts the releases, and turns storages into slots.
 func (p *planner) finish() {
-	plan, steps := p.plan, len(p.plan.Steps)
+	plan := p.plan
 	var buffers []place.Buffer
 	var placed []*storage
 	plan.ArenaSlot, plan.Slots = len(p.Inputs), len(p.Inputs)+1
 	for _, s := range p.storages {
-		if p.hoard && s.kind != constant {
-			s.last = steps - 1
-		}
 		switch {
 		case s.id < len(p.Inputs):
 			s.slot = s.id
@@ -54,13 +51,15 @@ func (p *planner) listValues() {
 
 func aligned(bytes int) int64 { return int64(bytes+63) &^ 63 }
 
+// resolve rewrites each Ref from a storage index to a slot and an offset within it.
 func (p *planner) resolve() {
 	resolve := func(r *Ref) {
 		if r.Slot == Absent {
 			return
 		}
 		s := p.storages[r.Slot]
-		if r.Slot = s.slot; r.Size > 0 {
+		r.Slot = s.slot
+		if r.Size > 0 {
 			r.Offset += s.offset
 		}
 	}
@@ -90,83 +89,84 @@ func (p *planner) resolve() {
 	}
 }
 
-// A moment is the memory around one step.
-type moment struct {
-	arena  int64 // the part that this step and the later ones use
-	blocks int64 // blocks of their own, and what a call holds
+// A stepMemory is the memory that a run holds at one step.
+type stepMemory struct {
+	arena  int64 // the part of the arena that this step and the later ones use
+	blocks int64 // blocks outside the arena, and what a call holds
 	dead   []int // slots that are not read from this step on
 }
 
-// timeline returns a moment for each step, and one for the end.
-func (p *planner) timeline(inArena []*storage) []moment {
+// timeline returns a stepMemory for each step, and one for the end.
+func (p *planner) timeline(inArena []*storage) []stepMemory {
 	steps := p.plan.Steps
-	moments := make([]moment, len(steps)+1)
+	memory := make([]stepMemory, len(steps)+1)
 	for _, s := range inArena {
-		moments[s.last].arena = max(moments[s.last].arena, pages.Round(int64(s.offset+s.bytes)))
+		memory[s.last].arena = max(memory[s.last].arena, pages.Round(int64(s.offset+s.bytes)))
 	}
 	for i := len(steps) - 1; i >= 0; i-- {
-		moments[i].arena = max(moments[i].arena, moments[i+1].arena)
+		memory[i].arena = max(memory[i].arena, memory[i+1].arena)
 	}
 	for _, s := range p.storages {
 		size := pages.Round(int64(s.bytes))
 		switch {
 		case s.kind == block && size > 0:
 			steps[s.first].Allocs = append(steps[s.first].Allocs, Ref{Slot: s.slot, Size: s.bytes})
-			moments[s.first].blocks += size
+			memory[s.first].blocks += size
 			p.plan.Blocks++
 		case s.kind == result:
 			_, bounded := p.bounds[s.first]
 			if from := s.first; bounded { // the bound covers it while the call runs
-				moments[from+1].blocks += size
+				memory[from+1].blocks += size
 			} else {
-				moments[from].blocks += size
+				memory[from].blocks += size
 			}
-			if p.plan.Blocks += 2; !s.kept {
-				moments[s.last+1].blocks -= size
+			p.plan.Blocks += 2
+			if !s.kept {
+				memory[s.last+1].blocks -= size
 			}
 		}
 		if (s.kind == result || s.kind == donated) && !s.kept {
-			moments[s.last+1].dead = append(moments[s.last+1].dead, s.slot)
+			memory[s.last+1].dead = append(memory[s.last+1].dead, s.slot)
 		}
 	}
 	for i := range steps {
-		moments[i+1].blocks = sum(moments[i+1].blocks, moments[i].blocks)
+		memory[i+1].blocks = sum(memory[i+1].blocks, memory[i].blocks)
 	}
 	for i, bound := range p.bounds {
-		moments[i].blocks = sum(moments[i].blocks, bound)
+		memory[i].blocks = sum(memory[i].blocks, bound)
 	}
-	return moments
+	return memory
 }
 
-// schedule decides when the arena shrinks, and so what the run needs, and inserts the releases.
-func (p *planner) schedule(moments []moment) {
+// schedule decides when the arena shrinks, computes the plan's Need from that, and inserts the releases.
+func (p *planner) schedule(memory []stepMemory) {
 	plan := p.plan
-	held, scratch := moments[0].arena, pages.Round(plan.Scratch)
+	held, scratch := memory[0].arena, pages.Round(plan.Scratch)
 	for _, size := range []int64{held, scratch} {
 		if size > 0 {
 			plan.Blocks++
 		}
 	}
-	worthwhile := func(from, to int64) bool { return from-to >= max(from/4, leastShrink) }
-	needs := make([]int64, len(moments)+1) // the most from a step on
-	for i := range moments {
-		m := &moments[i]
+	worthwhile := func(from, to int64) bool { return from-to >= max(from/4, minShrinkBytes) }
+	needs := make([]int64, len(memory)+1) // by step, the largest need of it and all later steps
+	for i := range memory {
+		m := &memory[i]
 		if worthwhile(held, m.arena) {
 			held = m.arena
 		}
 		m.arena, needs[i] = held, sum(sum(held, scratch), m.blocks)
 	}
-	for i := len(moments) - 1; i >= 0; i-- {
+	for i := len(memory) - 1; i >= 0; i-- {
 		needs[i] = max(needs[i], needs[i+1])
 	}
 	plan.Need = needs[0]
 
-	steps, promised := make([]Step, 0, len(plan.Steps)+4), plan.Need
+	steps, reserved := make([]Step, 0, len(plan.Steps)+4), plan.Need
 	for i, step := range plan.Steps { // the end of the run releases the rest
-		m := moments[i]
-		if m.dead != nil || i > 0 && m.arena < moments[i-1].arena || worthwhile(promised, needs[i]) {
-			promised = needs[i]
-			steps = append(steps, Step{Name: "Release", Release: &Release{Slots: m.dead, Arena: m.arena, Need: promised}})
+		m := memory[i]
+		if m.dead != nil || i > 0 && m.arena < memory[i-1].arena || worthwhile(reserved, needs[i]) {
+			reserved = needs[i]
+			steps = append(steps, Step{Name: "Release", Release: &Release{Slots: m.dead, Arena: m.arena, Need: reserved}})
 		}
 		steps = append(steps, step)
 	}

@@ -7,29 +7,32 @@ import (
 	"github.com/ebb/ebb/internal/ir/graph"
 )
 
-// orders returns the graph with its nodes in the model's own order and in two others, by
-// how much they hold at once, the least first.
+// orders returns the graph in the model's order of nodes and in up to two other orders, sorted so that the
+// one that needs the least memory comes first.
 func (p *planner) orders() ([]*graph.Graph, error) {
 	graphs, need := []*graph.Graph{p.graph}, map[*graph.Graph]int64{p.graph: p.plan.Need}
-	for _, order := range []func(*graph.Graph) []*graph.Node{hungriestFirst, thriftiestFirst} {
+	for _, order := range []func(*graph.Graph) []*graph.Node{depthFirstOrder, greedyOrder} {
 		g := &graph.Graph{Inputs: p.graph.Inputs, Outputs: p.graph.Outputs, Nodes: order(p.graph)}
 		if slices.ContainsFunc(graphs, func(other *graph.Graph) bool { return slices.Equal(other.Nodes, g.Nodes) }) {
 			continue
 		}
-		trial, err := p.walk(g, p.leanness)
+		if err := verifyAfter("reordering", g); err != nil {
+			return nil, err
+		}
+		reordered, err := p.planGraph(g, p.options)
 		if err != nil {
 			return nil, err
 		}
-		trial.finish()
-		graphs, need[g] = append(graphs, g), trial.plan.Need
+		reordered.finish()
+		graphs, need[g] = append(graphs, g), reordered.plan.Need
 	}
 	slices.SortStableFunc(graphs, func(a, b *graph.Graph) int { return cmp.Compare(need[a], need[b]) })
 	return graphs, nil
 }
 
-// hungriestFirst finishes each input of a node before it starts the next, and starts with
-// the one that needs the most beyond its result.
-func hungriestFirst(g *graph.Graph) (order []*graph.Node) {
+// depthFirstOrder finishes each input of a node before it starts the next. It starts with the input whose
+// peak exceeds its result by the most, as Sethi-Ullman register allocation does.
+func depthFirstOrder(g *graph.Graph) (order []*graph.Node) {
 	peak, done := map[*graph.Node]int{}, map[*graph.Node]bool{}
 	sorted := func(values []*graph.Value) []*graph.Value {
 		values = slices.DeleteFunc(slices.Clone(values), func(v *graph.Value) bool { return v == nil || v.Producer == nil })
@@ -59,9 +62,9 @@ func hungriestFirst(g *graph.Graph) (order []*graph.Node) {
 	return order
 }
 
-// thriftiestFirst takes, of the nodes that could run next, the one that adds the least to what is held.
-func thriftiestFirst(g *graph.Graph) (order []*graph.Node) {
-	const mostCompared = 64
+// greedyOrder always runs next the ready node that adds the fewest live bytes.
+func greedyOrder(g *graph.Graph) (order []*graph.Node) {
+	const maxCompared = 64
 	unread, missing := map[*graph.Value]int{}, map[*graph.Node]int{}
 	readers := map[*graph.Node][]*graph.Node{}
 	var ready []*graph.Node
@@ -86,7 +89,7 @@ func thriftiestFirst(g *graph.Graph) (order []*graph.Node) {
 		return bytes
 	}
 	for len(ready) > 0 {
-		latest := ready[max(len(ready)-mostCompared, 0):]
+		latest := ready[max(len(ready)-maxCompared, 0):]
 		n := slices.MinFunc(latest, func(a, b *graph.Node) int { return cmp.Compare(growth(a), growth(b)) })
 		at := len(ready) - len(latest) + slices.Index(latest, n)
 		ready, order = slices.Delete(ready, at, at+1), append(order, n)
@@ -94,7 +97,8 @@ func thriftiestFirst(g *graph.Graph) (order []*graph.Node) {
 			unread[v]--
 		}
 		for _, reader := range readers[n] {
-			if missing[reader]--; missing[reader] == 0 {
+			missing[reader]--
+			if missing[reader] == 0 {
 				ready = append(ready, reader)
 			}
 		}

@@ -8,7 +8,7 @@ import (
 	"github.com/ebb/ebb/mem"
 )
 
-// Work returns the steps that are not releases, which are those that Values count.
+// Work returns the steps that are not releases. The lifetimes in Values are indexes into it.
 func (p *Plan) Work() []Step {
 	return slices.DeleteFunc(slices.Clone(p.Steps), func(s Step) bool { return s.Release != nil })
 }
@@ -35,7 +35,8 @@ func (p *Plan) Peak() int {
 	return slices.Index(live, slices.Max(live))
 }
 
-// Blame adds to a lack of memory the operator that needs the most.
+// Blame adds the name of the operator at the peak to an out-of-memory error. It leaves other errors as
+// they are.
 func (p *Plan) Blame(err error) error {
 	at := p.Peak()
 	if at < 0 || p.Work()[at].origin == nil || !errors.Is(err, mem.ErrOutOfMemory) {

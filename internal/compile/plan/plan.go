@@ -22,17 +22,15 @@ type Request struct {
 	Inputs  []Input
 	// AnyLayout lets outputs have any layout, and be views of inputs.
 	AnyLayout bool
-	// Hoard releases nothing before the end, to show what early release saves.
-	hoard bool
-	// Limit is the most that a run should hold besides its inputs, or 0 for any amount. If no
-	// plan fits, the leanest is made.
+	// Limit is the most bytes that a run should hold besides its inputs, or 0 for no limit. If no plan fits,
+	// Make returns the smallest one.
 	Limit int64
-	// Slack is a part of the room that a lean plan does not fill with resident weights.
+	// Slack is the bytes of Limit that a plan which streams weights leaves free of resident weights.
 	Slack int64
 	// Stream keeps no weight resident.
 	Stream bool
-	// Gradients, if set, asks for the forward half of a differentiable call, for those inputs. The
-	// first Results outputs are differentiable.
+	// Gradients, if set, asks for the forward half of a differentiable call, and lists the inputs whose
+	// gradients are wanted. Only the first Results outputs are differentiable.
 	Gradients []int
 	Results   int
 	// Step, if set, asks for a whole step of training. The inputs that it adds follow the program's.
@@ -45,7 +43,7 @@ type Input struct {
 	Layout tensor.Layout
 	// Donated means that the run owns its block, and may overwrite or release it.
 	Donated bool
-	// Value has the elements of an input that the program is keyed by.
+	// Value has the elements of the input if the plan depends on them; see [Program.KeyedBy].
 	Value *tensor.Dense
 }
 
@@ -61,15 +59,15 @@ type Plan struct {
 	Weights   []Weight
 	ArenaSlot int
 
-	// Arena is the bytes of the block that holds the values in between, and Live
-	// the most of them that are in use at once.
+	// Arena is the size of the block that holds the intermediate values. Live is the most bytes of it that are
+	// in use at once.
 	Arena, Live int64
 	Scratch     int64
 	// Need is the most memory that a run holds at once, besides inputs and weights.
 	Need        int64
 	WeightBytes int64
 	Flops       int64
-	// Blocks is how many blocks a run allocates, or more if it makes calls.
+	// Blocks is how many blocks a run allocates. A run that makes calls may allocate more.
 	Blocks int
 	// Dynamic means that some sizes depend on data, and Need leaves those out.
 	Dynamic   bool
@@ -79,7 +77,7 @@ type Plan struct {
 	Backward *Backward
 
 	Tradeoffs Tradeoffs
-	// Values are the pieces of memory between the inputs and the end, for reports.
+	// Values describes the memory of the intermediate values and the outputs, for reports.
 	Values []Value
 
 	nestedOnHost []string
@@ -106,23 +104,23 @@ func (p *Plan) OnHost() []string {
 	return slices.Compact(names)
 }
 
-// Tradeoffs is what a plan does to fit its room.
+// Tradeoffs lists the techniques that a plan uses to fit its limit.
 type Tradeoffs struct {
 	Reordered bool
-	// Recomputed is how many forward operators a step of training runs twice, beyond what it always does.
+	// Recomputed is how many more forward operators a training step runs twice than it would with no limit.
 	Recomputed int
 	// Streamed is the bytes of weights that each run reads from the file.
 	Streamed int64
 	Tiled    []tile.Chain
-	// Slowdown estimates its time as a multiple of the plain plan's.
+	// Slowdown estimates the running time as a multiple of that of the plan with no limit.
 	Slowdown float64
 }
 
-// Value is memory that is in use from one step to another, not counting releases.
+// Value is memory that is in use over a range of steps. Steps are numbered as in [Plan.Work].
 type Value struct {
 	place.Buffer
 	Name string
-	// Own means a block of its own, and not a part of the arena. Weight means a streamed weight.
+	// Own means that it has a separate block outside the arena. Weight means that it is a streamed weight.
 	Own, Weight bool
 }
 
@@ -132,7 +130,7 @@ type Ref struct{ Slot, Offset, Size int }
 // Absent is the slot of an operand that has no memory.
 const Absent = -1
 
-// Tensor is a value in a slot. If its type is Invalid, it is whatever a call put there.
+// Tensor is a value in a slot. Its type is Invalid if it is only known once a call has produced it.
 type Tensor struct {
 	Ref
 	Type   tensor.DType
@@ -175,7 +173,7 @@ type Step struct {
 	operands [3]tensor.Shape
 	then     []op.Func
 
-	// Allocs are blocks of their own, made before Run.
+	// Allocs are the blocks outside the arena that must be allocated before Run.
 	Allocs  []Ref
 	Run     target.Kernel
 	In, Out []Ref
@@ -193,7 +191,7 @@ func (s *Step) node() *graph.Node {
 	return &graph.Node{Op: s.Name, Origin: s.origin, Outputs: []*graph.Value{{Name: s.output}}}
 }
 
-// Label names the step in its author's terms.
+// Label names the step as the model's author wrote it.
 func (s *Step) Label() string { return s.node().Label() }
 
 // Explain names the step in an error, unless it is an eager call, which names itself.
@@ -216,8 +214,8 @@ func (s *Step) Shapes() string {
 	return fmt.Sprintf("%v %v -> %v", s.operands[0], s.operands[1], s.operands[2])
 }
 
-// Call runs other programs, which are planned when their inputs are at hand: the
-// branches of an If, the body of a Loop, or one node whose shapes depend on data.
+// Call runs other programs, which are planned once their inputs are known: the branches of an If, the body
+// of a Loop, or one node whose shapes depend on data.
 type Call struct {
 	Kind     CallKind
 	Stream   bool // as in the programs' requests
@@ -225,8 +223,8 @@ type Call struct {
 	Args     []Tensor
 	// Results are the slots for the blocks that the call makes.
 	Results []int
-	Carried int // of a Loop
-	Trips   int // of a Loop that stacks its results, if known
+	Carried int // how many values a Loop passes from one iteration to the next
+	Trips   int // the number of iterations of a Loop that stacks its results, if known
 }
 
 // CallKind says how a call uses its programs.

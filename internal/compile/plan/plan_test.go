@@ -35,7 +35,7 @@ func TestRandomPlansKeepTheirInvariants(t *testing.T) {
 	releases := 0
 	for seed := range uint64(400) {
 		g, inputs := graphtest.Random(seed, []int{8, 8, 8, 120}[seed%4])
-		p, err := start(graphtest.Portable, requestFor(g, seed%3 == 0, slices.Repeat([]tensor.Shape{inputs[0].Shape}, len(inputs))...))
+		p, err := newPlanner(graphtest.Portable, requestFor(g, seed%3 == 0, slices.Repeat([]tensor.Shape{inputs[0].Shape}, len(inputs))...)).start()
 		if err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
@@ -64,9 +64,9 @@ func TestRandomPlansKeepTheirInvariants(t *testing.T) {
 				}
 			}
 			for i, ref := range step.In {
-				own := storages[0][i].Slot
-				first := slices.IndexFunc(writes, func(w write) bool { return w.storage == own })
-				if first >= 0 && slices.ContainsFunc(writes[first:], func(w write) bool { return w.storage != own && overlap(w.Ref, ref) }) {
+				storage := storages[0][i].Slot
+				first := slices.IndexFunc(writes, func(w write) bool { return w.storage == storage })
+				if first >= 0 && slices.ContainsFunc(writes[first:], func(w write) bool { return w.storage != storage && overlap(w.Ref, ref) }) {
 					t.Fatalf("seed %d: %s reads %+v, where another live value was written", seed, step.Name, ref)
 				}
 			}

@@ -9,128 +9,130 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A planner walks a specialised graph once, in order. While it does, the Slot of a Ref
-// numbers a storage.
+// A planner makes one pass over a specialised graph, and adds steps for each node in order. Until finish
+// runs, the Slot of each Ref is an index into storages.
 type planner struct {
 	Request
 	device target.Target
 	plan   *Plan
 	graph  *graph.Graph
 
-	storages []*storage
-	places   []site // by value
-	outputs  map[*graph.Value][]int
-	concats  map[*graph.Value]*graph.Node // the Concat that a value could be written into
-	weights  map[WeightKey]*storage
-	bounds   map[int]int64 // what the call at a step may hold
+	storages  []*storage
+	locations []location // by value ID
+	outputs   map[*graph.Value][]int
+	concats   map[*graph.Value]*graph.Node // the Concat that a value could be written into
+	weights   map[WeightKey]*storage
+	bounds    map[int]int64 // by step, the most bytes that its call may hold
 
-	leanness
-	nested   map[nestedKey]*Plan // shared by the walks of one request
-	loads    map[WeightKey]int   // how often a run reads each weight that it streams
-	lastFed  int                 // the latest step that read a streamed weight
-	stepsEnd []int               // by node
-	training *autodiff.Training
-	backward *Backward
+	options
+	nested          map[nestedKey]*Plan // the plans of subgraphs, shared by all passes for one request
+	loads           map[WeightKey]int   // how often a run reads each weight that it streams
+	lastStreamedUse int                 // the latest step that read a streamed weight
+	stepsAfterNode  []int               // by node, how many steps there are once it is planned
+	// planNested plans the subgraph of an If or a Loop.
+	planNested func(target.Target, Request) (*Plan, error)
+	training   *autodiff.Training
+	backward   *Backward
 }
 
-// leanness is how one walk saves memory.
-type leanness struct {
-	// stream means that only the weights in resident are.
+// options says how one pass saves memory.
+type options struct {
+	// stream means that weights are read from the file for each use, except for those in resident.
 	stream   bool
 	resident map[WeightKey]bool
-	// apart keeps the parts of a Concat to themselves, so that its result is not held early.
-	apart bool
+	// separateConcats stops kernels from writing straight into the result of a Concat, which would make that
+	// result live earlier.
+	separateConcats bool
+	// extraReaders is added to the readers of each storage. They never run, so nothing is overwritten.
+	extraReaders int
 }
 
-// Make plans a request.
+// Make plans a request. If the fastest plan exceeds the limit, it trades time for memory.
 func Make(d target.Target, r Request) (*Plan, error) {
-	first, err := start(d, r)
+	first, err := newPlanner(d, r).start()
 	if err != nil {
 		return nil, err
 	}
-	if first.finish(); r.Limit == 0 || r.hoard || first.plan.Total() <= r.Limit {
+	first.finish()
+	if r.Limit == 0 || first.plan.Total() <= r.Limit {
 		return first.plan, nil
 	}
 	return first.shrink()
 }
 
-// MakeWithoutRelease is like Make for a plan that frees and reuses nothing before its end.
-// It exists to measure what early release saves.
-func MakeWithoutRelease(d target.Target, r Request) (*Plan, error) {
-	r.hoard = true
-	return Make(d, r)
-}
-
-// walk returns another planner for the same request, which has been through a graph.
-func (p *planner) walk(g *graph.Graph, lean leanness) (*planner, error) {
+// planGraph plans the nodes of g with a new planner for the same request, and returns that planner. Call
+// finish on it to complete the plan.
+func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 	p = &planner{
-		Request: p.Request, device: p.device, nested: p.nested, training: p.training, backward: p.backward,
-		leanness: lean, graph: g, places: make([]site, g.Sweep()),
+		Request: p.Request, device: p.device, nested: p.nested, planNested: p.planNested, training: p.training, backward: p.backward,
+		options: opts, graph: g, locations: make([]location, g.Sweep()),
 		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, len(g.Nodes)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
 		outputs: map[*graph.Value][]int{}, concats: map[*graph.Value]*graph.Node{},
 		weights: map[WeightKey]*storage{}, bounds: map[int]int64{}, loads: map[WeightKey]int{},
 	}
 	for i, in := range p.Inputs {
 		s := p.newStorage(borrowed, tensor.Bytes(in.Type, in.Layout.Span()))
-		if s.last = -1; in.Donated {
+		s.last = -1
+		if in.Donated {
 			s.kind = donated
 		}
-		p.define(g.Inputs[i], site{storage: s, layout: in.Layout})
+		p.define(g.Inputs[i], location{storage: s, layout: in.Layout})
 	}
 	for i, v := range g.Outputs {
 		p.outputs[v] = append(p.outputs[v], i)
 	}
 	p.findConcats()
 	for _, n := range g.Nodes {
-		if err := p.node(n); err != nil {
+		if err := p.planNode(n); err != nil {
 			return nil, n.Explain(err)
 		}
-		p.retire(n)
-		p.stepsEnd = append(p.stepsEnd, len(p.plan.Steps))
+		p.finishNode(n)
+		p.stepsAfterNode = append(p.stepsAfterNode, len(p.plan.Steps))
 	}
 	for i, v := range g.Outputs {
 		if v.Producer == nil {
-			p.output(i, v, &graph.Node{Op: "Copy"})
+			p.keepOutput(i, v, &graph.Node{Op: "Copy"})
 		}
 	}
 	return p, nil
 }
 
-func (p *planner) node(n *graph.Node) error {
+func (p *planner) planNode(n *graph.Node) error {
 	if op.Subgraphs(n) != nil || !n.Outputs[0].Known() {
-		p.call(n)
+		p.planCall(n)
 		return nil
 	}
 	if target.Empty(n) {
 		for _, v := range n.Outputs {
-			p.define(v, p.fresh(v.Type, tensor.RowMajor(v.Shape)))
+			p.define(v, p.newInArena(v.Type, tensor.RowMajor(v.Shape)))
 		}
 		return nil
 	}
 	if n.Op == tile.Put {
-		p.put(n)
+		p.planPut(n)
 		return nil
 	}
-	return p.kernel(n)
+	return p.planKernel(n)
 }
 
-// retire counts a node's reads as done, and keeps those of its results that are outputs.
-func (p *planner) retire(n *graph.Node) {
+// finishNode counts a node's reads as done, and keeps those of its results that are outputs.
+func (p *planner) finishNode(n *graph.Node) {
 	for _, v := range n.Inputs {
 		if v != nil && !v.Constant() {
-			p.places[v.ID].storage.readers--
+			p.locations[v.ID].storage.readers--
 		}
 	}
 	for _, v := range n.Outputs {
 		for _, i := range p.outputs[v] {
-			p.output(i, v, n)
+			p.keepOutput(i, v, n)
 		}
 	}
 }
 
-// output puts a value on the keep list: in a block of its own, which is never released.
-func (p *planner) output(i int, v *graph.Value, n *graph.Node) {
-	at := p.site(n, v)
+// keepOutput makes v output i of the plan. An output needs a separate block that is never released, so v
+// is copied unless its storage can become such a block.
+func (p *planner) keepOutput(i int, v *graph.Value, n *graph.Node) {
+	at := p.locate(n, v)
 	s := at.storage
 	whole := at.offset == 0 && s.bytes == v.Bytes() && (p.AnyLayout || at.layout.IsRowMajor())
 	switch {
@@ -154,8 +156,8 @@ func (p *planner) output(i int, v *graph.Value, n *graph.Node) {
 	p.plan.Outputs[i] = Tensor{at.ref(v.Type), v.Type, at.layout}
 }
 
-// step starts a step for a node.
-func (p *planner) step(name string, n *graph.Node) *Step {
+// addStep appends a step for a node. The pointer is valid until the next step is added.
+func (p *planner) addStep(name string, n *graph.Node) *Step {
 	s := Step{Name: name, origin: n.Origin}
 	if len(n.Outputs) > 0 {
 		s.output, s.operands[2] = n.Outputs[0].Name, n.Outputs[0].Shape

@@ -9,11 +9,11 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// keyBytes bounds an input that only perhaps decides a shape. Larger ones are data, and
-// would give each run a plan of its own.
-const keyBytes = 64
+// maxKeyBytes is the largest input that counts as deciding a shape indirectly. Larger ones are treated as
+// data, since otherwise each run would need a new plan.
+const maxKeyBytes = 64
 
-// Program is a graph that can be planned, with the same for each of its subgraphs.
+// Program is a graph that can be planned. Each of its subgraphs has a Program too.
 type Program struct {
 	// ID is never reused.
 	ID    uint64
@@ -21,7 +21,7 @@ type Program struct {
 	// Root is the program that this one is a part of, or itself.
 	Root *Program
 
-	lowered bool // it is for one set of shapes already
+	lowered bool // it is already specialised for one set of shapes
 	roles   []role
 	parts   map[*graph.Graph]*Program // shared with the root
 }
@@ -30,9 +30,9 @@ type Program struct {
 type role uint8
 
 const (
-	data role = iota
-	indirect
-	direct
+	data     role = iota
+	indirect      // a shape or a branch is computed from it
+	direct        // an operator reads it as a shape, axes or the like
 )
 
 var lastID atomic.Uint64
@@ -49,18 +49,19 @@ func NewProgram(g *graph.Graph) *Program {
 	return root
 }
 
+// part returns the Program of a subgraph, and works out the role of each of its inputs.
 func (p *Program) part(g *graph.Graph) *Program {
 	roles := map[*graph.Value]role{}
-	raise := func(v *graph.Value, r role) { roles[v] = max(roles[v], r) }
+	promote := func(v *graph.Value, r role) { roles[v] = max(roles[v], r) }
 	for _, n := range slices.Backward(g.Nodes) {
 		decides := slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return roles[v] != data })
 		for i, v := range n.Inputs {
-			if decides && op.ReadsElements(n, i) || p.steers(n, i) {
-				raise(v, indirect)
+			if decides && op.ReadsElements(n, i) || p.controls(n, i) {
+				promote(v, indirect)
 			}
 		}
 		for _, i := range op.Lookup(n.Op).ValueInputs {
-			raise(n.Input(i), direct)
+			promote(n.Input(i), direct)
 		}
 	}
 	part := &Program{ID: lastID.Add(1), Graph: g, Root: p.Root, parts: p.parts}
@@ -70,8 +71,8 @@ func (p *Program) part(g *graph.Graph) *Program {
 	return part
 }
 
-// steers reports whether an input of an If or a Loop decides what runs inside it.
-func (p *Program) steers(n *graph.Node, input int) bool {
+// controls reports whether an input of an If or a Loop decides what runs inside it.
+func (p *Program) controls(n *graph.Node, input int) bool {
 	for _, g := range op.Subgraphs(n) {
 		inner := input - len(n.Inputs) + len(g.Inputs)
 		if input == 0 || p.parts[g].roles[inner] != data {
@@ -84,19 +85,19 @@ func (p *Program) steers(n *graph.Node, input int) bool {
 // KeyedBy reports whether plans depend on the elements of an input of this type and shape.
 func (p *Program) KeyedBy(input int, t tensor.DType, shape tensor.Shape) bool {
 	if input >= len(p.roles) {
-		return false // one that a step adds
+		return false // an input that a training step adds
 	}
 	switch bytes := tensor.Bytes(t, shape.Len()); p.roles[input] {
 	case direct:
 		return bytes <= op.MaxValueBytes
 	case indirect:
-		return bytes <= keyBytes && !tensor.IsFloat(t)
+		return bytes <= maxKeyBytes && !tensor.IsFloat(t)
 	}
 	return false
 }
 
-// single returns a program of one node, and the values to pass to it.
-func (p *Program) single(n *graph.Node) (*Program, []*graph.Value) {
+// singleNode returns a program of one node, and the values to pass to it.
+func (p *Program) singleNode(n *graph.Node) (*Program, []*graph.Value) {
 	g, args := &graph.Graph{}, []*graph.Value(nil)
 	only := &graph.Node{Op: n.Op, Attrs: n.Attrs, Origin: n.Origin, Inputs: slices.Clone(n.Inputs)}
 	for i, v := range n.Inputs {

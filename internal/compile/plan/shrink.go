@@ -13,112 +13,128 @@ import (
 )
 
 const (
-	// Each rung of tiling aims this much lower than the one before, and the last two at less of a step.
-	rungRatio, refinements = 0.8, 2
-	leastTarget            = 32 << 10
-	// Resident weights leave this part of the room to the caller's other tensors.
-	headroom = 8
+	// Each tiled candidate aims at goalRatio times the peak of the one before. When a goal cannot be met, the
+	// step down is halved, up to refinements times.
+	goalRatio, refinements = 0.8, 2
+	minGoal                = 32 << 10
+	// Resident weights leave 1/headroomDivisor of the limit free for the caller's other tensors.
+	headroomDivisor = 8
 )
 
-// A rung is a graph, planned with all its weights streamed.
-type rung struct {
+// A candidate is one way to run the request in less memory, with its finished plan.
+type candidate struct {
 	*planner
 	reordered bool
 	chains    []tile.Chain
 }
 
-// shrink returns the cheapest plan that fits the room, or else the leanest.
+// shrink returns the fastest plan that fits the limit, or the smallest plan if none fits.
 //
-// The rungs do not depend on the room. So the least room that any fits is the same whatever
-// was asked for, and a run in just that room uses all of it.
+// The sequence of candidates does not depend on the limit. The smallest limit that works is therefore the
+// same whatever was asked for, and a run with exactly that limit uses all of it.
 func (p *planner) shrink() (*Plan, error) {
 	var best *Plan
-	leanest := p.plan
-	for r, err := range p.rungs {
+	smallest := p.plan
+	for c, err := range p.candidates {
 		if err != nil {
 			return nil, err
 		}
-		if r.describe(r.plan, p); r.plan.Total() < leanest.Total() {
-			leanest = r.plan
+		c.setTradeoffs(c.plan, p)
+		if c.plan.Total() < smallest.Total() {
+			smallest = c.plan
 		}
-		if r.plan.Total() > p.Limit {
+		if c.plan.Total() > p.Limit {
 			continue
 		}
-		fitted, err := r.keepResident(p)
+		fitted, err := c.keepResident(p)
 		if err != nil {
 			return nil, err
 		}
-		if r.describe(fitted, p); best != nil && fitted.Tradeoffs.Slowdown > best.Tradeoffs.Slowdown-0.01 {
-			break // the room that it gains for weights is not worth it
+		c.setTradeoffs(fitted, p)
+		if best != nil && fitted.Tradeoffs.Slowdown > best.Tradeoffs.Slowdown-0.01 {
+			break // it keeps more weights resident, but is no faster
 		}
-		if best = fitted; best.Tradeoffs.Streamed == 0 {
+		best = fitted
+		if best.Tradeoffs.Streamed == 0 {
 			break
 		}
 	}
-	return cmp.Or(best, leanest), nil
+	return cmp.Or(best, smallest), nil
 }
 
-// rungs yields ever leaner graphs: reordered or recomputed, streamed, and then tiled for lower and lower targets.
-func (p *planner) rungs(yield func(rung, error) bool) {
-	try := func(r rung, g *graph.Graph, lean leanness) (more bool) {
+// candidates yields plans that need less and less memory: first reordered or recomputed, then with weights
+// streamed, and then tiled for lower and lower goals.
+func (p *planner) candidates(yield func(candidate, error) bool) {
+	try := func(c candidate, g *graph.Graph, opts options) (more bool) {
 		var err error
-		if r.planner, err = p.walk(g, lean); err == nil {
-			r.finish()
+		c.planner, err = p.planGraph(g, opts)
+		if err == nil {
+			c.finish()
 		}
-		return yield(r, err) && err == nil
+		return yield(c, err) && err == nil
+	}
+	valid := func(pass string, g *graph.Graph) bool {
+		err := verifyAfter(pass, g)
+		if err != nil {
+			yield(candidate{}, err)
+		}
+		return err == nil
 	}
 	graphs, reordered := []*graph.Graph{p.graph}, func(*graph.Graph) bool { return false }
-	if p.training != nil { // whose order the updates depend on
-		for graphs[0] = range p.training.Leaner {
-			if !try(rung{}, graphs[0], leanness{}) {
+	if p.training != nil { // a training step is not reordered, since its updates depend on the order
+		for graphs[0] = range p.training.WithRecomputation {
+			if !valid("recomputation", graphs[0]) || !try(candidate{}, graphs[0], options{}) {
 				return
 			}
 		}
 	} else {
 		var err error
-		if graphs, err = p.orders(); err != nil {
-			yield(rung{}, err)
+		graphs, err = p.orders()
+		if err != nil {
+			yield(candidate{}, err)
 			return
 		}
 		reordered = func(g *graph.Graph) bool { return g != p.graph }
 	}
-	best := rung{reordered: reordered(graphs[0])}
-	if best.reordered && !try(best, graphs[0], leanness{}) || !try(best, graphs[0], leanness{stream: true}) {
+	best := candidate{reordered: reordered(graphs[0])}
+	if best.reordered && !try(best, graphs[0], options{}) || !try(best, graphs[0], options{stream: true}) {
 		return
 	}
 	if p.device.Traits().SumOrderFollowsShape {
 		return
 	}
 	// The order that holds the least need not be the one that tiles best.
-	lean, tilers, reached := leanness{stream: true, apart: true}, make([]*tile.Tiler, len(graphs)), int64(math.MaxInt64)
+	opts, tilers, reached := options{stream: true, separateConcats: true}, make([]*tile.Tiler, len(graphs)), int64(math.MaxInt64)
 	for i, g := range graphs {
-		untiled, err := p.walk(g, lean)
+		untiled, err := p.planGraph(g, opts)
 		if err != nil {
-			yield(rung{}, err)
+			yield(candidate{}, err)
 			return
 		}
 		tilers[i] = tile.New(g, untiled.usage())
 		reached = min(reached, tilers[i].Peak())
 	}
-	for ratio, misses := rungRatio, 0; misses <= refinements && reached > leastTarget; {
+	for ratio, misses := goalRatio, 0; misses <= refinements && reached > minGoal; {
 		goal := int64(float64(reached) * ratio)
 		tiled, order, chains := tile.Fit(tilers, goal)
 		if tiled == nil {
 			ratio, misses = (1+ratio)/2, misses+1
 			continue
 		}
-		if reached = goal; !try(rung{reordered: reordered(graphs[order]), chains: chains}, tiled, lean) {
+		reached = goal
+		if !valid("tiling", tiled) || !try(candidate{reordered: reordered(graphs[order]), chains: chains}, tiled, opts) {
 			return
 		}
 	}
 }
 
-// usage returns what a walk that has not finished holds at each node.
+// usage returns the memory and work of each node. It must be called before finish.
 func (p *planner) usage() []tile.Usage {
 	live, streamed := make([]int64, len(p.plan.Steps)+1), make([]int64, len(p.plan.Steps)+1)
 	for _, s := range p.storages {
 		if s.bytes > 0 && (s.kind == arena || s.kind == block || s.kind == result) {
-			if live[s.first] += int64(s.bytes); !s.kept {
+			live[s.first] += int64(s.bytes)
+			if !s.kept {
 				live[s.last+1] -= int64(s.bytes)
 			}
 			if s.weight {
@@ -126,8 +142,8 @@ func (p *planner) usage() []tile.Usage {
 			}
 		}
 	}
-	usage, step, now := make([]tile.Usage, len(p.stepsEnd)), 0, int64(0)
-	for i, end := range p.stepsEnd {
+	usage, step, now := make([]tile.Usage, len(p.stepsAfterNode)), 0, int64(0)
+	for i, end := range p.stepsAfterNode {
 		n, u := p.graph.Nodes[i], &usage[i]
 		for u.View = n.Outputs[0].Known(); step < end; step++ {
 			s := &p.plan.Steps[step]
@@ -139,46 +155,47 @@ func (p *planner) usage() []tile.Usage {
 	return usage
 }
 
-// keepResident plans the rung again with as many of the plain plan's weights resident as
-// fit, those that would be read most often first.
-func (r rung) keepResident(plain *planner) (*Plan, error) {
+// keepResident plans the candidate again, and keeps as many weights resident as fit the limit. It prefers
+// those that would be read most often. plain is the planner of the plan with no limit.
+func (c candidate) keepResident(plain *planner) (*Plan, error) {
 	var keys []WeightKey
 	for _, w := range plain.plan.Weights {
-		if r.loads[w.WeightKey] > 0 {
+		if c.loads[w.WeightKey] > 0 {
 			keys = append(keys, w.WeightKey)
 		}
 	}
-	// Among equals the small ones go first, since each read also has a cost of its own.
+	// Among weights that are read equally often, small ones go first, since each read has a fixed cost too.
 	slices.SortStableFunc(keys, func(a, b WeightKey) int {
-		return cmp.Or(cmp.Compare(r.loads[b], r.loads[a]), cmp.Compare(a.Bytes(), b.Bytes()))
+		return cmp.Or(cmp.Compare(c.loads[b], c.loads[a]), cmp.Compare(a.Bytes(), b.Bytes()))
 	})
-	limit, lean := r.Limit-max(r.Limit/headroom, r.Slack), r.leanness
-	for spare := limit - r.plan.Total(); spare > 0; spare /= 2 { // other offsets may need a larger arena
+	limit, opts := c.Limit-max(c.Limit/headroomDivisor, c.Slack), c.options
+	for spare := limit - c.plan.Total(); spare > 0; spare /= 2 { // retry with less, since the new plan may need a larger arena
 		chosen, left := map[WeightKey]bool{}, spare
 		for _, key := range keys {
 			if size := pages.Round(int64(key.Bytes())); size <= left {
 				chosen[key], left = true, left-size
 			}
 		}
-		if len(chosen) == 0 || maps.Equal(chosen, lean.resident) {
+		if len(chosen) == 0 || maps.Equal(chosen, opts.resident) {
 			break
 		}
-		lean.resident = chosen
-		p, err := r.walk(r.graph, lean)
+		opts.resident = chosen
+		p, err := c.planGraph(c.graph, opts)
 		if err != nil {
 			return nil, err
 		}
-		if p.finish(); p.plan.Total() <= r.Limit && p.plan.Total() >= r.plan.Total() {
+		p.finish()
+		if p.plan.Total() <= c.Limit && p.plan.Total() >= c.plan.Total() {
 			return p.plan, nil
 		}
 	}
-	return r.plan, nil
+	return c.plan, nil
 }
 
-func (r rung) describe(p *Plan, plain *planner) {
-	m := &p.Tradeoffs
-	m.Reordered, m.Tiled, m.Slowdown = r.reordered, r.chains, p.cost()/max(plain.plan.cost(), 1)
-	m.Recomputed = max(recomputed(r.graph)-recomputed(plain.graph), 0)
+func (c candidate) setTradeoffs(p *Plan, plain *planner) {
+	t := &p.Tradeoffs
+	t.Reordered, t.Tiled, t.Slowdown = c.reordered, c.chains, p.cost()/max(plain.plan.cost(), 1)
+	t.Recomputed = max(recomputed(c.graph)-recomputed(plain.graph), 0)
 }
 
 func recomputed(g *graph.Graph) (count int) {
@@ -190,10 +207,11 @@ func recomputed(g *graph.Graph) (count int) {
 	return count
 }
 
+// cost estimates the running time, in the unit of [tile.Cost].
 func (p *Plan) cost() (total float64) {
 	for i := range p.Steps {
 		s, bytes := &p.Steps[i], 0
-		if s.Run == nil || s.Name == "Concat" { // whose parts are mostly in place
+		if s.Run == nil || s.Name == "Concat" { // the parts of a Concat are usually in place already
 			continue
 		}
 		for _, refs := range [][]Ref{s.In, s.Out} {

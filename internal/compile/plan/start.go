@@ -7,16 +7,20 @@ import (
 	"github.com/ebb/ebb/internal/ir/graph"
 )
 
-// start derives the graph that a request asks for, and walks it as it is.
-func start(d target.Target, r Request) (*planner, error) {
-	p := &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, leanness: leanness{stream: r.Stream}}
+func newPlanner(d target.Target, r Request) *planner {
+	return &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, planNested: Make, options: options{stream: r.Stream}}
+}
+
+// start derives the graph that the request asks for, and plans its nodes with no regard to the limit.
+func (p *planner) start() (*planner, error) {
 	g, err := p.derive()
 	if err != nil {
 		return nil, err
 	}
-	return p.walk(g, p.leanness)
+	return p.planGraph(g, p.options)
 }
 
+// derive specialises the program for the request's inputs, and adds the gradients that it asks for.
 func (p *planner) derive() (*graph.Graph, error) {
 	source := p.Program.Graph
 	if p.Program.lowered {
@@ -44,6 +48,9 @@ func (p *planner) derive() (*graph.Graph, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := verifyAfter("autodiff", call.Forward, call.Backward); err != nil {
+		return nil, err
+	}
 	backward := &Program{
 		ID: lastID.Add(1), Graph: call.Backward, Root: p.Program.Root, parts: p.Program.parts,
 		roles: make([]role, len(call.Backward.Inputs)), lowered: true,
@@ -53,12 +60,17 @@ func (p *planner) derive() (*graph.Graph, error) {
 }
 
 func (p *planner) deriveStep(g *graph.Graph) (_ *graph.Graph, err error) {
-	if p.training, err = autodiff.Train(p.device, g, p.Step); err != nil {
+	p.training, err = autodiff.Train(p.device, g, p.Step)
+	if err != nil {
 		return nil, err
 	}
-	// This walk fixes the order of each sum, for all the copies that are made of it.
-	if _, err := p.walk(p.training.Joint(), p.leanness); err != nil {
+	if err := verifyAfter("autodiff", p.training.Joint()); err != nil {
 		return nil, err
 	}
-	return p.training.Fastest(), nil
+	// Planning the joint graph fixes each node's order of summation, which all later copies of it inherit.
+	if _, err := p.planGraph(p.training.Joint(), p.options); err != nil {
+		return nil, err
+	}
+	g = p.training.Fastest()
+	return g, verifyAfter("recomputation", g)
 }

@@ -10,13 +10,14 @@ import (
 	"github.com/ebb/ebb/internal/sys/pages"
 )
 
-const mostStepsAhead = 8
+// maxPrefetchSteps is how many steps early the memory of a streamed weight may be reserved.
+const maxPrefetchSteps = 8
 
 type kind uint8
 
 const (
 	arena    kind = iota
-	block         // of its own, since it outlives the run
+	block         // a separate block, since it outlives the run
 	result        // a block that a call makes
 	borrowed      // an input
 	donated       // an input that the run owns
@@ -27,23 +28,23 @@ const (
 type storage struct {
 	kind        kind
 	id, bytes   int
-	first, last int // the steps that touch it
-	readers     int // reads still to come, through any of its values
-	kept        bool
+	first, last int  // the first and last steps that use it
+	readers     int  // reads still to come, through any of its values
+	kept        bool // it holds an output
 	name        string
-	weight      bool // that is streamed
+	weight      bool // it holds a streamed weight
 
 	slot, offset int
 }
 
-// A site is where a value lies.
-type site struct {
+// A location is where a value is stored.
+type location struct {
 	storage *storage
 	offset  int // in bytes
 	layout  tensor.Layout
 }
 
-func (at site) ref(t tensor.DType) Ref {
+func (at location) ref(t tensor.DType) Ref {
 	if size := tensor.Bytes(t, at.layout.Span()); size > 0 {
 		return Ref{at.storage.id, at.offset, size}
 	}
@@ -51,36 +52,38 @@ func (at site) ref(t tensor.DType) Ref {
 }
 
 func (p *planner) newStorage(k kind, bytes int) *storage {
-	s := &storage{kind: k, id: len(p.storages), bytes: bytes, first: math.MaxInt, last: len(p.plan.Steps) - 1}
+	s := &storage{kind: k, id: len(p.storages), bytes: bytes, readers: p.extraReaders, first: math.MaxInt, last: len(p.plan.Steps) - 1}
 	p.storages = append(p.storages, s)
 	return s
 }
 
-// fresh returns a place in the arena.
-func (p *planner) fresh(t tensor.DType, l tensor.Layout) site {
-	return site{storage: p.newStorage(arena, tensor.Bytes(t, l.Span())), layout: l}
+// newInArena returns a location in a new storage in the arena.
+func (p *planner) newInArena(t tensor.DType, l tensor.Layout) location {
+	return location{storage: p.newStorage(arena, tensor.Bytes(t, l.Span())), layout: l}
 }
 
-func (p *planner) define(v *graph.Value, at site) {
-	p.places[v.ID] = at
-	if at.storage.readers += v.Readers; at.storage.name == "" {
+// define records where a value is stored, and adds its readers to those of the storage.
+func (p *planner) define(v *graph.Value, at location) {
+	p.locations[v.ID] = at
+	at.storage.readers += v.Readers
+	if at.storage.name == "" {
 		at.storage.name = v.Name
 	}
 }
 
-// touch notes that the latest step uses a place.
-func (p *planner) touch(at site, t tensor.DType) Ref {
+// markUsed extends the lifetime of a location's storage to the latest step.
+func (p *planner) markUsed(at location, t tensor.DType) Ref {
 	s, now := at.storage, len(p.plan.Steps)-1
 	s.first, s.last = min(s.first, now), now
 	return at.ref(t)
 }
 
-// site returns where a value that a node reads lies.
-func (p *planner) site(n *graph.Node, v *graph.Value) site {
+// locate returns the location of an input of n. For a streamed weight, it adds the step that loads it.
+func (p *planner) locate(n *graph.Node, v *graph.Value) location {
 	if v.Constant() {
-		return site{storage: p.constant(n, v, nil), layout: tensor.RowMajor(v.Shape)}
+		return location{storage: p.constant(n, v, nil), layout: tensor.RowMajor(v.Shape)}
 	}
-	return p.places[v.ID]
+	return p.locations[v.ID]
 }
 
 func (p *planner) constant(n *graph.Node, v *graph.Value, packing weight.Packing) *storage {
@@ -104,11 +107,11 @@ func (p *planner) load(n *graph.Node, key WeightKey) *storage {
 	to := p.newStorage(arena, key.Bytes())
 	to.name, to.weight = key.Weight.Name, true
 	run, scratch := p.device.Load(key.Weight, key.Packing)
-	s := p.step("Load", n)
+	s := p.addStep("Load", n)
 	s.Run, s.Out, s.operands = run, []Ref{{Slot: to.id, Size: to.bytes}}, [3]tensor.Shape{key.Weight.Shape, nil, key.Weight.Shape}
-	p.touch(site{storage: to}, tensor.Invalid)
-	if p.device.Traits().OverlapsLoads { // its place must be free early, or its copy could not run beside the layer before
-		to.first = max(p.lastFed, to.first-mostStepsAhead)
+	p.markUsed(location{storage: to}, tensor.Invalid)
+	if p.device.Traits().OverlapsLoads { // reserve its memory early, so that it can load while the previous layer runs
+		to.first = max(p.lastStreamedUse, to.first-maxPrefetchSteps)
 	}
 	p.loads[key]++
 	plan := p.plan
@@ -128,33 +131,34 @@ func (p *planner) weight(key WeightKey) *storage {
 }
 
 // copy adds a step that copies a value into the arena, in a dense layout.
-func (p *planner) copy(n *graph.Node, t tensor.DType, from site, l tensor.Layout) site {
-	to := p.fresh(t, l)
-	if to.storage.name = from.storage.name; l.Shape.Len() > 0 {
-		p.move(n, t, from, to)
+func (p *planner) copy(n *graph.Node, t tensor.DType, from location, l tensor.Layout) location {
+	to := p.newInArena(t, l)
+	to.storage.name = from.storage.name
+	if l.Shape.Len() > 0 {
+		p.copyTo(n, t, from, to)
 	}
 	return to
 }
 
-func (p *planner) move(n *graph.Node, t tensor.DType, from, to site) {
-	s := p.step("Copy", n)
-	s.Run, s.In, s.Out = p.device.Copy(t, from.layout, to.layout), []Ref{p.touch(from, t)}, []Ref{p.touch(to, t)}
+func (p *planner) copyTo(n *graph.Node, t tensor.DType, from, to location) {
+	s := p.addStep("Copy", n)
+	s.Run, s.In, s.Out = p.device.Copy(t, from.layout, to.layout), []Ref{p.markUsed(from, t)}, []Ref{p.markUsed(to, t)}
 }
 
-// put copies a band into its place in a whole value, which the first band makes.
-func (p *planner) put(n *graph.Node) {
-	band, out := p.places[n.Inputs[0].ID], n.Outputs[0]
-	var whole site
+// planPut copies a tile into its place in the whole value. The first tile allocates that value.
+func (p *planner) planPut(n *graph.Node) {
+	piece, out := p.locations[n.Inputs[0].ID], n.Outputs[0]
+	var whole location
 	switch earlier := n.Input(1); {
 	case earlier != nil:
-		whole = p.places[earlier.ID]
+		whole = p.locations[earlier.ID]
 	case n.Attrs.Flag("output"):
-		whole = p.fresh(out.Type, tensor.RowMajor(out.Shape))
+		whole = p.newInArena(out.Type, tensor.RowMajor(out.Shape))
 	default:
-		whole = p.fresh(out.Type, tensor.Ordered(out.Shape, band.layout.Order()))
+		whole = p.newInArena(out.Type, tensor.Ordered(out.Shape, piece.layout.Order()))
 	}
 	offset := n.Attrs.Int("from", 0) * whole.layout.Strides[n.Attrs.Int("axis", 0)] * out.Type.Size()
-	p.move(n, out.Type, band, site{whole.storage, offset, tensor.Layout{Shape: band.layout.Shape, Strides: whole.layout.Strides}})
+	p.copyTo(n, out.Type, piece, location{whole.storage, offset, tensor.Layout{Shape: piece.layout.Shape, Strides: whole.layout.Strides}})
 	p.define(out, whole)
 }
 

@@ -15,7 +15,7 @@ import (
 //go:embed style.css
 var style string
 
-// The size of a chart's plot, and the room for its labels.
+// The size of a chart's plot, and the margins for its labels.
 const width, height, left, top, bottom = 1000.0, 300.0, 84.0, 14.0, 40.0
 
 // A page is written with plain printing, since html/template would make the linker keep
@@ -48,19 +48,19 @@ func (r *Report) WriteHTML(w io.Writer) error {
 // A chart has steps across and bytes up.
 type chart struct {
 	page
-	steps int
-	most  int64
+	steps    int
+	maxBytes int64
 }
 
-func (p page) chart(title string, steps int, most int64, legend ...string) chart {
-	c := chart{p, max(steps, 1), max(most, 1)}
+func (p page) chart(title string, steps int, maxBytes int64, legend ...string) chart {
+	c := chart{p, max(steps, 1), max(maxBytes, 1)}
 	p.printf(`<h2>%s</h2><p class="legend">`, title)
 	for i := 0; i < len(legend); i += 2 {
 		p.printf(`<span><i class="%s"></i>%s</span>`, legend[i], legend[i+1])
 	}
 	p.printf(`</p><svg viewBox="0 0 %.0f %.0f" role="img" aria-label="%s">`, left+width+20, top+height+bottom, title)
-	tick := int64(1) << max(int(math.Log2(float64(c.most)))-2, 10)
-	for bytes := int64(0); bytes <= c.most; bytes += tick {
+	tick := int64(1) << max(int(math.Log2(float64(c.maxBytes)))-2, 10)
+	for bytes := int64(0); bytes <= c.maxBytes; bytes += tick {
 		p.printf(`<path class="grid" d="M%.0f %.1fh%.0f"/><text class="y" x="%.0f" y="%.1f">%s</text>`, left, c.y(bytes), width, left-8, c.y(bytes)+4, Size(bytes))
 	}
 	for step, each := 0, max(int(math.Pow10(int(math.Log10(float64(c.steps)/2)))), 1); step <= c.steps; step += each {
@@ -72,7 +72,7 @@ func (p page) chart(title string, steps int, most int64, legend ...string) chart
 
 func (c chart) x(step int) float64 { return left + width*float64(step)/float64(c.steps) }
 
-func (c chart) y(bytes int64) float64 { return top + height*(1-float64(bytes)/float64(c.most)) }
+func (c chart) y(bytes int64) float64 { return top + height*(1-float64(bytes)/float64(c.maxBytes)) }
 
 // box draws steps [first, last] by bytes [low, high), with a text to show on hover.
 func (c chart) box(class string, first, last int, low, high int64, hover string) {
@@ -85,12 +85,12 @@ func (c chart) box(class string, first, last int, low, high int64, hover string)
 func (r *Report) drawTimeline(p page) {
 	plan, live := r.Plan, r.Plan.LiveBytes()
 	peak := r.Inputs + plan.Total()
-	budgetShown := r.Budget <= 4*peak // or the run would be a sliver
-	most := peak
+	budgetShown := r.Budget <= 4*peak // otherwise the run would be too flat to see
+	maxBytes := peak
 	if budgetShown {
-		most = max(peak, r.Budget)
+		maxBytes = max(peak, r.Budget)
 	}
-	c := p.chart("Memory over time", len(live), most+most/16,
+	c := p.chart("Memory over time", len(live), maxBytes+maxBytes/16,
 		"weights", "resident weights", "inputs", "inputs", "scratch", "scratch", "value", "values in use", "reserved", "reserved, not in use")
 	floor, last := int64(0), len(live)-1
 	for _, layer := range []struct {

@@ -8,7 +8,7 @@ import (
 	"github.com/google/pprof/profile"
 )
 
-// Holder is memory, with the calls that it is held for, innermost first.
+// Holder is some allocated memory, with the call stack that allocated it, innermost call first.
 type Holder struct {
 	Bytes int64
 	What  string

@@ -10,13 +10,13 @@ import (
 	"github.com/ebb/ebb/internal/compile/plan"
 )
 
-const mostListed = 8
+const maxListed = 8
 
-// Report is a plan in its setting.
+// Report is a plan, with the model and the budget that it was made for.
 type Report struct {
 	Model          string
 	Budget, Inputs int64
-	InputsAre      string // if they are more than that
+	InputsAre      string // a label for Inputs, if it counts more than the inputs
 	Plan           *plan.Plan
 }
 
@@ -42,7 +42,7 @@ func (r *Report) Text() string {
 	line(p.Need-p.Scratch, "activations and outputs (an arena of %s, of which at most %s are in use at once)", Size(p.Arena), Size(p.Live))
 	line(p.Scratch, "scratch")
 	if p.Dynamic {
-		text.WriteString("Some sizes depend on the data. A run needs those besides.\n")
+		text.WriteString("Some sizes depend on the data. A run needs memory for those too.\n")
 	}
 	if at := p.Peak(); at >= 0 {
 		fmt.Fprintf(&text, "Alive at the peak, in %s:\n", p.Work()[at].Label())
@@ -50,20 +50,20 @@ func (r *Report) Text() string {
 		slices.SortStableFunc(alive, func(a, b plan.Value) int { return cmp.Compare(b.Size, a.Size) })
 		rest := int64(0)
 		for i, v := range alive {
-			if i < mostListed {
+			if i < maxListed {
 				line(v.Size, "%s", describe(v))
 			} else {
 				rest += v.Size
 			}
 		}
 		if rest > 0 {
-			line(rest, "%d smaller ones", len(alive)-mostListed)
+			line(rest, "%d smaller ones", len(alive)-maxListed)
 		}
 	}
 	if names := p.OnHost(); names != nil {
 		fmt.Fprintf(&text, "These have no GPU kernel for their operands, and run on the CPU: %s.\n", strings.Join(names, ", "))
 	}
-	r.writeMeasures(&text)
+	r.writeTradeoffs(&text)
 	return text.String()
 }
 
@@ -77,31 +77,31 @@ func describe(v plan.Value) string {
 	return fmt.Sprintf("%q", v.Name)
 }
 
-func (r *Report) writeMeasures(text *strings.Builder) {
-	m := r.Plan.Tradeoffs
-	if !m.Reordered && m.Recomputed == 0 && m.Streamed == 0 && m.Tiled == nil {
-		text.WriteString("The budget demands no measure to save memory.\n")
+func (r *Report) writeTradeoffs(text *strings.Builder) {
+	t := r.Plan.Tradeoffs
+	if !t.Reordered && t.Recomputed == 0 && t.Streamed == 0 && t.Tiled == nil {
+		text.WriteString("The model fits the budget without trading time for memory.\n")
 		return
 	}
-	fmt.Fprintf(text, "To save memory, at an estimated %.2f times the time, it:\n", m.Slowdown)
-	if m.Reordered {
+	fmt.Fprintf(text, "To save memory, at an estimated %.2f times the time, it:\n", t.Slowdown)
+	if t.Reordered {
 		text.WriteString("  runs independent branches in another order\n")
 	}
-	if m.Recomputed > 0 {
-		fmt.Fprintf(text, "  recomputes %d forward operators in the backward pass\n", m.Recomputed)
+	if t.Recomputed > 0 {
+		fmt.Fprintf(text, "  recomputes %d forward operators in the backward pass\n", t.Recomputed)
 	}
-	if m.Streamed > 0 {
-		fmt.Fprintf(text, "  reads %s of weights from the file in each run\n", Size(m.Streamed))
+	if t.Streamed > 0 {
+		fmt.Fprintf(text, "  reads %s of weights from the file in each run\n", Size(t.Streamed))
 	}
-	for i, c := range m.Tiled {
+	for i, c := range t.Tiled {
 		switch {
-		case i == mostListed:
-			fmt.Fprintf(text, "  and tiles %d more chains\n", len(m.Tiled)-i)
+		case i == maxListed:
+			fmt.Fprintf(text, "  and tiles %d more chains\n", len(t.Tiled)-i)
 			return
 		case c.Nodes == 1:
-			fmt.Fprintf(text, "  runs %s in %d bands along axis %d\n", c.Ends[1], c.Bands, c.Axis)
+			fmt.Fprintf(text, "  runs %s in %d tiles along axis %d\n", c.Ends[1], c.Tiles, c.Axis)
 		default:
-			fmt.Fprintf(text, "  runs %d operators in %d bands along axis %d, from %s to %s\n", c.Nodes, c.Bands, c.Axis, c.Ends[0], c.Ends[1])
+			fmt.Fprintf(text, "  runs %d operators in %d tiles along axis %d, from %s to %s\n", c.Nodes, c.Tiles, c.Axis, c.Ends[0], c.Ends[1])
 		}
 	}
 }

@@ -58,11 +58,12 @@ func Evaluate(d Target, n *graph.Node) error {
 		if v != nil && b.In[i].Packing != nil {
 			in[i] = Pack(v.Const, b.In[i].Packing)
 		} else if v != nil {
-			in[i] = e.arrange(v.Type, v.Const.Data, tensor.RowMajor(v.Shape), b.In[i].Layout)
+			in[i] = e.relayout(v.Type, v.Const.Data, tensor.RowMajor(v.Shape), b.In[i].Layout)
 		}
 	}
 	for i, v := range n.Outputs {
-		if out[i] = v.Const.Data; b.View && len(out[i]) > 0 {
+		out[i] = v.Const.Data
+		if b.View && len(out[i]) > 0 {
 			out[i] = in[0][b.Offset*v.Type.Size():]
 		}
 	}
@@ -71,7 +72,7 @@ func Evaluate(d Target, n *graph.Node) error {
 		e.run(b.Run, in, out)
 	}
 	for i, v := range n.Outputs {
-		copy(v.Const.Data, e.arrange(v.Type, out[i], b.Out[i], tensor.RowMajor(v.Shape)))
+		copy(v.Const.Data, e.relayout(v.Type, out[i], b.Out[i], tensor.RowMajor(v.Shape)))
 	}
 	return e.err
 }
@@ -83,12 +84,13 @@ type evaluation struct {
 }
 
 func (e *evaluation) run(k Kernel, in, out [][]byte) {
-	if e.call.In, e.call.Out = in, out; e.err == nil {
+	e.call.In, e.call.Out = in, out
+	if e.err == nil {
 		e.err = k(&e.call)
 	}
 }
 
-func (e *evaluation) arrange(t tensor.DType, data []byte, from, to tensor.Layout) []byte {
+func (e *evaluation) relayout(t tensor.DType, data []byte, from, to tensor.Layout) []byte {
 	if from.Same(to) || from.Shape.Len() == 0 {
 		return data
 	}

@@ -43,20 +43,21 @@ type Kernel func(*Call) error
 type Call struct {
 	In, Out [][]byte
 	Scratch []byte
-	// Local is the device's own, and lasts as long as the Call is reused.
+	// Local is for the device's private state, which it keeps for as long as the Call is reused.
 	Local any
 }
 
 // Operand says how a kernel reads an input.
 type Operand struct {
-	// Layout is how the input lies. A kernel that needs a dense layout instead
-	// replaces it, and is given a copy.
+	// Layout is the layout of the input. A kernel that needs a dense layout instead replaces it, and is given
+	// a copy.
 	Layout tensor.Layout
 	// Packing, for a constant, is the form to keep it in.
 	Packing weight.Packing
 	// Unread means that the kernel needs no memory for it.
 	Unread bool
-	// Overwrite lets output 0 take this input's memory, if it lies alike and dies here.
+	// Overwrite lets output 0 reuse this input's memory, if both have the same layout and nothing reads the
+	// input later.
 	Overwrite bool
 	// Placed is set by the planner where a part of a Concat is already in the output.
 	Placed bool
@@ -72,11 +73,11 @@ type Binding struct {
 	// strides that keep this order of axes. It returns the layout to write.
 	Place func(order []int) tensor.Layout
 
-	// View, in place of Run, means that the output is input 0 from an Offset in elements on.
+	// View is set in place of Run if the output is a view of input 0 that starts Offset elements into it.
 	View   bool
 	Offset int
-	// Method is set by a kernel whose order of summation depends on layouts or sizes. If it
-	// is set already, the node is a part or a copy of an earlier one, and must sum as that did.
+	// Method records the order of summation, for a kernel that chooses one from layouts or sizes. If it is set
+	// before Bind, the node is a tile or a copy of an earlier node, and must sum in the same order.
 	Method any
 	Run    Kernel
 	// Scratch is the bytes of working memory that Run needs.
@@ -89,15 +90,16 @@ type Binding struct {
 	OnHost bool
 }
 
-// Late is the error of a kernel that had already returned, and so names its own operator.
+// Late is an error that an asynchronous kernel reports after it has returned. It names the operator
+// itself, since the step that receives it is a later one.
 type Late struct{ Err error }
 
 func (l Late) Error() string { return l.Err.Error() }
 
 func (l Late) Unwrap() error { return l.Err }
 
-// ElementOrder returns the memory order for an element-wise result: that of an input
-// of its shape, and of one that is not row-major if there is one, since a kernel chose that.
+// ElementOrder returns the order of axes in memory for an element-wise result. It follows an input of the
+// same shape that is not row-major, since a kernel chose that order, and is otherwise row-major.
 func (b *Binding) ElementOrder(inputs int) []int {
 	shape := b.Out[0].Shape
 	for _, in := range b.In[:inputs] {

@@ -12,26 +12,27 @@ import (
 type emitter struct {
 	*Tiler
 	out    *graph.Graph
-	copies []*graph.Value // by value, of those that exist whole
+	copies []*graph.Value // by value ID, the copies of the values that exist whole
 }
 
-// A part is a band of a value, or all of it.
+// A part is a tile of a value, or all of it.
 type part struct {
 	value *graph.Value
-	band  op.Tile
+	tile  op.Tile
 }
 
-// emit returns nil if some band of a chain turns out to be impossible, as one that lies wholly in padding is.
+// emit returns a copy of the graph in which the chains are tiled. It returns nil if some tile cannot be
+// computed, such as one that lies wholly in padding.
 func (t *Tiler) emit(chains []Chain) *graph.Graph {
-	e := &emitter{t, &graph.Graph{}, make([]*graph.Value, len(t.maker))}
+	e := &emitter{t, &graph.Graph{}, make([]*graph.Value, len(t.producer))}
 	for _, v := range t.graph.Inputs {
-		e.copies[v.ID] = like(v, v.Shape)
+		e.copies[v.ID] = withShape(v, v.Shape)
 		e.out.Inputs = append(e.out.Inputs, e.copies[v.ID])
 	}
 	for i := 0; i < len(t.graph.Nodes); i++ {
 		if len(chains) > 0 && chains[0].last-chains[0].Nodes+1 == i {
-			for k := range chains[0].Bands {
-				if !e.band(chains[0], k) {
+			for k := range chains[0].Tiles {
+				if !e.emitTile(chains[0], k) {
 					return nil
 				}
 			}
@@ -41,7 +42,7 @@ func (t *Tiler) emit(chains []Chain) *graph.Graph {
 		n := t.graph.Nodes[i]
 		var outputs []*graph.Value
 		for _, v := range n.Outputs {
-			e.copies[v.ID] = like(v, v.Shape)
+			e.copies[v.ID] = withShape(v, v.Shape)
 			outputs = append(outputs, e.copies[v.ID])
 		}
 		e.add(n, n.Op, n.Attrs, e.whole(n.Inputs), outputs...)
@@ -50,7 +51,7 @@ func (t *Tiler) emit(chains []Chain) *graph.Graph {
 	return e.out
 }
 
-func like(v *graph.Value, shape tensor.Shape) *graph.Value {
+func withShape(v *graph.Value, shape tensor.Shape) *graph.Value {
 	return &graph.Value{Name: v.Name, Type: v.Type, Shape: shape}
 }
 
@@ -71,11 +72,12 @@ func (e *emitter) add(from *graph.Node, name string, attrs graph.Attrs, inputs [
 	return outputs[0]
 }
 
-// band adds a chain's nodes for band k.
-func (e *emitter) band(c Chain, k int) bool {
+// emitTile adds a chain's nodes for tile k, and reports whether all of them could be tiled.
+func (e *emitter) emitTile(c Chain, k int) bool {
 	var pieces []piece
-	for p := range e.pieces(c.last, c.Axis, k, c.Bands) {
-		if pieces = append(pieces, p); len(pieces) == c.Nodes {
+	for p := range e.pieces(c.last, c.Axis, k, c.Tiles) {
+		pieces = append(pieces, p)
+		if len(pieces) == c.Nodes {
 			break
 		}
 	}
@@ -90,19 +92,20 @@ func (e *emitter) band(c Chain, k int) bool {
 			}
 			inputs[j] = e.narrow(n, from, p.In[j])
 		}
-		made[out] = part{e.add(n, n.Op, p.Attrs.With(Tiled, 1), inputs, like(out, p.Out.Of(out.Shape))), p.Out}
-		if !p.own.Whole() {
-			attrs := graph.Of("axis", p.own.Axis, "from", p.own.From)
-			if e.reader[out.ID] == len(e.graph.Nodes) {
+		made[out] = part{e.add(n, n.Op, p.Attrs.With(Tiled, 1), inputs, withShape(out, p.Out.Of(out.Shape))), p.Out}
+		if !p.contributed.Whole() {
+			attrs := graph.Of("axis", p.contributed.Axis, "from", p.contributed.From)
+			if e.lastReader[out.ID] == len(e.graph.Nodes) {
 				attrs = attrs.With("output", 1)
 			}
-			e.copies[out.ID] = e.add(n, Put, attrs, []*graph.Value{e.narrow(n, made[out], p.own), e.copies[out.ID]}, like(out, out.Shape))
+			e.copies[out.ID] = e.add(n, Put, attrs, []*graph.Value{e.narrow(n, made[out], p.contributed), e.copies[out.ID]}, withShape(out, out.Shape))
 		}
 	}
 	return len(pieces) == c.Nodes
 }
 
-// narrow returns a band that lies within a part, for a node to read.
+// narrow returns a value for the tile to, which must lie within from. It slices a weight in the file, so
+// that only the slice is loaded.
 func (e *emitter) narrow(n *graph.Node, from part, to op.Tile) *graph.Value {
 	v := from.value
 	if to.Whole() || to.To-to.From == v.Shape[to.Axis] {
@@ -112,6 +115,6 @@ func (e *emitter) narrow(n *graph.Node, from part, to op.Tile) *graph.Value {
 		w := v.Weight.Slice(to.Axis, to.From, to.To)
 		return &graph.Value{Name: v.Name, Type: v.Type, Shape: w.Shape, Weight: w}
 	}
-	inputs := []*graph.Value{v, op.Ints(to.From - from.band.From), op.Ints(to.To - from.band.From), op.Ints(to.Axis)}
-	return e.add(n, "Slice", nil, inputs, like(v, to.Of(v.Shape)))
+	inputs := []*graph.Value{v, op.Ints(to.From - from.tile.From), op.Ints(to.To - from.tile.From), op.Ints(to.Axis)}
+	return e.add(n, "Slice", nil, inputs, withShape(v, to.Of(v.Shape)))
 }

@@ -1,6 +1,7 @@
-// Package tile rewrites chains of operators to run a band at a time, so that the values
-// between them, or a large weight, never exist whole. A band is a range along one axis:
-// batch items, rows of tokens, lines of an image with their halo, or a layer's outputs.
+// Package tile rewrites chains of operators to run one tile at a time, so that neither the values between
+// them nor a large weight ever exist whole. A tile is a range along one axis: batch items, rows of tokens,
+// a layer's outputs, or lines of an image with their halo (the neighbouring lines that a convolution also
+// reads).
 package tile
 
 import (
@@ -11,22 +12,23 @@ import (
 )
 
 const (
-	// Put is the operator that writes input 0 along "axis" at "from" into input 1, or into
-	// a new value if it has none. With "output", that value is one of the graph's.
+	// Put is the operator that copies a tile, input 0, into the whole value, input 1, at position "from" along
+	// "axis". With no input 1 it allocates the whole value. The attribute "output" means that this value is an
+	// output of the graph.
 	Put = "Put"
-	// Tiled is an attribute of each node that computes a band.
-	Tiled = "banded"
+	// Tiled is an attribute of each node that computes a tile.
+	Tiled = "tiled"
 
-	longestChain = 40
+	maxChainNodes = 40
 	// A plan takes about a kilobyte of the Go heap for each node, which no budget covers.
-	mostAdded = 1200
+	maxAddedNodes = 1200
 )
 
-// Cost estimates the time of a step in floating-point operations, from its own and from
-// the bytes that it moves in memory and reads from a file.
+// Cost estimates the time of a step, in units of one floating-point operation, from its arithmetic, the
+// bytes that it moves in memory and the bytes that it reads from a file.
 func Cost(flops, moved, read float64) float64 { return 5e5 + flops + 6*moved + 40*read }
 
-// Usage is what a node takes when nothing is tiled.
+// Usage is the memory and work of a node when nothing is tiled.
 type Usage struct {
 	// Live is all the bytes in use while it runs, and Streamed those of them that are its weights.
 	Live, Streamed, Flops int64
@@ -34,26 +36,27 @@ type Usage struct {
 	View bool
 }
 
-// Chain is consecutive nodes that run in bands.
+// Chain is consecutive nodes that run in tiles.
 type Chain struct {
-	// Axis is of the last node's result.
-	Nodes, Axis, Bands int
+	// The chain has Nodes nodes, and the result of the last is split along Axis into Tiles tiles.
+	Nodes, Axis, Tiles int
 	// Ends names the first node and the last, once the chain is chosen.
 	Ends *[2]string
 
 	last int
 	peak int64
-	cost float64 // beyond running whole
+	cost float64 // the extra time, compared with running untiled
 }
 
 // Tiler finds chains in one graph.
 type Tiler struct {
 	graph *graph.Graph
 	usage []Usage
-	// By value: the node that makes it or -1, and the last that reads it or, for an output, one past all.
-	maker, reader []int
-	held          []int64   // by node, the bytes of earlier values that it or later ones read
-	endingAt      [][]Chain // by node, found when first needed
+	// By value ID: the index of the node that produces it, or -1, and of the last node that reads it. The last
+	// reader of an output is len(graph.Nodes).
+	producer, lastReader []int
+	held                 []int64   // by node, the bytes of earlier values that it or later ones read
+	endingAt             [][]Chain // by node, found when first needed
 }
 
 // New returns a tiler for a specialised graph, which it does not change.
@@ -63,14 +66,14 @@ func New(g *graph.Graph, usage []Usage) *Tiler {
 	for i, n := range append(g.Nodes[:nodes:nodes], &graph.Node{Inputs: g.Outputs}) {
 		for _, v := range n.Inputs {
 			if isVariable(v) {
-				t.reader[v.ID] = i
+				t.lastReader[v.ID] = i
 			}
 		}
 		for _, v := range n.Outputs {
-			t.maker[v.ID], t.reader[v.ID] = i, i
+			t.producer[v.ID], t.lastReader[v.ID] = i, i
 		}
 	}
-	alive := slices.Clone(t.reader) // a view keeps its base alive
+	alive := slices.Clone(t.lastReader) // a view keeps its base alive
 	for i, n := range slices.Backward(g.Nodes) {
 		for _, v := range n.Outputs {
 			if base := n.Input(0); !usage[i].View {
@@ -90,22 +93,22 @@ func New(g *graph.Graph, usage []Usage) *Tiler {
 func isVariable(v *graph.Value) bool { return v != nil && !v.Constant() }
 
 // Peak returns the most bytes in use when nothing is tiled.
-func (t *Tiler) Peak() (most int64) {
+func (t *Tiler) Peak() (peak int64) {
 	for _, u := range t.usage {
-		most = max(most, u.Live)
+		peak = max(peak, u.Live)
 	}
-	return most
+	return peak
 }
 
-// Fit finds the cheapest chains that should keep one of some graphs within goal bytes. It
-// returns a tiled copy of that graph and its index, or nil.
+// Fit finds the cheapest chains that are estimated to keep one of the tilers' graphs within goal bytes. It
+// returns a tiled copy of that graph and the index of its tiler, or nil if the goal cannot be met.
 func Fit(tilers []*Tiler, goal int64) (tiled *graph.Graph, index int, chains []Chain) {
-	least := math.Inf(1)
+	minCost := math.Inf(1)
 	for i, t := range tilers {
-		t.graph.Sweep() // the graphs may share their values, which each numbers in its own way
-		if found, cost := t.cheapest(goal); cost < least {
+		t.graph.Sweep() // the graphs may share their values, and each graph numbers them differently
+		if found, cost := t.cheapest(goal); cost < minCost {
 			if g := t.emit(found); g != nil {
-				tiled, index, chains, least = g, i, found, cost
+				tiled, index, chains, minCost = g, i, found, cost
 			}
 		}
 	}
@@ -115,13 +118,14 @@ func Fit(tilers []*Tiler, goal int64) (tiled *graph.Graph, index int, chains []C
 // cheapest returns chains that do not overlap, and their cost, which is infinite if none will do.
 func (t *Tiler) cheapest(goal int64) ([]Chain, float64) {
 	nodes := len(t.usage)
-	cost, chosen := make([]float64, nodes+1), make([]*Chain, nodes+1) // for the nodes before each
-	lastOver := -longestChain
+	cost, chosen := make([]float64, nodes+1), make([]*Chain, nodes+1) // at i, the best choice for the first i nodes
+	lastOver := -maxChainNodes
 	for i, u := range t.usage {
-		if cost[i+1] = cost[i]; u.Live > goal {
+		cost[i+1] = cost[i]
+		if u.Live > goal {
 			cost[i+1], lastOver = math.Inf(1), i
 		}
-		if i-lastOver >= longestChain {
+		if i-lastOver >= maxChainNodes {
 			continue
 		}
 		for k := range t.chainsEndingAt(i) {
@@ -136,10 +140,11 @@ func (t *Tiler) cheapest(goal int64) ([]Chain, float64) {
 	for end := nodes; end > 0; end-- {
 		if c := chosen[end]; c != nil {
 			c.Ends = &[2]string{t.graph.Nodes[end-c.Nodes].Label(), t.graph.Nodes[c.last].Label()}
-			chains, added, end = append(chains, *c), added+(c.Nodes+1)*c.Bands, end-c.Nodes+1
+			chains, added, end = append(chains, *c), added+(c.Nodes+1)*c.Tiles, end-c.Nodes+1
 		}
 	}
-	if slices.Reverse(chains); added > mostAdded {
+	slices.Reverse(chains)
+	if added > maxAddedNodes {
 		return nil, math.Inf(1)
 	}
 	return chains, cost[nodes]

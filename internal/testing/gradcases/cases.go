@@ -11,19 +11,19 @@ import (
 
 type value = *graph.Value
 
-// A speller writes a case. Each x is another input, whose gradient is checked.
-type speller struct {
+// A builder writes a case. Each x is another input, whose gradient is checked.
+type builder struct {
 	graphtest.Speller
 	data []*tensor.Dense
 }
 
-func (s *speller) x(shape ...int) value {
+func (s *builder) x(shape ...int) value {
 	v := s.Input("")
 	v.Type, s.data = tensor.Float32, append(s.data, graphtest.Normal(s.Random, 1, shape...))
 	return v
 }
 
-func (s *speller) positive(shape ...int) value {
+func (s *builder) positive(shape ...int) value {
 	return s.Do("Add", s.Do("Sigmoid", s.x(shape...)), 0.5)
 }
 
@@ -31,24 +31,24 @@ func with(pairs ...any) graph.Attrs { return graph.Of(pairs...) }
 
 func indices(shape tensor.Shape, values ...int64) *tensor.Dense { return tensor.Of(shape, values...) }
 
-type spell func(s *speller) value
+type buildFunc func(s *builder) value
 
-func unary(name string, more ...any) spell {
-	return func(s *speller) value { return s.Do(name, append([]any{s.Do("Mul", s.x(3, 7), 2.0)}, more...)...) }
+func unary(name string, more ...any) buildFunc {
+	return func(s *builder) value { return s.Do(name, append([]any{s.Do("Mul", s.x(3, 7), 2.0)}, more...)...) }
 }
 
-func binary(name string) spell {
-	return func(s *speller) value { return s.Do(name, s.positive(2, 1, 5), s.positive(3, 1)) }
+func binary(name string) buildFunc {
+	return func(s *builder) value { return s.Do(name, s.positive(2, 1, 5), s.positive(3, 1)) }
 }
 
 // on applies an operator to an input of some shape, and to other operands.
-func on(shape []int, name string, more ...any) spell {
-	return func(s *speller) value { return s.Do(name, append([]any{s.x(shape...)}, more...)...) }
+func on(shape []int, name string, more ...any) buildFunc {
+	return func(s *builder) value { return s.Do(name, append([]any{s.x(shape...)}, more...)...) }
 }
 
 // layer applies an operator to inputs of several shapes.
-func layer(name string, attrs graph.Attrs, shapes ...[]int) spell {
-	return func(s *speller) value {
+func layer(name string, attrs graph.Attrs, shapes ...[]int) buildFunc {
+	return func(s *builder) value {
 		operands := []any{attrs}
 		for _, shape := range shapes {
 			operands = append(operands, s.x(shape...))
@@ -58,8 +58,8 @@ func layer(name string, attrs graph.Attrs, shapes ...[]int) spell {
 }
 
 // recurrent returns the sum of all steps' results and the last state, of a batch with two lengths.
-func recurrent(name string, gates int, attrs graph.Attrs) spell {
-	return func(s *speller) value {
+func recurrent(name string, gates int, attrs graph.Attrs) buildFunc {
+	return func(s *builder) value {
 		small := func(shape ...int) value { return s.Do("Mul", s.x(shape...), 0.5) }
 		inputs := []value{s.x(4, 2, 3), small(2, gates*5, 3), small(2, gates*5, 5), small(2, 2*gates*5), graph.Const("", tensor.Vector[int32](4, 2)), s.x(2, 2, 5)}
 		if name == "LSTM" {
@@ -70,8 +70,8 @@ func recurrent(name string, gates int, attrs graph.Attrs) spell {
 	}
 }
 
-func attention(mask func(s *speller) value) spell {
-	return func(s *speller) value {
+func attention(mask func(s *builder) value) buildFunc {
+	return func(s *builder) value {
 		keys := s.Do("Transpose", with("perm", []int{0, 2, 3, 1}), s.x(2, 70, 1, 5))
 		scores := s.Do("Mul", s.Do("MatMul", s.x(2, 3, 55, 5), keys), 0.4)
 		return s.Do("MatMul", s.Do("Softmax", s.Do("Add", scores, mask(s))), s.x(2, 3, 70, 19))
@@ -85,22 +85,22 @@ var (
 )
 
 // Each case's name starts with the operator whose gradient it is for.
-var cases = map[string]spell{
+var cases = map[string]buildFunc{
 	"Map Relu": unary("Relu"), "Map Tanh": unary("Tanh"), "Map Sigmoid": unary("Sigmoid"), "Map Erf": unary("Erf"), "Map Exp": unary("Exp"),
 	"Map Abs": unary("Abs"), "Map Neg": unary("Neg"), "Map LeakyRelu": unary("LeakyRelu", with("alpha", float32(0.3))),
 	"Map HardSigmoid": unary("HardSigmoid"), "Map HardSwish": unary("HardSwish"), "Map Clip": unary("Clip", -1.0, 1.5),
 	"Map Gelu": unary("Gelu"), "Map GeluTanh": unary("Gelu", with("approximate", "tanh")), "Map square": unary("Pow", 2.0),
-	"Map Sqrt": func(s *speller) value { return s.Do("Sqrt", s.positive(9)) },
-	"Map Swish": func(s *speller) value {
+	"Map Sqrt": func(s *builder) value { return s.Do("Sqrt", s.positive(9)) },
+	"Map Swish": func(s *builder) value {
 		x := s.x(9)
 		return s.Do("Mul", x, s.Do("Sigmoid", s.Do("Mul", x, 1.7)))
 	},
 	"Sin": unary("Sin"), "Cos": unary("Cos"), "Floor": unary("Floor"), "Ceil": unary("Ceil"), "Round": unary("Round"),
-	"Log":        func(s *speller) value { return s.Do("Log", s.positive(9)) },
-	"Reciprocal": func(s *speller) value { return s.Do("Reciprocal", s.positive(9)) },
-	"Cast":       func(s *speller) value { return s.Do("Cast", with("to", 1), s.Do("Cast", with("to", 11), s.x(4))) },
+	"Log":        func(s *builder) value { return s.Do("Log", s.positive(9)) },
+	"Reciprocal": func(s *builder) value { return s.Do("Reciprocal", s.positive(9)) },
+	"Cast":       func(s *builder) value { return s.Do("Cast", with("to", 1), s.Do("Cast", with("to", 11), s.x(4))) },
 	"Add":        binary("Add"), "Sub": binary("Sub"), "Mul": binary("Mul"), "Div": binary("Div"), "Pow": binary("Pow"), "Max": binary("Max"), "Min": binary("Min"),
-	"Where": func(s *speller) value { return s.Do("Where", tensor.Vector(true, false, true), s.x(2, 3), s.x(2, 1)) },
+	"Where": func(s *builder) value { return s.Do("Where", tensor.Vector(true, false, true), s.x(2, 3), s.x(2, 1)) },
 
 	"Reshape": on(image, "Reshape", []int{7, -1}), "Flatten": on(image, "Flatten"), "Squeeze": on([]int{3, 1}, "Squeeze"),
 	"Unsqueeze": on(image, "Unsqueeze", []int{1}), "Transpose": on(image, "Transpose", with("perm", []int{2, 0, 3, 1})),
@@ -108,12 +108,12 @@ var cases = map[string]spell{
 	"Concat":          layer("Concat", with("axis", 1), []int{2, 3}, []int{2, 1}, []int{2, 4}),
 	"Slice":           on(image, "Slice", []int{1, 2}, []int{4, 5}, []int{1, 3}),
 	"Slice backwards": on(image, "Slice", []int{-1}, []int{0}, []int{2}, []int{-2}),
-	"Slice overlapping": func(s *speller) value {
+	"Slice overlapping": func(s *builder) value {
 		x := s.x(9, 4)
 		rows := func(from int) value { return s.Do("Sin", s.Do("Slice", x, []int{from}, []int{from + 3})) }
 		return s.Do("Concat", with("axis", 0), rows(5), rows(0), rows(1), rows(5), s.Do("Mul", x, s.Do("Slice", x, []int{1}, []int{2}, []int{1})))
 	},
-	"Pad":            func(s *speller) value { return s.Do("Pad", s.x(3, 4), []int{1, -1, 2, 1}, s.x()) },
+	"Pad":            func(s *builder) value { return s.Do("Pad", s.x(3, 4), []int{1, -1, 2, 1}, s.x()) },
 	"Pad reflecting": on([]int{3, 4}, "Pad", with("mode", "reflect"), []int{1, 2, 2, 1}),
 	"Gather":         on([]int{5, 3}, "Gather", indices(tensor.Shape{2, 2}, 4, 0, -1, 4)),
 	"Gather inner":   on(image, "Gather", with("axis", 2), indices(tensor.Shape{3}, 6, 1, 1)),
@@ -136,7 +136,7 @@ var cases = map[string]spell{
 	"MatMul batched": layer("MatMul", nil, []int{3, 1, 4, 5}, []int{2, 5, 6}),
 	"MatMul vector":  layer("MatMul", nil, []int{5}, []int{2, 5, 3}),
 	"MatMul Gemm":    layer("Gemm", with("transA", 1, "transB", 1, "alpha", float32(0.5)), []int{4, 3}, []int{5, 4}, []int{5}),
-	"MatMul frozen":  func(s *speller) value { return s.Do("Gemm", with("transB", 1), s.x(3, 20), s.Weights(30, 20)) },
+	"MatMul frozen":  func(s *builder) value { return s.Do("Gemm", with("transB", 1), s.x(3, 20), s.Weights(30, 20)) },
 
 	"Conv":                  layer("Conv", padded, image, []int{70, 5, 3, 3}, []int{70}),
 	"Conv large":            layer("Conv", with("pads", []int{1, 1, 1, 1}), []int{3, 20, 30, 30}, []int{24, 20, 3, 3}),
@@ -148,21 +148,21 @@ var cases = map[string]spell{
 	"Conv in three axes":    layer("Conv", with("pads", []int{1, 0, 1, 1, 0, 0}), []int{1, 2, 3, 4, 5}, []int{3, 2, 2, 2, 2}),
 	"Conv multiplied":       layer("Conv", padded.With("group", 3), []int{2, 6, 5, 5}, []int{9, 2, 3, 2}, []int{9}),
 	"ConvTranspose grouped": layer("ConvTranspose", with("strides", []int{2, 1}, "group", 2, "dilations", []int{1, 2}), []int{3, 6, 4, 5}, []int{6, 4, 3, 2}),
-	"Conv frozen":           func(s *speller) value { return s.Do("Conv", padded, s.x(image...), s.Weights(8, 5, 3, 3)) },
+	"Conv frozen":           func(s *builder) value { return s.Do("Conv", padded, s.x(image...), s.Weights(8, 5, 3, 3)) },
 	"ConvTranspose":         layer("ConvTranspose", padded.With("strides", []int{2, 2}).With("output_padding", []int{1, 0}), image, []int{5, 3, 3, 2}, []int{3}),
 	"ConvTranspose exact":   layer("ConvTranspose", with("strides", []int{2, 2}), image, []int{5, 3, 2, 2}),
 	"LayerNormalization":    layer("LayerNormalization", nil, []int{40, 9, 50}, []int{50}, []int{50}),
 	"LayerNormalization 2":  layer("LayerNormalization", with("axis", -2), image, []int{6}),
 	"RMSNormalization":      layer("RMSNormalization", nil, image, []int{6}),
-	"Standardize": func(s *speller) value {
+	"Standardize": func(s *builder) value {
 		return s.Do("BatchNormalization", with("training_mode", 1), s.x(4, 5, 30, 31), s.x(5), s.x(5), s.Weights(5), s.positive(5))
 	},
-	"Mul BatchNormalization": func(s *speller) value {
+	"Mul BatchNormalization": func(s *builder) value {
 		return s.Do("BatchNormalization", s.x(image...), s.x(5), s.x(5), s.x(5), s.positive(5))
 	},
 	"Drop":                        on(image, "Dropout", 0.4, tensor.Scalar(true)),
-	"BlockAttention learned mask": attention(func(s *speller) value { return s.x(3, 55, 70) }),
-	"BlockAttention causal": attention(func(*speller) value {
+	"BlockAttention learned mask": attention(func(s *builder) value { return s.x(3, 55, 70) }),
+	"BlockAttention causal": attention(func(*builder) value {
 		mask := make([]float32, 55*70)
 		for i := range mask {
 			if i%70 > i/70 {
@@ -174,7 +174,7 @@ var cases = map[string]spell{
 
 	"MatMul LSTM": recurrent("LSTM", 4, nil), "MatMul GRU": recurrent("GRU", 3, nil), "MatMul RNN": recurrent("RNN", 1, nil),
 	"MatMul GRU reset later": recurrent("GRU", 3, with("linear_before_reset", 1)),
-	"LogSoftmax cross-entropy": func(s *speller) value {
+	"LogSoftmax cross-entropy": func(s *builder) value {
 		return s.Do("SoftmaxCrossEntropyLoss", with("ignore_index", -100), s.x(4, 3), indices(tensor.Shape{4}, 2, -100, 0, 2), tensor.Vector[float32](1, 2, 3))
 	},
 	"GatherElements likelihood": on([]int{2, 3, 2}, "NegativeLogLikelihoodLoss", with("reduction", "none"), indices(tensor.Shape{2, 2}, 0, 1, 2, 2)),

@@ -27,12 +27,12 @@ func Names() []string { return slices.Sorted(maps.Keys(cases)) }
 
 // Build returns a case, with a file that lasts as long as the test.
 func Build(t *testing.T, name string) *Case {
-	s := &speller{Speller: graphtest.Speller{Random: rand.New(rand.NewPCG(3, 4))}}
+	s := &builder{Speller: graphtest.Speller{Random: rand.New(rand.NewPCG(3, 4))}}
 	s.Outputs = []value{cases[name](s)}
 	return &Case{&s.Speller, s.data, ebbtest.Write(t, filepath.Join(t.TempDir(), "model.onnx"), graphtest.Encode(&s.Graph))}
 }
 
-// Call runs the case in a fresh runtime, so that dropout draws the same each time. With
+// Call runs the case in a new runtime, so that dropout draws the same each time. With
 // weights, it also returns the gradient of their product with the result.
 func (c *Case) Call(t *testing.T, data []*tensor.Dense, weights []float32, options ...ebb.Option) (result []float32, gradients [][]float32) {
 	t.Helper()
@@ -41,12 +41,14 @@ func (c *Case) Call(t *testing.T, data []*tensor.Dense, weights []float32, optio
 	model := ebbtest.Must(rt.LoadTrainable(t.Context(), c.File, func(string) bool { return true }))
 	var inputs []*ebb.Tensor
 	for _, d := range data {
-		if inputs = append(inputs, ebb.FromSlice(s, tensor.As[float32](d.Data), d.Shape...)); weights != nil {
+		inputs = append(inputs, ebb.FromSlice(s, tensor.As[float32](d.Data), d.Shape...))
+		if weights != nil {
 			inputs[len(inputs)-1].RequireGrad()
 		}
 	}
 	y := ebbtest.Must(model.Call(s, inputs...))[0]
-	if result = ebbtest.Must(ebb.ToSlice[float32](y)); weights != nil {
+	result = ebbtest.Must(ebb.ToSlice[float32](y))
+	if weights != nil {
 		for _, g := range ebbtest.Must(s.Grad(s.Sum(s.Mul(y, ebb.FromSlice(s, weights, y.Shape()...))), inputs...)) {
 			gradients = append(gradients, ebbtest.Must(ebb.ToSlice[float32](g)))
 		}
