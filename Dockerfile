@@ -1,4 +1,4 @@
-# Untried: no Docker engine has built this file. The static build in it is the README's.
+# This file has not been tested with a Docker engine. It runs the same static build as the README.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY . .

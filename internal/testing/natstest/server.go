@@ -1,69 +1,87 @@
-// Package natstest runs a real NATS server inside a test, with inputs for it to carry.
+// Package natstest runs a real NATS server for a test, and makes jobs to send through it.
 package natstest
 
 import (
+	"bufio"
 	"bytes"
-	"errors"
 	"fmt"
-	"net"
+	"io"
+	"net/url"
+	"os"
+	"os/exec"
 	"path/filepath"
-	"slices"
+	"strings"
+	"sync"
 	"testing"
-	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-
-	"github.com/ebb/ebb/internal/format/npy"
-	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
-// Server is a server with JetStream, on a loopback port.
-type Server struct {
-	URL     string
-	options server.Options
-	running *server.Server
+// startDir is a folder inside ebb's module. It is recorded before any test can change directory.
+var startDir = ebbtest.Must(os.Getwd())
+
+// buildServer builds the module in the folder natsserver, and returns the path of the executable.
+// That lies in Go's build cache, so later test runs reuse it and there is nothing to clean up.
+var buildServer = sync.OnceValues(func() (string, error) {
+	dir, err := runGo(startDir, "list", "-f", "{{.Dir}}", "github.com/ebb/ebb/internal/testing/natstest")
+	if err != nil {
+		return "", err
+	}
+	return runGo(filepath.Join(dir, "natsserver"), "tool", "-n", "natsserver")
+})
+
+func runGo(dir string, args ...string) (output string, err error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command("go", args...)
+	cmd.Dir, cmd.Stderr = dir, &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("building the NATS server: %v: %w\n%s", cmd, err, &stderr)
+	}
+	return strings.TrimSpace(string(stdout)), nil
 }
 
-// Start starts a server, which stops with the test.
+// Server is a NATS server with JetStream, which runs as a child process on a loopback port.
+type Server struct {
+	URL string
+
+	port, storeDir string
+	process        *exec.Cmd // nil while the server is stopped
+	stdin          io.Closer // closing it tells the process to shut down
+}
+
+// Start starts a server on a free port. It stops when the test ends.
 func Start(t *testing.T) *Server {
-	s := &Server{options: server.Options{Host: "127.0.0.1", Port: server.RANDOM_PORT, JetStream: true, StoreDir: t.TempDir(), NoSigs: true}}
-	s.Resume(t)
+	s := &Server{port: "-1", storeDir: t.TempDir()}
 	t.Cleanup(s.Stop)
-	s.URL, s.options.Port = s.running.ClientURL(), s.running.Addr().(*net.TCPAddr).Port
+	s.Resume(t)
 	return s
 }
 
-// Stop stops the server, and keeps its files.
+// Stop shuts the server down and waits for it to exit. Its files are kept.
 func (s *Server) Stop() {
-	s.running.Shutdown()
-	s.running.WaitForShutdown()
+	if s.process == nil {
+		return
+	}
+	_ = s.stdin.Close()
+	_ = s.process.Wait() // a server that failed has said why on standard error
+	s.process = nil
 }
 
-// Resume starts a stopped server again.
+// Resume starts a stopped server again, with the same port and files.
 func (s *Server) Resume(t *testing.T) {
-	s.running = ebbtest.Must(server.NewServer(s.options.Clone()))
-	if s.running.Start(); !s.running.ReadyForConnections(time.Minute) {
-		t.Fatal("the NATS server did not start")
-	}
-}
-
-// WriteJob writes the inputs of the counting model: some elements that are all n, and its trips.
-func WriteJob(t *testing.T, dir string, n, elements, trips int) string {
-	var file bytes.Buffer
-	archive := npy.NewArchive(&file)
-	ebbtest.Check(t, errors.Join(archive.Add("x0", tensor.Vector(slices.Repeat([]float64{float64(n)}, elements)...)), archive.Add("x1", tensor.Scalar(int32(trips))), archive.Close()))
-	return ebbtest.Write(t, filepath.Join(dir, fmt.Sprint(n, ".npz")), file.Bytes())
-}
-
-// CheckResult fails the test unless a file holds the answer to such a job.
-func CheckResult(t *testing.T, file string, n, elements, trips int) {
 	t.Helper()
-	f, err := npy.Open(file)
+	executable, err := buildServer()
 	ebbtest.Check(t, err)
-	defer f.Close()
-	got := make([]float32, f.Arrays[0].Shape.Len())
-	if err := f.Arrays[0].Read(tensor.Raw(got), tensor.Float32); err != nil || !slices.Equal(got, slices.Repeat([]float32{float32(n + trips)}, elements)) {
-		t.Errorf("%s is wrong, with error %v", file, err)
+	process := exec.Command(executable, "-port", s.port, "-store", s.storeDir)
+	process.Stderr = os.Stderr
+	stdin, stdout := ebbtest.Must(process.StdinPipe()), ebbtest.Must(process.StdoutPipe())
+	ebbtest.Check(t, process.Start())
+	s.process, s.stdin = process, stdin
+	line, err := bufio.NewReader(stdout).ReadString('\n')
+	if err != nil {
+		t.Fatal("the NATS server exited before it was ready: ", err)
 	}
+	s.URL = strings.TrimSpace(line)
+	s.port = ebbtest.Must(url.Parse(s.URL)).Port()
 }
