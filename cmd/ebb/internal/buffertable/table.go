@@ -1,4 +1,4 @@
-// Package buffertable reads and writes buffers to place, as CSV.
+// Package buffertable reads and writes CSV files that list buffers to be placed in an arena.
 package buffertable
 
 import (
@@ -12,10 +12,11 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb/internal/compile/place"
-	"github.com/ebb/ebb/internal/format/plaintext"
+	"github.com/ebb/ebb/internal/format/table"
 )
 
-// Limits on a table. Placing takes memory for each pair of buffers that are in use together.
+// These limit the size of a table. Pairs are limited because placement needs memory for each
+// pair of buffers whose lifetimes overlap.
 const (
 	maxBytes   = 16 << 20
 	maxBuffers = 100_000
@@ -25,68 +26,73 @@ const (
 
 var columns = []string{"id", "lower", "upper", "size"}
 
-// Table is buffers with names, each in use over [lower, upper).
+// Table is a list of named buffers. In the file, each is in use from time lower up to, but not including, upper.
 type Table struct {
 	IDs     []string
 	Buffers []place.Buffer
 }
 
 // Read reads a CSV file with the columns id, lower, upper and size, in any order and
-// among others. Commas, semicolons or tabs may separate them.
+// among others. Commas, semicolons, tabs or bars may separate them.
 func Read(r io.Reader) (*Table, error) {
-	text, err := plaintext.Read(r, maxBytes)
+	text, err := table.ReadText(r, maxBytes)
 	if err != nil {
 		return nil, err
 	}
-	for _, separator := range ",;\t" {
-		rows := csv.NewReader(bytes.NewReader(text))
-		rows.Comma, rows.FieldsPerRecord, rows.TrimLeadingSpace = separator, -1, separator != '\t'
-		if at, cells := findHeader(rows); at != nil {
-			return readRows(rows, at, cells)
+	open := func() io.Reader { return bytes.NewReader(text) }
+	separator, sample := table.Sniff(open, table.StrictQuotes, func(rows [][]string) float64 {
+		if slices.ContainsFunc(rows, isHeader) {
+			return 1
+		}
+		return 0
+	})
+	if sample == nil {
+		return nil, errors.New("it has no header with the columns id, lower, upper and size")
+	}
+	rows := table.NewReader(open(), separator, table.StrictQuotes)
+	for { // skip any title, which need not be valid CSV
+		row, err := rows.Next()
+		if err != nil && !table.IsMalformed(err) {
+			return nil, err
+		}
+		if isHeader(row) {
+			return readRows(rows, row)
 		}
 	}
-	return nil, errors.New("it has no header with the columns id, lower, upper and size")
 }
 
-// findHeader reads past any title, and returns where each column is and how many there are.
-func findHeader(rows *csv.Reader) (at []int, cells int) {
-	const mostTitleRows = 20
-	for range mostTitleRows {
-		row, _ := rows.Read() // a title need not be valid CSV
-		at = at[:0]
-		for _, name := range columns {
-			at = append(at, slices.IndexFunc(row, func(cell string) bool { return strings.EqualFold(strings.TrimSpace(cell), name) }))
-		}
-		if slices.Min(at) >= 0 {
-			return at, len(row)
-		}
+// findColumns returns the index in a row of each name in columns, or -1 for a name that is missing.
+func findColumns(row []string) (at []int) {
+	for _, name := range columns {
+		at = append(at, slices.IndexFunc(row, func(cell string) bool { return strings.EqualFold(cell, name) }))
 	}
-	return nil, 0
+	return at
 }
 
-func readRows(rows *csv.Reader, at []int, cells int) (*Table, error) {
-	t := &Table{}
+func isHeader(row []string) bool { return !slices.Contains(findColumns(row), -1) }
+
+func readRows(rows *table.Reader, header []string) (*Table, error) {
+	t, at := &Table{}, findColumns(header)
 	for {
-		row, err := rows.Read()
+		row, err := rows.Next()
 		if errors.Is(err, io.EOF) {
 			return t, t.checkPairs()
 		}
 		if err != nil {
 			return nil, err
 		}
-		if strings.TrimSpace(strings.Join(row, "")) == "" {
-			continue
-		}
-		if err = t.add(row, at); len(row) > cells && strings.TrimSpace(strings.Join(row[cells:], "")) != "" {
+		if len(row) > len(header) && table.CountFilled(row[len(header):]) > 0 {
 			err = errors.New("it has more cells than the header, perhaps from a separator inside a number")
+		} else {
+			err = t.add(row, at)
 		}
 		if err != nil {
-			line, _ := rows.FieldPos(0)
-			return nil, fmt.Errorf("line %d: %w", line, err)
+			return nil, fmt.Errorf("line %d: %w", rows.Line(), err)
 		}
 	}
 }
 
+// add appends the buffer in a row. At is the result of findColumns for the header.
 func (t *Table) add(row []string, at []int) error {
 	if len(t.IDs) == maxBuffers {
 		return fmt.Errorf("there are more buffers than the limit of %d", maxBuffers)
@@ -96,23 +102,30 @@ func (t *Table) add(row []string, at []int) error {
 		if at[i] >= len(row) {
 			return fmt.Errorf("its %s is missing", name)
 		}
-		// Data frames write 8.0. An exponent is refused, since spreadsheets round those.
-		var err error
-		if numbers[i], err = strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(row[at[i]]), ".0"), 10, 64); i > 0 && (err != nil || numbers[i] < 0 || numbers[i] > maxNumber) {
+		if name == "id" {
+			continue
+		}
+		// Data frame libraries write 8 as 8.0, so that is accepted. An exponent is not, because
+		// spreadsheets round the numbers that they write with one.
+		n, err := strconv.ParseInt(strings.TrimSuffix(row[at[i]], ".0"), 10, 64)
+		if err != nil || n < 0 || n > maxNumber {
 			return fmt.Errorf("its %s %q is not a whole number from 0 to 2^44", name, row[at[i]])
 		}
+		numbers[i] = n
 	}
-	if strings.EqualFold(strings.TrimSpace(row[at[0]]), "total") {
+	if strings.EqualFold(row[at[0]], "total") {
 		return errors.New("it looks like a row of totals: remove it, or give the buffer another id")
 	}
 	lower, upper, size := numbers[1], numbers[2], numbers[3]
 	if upper <= lower || size == 0 {
 		return fmt.Errorf("a buffer of size %d over [%d, %d) is empty", size, lower, upper)
 	}
-	t.IDs, t.Buffers = append(t.IDs, strings.TrimSpace(row[at[0]])), append(t.Buffers, place.Buffer{First: int(lower), Last: int(upper - 1), Size: size})
+	t.IDs = append(t.IDs, row[at[0]])
+	t.Buffers = append(t.Buffers, place.Buffer{First: int(lower), Last: int(upper - 1), Size: size})
 	return nil
 }
 
+// checkPairs fails if more than maxPairs pairs of buffers have overlapping lifetimes.
 func (t *Table) checkPairs() error {
 	var starts, ends []int
 	for _, b := range t.Buffers {

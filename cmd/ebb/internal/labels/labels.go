@@ -13,20 +13,20 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/ebb/ebb/internal/format/plaintext"
+	"github.com/ebb/ebb/internal/format/table"
 )
 
-const mostBytes = 4 << 20
+const maxBytes = 4 << 20
 
-// Read reads a file with a name on each line, or JSON: a list, an object by number, or a
-// Hugging Face config.json. Lines that are empty are kept, as "".
+// Read reads class names from a file. The file has one name on each line, or it is JSON: a list,
+// an object whose keys are class numbers, or a Hugging Face config.json. An empty line gives the name "".
 func Read(file string) ([]string, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	raw, err := plaintext.Read(f, mostBytes)
+	raw, err := table.ReadText(f, maxBytes)
 	text, names := string(raw), []string(nil)
 	switch start := strings.TrimSpace(text); {
 	case err != nil:
@@ -51,8 +51,8 @@ func fromJSON(text []byte) (names []string, err error) {
 		return nil, fmt.Errorf("it is not valid JSON: %w", err)
 	}
 	list, _ := all.([]any)
-	if object, is := all.(map[string]any); is {
-		if inner, has := object["id2label"].(map[string]any); has {
+	if object, ok := all.(map[string]any); ok {
+		if inner, ok := object["id2label"].(map[string]any); ok {
 			object = inner
 		}
 		for i := range len(object) {
@@ -60,11 +60,11 @@ func fromJSON(text []byte) (names []string, err error) {
 		}
 	}
 	for i, item := range list {
-		if several, is := item.([]any); is && len(several) > 0 { // an identifier, and then the name
-			item = several[len(several)-1]
+		if fields, ok := item.([]any); ok && len(fields) > 0 { // as in ["n01440764", "tench"], where the name comes last
+			item = fields[len(fields)-1]
 		}
-		name, is := item.(string)
-		if !is {
+		name, ok := item.(string)
+		if !ok {
 			return nil, fmt.Errorf("it has no name for class %d", i)
 		}
 		names = append(names, name)
@@ -79,7 +79,8 @@ type Class struct {
 	Probability float64 `json:"probability"`
 }
 
-// Top returns the most likely classes. Scores that are not probabilities already go through a softmax.
+// Top returns the most likely classes. It applies a softmax unless the scores are already
+// probabilities. Empty names are dropped if that is needed to have one name for each score.
 func Top(names []string, scores []float64, count int) ([]Class, error) {
 	for len(names) > len(scores) && names[len(names)-1] == "" {
 		names = names[:len(names)-1]
@@ -97,9 +98,10 @@ func Top(names []string, scores []float64, count int) ([]Class, error) {
 	if math.IsNaN(exponentials) {
 		return nil, errors.New("the scores are not finite")
 	}
-	raw, classes := slices.Min(scores) < 0 || math.Abs(sum-1) > 0.01, make([]Class, len(scores))
+	areLogits, classes := slices.Min(scores) < 0 || math.Abs(sum-1) > 0.01, make([]Class, len(scores))
 	for i, score := range scores {
-		if classes[i] = (Class{i, names[i], score}); raw {
+		classes[i] = Class{i, names[i], score}
+		if areLogits {
 			classes[i].Probability = math.Exp(score-top) / exponentials
 		}
 	}

@@ -1,14 +1,15 @@
-// Package training trains an ONNX file on a file of examples.
+// Package training trains an ONNX model on a file of examples.
 package training
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/gobwas/glob"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/data"
@@ -17,33 +18,34 @@ import (
 	"github.com/ebb/ebb/optim"
 )
 
-// Job describes a training.
+// Job describes a training run.
 type Job struct {
 	Model, Data, Label string
-	// Squared chooses the mean squared error, and not cross-entropy.
+	// Squared makes the loss the mean squared error instead of cross-entropy.
 	Squared   bool
 	Optimizer optim.Config
-	// Schedule, if set, returns the optimizer's schedule for that many steps.
+	// Schedule, if set, returns the optimizer's schedule, given the total number of steps.
 	Schedule func(steps int) optim.Schedule
-	// Steps and Epochs each limit it, unless they are 0.
+	// Training stops after Steps steps or Epochs epochs, whichever comes first. A limit of 0 is ignored.
 	Batch, Steps, Epochs int
 	Shuffle              bool
 	Seed                 uint64
-	// Freeze has patterns of weights to leave alone, in which * is anything.
+	// Freeze lists patterns for the names of weights that are not trained. A * matches any text.
 	Freeze []string
-	// Output, if set, is where the trained model goes.
+	// Output, if set, is the file that the trained model is saved to.
 	Output string
-	// Checkpoint, if set, is resumed from if it exists, and is saved at that interval, when
-	// the job's context ends, and at the end.
+	// Checkpoint, if set, is a file to resume from if it exists. It is saved after each Interval,
+	// when the job's context is cancelled, and after the last step.
 	Checkpoint string
 	Interval   time.Duration
 
-	// Planned is told of the first step's plan, and Stepped of each step that is done.
+	// Planned is called with the plan of the first step, and Stepped is called after each step.
 	Planned func(*ebb.Plan) error
 	Stepped func(step, steps int, loss float32, took time.Duration)
 }
 
-// Run does the job.
+// Run trains the model and saves it. It first checks that the files can be written, so that
+// a long run does not fail at its end.
 func (j *Job) Run(ctx context.Context, rt *ebb.Runtime) (err error) {
 	for _, file := range []string{j.Output, j.Checkpoint} {
 		if file == "" {
@@ -58,7 +60,7 @@ func (j *Job) Run(ctx context.Context, rt *ebb.Runtime) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, model.Close()) }()
-	set, err := data.Open(j.Data, j.wanted(model))
+	set, err := data.Open(j.Data, j.dataOptions(model))
 	if err != nil {
 		return err
 	}
@@ -69,14 +71,27 @@ func (j *Job) Run(ctx context.Context, rt *ebb.Runtime) (err error) {
 	return atomicfile.Write(j.Output, model.Save)
 }
 
+// compilePattern compiles a pattern in which only * is special, since the names of weights
+// may contain brackets and the other characters of glob syntax.
+func compilePattern(pattern string) (*glob.Pattern, error) {
+	return glob.Compile(strings.ReplaceAll(glob.QuoteMeta(pattern), `\*`, "*"))
+}
+
+// load loads the model and freezes the weights that match j.Freeze. A pattern that matches
+// nothing is an error, because it is probably a typing mistake.
 func (j *Job) load(ctx context.Context, rt *ebb.Runtime) (*ebb.Trainable, error) {
+	compiled := map[string]*glob.Pattern{}
+	for _, pattern := range j.Freeze {
+		p, err := compilePattern(pattern)
+		if err != nil {
+			return nil, fmt.Errorf("the pattern %q: %w", pattern, err)
+		}
+		compiled[pattern] = p
+	}
 	unmatched := slices.Clone(j.Freeze)
 	var example string
 	model, err := rt.LoadTrainable(ctx, j.Model, func(name string) bool {
-		matches := func(pattern string) bool {
-			found, _ := regexp.MatchString("(?s)^"+strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")+"$", name) // quoted, so valid
-			return found
-		}
+		matches := func(pattern string) bool { return compiled[pattern].Match(name) }
 		example, unmatched = name, slices.DeleteFunc(unmatched, matches)
 		return slices.ContainsFunc(j.Freeze, matches)
 	})
@@ -94,7 +109,7 @@ func (j *Job) load(ctx context.Context, rt *ebb.Runtime) (*ebb.Trainable, error)
 	return nil, errors.Join(err, model.Close())
 }
 
-// loss compares the model's first output with the last input.
+// loss runs the model on a batch and compares its first output with the labels, which are the last of inputs.
 func (j *Job) loss(s *ebb.Scope, model *ebb.Trainable, inputs []*ebb.Tensor) (*ebb.Tensor, error) {
 	outputs, err := model.Call(s, adapt(s, model.Inputs(), inputs[:len(inputs)-1])...)
 	if err != nil {
@@ -111,7 +126,8 @@ func (j *Job) loss(s *ebb.Scope, model *ebb.Trainable, inputs []*ebb.Tensor) (*e
 	if !slices.Equal(squeezed(shape), squeezed(labels.Shape())) {
 		return nil, fmt.Errorf("the model gives %v for a batch, so the labels should have shape %v, but they are %v", predicted, shape, labels)
 	}
-	if labels = s.Reshape(labels, shape...); j.Squared {
+	labels = s.Reshape(labels, shape...)
+	if j.Squared {
 		return s.MeanSquaredError(predicted, labels), nil
 	}
 	if model.GivesProbabilities(0) {
@@ -120,8 +136,8 @@ func (j *Job) loss(s *ebb.Scope, model *ebb.Trainable, inputs []*ebb.Tensor) (*e
 	return s.CrossEntropy(predicted, labels), nil
 }
 
-// wanted describes the examples that a model takes.
-func (j *Job) wanted(model *ebb.Trainable) data.Options {
+// dataOptions describes the examples that a model takes.
+func (j *Job) dataOptions(model *ebb.Trainable) data.Options {
 	o := data.Options{Label: j.Label, Regression: j.Squared}
 	for _, p := range model.Inputs() {
 		o.Inputs = append(o.Inputs, data.Column{Name: p.Name, Type: p.Type, Shape: p.Shape[min(len(p.Shape), 1):]})
@@ -129,7 +145,8 @@ func (j *Job) wanted(model *ebb.Trainable) data.Options {
 	return o
 }
 
-// adapt gives a batch the types that a model takes, and its shapes if the examples are of their size.
+// adapt casts a batch to the floating-point types of a model's inputs. It also reshapes examples
+// that have the right number of elements but a different number of axes.
 func adapt(s *ebb.Scope, ports []ebb.Port, batch []*ebb.Tensor) []*ebb.Tensor {
 	batch = slices.Clone(batch)
 	for i, p := range ports[:min(len(ports), len(batch))] {

@@ -13,7 +13,7 @@ import (
 	"github.com/ebb/ebb/optim"
 )
 
-// A training is a job under way.
+// A training is the state of a job while it runs.
 type training struct {
 	*Job
 	state checkpoint.Training
@@ -24,7 +24,7 @@ type training struct {
 
 func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *ebb.Trainable, set data.Dataset) (err error) {
 	stepContext := ctx
-	if j.Checkpoint != "" { // a checkpoint is of whole steps
+	if j.Checkpoint != "" { // let a cancelled step finish, since a checkpoint can only be saved between steps
 		stepContext = context.WithoutCancel(ctx)
 	}
 	t := &training{Job: j, scope: rt.Scope(stepContext), state: checkpoint.Training{Weights: model.Tensors(), Runtime: rt}}
@@ -33,7 +33,8 @@ func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *ebb.Trainable, 
 		return err
 	}
 	defer t.state.Data.Close()
-	if t.steps = j.Epochs * t.state.Data.Batches(); j.Steps > 0 && (t.steps == 0 || j.Steps < t.steps) {
+	t.steps = j.Epochs * t.state.Data.Batches()
+	if j.Steps > 0 && (t.steps == 0 || j.Steps < t.steps) {
 		t.steps = j.Steps
 	}
 	config := j.Optimizer
@@ -69,7 +70,8 @@ func (t *training) run(ctx context.Context) error {
 		if err := t.state.Save(t.Checkpoint); err != nil {
 			return err
 		}
-		if saved = time.Now(); stopped {
+		saved = time.Now()
+		if stopped {
 			return fmt.Errorf("stopped after step %d, and saved %s: the same command goes on from there", step+1, t.Checkpoint)
 		}
 	}

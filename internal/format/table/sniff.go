@@ -1,0 +1,48 @@
+package table
+
+import (
+	"encoding/csv"
+	"errors"
+	"io"
+)
+
+const (
+	separators = ";\t,|" // of two that score the same, the earlier wins
+	sampleRows = 40
+)
+
+// Sniff finds a table's separator. It splits the first rows at semicolons, tabs, commas and bars
+// in turn, and returns the separator whose rows get the highest score, along with those rows.
+// The rows are nil if no score is above 0.
+//
+// Each call of open must return the table's text from its start. Rows that are not valid CSV
+// are left out of the sample, because a title above the table need not be.
+func Sniff(open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
+	best := 0.0
+	for _, candidate := range separators {
+		sample := readSample(NewReader(open(), candidate, quoting))
+		if s := score(sample); s > best {
+			separator, rows, best = candidate, sample, s
+		}
+	}
+	return separator, rows
+}
+
+func readSample(r *Reader) (rows [][]string) {
+	for range sampleRows {
+		row, err := r.Next()
+		if err == nil {
+			rows = append(rows, row)
+		} else if !IsMalformed(err) {
+			break
+		}
+	}
+	return rows
+}
+
+// IsMalformed reports whether an error from [Reader.Next] is about one row that is not valid CSV.
+// Reading can continue after such a row.
+func IsMalformed(err error) bool {
+	var parseError *csv.ParseError
+	return errors.As(err, &parseError)
+}
