@@ -1,6 +1,6 @@
 // Package data streams examples from files into shuffled, prefetched batches that are
-// charged to the budget. Its memory does not grow with the number of examples, but for the
-// names of image files.
+// charged to the budget. Its memory does not grow with the number of examples, except that a
+// folder of pictures keeps the names of its files.
 package data
 
 import (
@@ -19,22 +19,22 @@ type Column struct {
 	Name  string
 	Type  ebb.DType
 	Shape []int
-	// Pixels means that its Uint8 elements come in batches as Float32 from 0 to 1.
+	// Pixels marks a Uint8 column that a loader converts to Float32 values from 0 to 1.
 	Pixels bool
 }
 
 // Info describes a data set.
 type Info struct {
 	Examples int
-	// Columns has the inputs, and last the label.
+	// Columns lists the inputs, followed by the label.
 	Columns []Column
-	// Classes names each label, where the files do.
+	// Classes has the name of each class, if the files give them.
 	Classes []string
-	// Sequential means that going back to an earlier example means reading from the start.
+	// Sequential is set if reading an earlier example requires reading the file again from its start.
 	Sequential bool
 }
 
-// Dataset is examples that can be read one by one, by one loader at a time.
+// Dataset is a collection of examples that are read by index. Only one loader may use it at a time.
 type Dataset interface {
 	Info() Info
 	// Read fills a slice for each column with an example's row-major bytes.
@@ -42,14 +42,16 @@ type Dataset interface {
 	Close() error
 }
 
-// Options say what a model wants of a file. Each kind of file uses those that apply to it.
+// Options describe the examples that a model needs. Each file format ignores those that do not apply to it.
 type Options struct {
-	// Label names the labels' array or column. The default is "label", or else a table's one column of text, or its last.
+	// Label names the labels' array or column. The default is "label". A table that has no such
+	// column uses its only column of text, or otherwise its last column.
 	Label string
 	// Regression makes labels Float32 numbers, rather than Int64 classes.
 	Regression bool
-	// Inputs names the arrays to take from an archive, with the type of each. The first one's Shape is
-	// also what pictures are resized to, [channels, height, width], or the [length] of a piece of text.
+	// Inputs names the arrays to take from an archive, with the type of each. The Shape of the first
+	// also gives the size that pictures are resized to, as [channels, height, width], or the size of
+	// the pieces that a text is split into, as [length].
 	Inputs []Column
 }
 
@@ -60,14 +62,19 @@ func (o Options) label() Column {
 	return Column{Name: o.Label, Type: ebb.Int64}
 }
 
-// Open opens a data set by what it looks like: a .npz, .csv, .tsv or .txt file, a file of IDX
-// images or a folder with the training set of those, or a folder with one of pictures for each class.
+// Open opens a data set, and chooses the format from the path. That may be:
+//   - a .npz, .csv, .tsv or .txt file
+//   - a file of IDX images, or a folder of IDX files, of which the training set is opened
+//   - a folder that has a subfolder of pictures for each class
 func Open(path string, o Options) (Dataset, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	shape := append(o.Inputs[:len(o.Inputs):len(o.Inputs)], Column{})[0].Shape
+	var shape []int
+	if len(o.Inputs) > 0 {
+		shape = o.Inputs[0].Shape
+	}
 	switch name := strings.ToLower(filepath.Base(path)); {
 	case info.IsDir() && findIDX(path, "train", "images") != "":
 		return IDXSet(path, "train")
@@ -86,7 +93,7 @@ func Open(path string, o Options) (Dataset, error) {
 		}
 		return table, nil
 	case strings.HasSuffix(name, ".txt") && len(shape) == 1:
-		return Text(path, cmp.Or(max(shape[0], 0), usualLength))
+		return Text(path, cmp.Or(max(shape[0], 0), defaultTextLength))
 	case strings.Contains(name, "images") && strings.Contains(name, "idx"):
 		set, _, _ := strings.Cut(name, "images")
 		return IDX(path, findIDX(filepath.Dir(path), set, "labels"))
@@ -95,12 +102,12 @@ func Open(path string, o Options) (Dataset, error) {
 }
 
 const (
-	mostElements = 1 << 26
-	usualLength  = 128 // of a piece of text, for a model that takes any
+	maxElements       = 1 << 26
+	defaultTextLength = 128 // for a model that accepts text of any length
 )
 
 func checkExample(shape tensor.Shape) error {
-	if shape.Check() != nil || shape.Len() == 0 || shape.Len() > mostElements {
+	if shape.Check() != nil || shape.Len() == 0 || shape.Len() > maxElements {
 		return fmt.Errorf("an example cannot have shape %v: it must have from 1 to 2^26 elements", shape)
 	}
 	return nil

@@ -8,7 +8,7 @@ import (
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
 
-// readsWhole holds a data set that has opened to giving all its examples.
+// readsWhole checks that a data set which opened without error can read all its examples.
 func readsWhole(t *testing.T, set data.Dataset) {
 	defer set.Close()
 	var columns [][]byte

@@ -27,9 +27,10 @@ type idx struct {
 	images, labels idxFile
 }
 
-// findIDX returns the file in a folder for the images or labels of a set, or "".
+// findIDX returns the path of the file in dir that holds one part ("images" or "labels") of
+// a set, or "" if there is none.
 func findIDX(dir, set, part string) string {
-	entries, _ := os.ReadDir(dir) // the caller says what it lacks
+	entries, _ := os.ReadDir(dir) // the caller reports the file as missing
 	for _, e := range entries {
 		if name := strings.ToLower(e.Name()); !e.IsDir() && strings.Contains(name, set) && strings.Contains(name, part) && strings.Contains(name, "idx") && name[0] != '.' {
 			return filepath.Join(dir, e.Name())
@@ -58,7 +59,7 @@ func IDX(images, labels string) (Dataset, error) {
 		err = fmt.Errorf("%s has %d pictures, but %s has %d labels", images, d.images.shape[0], labels, d.labels.shape[0])
 	}
 	if err != nil {
-		_ = d.Close() // one may not have opened
+		_ = d.Close() // this fails for a file that was never opened
 		return nil, err
 	}
 	d.info = Info{
@@ -73,7 +74,8 @@ func (f *idxFile) open(name string, rank int) (err error) {
 		return err
 	}
 	header := make([]byte, 4+4*rank)
-	if f.data = stream.At(f.File); f.data.Read(header[:2], 0) == nil && string(header[:2]) == "\x1f\x8b" {
+	f.data = stream.At(f.File)
+	if f.data.Read(header[:2], 0) == nil && string(header[:2]) == "\x1f\x8b" {
 		f.compressed, f.data = true, stream.Sequential(func() (io.Reader, error) { return gzip.NewReader(io.NewSectionReader(f.File, 0, 1<<62)) })
 	}
 	if err := f.data.Read(header, 0); err != nil || binary.BigEndian.Uint32(header) != 0x800+uint32(rank) {
@@ -82,7 +84,7 @@ func (f *idxFile) open(name string, rank int) (err error) {
 	for axis := range rank {
 		f.shape = append(f.shape, int(binary.BigEndian.Uint32(header[4+4*axis:])))
 	}
-	// Reading the last byte finds a short download now, and not at the end of an epoch.
+	// Reading the last byte detects a truncated download now, rather than at the end of an epoch.
 	if err = errors.Join(f.shape.Check(), checkExample(f.shape[1:])); err == nil {
 		err = f.data.Read(header[:1], int64(len(header)+f.shape.Len()-1))
 	}

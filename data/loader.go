@@ -11,21 +11,22 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-const mostInWindow = 1 << 16
+const maxWindowExamples = 1 << 16
 
 // Config describes a loader.
 type Config struct {
-	// Batch is the examples in a batch. An epoch's last may have fewer.
+	// Batch is the number of examples in a batch. The last batch of an epoch may have fewer.
 	Batch int
-	// Shuffle gives each epoch another order, which follows from the Seed.
+	// Shuffle gives each epoch a different order, which is determined by Seed.
 	Shuffle bool
 	Seed    uint64
-	// Window is the bytes in which a sequential data set is shuffled, 8 MiB by default. One of up
-	// to eight windows is shuffled perfectly, and a larger one within each eight.
+	// Window is the size in bytes of the buffer in which a sequential data set is shuffled. The
+	// default is 8 MiB. A data set of up to eight times that size is shuffled uniformly. A larger
+	// one is divided into segments of eight windows, and each segment is shuffled separately.
 	Window int64
 }
 
-// Loader gives batches, epoch after epoch, and reads each while the one before is in use.
+// Loader returns batches, epoch after epoch. It reads the next batch while the current one is in use.
 // It is not safe for concurrent use.
 type Loader struct {
 	scope  *ebb.Scope
@@ -33,21 +34,21 @@ type Loader struct {
 	info   Info
 	config Config
 	order  order
-	sizes  []int // of each column of an example
-	size   int   // of them all, aligned
+	sizes  []int // the bytes in each column of an example
+	size   int   // the bytes in an example, with each column padded to a multiple of 8
 
-	position int
-	batches  [2][]*ebb.Tensor
-	views    []*ebb.Tensor
-	ahead    chan error // for the batch at position, if it is being read
-	stop     atomic.Bool
+	position   int
+	batches    [2][]*ebb.Tensor
+	views      []*ebb.Tensor
+	prefetched chan error // delivers the result of reading the batch at position; nil if no read has started
+	stop       atomic.Bool
 
 	window *ebb.Tensor
 	loaded [2]int // the epoch and the position at which the window begins, or -1
 }
 
-// NewLoader returns a loader, which must be closed. It takes all its memory now, two batches
-// and a window, in a scope. A step of training in the same scope plans around that.
+// NewLoader returns a loader, which must be closed. It allocates all its memory at once in s:
+// two batches and the shuffle window. A training step in the same scope allows for that memory in its plan.
 func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 	l := &Loader{scope: s, set: set, info: set.Info(), config: config, loaded: [2]int{-1, -1}}
 	if config.Batch < 1 || l.info.Examples < 1 || len(l.info.Columns) == 0 {
@@ -62,7 +63,8 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 	}
 	for _, c := range l.info.Columns {
 		l.sizes = append(l.sizes, c.Type.Size()*tensor.Shape(c.Shape).Len())
-		if l.size += (l.sizes[len(l.sizes)-1] + 7) &^ 7; c.Pixels {
+		l.size += (l.sizes[len(l.sizes)-1] + 7) &^ 7
+		if c.Pixels {
 			c.Type = ebb.Float32
 		}
 		for i := range l.batches {
@@ -71,10 +73,11 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 	}
 	l.order = order{examples: l.info.Examples, window: 1, passes: l.info.Examples, shuffle: config.Shuffle}
 	if l.info.Sequential && config.Shuffle {
-		l.order.window = min(max(int(cmp.Or(config.Window, 8*ebb.MiB))/max(l.size, 1), 1), mostInWindow, l.info.Examples)
-		l.order.passes = mostPasses
+		l.order.window = min(max(int(cmp.Or(config.Window, 8*ebb.MiB))/max(l.size, 1), 1), maxWindowExamples, l.info.Examples)
+		l.order.passes = maxPasses
 	}
-	if l.window = empty(ebb.Uint8, l.order.window, l.size); errors.Join(errs...) != nil {
+	l.window = empty(ebb.Uint8, l.order.window, l.size)
+	if errors.Join(errs...) != nil {
 		l.Close()
 		return nil, fmt.Errorf("the loader's batches: %w", cmp.Or(errs...))
 	}
@@ -84,16 +87,17 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 // Batches returns how many batches an epoch has.
 func (l *Loader) Batches() int { return (l.info.Examples + l.config.Batch - 1) / l.config.Batch }
 
-// Position returns how many batches have been given, in all epochs.
+// Position returns how many batches have been returned, over all epochs.
 func (l *Loader) Position() int { return l.position }
 
-// Seek makes the batch at a position the next.
+// Seek sets the position of the batch that Next returns.
 func (l *Loader) Seek(position int) {
-	l.pause()
+	l.cancelPrefetch()
 	l.position = max(position, 0)
 }
 
-// Order describes all that decides which examples each position has, for a checkpoint.
+// Order describes the settings that decide which examples are in each batch. A checkpoint stores
+// it, to detect that training is being resumed with a different order.
 func (l *Loader) Order() string {
 	if !l.config.Shuffle {
 		return fmt.Sprintf("%d examples in batches of %d", l.info.Examples, l.config.Batch)
@@ -101,23 +105,25 @@ func (l *Loader) Order() string {
 	return fmt.Sprintf("%d examples in batches of %d, shuffled with seed %d and window %d", l.info.Examples, l.config.Batch, l.config.Seed, l.order.window)
 }
 
-func (l *Loader) pause() {
-	if l.ahead != nil {
+func (l *Loader) cancelPrefetch() {
+	if l.prefetched != nil {
 		l.stop.Store(true)
-		_ = <-l.ahead //nolint:staticcheck // the batch is not wanted, and nor is its error
-		l.ahead = nil
+		_ = <-l.prefetched //nolint:staticcheck // the batch is discarded, so its error does not matter
+		l.prefetched = nil
 		l.stop.Store(false)
 	}
 }
 
-// Next returns a tensor for each column. They are the loader's, and last until the next call.
+// Next returns the next batch, as one tensor for each column. The loader owns the tensors, and
+// they are valid until the next call.
 func (l *Loader) Next() ([]*ebb.Tensor, error) {
 	l.releaseViews()
-	if l.ahead == nil {
+	if l.prefetched == nil {
 		l.prefetch()
 	}
-	err := <-l.ahead
-	if l.ahead = nil; err != nil {
+	err := <-l.prefetched
+	l.prefetched = nil
+	if err != nil {
 		return nil, err
 	}
 	count := min(l.config.Batch, l.info.Examples-l.position%l.Batches()*l.config.Batch)
@@ -138,7 +144,7 @@ func (l *Loader) releaseViews() {
 
 func (l *Loader) prefetch() {
 	done, position := make(chan error, 1), l.position
-	l.ahead = done
+	l.prefetched = done
 	go func() {
 		done <- overwriteAll(append([]*ebb.Tensor{l.window}, l.batches[position%2]...), nil, func(memory [][]byte) error {
 			return l.fill(position, memory[0], memory[1:])
@@ -146,6 +152,7 @@ func (l *Loader) prefetch() {
 	}()
 }
 
+// overwriteAll nests a call of Overwrite for each tensor, so that fill can write to all of them at once.
 func overwriteAll(tensors []*ebb.Tensor, open [][]byte, fill func([][]byte) error) error {
 	if len(tensors) == 0 {
 		return fill(open)
@@ -153,24 +160,25 @@ func overwriteAll(tensors []*ebb.Tensor, open [][]byte, fill func([][]byte) erro
 	return tensors[0].Overwrite(func(data []byte) error { return overwriteAll(tensors[1:], append(open, data), fill) })
 }
 
-// columns returns the parts of one place in the window.
-func (l *Loader) columns(window []byte, place int, parts [][]byte) [][]byte {
-	parts, window = parts[:0], window[place*l.size:]
+// columns returns the bytes of each column of the example in one slot of the window. It reuses parts.
+func (l *Loader) columns(window []byte, slot int, parts [][]byte) [][]byte {
+	parts, window = parts[:0], window[slot*l.size:]
 	for _, size := range l.sizes {
 		parts, window = append(parts, window[:size:size]), window[(size+7)&^7:]
 	}
 	return parts
 }
 
+// fill copies a batch's examples from the window to columns, and reloads the window as needed.
 func (l *Loader) fill(batch int, window []byte, columns [][]byte) error {
 	epoch, first := batch/l.Batches(), batch%l.Batches()*l.config.Batch
 	o, parts := l.order, [][]byte(nil)
 	o.key = mix(mix(l.config.Seed) + uint64(epoch))
 	for row := range min(l.config.Batch, l.info.Examples-first) {
-		lot, begins := o.lotAt(first + row)
+		chunk, begins := o.chunkAt(first + row)
 		if l.loaded != [2]int{epoch, begins} {
 			l.loaded = [2]int{-1, -1}
-			if err := l.load(window, o, lot); err != nil {
+			if err := l.load(window, o, chunk); err != nil {
 				return err
 			}
 			l.loaded = [2]int{epoch, begins}
@@ -190,11 +198,11 @@ func (l *Loader) fill(batch int, window []byte, columns [][]byte) error {
 	return nil
 }
 
-// load reads a lot into the window, in the file's order.
-func (l *Loader) load(window []byte, o order, lot lot) error {
-	wanted, parts := make([][2]int, lot.to-lot.from), [][]byte(nil) // an example and its place
-	for place := range wanted {
-		wanted[place] = [2]int{o.example(lot, lot.from+place), place}
+// load reads a chunk into the window. It reads in the file's order, so that a sequential file is not rewound midway.
+func (l *Loader) load(window []byte, o order, chunk chunk) error {
+	wanted, parts := make([][2]int, chunk.to-chunk.from), [][]byte(nil) // an example and its slot
+	for slot := range wanted {
+		wanted[slot] = [2]int{o.example(chunk, chunk.from+slot), slot}
 	}
 	slices.SortFunc(wanted, func(a, b [2]int) int { return a[0] - b[0] })
 	for _, w := range wanted {
@@ -211,7 +219,7 @@ func (l *Loader) load(window []byte, o order, lot lot) error {
 
 // Close frees the loader's memory, and leaves its data set open. Closing twice is harmless.
 func (l *Loader) Close() {
-	l.pause()
+	l.cancelPrefetch()
 	l.views = slices.Concat(l.views, l.batches[0], l.batches[1], []*ebb.Tensor{l.window})
 	l.releaseViews()
 }

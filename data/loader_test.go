@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// numbers has each example's own number.
+// numbers is a data set in which each example is its own index.
 type numbers struct {
 	count, last, rewinds, broken int
 	sequential                   bool

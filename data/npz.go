@@ -10,7 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/format/npy"
 )
 
-// described is the part of a data set that is the same for all.
+// described implements the Info method for the data sets that embed it.
 type described struct{ info Info }
 
 func (d described) Info() Info { return d.info }
@@ -35,12 +35,14 @@ func NPZ(file string, o Options) (Dataset, error) {
 	return a, nil
 }
 
+// choose selects the arrays for the inputs and the labels, and checks their shapes.
 func (a *archive) choose(o Options) error {
 	o.Label = cmp.Or(o.Label, "label")
 	var names []string
 	var others []Column
 	for _, array := range a.Arrays {
-		if names = append(names, array.Name); array.Name != o.Label {
+		names = append(names, array.Name)
+		if array.Name != o.Label {
 			others = append(others, Column{Name: array.Name, Type: ebb.Float32})
 		}
 	}

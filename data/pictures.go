@@ -22,8 +22,8 @@ type pictures struct {
 	classes []int
 }
 
-// Pictures opens a folder with one folder of PNG, JPEG or WebP files for each class, in the order of
-// their names. Each is read as [DecodePicture] and [Pixels] do.
+// Pictures opens a folder that has a subfolder of PNG, JPEG or WebP files for each class. Classes are
+// numbered in the order of the subfolders' names. Pictures are read as by [DecodePicture] and [Pixels].
 func Pictures(dir string, channels, height, width int) (Dataset, error) {
 	shape := []int{channels, height, width}
 	if err := checkPicture(shape); err != nil {
@@ -32,7 +32,7 @@ func Pictures(dir string, channels, height, width int) (Dataset, error) {
 	p := &pictures{dir: dir}
 	folders, err := os.ReadDir(dir)
 	for _, folder := range folders {
-		entries, _ := os.ReadDir(filepath.Join(dir, folder.Name())) // a file has none
+		entries, _ := os.ReadDir(filepath.Join(dir, folder.Name())) // this fails for a plain file, which is then skipped
 		before := len(p.files)
 		for _, e := range entries {
 			hidden := strings.HasPrefix(e.Name(), ".") || strings.HasPrefix(folder.Name(), ".")
@@ -66,13 +66,13 @@ func (p *pictures) Read(example int, columns [][]byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", f.Name(), err)
 	}
-	return planes(decoded, shape, func(i int, value uint8) { columns[0][i] = value })
+	return eachValue(decoded, shape, func(i int, value uint8) { columns[0][i] = value })
 }
 
 func (*pictures) Close() error { return nil }
 
-// DecodePicture reads a PNG, JPEG or WebP picture of up to 2^26 pixels, turned upright as its
-// EXIF data says. Its pixels are on the Go heap, outside any budget.
+// DecodePicture reads a PNG, JPEG or WebP picture of up to 2^26 pixels, and applies its
+// EXIF orientation. Its pixels are on the Go heap, outside any budget.
 func DecodePicture(r io.ReadSeeker) (image.Image, error) {
 	h, err := picture.Open(r)
 	if err != nil {
@@ -82,14 +82,15 @@ func DecodePicture(r io.ReadSeeker) (image.Image, error) {
 }
 
 // Pixels returns a picture as a Float32 tensor of shape [1, channels, height, width], from 0 to 1.
-// It is stretched to that size, with white behind what is transparent. The channels are grey, or red, green and blue.
+// The picture is stretched to that size, and transparent areas become white. One channel is grey,
+// and three are red, green and blue.
 func Pixels(s *ebb.Scope, p image.Image, channels, height, width int) *ebb.Tensor {
 	return s.Make(ebb.Float32, []int{1, channels, height, width}, func(data []byte) error {
 		if p == nil || p.Bounds().Empty() {
 			return errors.New("the picture is empty")
 		}
 		values := tensor.As[float32](data)
-		return planes(p, []int{channels, height, width}, func(i int, value uint8) { values[i] = float32(value) / 255 })
+		return eachValue(p, []int{channels, height, width}, func(i int, value uint8) { values[i] = float32(value) / 255 })
 	})
 }
 
@@ -100,7 +101,8 @@ func checkPicture(shape []int) error {
 	return nil
 }
 
-func planes(p image.Image, shape []int, set func(i int, value uint8)) error {
+// eachValue resizes a picture to shape, and calls set with each value and its row-major index.
+func eachValue(p image.Image, shape []int, set func(i int, value uint8)) error {
 	err := checkPicture(shape)
 	if err == nil {
 		picture.Fit{Channels: shape[0], Size: image.Pt(shape[2], shape[1])}.Each(p, func(c, i int, value uint8) { set(c*shape[1]*shape[2]+i, value) })

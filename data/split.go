@@ -5,12 +5,12 @@ import "sync"
 type part struct {
 	described
 	whole   Dataset
-	reading *sync.Mutex
-	example func(int) int
+	reading *sync.Mutex   // held while either part reads from whole
+	example func(int) int // maps an index in the part to one in whole
 }
 
-// Split sets one in every n examples aside for testing. The two parts may have a loader each.
-// Closing them leaves the whole open.
+// Split sets one in every n examples aside for testing. Each of the two parts may have its own
+// loader. Closing the parts does not close whole.
 func Split(whole Dataset, n int) (train, test Dataset) {
 	n = max(n, 2)
 	kept := part{described{whole.Info()}, whole, new(sync.Mutex), func(i int) int { return i + i/(n-1) }}

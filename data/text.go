@@ -13,10 +13,11 @@ import (
 type text struct {
 	described
 	file  *os.File
-	piece []byte
+	piece []byte // one example, and the byte after it
 }
 
-// Text opens a file as pieces of that many bytes, each an Int64 below 256. A byte's label is the one after it.
+// Text opens a file as consecutive pieces of length bytes. Each byte becomes an Int64 below 256,
+// and its label is the byte that follows it. The bytes are not decoded.
 func Text(file string, length int) (Dataset, error) {
 	if err := checkExample([]int{length}); err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)

@@ -12,13 +12,13 @@ func alexnet(net *nn.Net, d *lesson.Data) nn.Layer {
 		return nn.Sequential(net.Conv(in, out, kernel, nn.Same(kernel, 1)), nn.ReLU)
 	}
 	overlapping := nn.MaxPool(3, nn.Same(3, 2))
-	left := func(side int) int { return (side + 7) / 8 }
+	outputSide := func(side int) int { return (side + 7) / 8 }
 	return nn.Sequential(
 		conv(d.Shape[0], 32, 5), overlapping,
 		conv(32, 64, 5), overlapping,
 		conv(64, 96, 3), conv(96, 96, 3), conv(96, 64, 3), overlapping,
 		nn.Flatten,
-		nn.Dropout(0.3), net.Linear(64*left(d.Shape[1])*left(d.Shape[2]), 256), nn.ReLU,
+		nn.Dropout(0.3), net.Linear(64*outputSide(d.Shape[1])*outputSide(d.Shape[2]), 256), nn.ReLU,
 		nn.Dropout(0.3), net.Linear(256, 256), nn.ReLU,
 		net.Linear(256, d.Classes),
 	)

@@ -1,5 +1,5 @@
-// Classify loads a saved model, such as another example wrote with -o, and names the class of
-// a picture. With no flags it uses ebb's built-in model and a picture of a ring.
+// Classify loads a saved model, such as one that a training example wrote with -o, and prints the
+// class of a picture. With no flags it uses ebb's built-in model and a picture of a ring.
 package main
 
 import (
@@ -44,7 +44,7 @@ func load(ctx context.Context, rt *ebb.Runtime) (*ebb.Model, error) {
 
 func read(s *ebb.Scope, shape []int) (*ebb.Tensor, error) {
 	if len(shape) != 4 {
-		return nil, fmt.Errorf("the model takes shape %v, which is no batch of pictures", shape)
+		return nil, fmt.Errorf("the model takes shape %v, which is not a batch of pictures", shape)
 	}
 	if *picture == "" {
 		x := s.Cast(ebb.FromSlice(s, demo.Picture(shape[2]), 1, shape[1], shape[2], shape[3]).Move(), ebb.Float32)

@@ -7,7 +7,8 @@ import (
 	"github.com/ebb/ebb/nn"
 )
 
-// standardise is a layer of our own. As part of the model it is exported too, so the file takes raw rows.
+// standardise is a custom layer. It is exported with the rest of the model, so the exported
+// file takes raw rows.
 func standardise(mean, deviation []float32) nn.Layer {
 	return func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor {
 		centred := p.Sub(x, ebb.FromSlice(p.Scope, mean, len(mean)).Move())

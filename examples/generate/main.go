@@ -26,15 +26,16 @@ import (
 
 const pastPrefix = "past_key_values."
 
-// A decoder is a model and the cache of one text. Its mask hides the places that are still empty.
+// A decoder is a model and the key-value cache for one text. Its mask hides the positions in the
+// cache that are still empty.
 type decoder struct {
 	model  *ebb.Model
 	cache  ebb.Inputs // each of shape [1, heads, length, size]
-	mask   []int64    // for those places, and then the new token
+	mask   []int64    // one element for each position in the cache, and one for the new token
 	filled int
 }
 
-// newDecoder plans a step, and takes the cache only if that fits.
+// newDecoder plans a step, and allocates the cache only if the plan fits the budget.
 func newDecoder(s *ebb.Scope, model *ebb.Model, length int) (*decoder, *ebb.Plan, error) {
 	specs := map[string]ebb.Spec{"input_ids": {Shape: []int{1, 1}}, "position_ids": {Shape: []int{1, 1}}, "attention_mask": {Shape: []int{1, length + 1}}}
 	past := slices.DeleteFunc(model.Inputs(), func(p ebb.Port) bool { return !strings.HasPrefix(p.Name, pastPrefix) || len(p.Shape) != 4 })
@@ -76,7 +77,7 @@ func (d *decoder) step(s *ebb.Scope, token int64) (int64, error) {
 	return best[0], nil
 }
 
-// generate passes on tokens until there are that many, or write declines one.
+// generate calls write with each new token, until it has made count tokens or write returns false.
 func generate(ctx context.Context, rt *ebb.Runtime, model *ebb.Model, prompt []int64, count int, write func(token int64) bool) (*ebb.Plan, error) {
 	if len(prompt) == 0 || count < 1 {
 		return nil, errors.New("it needs a prompt, and at least one token to write")
@@ -88,9 +89,10 @@ func generate(ctx context.Context, rt *ebb.Runtime, model *ebb.Model, prompt []i
 		if d.filled < len(prompt) {
 			next = prompt[d.filled]
 		}
-		s := rt.Scope(ctx) // frees all of one step
+		s := rt.Scope(ctx) // closing it frees every tensor of the step
 		next, err = d.step(s, next)
-		if err = errors.Join(err, s.Close()); err == nil && d.filled >= len(prompt) && !write(next) {
+		err = errors.Join(err, s.Close())
+		if err == nil && d.filled >= len(prompt) && !write(next) {
 			break
 		}
 	}
@@ -110,9 +112,10 @@ func run(ctx context.Context, rt *ebb.Runtime, dir, prompt string, count int) er
 	plan, err := generate(ctx, rt, model, words.encode(prompt), count, func(token int64) bool {
 		text, ordinary := words.texts[token]
 		fmt.Print(text)
-		return ordinary // and not the end of the text
+		return ordinary // a special token ends the text
 	})
-	if fmt.Println(); err == nil {
+	fmt.Println()
+	if err == nil {
 		fmt.Fprintf(os.Stderr, "the plan said %.1f MiB, and the peak was %.1f\n", float64(plan.Peak)/ebb.MiB, float64(rt.Stats().Peak)/ebb.MiB)
 	}
 	return err
@@ -122,7 +125,8 @@ func main() {
 	log.SetFlags(0)
 	dir := flag.String("model", "gpt2", "the `folder` with model.onnx and tokenizer.json")
 	count, budget := flag.Int("tokens", 60, "how many tokens to write"), flag.Int64("budget", 1024, "the budget in MiB")
-	if flag.Parse(); flag.NArg() == 0 {
+	flag.Parse()
+	if flag.NArg() == 0 {
 		log.Fatal("usage: generate -model FOLDER PROMPT; `go doc ./examples/generate` says where the model comes from")
 	}
 	rt, err := ebb.New(ebb.WithBudget(*budget * ebb.MiB))

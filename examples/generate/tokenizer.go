@@ -19,10 +19,11 @@ type tokenizer struct {
 	ranks map[[2]string]int
 }
 
-// bytesOf undoes the spelling of a vocabulary, which has the bytes that do not print as letters from 256 on.
-func bytesOf(spelled string) string {
+// bytesOf decodes a vocabulary entry. GPT-2's vocabulary writes each unprintable byte as a
+// character from U+0100 up.
+func bytesOf(entry string) string {
 	var raw []byte
-	for _, r := range spelled {
+	for _, r := range entry {
 		switch {
 		case r == 256+67:
 			r = 173
@@ -48,11 +49,11 @@ func loadTokenizer(file string) (*tokenizer, error) {
 		return nil, err
 	}
 	if err := json.Unmarshal(text, &saved); err != nil || saved.Decoder.Type != "ByteLevel" {
-		return nil, errors.Join(fmt.Errorf("%s is no byte-level BPE tokenizer", file), err)
+		return nil, errors.Join(fmt.Errorf("%s is not a byte-level BPE tokenizer", file), err)
 	}
 	t := &tokenizer{map[string]int64{}, map[int64]string{}, map[[2]string]int{}}
-	for spelled, id := range saved.Model.Vocab {
-		t.ids[bytesOf(spelled)], t.texts[id] = id, bytesOf(spelled)
+	for entry, id := range saved.Model.Vocab {
+		t.ids[bytesOf(entry)], t.texts[id] = id, bytesOf(entry)
 	}
 	for _, special := range saved.Added {
 		delete(t.texts, special.ID)
@@ -80,7 +81,8 @@ func (t *tokenizer) encode(text string) (ids []int64) {
 		for i := range len(next) {
 			parts = append(parts, next[i:i+1])
 		}
-		for text = text[len(next):]; ; {
+		text = text[len(next):]
+		for { // merge the pair of the lowest rank, until no pair can be merged
 			best, lowest := -1, len(t.ranks)
 			for i := range len(parts) - 1 {
 				if rank, merges := t.ranks[[2]string(parts[i:])]; merges && rank < lowest {

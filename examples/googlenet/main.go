@@ -10,7 +10,7 @@ func googlenet(net *nn.Net, d *lesson.Data) nn.Layer {
 	conv := func(in, out, kernel int) nn.Layer {
 		return nn.Sequential(net.Conv(in, out, kernel, nn.Same(kernel, 1)), nn.ReLU)
 	}
-	// A block looks through windows of four kinds, and gives 4*width channels.
+	// A block concatenates four parallel branches, which together output 4*width channels.
 	inception := func(in, width int) nn.Layer {
 		return nn.Branches(1,
 			conv(in, width, 1),

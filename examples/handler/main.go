@@ -1,8 +1,8 @@
 // Handler puts a classifier inside an HTTP handler of your own. Requests wait for the budget,
 // and one whose client leaves is cancelled.
 //
-// It takes any model of pictures from 0 to 1 with a fixed size, such as the one that another
-// example trains:
+// It takes any model whose input is pictures of a fixed size with values from 0 to 1, such as
+// the one that the lenet example trains:
 //
 //	go run ./examples/lenet -o lenet.onnx
 //	go run ./examples/handler -model lenet.onnx &
@@ -30,7 +30,7 @@ import (
 )
 
 // A picture is decoded on the Go heap, outside the budget, so it is limited here.
-const mostBytes, mostPixels, mostAtOnce = 4 << 20, 4 << 20, 4
+const maxBytes, maxPixels, maxConcurrent = 4 << 20, 4 << 20, 4
 
 type classifier struct {
 	rt    *ebb.Runtime
@@ -44,7 +44,7 @@ func newClassifier(rt *ebb.Runtime, model *ebb.Model) (*classifier, error) {
 	if len(inputs) != 1 || len(inputs[0].Shape) != 4 || slices.Contains(inputs[0].Shape[1:], -1) {
 		return nil, fmt.Errorf("the model takes %v, and not pictures of one size", inputs)
 	}
-	return &classifier{rt, model, inputs[0].Shape, make(chan struct{}, mostAtOnce)}, nil
+	return &classifier{rt, model, inputs[0].Shape, make(chan struct{}, maxConcurrent)}, nil
 }
 
 func (c *classifier) classify(s *ebb.Scope, body io.Reader) ([]float32, error) {
@@ -52,7 +52,7 @@ func (c *classifier) classify(s *ebb.Scope, body io.Reader) ([]float32, error) {
 	if err != nil {
 		return nil, err
 	}
-	if size, _, _ := image.DecodeConfig(bytes.NewReader(file)); size.Width*size.Height > mostPixels {
+	if size, _, _ := image.DecodeConfig(bytes.NewReader(file)); size.Width*size.Height > maxPixels {
 		return nil, fmt.Errorf("%w for %dx%d pixels", ebb.ErrTooLarge, size.Width, size.Height)
 	}
 	picture, err := data.DecodePicture(bytes.NewReader(file))
@@ -75,7 +75,7 @@ func (c *classifier) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	s := c.rt.Scope(r.Context())
 	defer s.Close() // frees the request's tensors, whatever happened
-	switch scores, err := c.classify(s, http.MaxBytesReader(w, r.Body, mostBytes)); {
+	switch scores, err := c.classify(s, http.MaxBytesReader(w, r.Body, maxBytes)); {
 	case errors.Is(err, ebb.ErrBusy):
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
@@ -85,7 +85,7 @@ func (c *classifier) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 	default:
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(map[string]any{"class": slices.Index(scores, slices.Max(scores)), "scores": scores}) // the client has gone
+		_ = json.NewEncoder(w).Encode(map[string]any{"class": slices.Index(scores, slices.Max(scores)), "scores": scores}) // this fails only if the client has gone
 	}
 }
 

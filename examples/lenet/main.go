@@ -10,12 +10,12 @@ import (
 
 func lenet(net *nn.Net, d *lesson.Data) nn.Layer {
 	plain := ebb.Window{}
-	left := func(side int) int { return ((side-4)/2 - 4) / 2 }
+	outputSide := func(side int) int { return ((side-4)/2 - 4) / 2 }
 	return nn.Sequential(
 		net.Conv(d.Shape[0], 32, 5, plain), nn.ReLU, nn.MaxPool(2, plain),
 		net.Conv(32, 64, 5, plain), nn.ReLU, nn.MaxPool(2, plain),
 		nn.Flatten,
-		net.Linear(64*left(d.Shape[1])*left(d.Shape[2]), 256), nn.ReLU,
+		net.Linear(64*outputSide(d.Shape[1])*outputSide(d.Shape[2]), 256), nn.ReLU,
 		net.Linear(256, d.Classes),
 	)
 }

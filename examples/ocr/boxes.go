@@ -10,29 +10,35 @@ import (
 	"golang.org/x/image/math/f64"
 )
 
-// PaddleOCR's thresholds for a pixel and for a line, and how much it shrank lines in training.
-const inkChance, lineChance, shrunk = 0.3, 0.5, 1.6
+// These are PaddleOCR's settings for its detector.
+const (
+	pixelThreshold = 0.3 // the probability from which a pixel counts as text
+	lineThreshold  = 0.5 // the mean probability from which a region counts as a line
+	unclipRatio    = 1.6 // how much to grow a box, since the detector is trained to mark a shrunken line
+)
 
 // A box is a rectangle around a centre, which may be slanted.
 type box struct{ x, y, width, height, cos, sin float64 }
 
-// boxes returns a box for each patch of a map of chances, scaled, and in the order of reading.
-func boxes(chances []float32, width int, scaleX, scaleY float64) (all []box) {
-	seen := make([]bool, len(chances))
-	for start := range chances {
-		var patch [][2]float64
+// boxes returns a box for each connected region of text in a map of probabilities. The boxes
+// are scaled to the page, and sorted in reading order.
+func boxes(probabilities []float32, width int, scaleX, scaleY float64) (all []box) {
+	seen := make([]bool, len(probabilities))
+	for start := range probabilities {
+		var region [][2]float64
 		sum := 0.0
 		for next := []int{start}; len(next) > 0; {
 			i := next[len(next)-1]
-			if next = next[:len(next)-1]; i < 0 || i >= len(chances) || seen[i] || chances[i] < inkChance {
+			next = next[:len(next)-1]
+			if i < 0 || i >= len(probabilities) || seen[i] || probabilities[i] < pixelThreshold {
 				continue
 			}
 			x, y := i%width, i/width
-			seen[i], sum, patch = true, sum+float64(chances[i]), append(patch, [2]float64{(float64(x) + 0.5) * scaleX, (float64(y) + 0.5) * scaleY})
+			seen[i], sum, region = true, sum+float64(probabilities[i]), append(region, [2]float64{(float64(x) + 0.5) * scaleX, (float64(y) + 0.5) * scaleY})
 			next = append(next, i-width, i+width, i-min(x, 1), i+min(width-1-x, 1))
 		}
-		if len(patch) >= 16 && sum >= lineChance*float64(len(patch)) {
-			all = append(all, around(patch, scaleY))
+		if len(region) >= 16 && sum >= lineThreshold*float64(len(region)) {
+			all = append(all, fitBox(region, scaleY))
 		}
 	}
 	slices.SortFunc(all, func(a, b box) int { return cmp.Compare(a.y, b.y) })
@@ -45,8 +51,8 @@ func boxes(chances []float32, width int, scaleX, scaleY float64) (all []box) {
 	return all
 }
 
-// around returns the box along the main axis of some pixels, grown back to the size of its text.
-func around(points [][2]float64, pixel float64) box {
+// fitBox returns the box that encloses some pixels along their principal axis, grown to the size of the text.
+func fitBox(points [][2]float64, pixel float64) box {
 	var x, y, xx, xy, yy float64
 	for _, p := range points {
 		x, y = x+p[0]/float64(len(points)), y+p[1]/float64(len(points))
@@ -64,15 +70,15 @@ func around(points [][2]float64, pixel float64) box {
 		left, right, top, bottom = min(left, along), max(right, along), min(top, across), max(bottom, across)
 	}
 	along, across, width, height := (left+right)/2, (top+bottom)/2, right-left+pixel, bottom-top+pixel
-	margin := shrunk * width * height / (width + height)
+	margin := unclipRatio * width * height / (width + height)
 	b.x, b.y, b.width, b.height = x+along*b.cos-across*b.sin, y+along*b.sin+across*b.cos, width+margin, height+margin
 	return b
 }
 
-// cut returns what is in the box, level and one line high.
-func (b box) cut(page image.Image) *image.RGBA {
+// crop returns the part of the page inside the box, rotated to be level and scaled to lineHeight.
+func (b box) crop(page image.Image) *image.RGBA {
 	down := lineHeight / b.height
-	strip := image.NewRGBA(image.Rect(0, 0, min(max(int(b.width*down), 16), widestLine), lineHeight))
+	strip := image.NewRGBA(image.Rect(0, 0, min(max(int(b.width*down), 16), maxLineWidth), lineHeight))
 	along := float64(strip.Rect.Dx()) / b.width
 	draw.Draw(strip, strip.Rect, image.White, image.Point{}, draw.Src)
 	draw.BiLinear.Transform(strip, f64.Aff3{

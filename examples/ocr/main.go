@@ -25,15 +25,15 @@ import (
 )
 
 const (
-	longestSide = 960
-	lineHeight  = 48
-	widestLine  = 2400
+	maxSide      = 960
+	lineHeight   = 48
+	maxLineWidth = 2400
 )
 
 type reader struct {
-	rt                    *ebb.Runtime
-	detect, orient, spell *ebb.Model
-	alphabet              []string
+	rt                        *ebb.Runtime
+	detect, orient, recognize *ebb.Model
+	alphabet                  []string
 }
 
 func open(ctx context.Context, rt *ebb.Runtime, dir string) (*reader, error) {
@@ -44,13 +44,14 @@ func open(ctx context.Context, rt *ebb.Runtime, dir string) (*reader, error) {
 		}
 		return m
 	}
-	r := &reader{rt: rt, detect: load("ch_PP-OCRv4_det_infer.onnx"), orient: load("ch_ppocr_mobile_v2.0_cls_infer.onnx"), spell: load("ch_PP-OCRv4_rec_infer.onnx")}
+	r := &reader{rt: rt, detect: load("ch_PP-OCRv4_det_infer.onnx"), orient: load("ch_ppocr_mobile_v2.0_cls_infer.onnx"), recognize: load("ch_PP-OCRv4_rec_infer.onnx")}
 	r.alphabet = slices.Concat([]string{""}, strings.Split(strings.TrimRight(strings.ReplaceAll(string(letters), "\r", ""), "\n"), "\n"), []string{" "})
 	return r, err
 }
 
-// look runs a model on a picture, whose channels it takes as blue, green and red from -1 to 1.
-func look(s *ebb.Scope, model *ebb.Model, picture image.Image, width, height int) (*ebb.Tensor, error) {
+// runOnPicture runs a model on a picture. The models expect channels in the order blue, green,
+// red, with values from -1 to 1.
+func runOnPicture(s *ebb.Scope, model *ebb.Model, picture image.Image, width, height int) (*ebb.Tensor, error) {
 	x := s.Gather(data.Pixels(s, picture, 3, height, width).Move(), 1, ebb.FromSlice(s, []int64{2, 1, 0}, 3))
 	x = s.Sub(s.Mul(x.Move(), ebb.Full[float32](s, 2)).Move(), ebb.Full[float32](s, 1))
 	results, err := model.Call(s, x.Move())
@@ -63,15 +64,15 @@ func look(s *ebb.Scope, model *ebb.Model, picture image.Image, width, height int
 func (r *reader) findLines(ctx context.Context, page image.Image) (lines []box, err error) {
 	s, size := r.rt.Scope(ctx), page.Bounds().Size()
 	defer s.Close()
-	scale := min(longestSide/float64(max(size.X, size.Y)), 1)
+	scale := min(maxSide/float64(max(size.X, size.Y)), 1)
 	side := func(n int) int { return max(int(float64(n)*scale+16)/32, 1) * 32 }
 	width, height := side(size.X), side(size.Y)
-	ink, err := look(s, r.detect, page, width, height)
+	textMap, err := runOnPicture(s, r.detect, page, width, height)
 	if err != nil {
 		return nil, err
 	}
-	err = ebb.View(ink, func(chances []float32) error {
-		lines = boxes(chances, width, float64(size.X)/float64(width), float64(size.Y)/float64(height))
+	err = ebb.View(textMap, func(probabilities []float32) error {
+		lines = boxes(probabilities, width, float64(size.X)/float64(width), float64(size.Y)/float64(height))
 		return nil
 	})
 	return lines, err
@@ -81,22 +82,23 @@ func (r *reader) findLines(ctx context.Context, page image.Image) (lines []box, 
 func (r *reader) readLine(ctx context.Context, page image.Image, line box) (text string, flipped bool, err error) {
 	s := r.rt.Scope(ctx)
 	defer s.Close()
-	strip := line.cut(page)
-	verdict, err := look(s, r.orient, strip.SubImage(image.Rect(0, 0, 192, lineHeight)), 192, lineHeight)
+	strip := line.crop(page)
+	orientation, err := runOnPicture(s, r.orient, strip.SubImage(image.Rect(0, 0, 192, lineHeight)), 192, lineHeight)
 	if err != nil {
 		return "", false, err
 	}
-	chances, err := ebb.ToSlice[float32](verdict)
-	if flipped = err == nil && chances[1] > 0.9; flipped {
+	probabilities, err := ebb.ToSlice[float32](orientation)
+	flipped = err == nil && probabilities[1] > 0.9
+	if flipped {
 		line.cos, line.sin = -line.cos, -line.sin
-		strip = line.cut(page)
+		strip = line.crop(page)
 	}
-	scores, err := look(s, r.spell, strip, strip.Rect.Dx(), lineHeight)
+	scores, err := runOnPicture(s, r.recognize, strip, strip.Rect.Dx(), lineHeight)
 	if err != nil {
 		return "", false, err
 	}
 	letters, err := ebb.ToSlice[int64](s.ArgMax(scores.Move(), -1))
-	for _, letter := range slices.Compact(letters) { // a letter spans several columns, and blanks part equal ones
+	for _, letter := range slices.Compact(letters) { // CTC decoding: a letter spans several columns, and a blank separates repeated letters
 		text += r.alphabet[min(int(letter), len(r.alphabet)-1)]
 	}
 	return strings.TrimSpace(text), flipped, err
@@ -112,7 +114,8 @@ func (r *reader) read(ctx context.Context, file io.ReadSeeker) (texts []string, 
 	for i := 0; i < len(lines) && err == nil; i++ {
 		var text string
 		var flipped bool
-		if text, flipped, err = r.readLine(ctx, page, lines[i]); text != "" {
+		text, flipped, err = r.readLine(ctx, page, lines[i])
+		if text != "" {
 			texts = append(texts, text)
 		}
 		if flipped {
@@ -146,7 +149,8 @@ func run(ctx context.Context, rt *ebb.Runtime, models, picture string) error {
 func main() {
 	log.SetFlags(0)
 	models := flag.String("models", "package/assets", "the `folder` with PaddleOCR's three models and its alphabet")
-	if flag.Parse(); flag.NArg() != 1 {
+	flag.Parse()
+	if flag.NArg() != 1 {
 		log.Fatal("usage: ocr -models FOLDER PICTURE; `go doc ./examples/ocr` says where the models come from")
 	}
 	rt, err := ebb.New(ebb.WithBudget(96 * ebb.MiB))

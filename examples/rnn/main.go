@@ -34,5 +34,5 @@ func (w *writer) write(s *ebb.Scope) error {
 
 func main() {
 	w := new(writer)
-	lesson.Main(lesson.Lesson{Data: lesson.Text, Model: w.build, Batch: 32, Epochs: 3, Rate: 1e-2, Break: true, After: w.write})
+	lesson.Main(lesson.Lesson{Data: lesson.Text, Model: w.build, Batch: 32, Epochs: 3, Rate: 1e-2, RestartHalfway: true, After: w.write})
 }

@@ -10,9 +10,9 @@ import (
 const size, heads = 64, 4
 
 func transformer(net *nn.Net, d *lesson.Data) nn.Layer {
-	places := net.Parameter("places", nn.Normal(0.5), lesson.Length, size)
-	addPlaces := func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor {
-		return p.Add(x, p.Slice(places, 0, 0, x.Shape()[1]).Move())
+	positions := net.Parameter("places", nn.Normal(0.5), lesson.Length, size)
+	addPositions := func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor {
+		return p.Add(x, p.Slice(positions, 0, 0, x.Shape()[1]).Move())
 	}
 	block := func() nn.Layer {
 		return nn.Sequential(
@@ -20,7 +20,7 @@ func transformer(net *nn.Net, d *lesson.Data) nn.Layer {
 			nn.Residual(nn.Sequential(net.LayerNorm(size), net.Linear(size, 4*size), nn.GELU, net.Linear(4*size, size)), nil),
 		)
 	}
-	return nn.Sequential(net.Embedding(d.Classes, size), addPlaces, block(), block(), net.LayerNorm(size), net.Linear(size, d.Classes))
+	return nn.Sequential(net.Embedding(d.Classes, size), addPositions, block(), block(), net.LayerNorm(size), net.Linear(size, d.Classes))
 }
 
 func main() {

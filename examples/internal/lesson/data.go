@@ -12,21 +12,22 @@ import (
 	"github.com/ebb/ebb/internal/tools/figures"
 )
 
-const side = 32 // that pictures are scaled to
+const side = 32 // pictures are scaled to this width and height
 
-// Length is the bytes in a piece of text.
+// Length is the number of bytes in a piece of text.
 const Length = 64
 
 // Data is what a model needs to know of its examples.
 type Data struct {
 	Shape   []int // of one input
 	Classes int
-	Table   *data.Table // if they come from one
+	Table   *data.Table // nil unless the examples come from a CSV file
 
 	train, test, whole data.Dataset
 }
 
-// Source opens the data at a path. With none it makes some, and may put that in a scratch folder.
+// Source opens the data at a path. If the path is empty it generates synthetic data, which it may
+// write to the scratch folder.
 type Source func(path, scratch string) (*Data, error)
 
 func describe(train, test, whole data.Dataset, classes int) *Data {

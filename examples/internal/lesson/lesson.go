@@ -1,4 +1,4 @@
-// Package lesson is what the training examples share: their flags, their data and the loop.
+// Package lesson holds the code that the training examples have in common: flags, data and the training loop.
 package lesson
 
 import (
@@ -22,9 +22,9 @@ type Lesson struct {
 	Batch, Epochs int
 	Rate          float64
 
-	// Break stops halfway, frees everything, and goes on from a checkpoint.
-	Break bool
-	// After, if set, uses the trained model.
+	// RestartHalfway stops training halfway, frees everything, and resumes from a checkpoint.
+	RestartHalfway bool
+	// After, if set, is called once the model is trained.
 	After func(s *ebb.Scope) error
 
 	data, output, checkpoint, log string
@@ -45,7 +45,8 @@ func Main(l Lesson) {
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := l.run(ctx)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -65,17 +66,17 @@ func (l *Lesson) run(ctx context.Context) error {
 	if l.steps <= 0 {
 		l.steps = l.Epochs * ((d.train.Info().Examples + l.Batch - 1) / l.Batch)
 	}
-	if l.Break && l.checkpoint == "" {
+	if l.RestartHalfway && l.checkpoint == "" {
 		l.checkpoint = filepath.Join(scratch, "halfway.safetensors")
-		if err := l.sitting(ctx, d, l.steps/2); err != nil {
+		if err := l.trainUntil(ctx, d, l.steps/2); err != nil {
 			return err
 		}
 	}
-	return l.sitting(ctx, d, l.steps)
+	return l.trainUntil(ctx, d, l.steps)
 }
 
-// sitting trains up to a step in a runtime of its own, whose Close reports any leak.
-func (l *Lesson) sitting(ctx context.Context, d *Data, until int) error {
+// trainUntil trains up to the given step. It uses a new runtime, whose Close reports any leak.
+func (l *Lesson) trainUntil(ctx context.Context, d *Data, until int) error {
 	rt, err := ebb.New(ebb.WithBudget(l.budget * ebb.MiB))
 	if err != nil {
 		return err
@@ -91,7 +92,8 @@ func (l *Lesson) sitting(ctx context.Context, d *Data, until int) error {
 	return err
 }
 
-// checkLosses compares the first and last quarters of the steps, unless they went on from a checkpoint.
+// checkLosses fails unless the mean loss is lower in the last quarter of the steps than in the first.
+// It skips the check if an earlier process ran some of the steps.
 func (l *Lesson) checkLosses() error {
 	var first, last float32
 	quarter := len(l.losses) / 4

@@ -10,7 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/sys/host"
 )
 
-// A log writes each step to a file, and sums up for people.
+// A log writes each step to a file, and prints a summary of each epoch.
 type log struct {
 	rt    *ebb.Runtime
 	file  *os.File

@@ -46,10 +46,12 @@ func (l *Lesson) train(ctx context.Context, rt *ebb.Runtime, s *ebb.Scope, net *
 		}
 		done, stopped := optimizer.Steps(), ctx.Err() != nil
 		l.losses = append(l.losses, loss)
-		if log.step(done, loss); done%loader.Batches() != 0 && done < until && !stopped {
+		log.step(done, loss)
+		if done%loader.Batches() != 0 && done < until && !stopped {
 			continue
 		}
-		if log.summary(float64(done) / float64(loader.Batches())); l.checkpoint != "" {
+		log.summary(float64(done) / float64(loader.Batches()))
+		if l.checkpoint != "" {
 			err = state.Save(l.checkpoint)
 		}
 		if err != nil || stopped {
@@ -76,7 +78,7 @@ func step(s *ebb.Scope, optimizer *optim.Optimizer, objective *ebb.Program, load
 	return loss[0], nil
 }
 
-// finish uses the model, tests it and exports it.
+// finish checks that the loss fell and calls After. It then tests the model and exports it.
 func (l *Lesson) finish(s *ebb.Scope, net *nn.Net, model nn.Layer, d *Data) (err error) {
 	if err = l.checkLosses(); err == nil && l.After != nil {
 		err = l.After(s)

@@ -7,18 +7,19 @@ import (
 	"github.com/ebb/ebb"
 )
 
-// Write prints text, byte by byte. For the text so far, next returns scores whose last 256 are for the next byte.
+// Write samples a text one byte at a time, and prints it. Given the text so far, next must return
+// logits whose last 256 elements are for the byte that follows.
 func Write(s *ebb.Scope, next func(text []int64) *ebb.Tensor) error {
 	text, random := []int64{'\n'}, rand.New(rand.NewPCG(1, 1))
 	for range 200 {
 		sharper := s.Mul(next(text).Move(), ebb.Full[float32](s, 2).Move())
-		chances, err := ebb.ToSlice[float32](s.Softmax(sharper.Move(), -1).Move())
+		probabilities, err := ebb.ToSlice[float32](s.Softmax(sharper.Move(), -1).Move())
 		if err != nil {
 			return err
 		}
 		choice, left := int64(0), random.Float32()
-		for chances = chances[len(chances)-256:]; choice < 255 && left >= chances[choice]; choice++ {
-			left -= chances[choice]
+		for probabilities = probabilities[len(probabilities)-256:]; choice < 255 && left >= probabilities[choice]; choice++ {
+			left -= probabilities[choice]
 		}
 		text = append(text, choice)
 	}

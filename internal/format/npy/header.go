@@ -1,5 +1,8 @@
 // Package npy reads and writes NumPy's .npy and .npz files as streams, so that an array
-// is never held twice.
+// is never held in memory twice.
+//
+// It does not use sbinet/npyio, even for headers. As of v0.14, that library allocates whatever
+// length a header claims, panics on some damaged headers, and rejects version 3 of the format.
 package npy
 
 import (
@@ -32,8 +35,8 @@ type Header struct {
 	Shape tensor.Shape
 
 	bigEndian, columnMajor bool
-	size                   int // of the header itself
-	width                  int // of a string, in characters
+	size                   int // the length of the header itself, in bytes
+	width                  int // the characters in each element of a string array
 }
 
 var (

@@ -16,21 +16,21 @@ import (
 
 const chunkElements = 4 << 10
 
-// File is an open .npy or .npz file, told apart by their contents.
+// File is an open .npy or .npz file. The format is detected from its contents, not its name.
 type File struct {
 	Arrays []*Array
 	file   *os.File
 }
 
-// Array is an array that has not been read.
+// Array is an array whose header has been read, but whose elements have not.
 type Array struct {
 	Header
 	// Name is its name in an archive, or "".
 	Name string
 
-	label  string
-	body   func() (io.Reader, error)
-	stored io.ReaderAt // the array with its header, unless it is compressed
+	label  string                    // names the array in errors
+	body   func() (io.Reader, error) // returns a reader at the first element
+	stored io.ReaderAt               // the header and elements of an uncompressed array in an archive; otherwise nil
 }
 
 // Stream returns an array whose row-major, little-endian elements come from r.
@@ -101,7 +101,7 @@ func (f *File) listArchive(name string, size int64) error {
 			a.stored = io.NewSectionReader(f.file, start, size-start)
 		}
 		a.body = func() (io.Reader, error) {
-			r, err := entry.Open() // it holds nothing that needs closing
+			r, err := entry.Open() // the reader holds no resource, so it need not be closed
 			if err == nil {
 				a.Header, err = readHeader(r)
 			}
@@ -122,14 +122,14 @@ func (f *File) listArchive(name string, size int64) error {
 }
 
 // Read fills dst with the elements in row-major order, converted to a type. It refuses a
-// value that an integer or a bool cannot hold. An array is read once.
+// value that an integer or a bool cannot hold. Call it only once for each array.
 func (a *Array) Read(dst []byte, to tensor.DType) error {
 	r, err := a.body()
 	if err == nil {
 		err = a.decode(r, dst, to)
 	}
 	if err == nil {
-		_, err = io.Copy(io.Discard, io.LimitReader(r, 1)) // an archive checks its sum at the end
+		_, err = io.Copy(io.Discard, io.LimitReader(r, 1)) // package zip verifies the checksum on reaching the end
 	}
 	if errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, io.EOF) {
 		err = errors.New("it is cut short")
@@ -149,11 +149,11 @@ func (a *Array) decode(r io.Reader, dst []byte, to tensor.DType) error {
 		return fmt.Errorf("its elements of type %v cannot become %v", a.Type, to)
 	}
 	total, size := a.Shape.Len(), to.Size()
-	rawRoom, convertedRoom := tensor.Aligned(chunkElements*a.Type.Size()), tensor.Aligned(chunkElements*size)
-	columns := tensor.RowMajor(a.Shape).Permute(a.backwards())
+	rawBuffer, convertedBuffer := tensor.Aligned(chunkElements*a.Type.Size()), tensor.Aligned(chunkElements*size)
+	columns := tensor.RowMajor(a.Shape).Permute(a.reversedAxes())
 	for first := 0; first < total; first += chunkElements {
 		n := min(chunkElements, total-first)
-		raw, converted := rawRoom[:n*a.Type.Size()], convertedRoom[:n*size]
+		raw, converted := rawBuffer[:n*a.Type.Size()], convertedBuffer[:n*size]
 		if _, err := io.ReadFull(r, raw); err != nil {
 			return err
 		}
@@ -171,6 +171,8 @@ func (a *Array) decode(r io.Reader, dst []byte, to tensor.DType) error {
 	return nil
 }
 
+// convert converts elements from the file's type and byte order, and may overwrite raw. It fails
+// if converting to an integer or a bool changes a value.
 func (a *Array) convert(dst []byte, to tensor.DType, raw []byte) error {
 	from := a.Type
 	for i := 0; a.bigEndian && i < len(raw); i += from.Size() {
@@ -179,15 +181,16 @@ func (a *Array) convert(dst []byte, to tensor.DType, raw []byte) error {
 	if from == tensor.Bool {
 		tensor.Convert(from, raw, tensor.Uint8, raw) // any byte but 0 is true
 	}
-	if tensor.Convert(to, dst, from, raw); tensor.IsFloat(to) || tensor.IsTinyFloat(to) || to == from {
+	tensor.Convert(to, dst, from, raw)
+	if tensor.IsFloat(to) || tensor.IsTinyFloat(to) || to == from {
 		return nil
 	}
 	shape := tensor.Shape{len(raw) / from.Size()}
 	before, after := &tensor.Dense{Type: from, Shape: shape, Data: raw}, &tensor.Dense{Type: to, Shape: shape, Data: dst}
-	was, is := tensor.Values[float64](before), tensor.Values[float64](after)
-	for i := range was {
-		if was[i] != is[i] {
-			return fmt.Errorf("its value %v cannot become %v", was[i], to)
+	original, converted := tensor.Values[float64](before), tensor.Values[float64](after)
+	for i := range original {
+		if original[i] != converted[i] {
+			return fmt.Errorf("its value %v cannot become %v", original[i], to)
 		}
 	}
 	return nil

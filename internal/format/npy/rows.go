@@ -9,14 +9,15 @@ import (
 	"github.com/ebb/ebb/internal/sys/stream"
 )
 
-// Rows reads an array of an archive by its first axis.
+// Rows reads an array in an archive one row at a time. A row is one index of the first axis.
 type Rows struct {
 	array *Array
 	data  *stream.Reader
 	raw   []byte
 }
 
-// Rows returns a reader of rows, and whether it is as quick in any order as in ascending order.
+// Rows returns a reader of the array's rows. If anyOrder is false the array is compressed, so
+// reading an earlier row means decompressing it again from the start.
 func (a *Array) Rows() (rows *Rows, anyOrder bool, err error) {
 	rows = &Rows{array: a, data: stream.Sequential(a.body), raw: tensor.Aligned(tensor.Bytes(a.Type, a.Shape[1:].Len()))}
 	if a.stored != nil {
@@ -31,7 +32,7 @@ func (a *Array) Rows() (rows *Rows, anyOrder bool, err error) {
 func (r *Rows) Read(dst []byte, row int, to tensor.DType) (err error) {
 	a, size := r.array, r.array.Type.Size()
 	if a.columnMajor {
-		columns := a.byColumn().Sub(1, len(a.Shape))
+		columns := a.columnMajorLayout().Sub(1, len(a.Shape))
 		for i := 0; i < len(r.raw)/size && err == nil; i++ {
 			err = r.data.Read(r.raw[i*size:][:size], int64((row+columns.Offset(i))*size))
 		}
@@ -47,10 +48,10 @@ func (r *Rows) Read(dst []byte, row int, to tensor.DType) (err error) {
 	return nil
 }
 
-// byColumn returns where the elements lie in a column-major file.
-func (h *Header) byColumn() tensor.Layout { return tensor.Ordered(h.Shape, h.backwards()) }
+// columnMajorLayout returns where the elements lie in a column-major file.
+func (h *Header) columnMajorLayout() tensor.Layout { return tensor.Ordered(h.Shape, h.reversedAxes()) }
 
-func (h *Header) backwards() []int {
+func (h *Header) reversedAxes() []int {
 	order := tensor.Axes(len(h.Shape))
 	slices.Reverse(order)
 	return order

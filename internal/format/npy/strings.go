@@ -10,11 +10,11 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-const mostCharacters = 1 << 24 // since strings pass through the Go heap
+const maxCharacters = 1 << 24 // strings are limited because they are on the Go heap, outside the budget
 
 // Strings returns the elements of an array of Unicode strings.
 func (a *Array) Strings() ([]string, error) {
-	if a.Type != tensor.String || a.columnMajor || a.bigEndian || a.Shape.Len() > mostCharacters/a.width {
+	if a.Type != tensor.String || a.columnMajor || a.bigEndian || a.Shape.Len() > maxCharacters/a.width {
 		return nil, fmt.Errorf("%s should be a row-major array of Unicode strings, with 2^24 characters at most", a.label)
 	}
 	r, err := a.body()

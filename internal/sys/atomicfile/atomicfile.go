@@ -1,4 +1,9 @@
-// Package atomicfile writes a file whole or not at all.
+// Package atomicfile replaces a file atomically, so that a failure leaves the old contents in place.
+//
+// The usual libraries each lack something that ebb's output files need. google/renameio has no
+// atomic write on Windows. moby/sys/atomicwriter cannot abandon a write when the producer of the
+// data fails, ignores the umask, and refuses symbolic links and pipes. natefinch/atomic makes new
+// files readable only by their owner, and replaces a link or a pipe instead of writing through it.
 package atomicfile
 
 import (
@@ -19,14 +24,14 @@ func Check(name string) error {
 	} else if err == nil && !info.Mode().IsRegular() {
 		return nil
 	}
-	f, _, err := createBeside(name)
+	f, _, err := createTemp(name)
 	if err != nil {
 		return err
 	}
 	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
-// Write replaces a file with what fill writes. If anything fails the old file stays.
+// Write replaces a file with what fill writes. If anything fails, the old file is unchanged.
 // A device or a pipe is written directly.
 func Write(name string, fill func(io.Writer) error) error {
 	old, statErr := os.Stat(name)
@@ -35,13 +40,13 @@ func Write(name string, fill func(io.Writer) error) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(buffered(f, fill), f.Close())
+		return errors.Join(writeBuffered(f, fill), f.Close())
 	}
-	f, target, err := createBeside(name)
+	f, target, err := createTemp(name)
 	if err != nil {
 		return err
 	}
-	if err = buffered(f, fill); err == nil && statErr == nil {
+	if err = writeBuffered(f, fill); err == nil && statErr == nil {
 		err = f.Chmod(old.Mode().Perm())
 	}
 	if err == nil {
@@ -56,7 +61,7 @@ func Write(name string, fill func(io.Writer) error) error {
 	return nil
 }
 
-func buffered(f *os.File, fill func(io.Writer) error) error {
+func writeBuffered(f *os.File, fill func(io.Writer) error) error {
 	w := bufio.NewWriter(f)
 	if err := fill(w); err != nil {
 		return err
@@ -64,8 +69,9 @@ func buffered(f *os.File, fill func(io.Writer) error) error {
 	return w.Flush()
 }
 
-// createBeside makes a new file in the folder of the one that a name, or its link, leads to.
-func createBeside(name string) (f *os.File, target string, err error) {
+// createTemp follows any symbolic links from name to the target file, and creates a temporary
+// file in the target's folder, because a rename is only atomic within one file system.
+func createTemp(name string) (f *os.File, target string, err error) {
 	if target, err = filepath.EvalSymlinks(name); err != nil {
 		target = name
 	}

@@ -1,4 +1,4 @@
-// Package checking says whether this build spends time on finding its own faults: it
-// poisons freed memory, guards the ends of blocks, checks that instructions declare what
-// they touch, and records where each tensor was made.
+// Package checking reports whether this build has the slow checks that find bugs in ebb itself. Such a
+// build poisons freed memory, guards the ends of blocks, checks that instructions declare the
+// memory that they access, and records where each tensor was made.
 package checking

@@ -8,8 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// ShedCode unmaps the program's own code and constants, which come back from the page cache
-// as they are used. The start of a program touches megabytes of them that it never needs again.
+// ShedCode lowers resident memory by dropping the pages that hold the program's code and constants.
+// Starting a program touches megabytes of them that are never needed again. Those that are needed
+// are faulted back in from the page cache.
 func ShedCode() {
 	program, _ := os.Executable()
 	maps, _ := os.ReadFile("/proc/self/smaps")
@@ -21,7 +22,7 @@ func ShedCode() {
 				to = 0
 			}
 		} else if changed, found := strings.CutPrefix(line, "Anonymous:"); found && to > 0 {
-			if strings.TrimSpace(changed) == "0 kB" { // a loader's or a debugger's changes would be lost
+			if strings.TrimSpace(changed) == "0 kB" { // dropping pages that a loader or debugger has modified would lose the changes
 				_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, unix.MADV_DONTNEED)
 			}
 			to = 0

@@ -2,5 +2,5 @@
 
 package host
 
-// ShedCode does nothing here.
+// ShedCode does nothing on systems other than Linux.
 func ShedCode() {}

@@ -1,4 +1,4 @@
-// Package host asks about the process: its memory and its build.
+// Package host reports the memory use, memory limits and version of the running process.
 package host
 
 import (
@@ -13,9 +13,10 @@ import (
 // Overhead is what a process needs beyond its budget: code, Go heap, stacks and cached plans.
 const Overhead = 24 << 20
 
-// FreeMemory returns the bytes that this process may still take, by its cgroup and the machine.
+// FreeMemory returns the bytes that this process can still use for a budget, given its cgroup's
+// limit and the machine's available memory.
 func FreeMemory() int64 {
-	free, known := field("/proc/meminfo", "MemAvailable:")
+	free, known := readSize("/proc/meminfo", "MemAvailable:")
 	if !known {
 		free = 1 << 30
 		if total, err := memlimit.FromSystem(); err == nil {
@@ -30,7 +31,7 @@ func FreeMemory() int64 {
 
 // Resident returns the process's resident bytes or, where that is unknown, those that Go has mapped.
 func Resident() int64 {
-	if bytes, known := field("/proc/self/status", "VmRSS:"); known {
+	if bytes, known := readSize("/proc/self/status", "VmRSS:"); known {
 		return bytes
 	}
 	sample := []metrics.Sample{{Name: "/memory/classes/total:bytes"}}
@@ -38,14 +39,14 @@ func Resident() int64 {
 	return int64(sample[0].Value.Uint64())
 }
 
-// PeakResident returns the most bytes that the process has had resident, or 0 if the system does not tell.
+// PeakResident returns the most bytes that the process has had resident, or 0 if the system does not report it.
 func PeakResident() int64 {
-	bytes, _ := field("/proc/self/status", "VmHWM:")
+	bytes, _ := readSize("/proc/self/status", "VmHWM:")
 	return bytes
 }
 
-// field reads a line such as "VmRSS:  1234 kB".
-func field(file, name string) (int64, bool) {
+// readSize returns the bytes in a line of a file such as "VmRSS:  1234 kB".
+func readSize(file, name string) (int64, bool) {
 	text, err := os.ReadFile(file)
 	_, rest, found := strings.Cut(string(text), name)
 	number, _, _ := strings.Cut(rest, "kB")

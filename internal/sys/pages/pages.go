@@ -13,13 +13,13 @@ const HugeSize = 2 << 20
 // Round rounds n up to whole pages.
 func Round(n int64) int64 { return (n + Size - 1) &^ (Size - 1) }
 
-// Alignment is the least alignment of a pool's blocks.
+// Alignment is the minimum alignment of a pool's blocks.
 const Alignment = 64
 
-// Blocks below this many pages share pages; the others start on one.
-const sharedPages = 4
+// A block of at least this many pages gets whole pages to itself. Smaller blocks share pages.
+const minDedicatedPages = 4
 
-// Footprint returns what blocks of these sizes cost an empty pool.
+// Footprint returns the bytes that an empty pool would use to hold blocks of these sizes.
 func Footprint(sizes ...int64) int64 {
 	var shared, paged int64
 	for _, size := range sizes {
@@ -32,9 +32,9 @@ func Footprint(sizes ...int64) int64 {
 	return paged + Round(shared)
 }
 
-// Span returns the bytes that a block of some size takes up.
+// Span returns the bytes that a block occupies once its size is rounded up for alignment.
 func Span(size int64) int64 {
-	if size >= sharedPages*Size {
+	if size >= minDedicatedPages*Size {
 		return Round(size)
 	}
 	return (size + Alignment - 1) &^ (Alignment - 1)

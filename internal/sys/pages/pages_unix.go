@@ -13,7 +13,7 @@ func Reserve(size int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Where huge pages are on by default, one touch would commit 2 MiB uncharged.
+	// Where huge pages are on by default, touching one byte would commit 2 MiB that the budget does not count.
 	SetHuge(data, false)
 	return data, nil
 }

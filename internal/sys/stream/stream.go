@@ -15,13 +15,13 @@ type Reader struct {
 	position int64
 }
 
-// At returns a reader of a file.
+// At returns a reader with random access to r.
 func At(r io.ReaderAt) *Reader { return &Reader{at: r} }
 
 // Sequential returns a reader that skips forward, and opens the stream again to go back.
 func Sequential(open func() (io.Reader, error)) *Reader { return &Reader{open: open} }
 
-// Read fills dst from an offset on.
+// Read fills dst with the bytes that start at offset.
 func (r *Reader) Read(dst []byte, offset int64) (err error) {
 	if r.at != nil {
 		_, err = io.ReadFull(io.NewSectionReader(r.at, offset, int64(len(dst))), dst)
