@@ -20,7 +20,7 @@ import (
 	"github.com/ebb/ebb/optim"
 )
 
-// Layers as large as the tests' are cut only into pieces this small.
+// The tests' layers are small, so only pieces this small split them.
 var pieceSizes = []int{0, 4 << 10, 40 << 10}
 
 func testRandomGraphs(t *testing.T) {
@@ -28,25 +28,26 @@ func testRandomGraphs(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			g, inputs := graphtest.Random(seed, 6+int(seed%4)*5)
 			option, file := onGPU(t, gpu.Config{PieceBytes: pieceSizes[seed%3]}), graphtest.Encode(g)
-			run := func(budget int64, options ...ebb.Option) (results []*tensor.Dense, least int64) {
+			run := func(budget int64, options ...ebb.Option) (results []*tensor.Dense, minBudget int64) {
 				rt, _ := ebbtest.Open(t, budget, options...)
 				model := ebbtest.Load(t, rt, file)
 				results, err := ebbtest.Run(t, rt, model, inputs...)
 				ebbtest.Check(t, err)
-				if least = ebbtest.Must(model.MinBudget(ebbtest.Specs(model, inputs...))); budget == least && rt.Stats().Peak != least {
-					t.Errorf("the peak is %d in the least budget of %d", rt.Stats().Peak, least)
+				minBudget = ebbtest.Must(model.MinBudget(ebbtest.Specs(model, inputs...)))
+				if budget == minBudget && rt.Stats().Peak != minBudget {
+					t.Errorf("the peak is %d in the minimum budget of %d", rt.Stats().Peak, minBudget)
 				}
-				return results, least
+				return results, minBudget
 			}
 			want, _ := run(ebb.GiB)
-			got, least := run(ebb.GiB, option)
+			got, minBudget := run(ebb.GiB, option)
 			for i := range want {
 				if err := graphtest.Compare(got[i], want[i], 2e-4); err != nil {
 					t.Fatalf("output %d: %v\n%v", i, err, g)
 				}
 			}
-			if lean, _ := run(least, option); !reflect.DeepEqual(lean, got) {
-				t.Error("the least budget gives other bits")
+			if tight, _ := run(minBudget, option); !reflect.DeepEqual(tight, got) {
+				t.Error("the minimum budget gives other bits")
 			}
 		})
 	}
@@ -74,17 +75,17 @@ func testGradients(t *testing.T) {
 // learn trains a small network of most kinds of layer, and returns its losses and its step's plan.
 func learn(t *testing.T, config optim.Config, budget int64, options ...ebb.Option) (losses []float32, plan *ebb.Plan) {
 	rt, s := ebbtest.Open(t, budget, options...)
-	const batch, length, size, words = 6, 24, 16, 11
+	const batch, length, size, vocabulary = 6, 24, 16, 11
 	net, random := nn.New(rt, 1), rand.New(rand.NewPCG(1, 2))
 	defer net.Close()
 	asPicture := func(p nn.Pass, x *ebb.Tensor) *ebb.Tensor { return p.Reshape(x, batch, 4, length/4, size) }
 	model := nn.Sequential(
-		net.Embedding(words, size), nn.Residual(nn.Sequential(net.LayerNorm(size), net.Attention(size, 2, true)), nil), nn.GELU, nn.Dropout(0.1), asPicture,
+		net.Embedding(vocabulary, size), nn.Residual(nn.Sequential(net.LayerNorm(size), net.Attention(size, 2, true)), nil), nn.GELU, nn.Dropout(0.1), asPicture,
 		net.Conv(4, 16, 3, nn.Same(3, 1)), net.BatchNorm(16), nn.ReLU, net.Conv(16, 16, 1, nn.Same(1, 1)), nn.Tanh, nn.MaxPool(2, nn.Same(1, 2)),
-		nn.GlobalAveragePool, net.Linear(16, words))
+		nn.GlobalAveragePool, net.Linear(16, vocabulary))
 	text := make([]int64, batch*length)
 	for i := range text {
-		text[i] = random.Int64N(words)
+		text[i] = random.Int64N(vocabulary)
 	}
 	x, labels := ebb.FromSlice(s, text, batch, length), ebb.FromSlice(s, text[:batch], batch)
 	objective, o := net.Objective(model, nn.CrossEntropy), ebbtest.Must(optim.New(rt, net.Parameters(), config))
@@ -106,11 +107,12 @@ func testTraining(t *testing.T) {
 		option := onGPU(t, gpu.Config{PieceBytes: 8 << 10})
 		want, _ := learn(t, config, ebb.GiB)
 		got, plan := learn(t, config, ebb.GiB, option)
-		if ebbtest.Near(t, name, got, want, 1e-3); plan.OnCPU != nil {
+		ebbtest.Near(t, name, got, want, 1e-3)
+		if plan.OnCPU != nil {
 			t.Errorf("%s: %v ran on the CPU", name, plan.OnCPU)
 		}
-		if lean, plan := learn(t, config, plan.Peak*7/8, option); !slices.Equal(lean, got) || plan.Recomputed == 0 {
-			t.Errorf("%s: with %d operators recomputed the losses are %v, and not %v", name, plan.Recomputed, lean, got)
+		if tight, plan := learn(t, config, plan.Peak*7/8, option); !slices.Equal(tight, got) || plan.Recomputed == 0 {
+			t.Errorf("%s: with %d operators recomputed the losses are %v, and not %v", name, plan.Recomputed, tight, got)
 		}
 	}
 }

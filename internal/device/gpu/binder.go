@@ -22,10 +22,10 @@ var kernels embed.FS
 const (
 	warp = 32
 	// The driver takes 4 KiB of parameters.
-	mostWords = 900
+	maxParameterWords = 900
 )
 
-// A binder collects the work of one node, which outlives it and must not refer to it.
+// A binder collects the work of one node. The work outlives the binder, so it must not refer to it.
 type binder struct {
 	*target.Binding
 	gpu             *GPU
@@ -36,11 +36,11 @@ type binder struct {
 	declined        bool
 }
 
-// A ref is a place in an operand of a step: its scratch, verdict, inputs, outputs and tables,
-// counted from 1. The zero ref is null.
+// A ref is a byte offset into one operand of a step. Operands are numbered from 1 in this order:
+// scratch, error flag, inputs, outputs, tables. The zero ref is a null pointer.
 type ref struct{ operand, offset int }
 
-const scratchOperand, verdictOperand, firstInput = 1, 2, 3
+const scratchOperand, errorFlagOperand, firstInput = 1, 2, 3
 
 func (r ref) plus(floats int) ref {
 	if r.operand != 0 {
@@ -51,7 +51,7 @@ func (r ref) plus(floats int) ref {
 
 func (r ref) address(q *card.Queue) driver.Address { return q.At[r.operand] + driver.Address(r.offset) }
 
-// A view is elements at a place.
+// A view is a ref with the layout of the elements there.
 type view struct {
 	ref
 	tensor.Layout
@@ -70,7 +70,8 @@ func (b *binder) out(i int) ref { return ref{operand: firstInput + b.inputs + i}
 
 func (b *binder) input(i int) view { return view{b.in(i), b.In[i].Layout} }
 
-// dense asks for an input in an order, or with none row-major, if the node has it.
+// dense requests a dense layout for an input, with the axes in the given order, or row-major by
+// default. An absent input gives the zero view.
 func (b *binder) dense(input int, order ...int) view {
 	if !b.has(input) {
 		return view{}
@@ -89,48 +90,51 @@ func (b *binder) output(i int, order []int) view {
 	return view{b.out(i), b.Out[i]}
 }
 
-func (b *binder) unread(from int) {
+func (b *binder) markUnread(from int) {
 	for i := from; i < len(b.In); i++ {
 		b.In[i].Unread = true
 	}
 }
 
-// scratch adds that many 4-byte words to the scratch.
-func (b *binder) scratch(words int) ref {
+// scratch reserves that many 4-byte elements of scratch memory.
+func (b *binder) scratch(elements int) ref {
 	at := ref{scratchOperand, b.Scratch}
-	b.Scratch += (4*words + 255) &^ 255
-	b.declined = b.declined || words > mostElements
+	b.Scratch += (4*elements + 255) &^ 255
+	b.declined = b.declined || elements > maxElements
 	return at
 }
 
 // table adds constant bytes.
 func (b *binder) table(data []byte) ref {
 	b.tables = append(b.tables, data)
-	b.declined = b.declined || len(data) > card.MostConstantBytes/2
+	b.declined = b.declined || len(data) > card.MaxConstantBytes/2
 	return ref{operand: firstInput + b.inputs + b.outputs + len(b.tables) - 1}
 }
 
-// mayFail gives the node's kernels a verdict.
+// mayFail gives the node's kernels an error flag. explain converts the value that a failed kernel
+// reports to an error.
 func (b *binder) mayFail(explain func(value int64) error) {
 	named := &graph.Node{Op: b.Node.Op, Origin: b.Node.Origin, Outputs: []*graph.Value{{Name: b.Node.Outputs[0].Name}}}
 	b.explain = func(value int64) error { return named.Explain(explain(value)) }
 }
 
-// Work is a kernel or a call of the driver. It is compiled when it first runs, since most plans never do.
+// A work item is a kernel launch or a driver call. A kernel is compiled when it first runs, because
+// most candidate plans never run.
 type work struct {
 	compile func() (driver.Handle, error)
 	queue   func(q *card.Queue, kernel driver.Handle)
 }
 
-// A form is the files of a kernel, and the names and values of its macros in turn.
-type form struct {
+// A variant identifies a kernel to compile: its source files, and its macros as alternating names and
+// values.
+type variant struct {
 	files  string
 	macros []any
 }
 
-func kernelOf(files string, macros ...any) form { return form{files, macros} }
+func kernelOf(files string, macros ...any) variant { return variant{files, macros} }
 
-func (f form) source(words int) string {
+func (f variant) source(words int) string {
 	var text strings.Builder
 	fmt.Fprintln(&text, "#define WORDS", words)
 	for i := 0; i < len(f.macros); i += 2 {
@@ -143,14 +147,14 @@ func (f form) source(words int) string {
 	return text.String()
 }
 
-// launch adds a kernel. Its parameters are what wordsOf takes.
-func (b *binder) launch(f form, threads int, operands []ref, parameters ...any) {
-	words, gpu := wordsOf(nil, parameters...), b.gpu
-	b.declined = b.declined || len(words) > mostWords || len(operands) >= card.Operands
+// launch adds a kernel launch. The parameters must have types that encodeParameters accepts.
+func (b *binder) launch(f variant, threads int, operands []ref, parameters ...any) {
+	words, gpu := encodeParameters(nil, parameters...), b.gpu
+	b.declined = b.declined || len(words) > maxParameterWords || len(operands) >= card.Operands
 	b.work = append(b.work, work{
 		compile: sync.OnceValues(func() (driver.Handle, error) { return gpu.Kernel(f.source(len(words))) }),
 		queue: func(q *card.Queue, kernel driver.Handle) {
-			at := [card.Operands]driver.Address{card.Operands - 1: q.At[verdictOperand]}
+			at := [card.Operands]driver.Address{card.Operands - 1: q.At[errorFlagOperand]}
 			for i, r := range operands {
 				at[i] = r.address(q)
 			}
@@ -170,7 +174,7 @@ func flag(on bool) int {
 	return 0
 }
 
-func wordsOf(words []int32, values ...any) []int32 {
+func encodeParameters(words []int32, values ...any) []int32 {
 	for _, value := range values {
 		switch v := value.(type) {
 		case int:
@@ -185,10 +189,10 @@ func wordsOf(words []int32, values ...any) []int32 {
 			}
 		case []op.Func:
 			for _, f := range v {
-				words = wordsOf(words, f.Alpha, f.Beta, f.Low, f.High, f.Shift)
+				words = encodeParameters(words, f.Alpha, f.Beta, f.Low, f.High, f.Shift)
 			}
-		case walk:
-			words = wordsOf(words, []int(v.sizes), slices.Concat(v.strides...))
+		case indexer:
+			words = encodeParameters(words, []int(v.sizes), slices.Concat(v.strides...))
 		default:
 			panic(fmt.Sprintf("gpu: a kernel cannot take a %T", value))
 		}
@@ -196,14 +200,15 @@ func wordsOf(words []int32, values ...any) []int32 {
 	return words
 }
 
-// A walk is a kernel's Walk.
-type walk struct {
+// An indexer maps a row-major index to an offset in each operand. It mirrors Indexer in common.cu.
+type indexer struct {
 	sizes   tensor.Shape
 	strides [][]int
 }
 
-// walkOf goes over some axes of layouts of one shape, in their order.
-func walkOf(axes []int, layouts ...tensor.Layout) (w walk) {
+// indexerOf returns an indexer over the given axes, in that order, of layouts that have the same
+// shape.
+func indexerOf(axes []int, layouts ...tensor.Layout) (w indexer) {
 	for _, l := range layouts {
 		w.strides = append(w.strides, tensor.Permute(l.Strides, axes))
 	}
@@ -214,24 +219,24 @@ func walkOf(axes []int, layouts ...tensor.Layout) (w walk) {
 func (b *binder) kernel() target.Kernel {
 	d, all, tables, explain := b.gpu, b.work, b.tables, b.explain
 	return func(c *target.Call) (err error) {
-		var room [8]driver.Handle
-		compiled := slices.Grow(room[:0], len(all))[:len(all)]
+		var small [8]driver.Handle
+		compiled := slices.Grow(small[:0], len(all))[:len(all)]
 		for i := 0; i < len(all) && err == nil; i++ {
 			if all[i].compile != nil {
 				compiled[i], err = all[i].compile()
 			}
 		}
-		var verdict card.Verdict
+		var errorFlag card.ErrorFlag
 		if err == nil && explain != nil {
-			verdict, err = d.try(c, explain)
+			errorFlag, err = d.addCheck(c, explain)
 		}
 		if err != nil {
 			return err
 		}
-		r := c.Local.(*caller)
+		r := c.Local.(*runState)
 		r.operands = append(append(append(append(r.operands[:0], nil, c.Scratch, nil), c.In...), c.Out...), tables...)
 		return d.Run(r.operands, func(q *card.Queue) {
-			q.At[verdictOperand] = verdict.Address()
+			q.At[errorFlagOperand] = errorFlag.Address()
 			for i := range all {
 				all[i].queue(q, compiled[i])
 			}
@@ -241,5 +246,6 @@ func (b *binder) kernel() target.Kernel {
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
-// evenly returns the size that cuts n into equal parts of at most most, but at least 1.
-func evenly(n, most int) int { return ceilDiv(n, ceilDiv(n, max(most, 1))) }
+// evenPartSize returns the size that splits n into nearly equal parts of at most limit. It is at least
+// 1.
+func evenPartSize(n, limit int) int { return ceilDiv(n, ceilDiv(n, max(limit, 1))) }

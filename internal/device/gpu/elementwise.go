@@ -17,7 +17,8 @@ var cTypes = map[tensor.DType]string{
 	tensor.Uint8: "unsigned char", tensor.Uint16: "unsigned short", tensor.Uint32: "unsigned", tensor.Uint64: "u64",
 }
 
-// What each operator is, of inputs x0, x1 and x2: for any type, and for float32 alone.
+// Each operator as a C expression of its inputs x0, x1 and x2. The first map serves every type, and
+// the second only float32.
 var (
 	expressions = map[string]string{
 		"Add": "x0 + x1", "Sub": "x0 - x1", "Mul": "x0 * x1", "Neg": "-x0", "Max": "larger(x0, x1)", "Min": "smaller(x0, x1)",
@@ -41,7 +42,7 @@ func init() {
 	register(bindElementwise, "Map", "Formula", "Abs", "Cast", "Clip", "Div", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish",
 		"LeakyRelu", "Mod", "Relu", "Sigmoid", "Sqrt", "Tanh")
 	register(bindRange, "Range")
-	register(inFloats(bindDrop), "Drop")
+	register(float32Only(bindDrop), "Drop")
 	register(bindFinite, "Finite")
 }
 
@@ -56,7 +57,7 @@ type mapping struct {
 	// Steps are statements, which may define x3 and so on, before the expression of the result.
 	steps, result string
 	funcs         []op.Func
-	words         [4]int
+	constants     [4]int
 }
 
 // apply adds the call of a function to an expression.
@@ -65,7 +66,8 @@ func (m *mapping) apply(f op.Func, to string) string {
 	return fmt.Sprintf("p.f[%d].%s(%s)", len(m.funcs)-1, f.Name, to)
 }
 
-// then applies the functions that were fused into a layer. It leaves a last function, since C has no empty array.
+// then wraps an expression in the functions that were fused into a layer. It appends one unused
+// function, because C does not allow an empty array.
 func (m *mapping) then(funcs []op.Func, to string) string {
 	for _, f := range funcs {
 		to = m.apply(f, to)
@@ -74,24 +76,25 @@ func (m *mapping) then(funcs []op.Func, to string) string {
 	return to
 }
 
-// each adds a kernel that goes through a result in the order of its memory.
+// each adds an element-wise kernel, which visits the result in memory order.
 func (b *binder) each(m mapping, out typed, inputs ...typed) {
 	var steps strings.Builder
 	refs, layouts := []ref{out.ref}, []tensor.Layout{out.Layout}
 	for i, in := range inputs {
 		refs, layouts = append(refs, in.ref), append(layouts, in.Broadcast(out.Shape))
-		own := cTypes[in.of]
-		if b.declined = b.declined || own == ""; in.of == tensor.Bool { // a file may hold one that is neither 0 nor 1
-			own = "bool"
+		cType := cTypes[in.of]
+		b.declined = b.declined || cType == ""
+		if in.of == tensor.Bool { // a file may hold one that is neither 0 nor 1
+			cType = "bool"
 		}
-		fmt.Fprintf(&steps, "%s x%d = o.get<%s>(%d)[at[%[4]d]]; ", own, i, cTypes[in.of], 1+i)
+		fmt.Fprintf(&steps, "%s x%d = o.get<%s>(%d)[at[%[4]d]]; ", cType, i, cTypes[in.of], 1+i)
 	}
 	fmt.Fprintf(&steps, "%s RESULT y = %s;", m.steps, m.result)
 	m.then(nil, "")
-	w := walkOf(out.Order(), layouts...)
+	w := indexerOf(out.Order(), layouts...)
 	b.declined = b.declined || cTypes[out.of] == ""
 	f := kernelOf("map", "RANK", len(w.sizes), "OPERANDS", len(refs), "FUNCS", len(m.funcs), "RESULT", cTypes[out.of], "STEPS", steps.String())
-	b.launch(f, out.Shape.Len(), refs, out.Shape.Len(), w, m.words[:], m.funcs)
+	b.launch(f, out.Shape.Len(), refs, out.Shape.Len(), w, m.constants[:], m.funcs)
 }
 
 func (b *binder) typedInput(i int) typed { return typed{b.input(i), b.Node.Inputs[i].Type} }
@@ -127,7 +130,8 @@ func bindElementwise(b *binder) bool {
 	case n.Op == "Cast":
 		m.result = "x0"
 	case (n.Op == "Div" || n.Op == "Mod") && tensor.IsInteger(from):
-		if m.result = "quotient(o, x0, x1)"; n.Op == "Mod" {
+		m.result = "quotient(o, x0, x1)"
+		if n.Op == "Mod" {
 			m.result = fmt.Sprintf("modulo(o, x0, x1, %v)", n.Attrs.Flag("fmod"))
 		}
 		b.mayFail(func(int64) error { return op.ErrDivision })
@@ -137,7 +141,7 @@ func bindElementwise(b *binder) bool {
 	if m.result == "" {
 		return false
 	}
-	b.unread(inputs)
+	b.markUnread(inputs)
 	operands := make([]typed, inputs)
 	for i := range operands {
 		operands[i], b.In[i].Overwrite = b.typedInput(i), true
@@ -160,8 +164,8 @@ func (b *binder) single(i int) typed {
 func bindDrop(b *binder) bool {
 	ratio, salt := b.Node.Attrs.Float("ratio", 0), b.Node.Attrs.Int("seed", 0)
 	b.In[0].Overwrite = true
-	words := [4]int{salt, salt >> 32, int(math.Ldexp(float64(ratio), 32)), int(math.Float32bits(1 / (1 - ratio)))}
-	b.each(mapping{result: "dropped(p, x0, x1, i)", words: words}, b.result(tensor.Axes(len(b.Out[0].Shape))), b.typedInput(0), b.single(1))
+	constants := [4]int{salt, salt >> 32, int(math.Ldexp(float64(ratio), 32)), int(math.Float32bits(1 / (1 - ratio)))}
+	b.each(mapping{result: "dropped(p, x0, x1, i)", constants: constants}, b.result(tensor.Axes(len(b.Out[0].Shape))), b.typedInput(0), b.single(1))
 	return true
 }
 
@@ -179,7 +183,8 @@ func (b *binder) finish(out view, axis int) {
 		along.Strides[axis] = 1
 		sum, operands = "x0 + x1", append(operands, typed{view{b.dense(op.BiasInput).ref, along}, tensor.Float32})
 	}
-	if m.result = m.then(op.Then(b.Node), sum); m.result != "x0" {
+	m.result = m.then(op.Then(b.Node), sum)
+	if m.result != "x0" {
 		b.each(m, operands[0], operands...)
 	}
 }

@@ -1,5 +1,5 @@
-// Package gpu says how an NVIDIA GPU runs each operator: as kernels of its own, whose source
-// is in the folder kernels, and as products on cuBLAS. What it has no rule for runs on the CPU.
+// Package gpu runs operators on an NVIDIA GPU. Matrix products go to cuBLAS, and everything else to
+// the CUDA kernels in the folder kernels. An operator that has no rule here falls back to the CPU.
 package gpu
 
 import (
@@ -20,7 +20,7 @@ import (
 
 const (
 	// Kernels index with 32 bits.
-	mostElements = 1<<31 - 1
+	maxElements = 1<<31 - 1
 	// A layer works in pieces whose scratch is about this large.
 	defaultPieceBytes = 16 << 20
 )
@@ -28,7 +28,7 @@ const (
 // Config describes a device.
 type Config struct {
 	card.Config
-	// PieceBytes, if set, lets tests cut small layers into pieces.
+	// PieceBytes, if set, lets tests split small layers into pieces.
 	PieceBytes int
 }
 
@@ -40,7 +40,8 @@ type GPU struct {
 	pieceFloats int
 }
 
-// Open opens a GPU, which leaves to cpu what it cannot do, and closes it in the end.
+// Open opens a GPU. It runs the operators that it has no kernel for on cpu, and closes cpu when it is
+// closed.
 func Open(config Config, cpu device.Device) (device.Device, error) {
 	staging, err := mem.New(mem.Config{Budget: host.FreeMemory()})
 	if err != nil {
@@ -56,7 +57,8 @@ func Open(config Config, cpu device.Device) (device.Device, error) {
 // Host implements target.Target.
 func (d *GPU) Host() target.Target { return d.cpu }
 
-// Traits implements target.Target. It is cuBLAS that picks its order of summation by shape.
+// Traits implements target.Target. The order of summation follows the shape because cuBLAS chooses its
+// algorithm by shape.
 func (*GPU) Traits() target.Traits {
 	return target.Traits{OverlapsLoads: true, SumOrderFollowsShape: true}
 }
@@ -78,20 +80,20 @@ func register(r rule, ops ...string) {
 	}
 }
 
-// inFloats limits a rule to nodes whose first input is float32.
-func inFloats(r rule) rule {
+// float32Only limits a rule to nodes whose first input is float32.
+func float32Only(r rule) rule {
 	return func(b *binder) bool { return b.Node.Inputs[0].Type == tensor.Float32 && r(b) }
 }
 
 // Bind implements target.Target.
 func (d *GPU) Bind(binding *target.Binding) error {
 	binding.Place = nil
-	trial := *binding
-	trial.In, trial.Out = slices.Clone(binding.In), slices.Clone(binding.Out)
-	b := &binder{Binding: &trial, gpu: d, inputs: len(trial.In), outputs: len(trial.Out)}
-	if r := rules[binding.Node.Op]; r != nil && suits(binding) && r(b) && !b.declined {
-		trial.Run = b.kernel()
-		*binding = trial
+	attempt := *binding
+	attempt.In, attempt.Out = slices.Clone(binding.In), slices.Clone(binding.Out)
+	b := &binder{Binding: &attempt, gpu: d, inputs: len(attempt.In), outputs: len(attempt.Out)}
+	if r := rules[binding.Node.Op]; r != nil && hasSupportedSizes(binding) && r(b) && !b.declined {
+		attempt.Run = b.kernel()
+		*binding = attempt
 		return nil
 	}
 	if err := d.cpu.Bind(binding); err != nil || binding.View {
@@ -101,8 +103,9 @@ func (d *GPU) Bind(binding *target.Binding) error {
 	return nil
 }
 
-// suits reports whether a node's sizes are such as all rules assume.
-func suits(b *target.Binding) bool {
+// hasSupportedSizes reports whether a node meets what every rule assumes: its main operands are not
+// empty, and all of them can be indexed with 32 bits.
+func hasSupportedSizes(b *target.Binding) bool {
 	n := b.Node
 	for i, in := range b.In {
 		empty := n.Inputs[i] != nil && in.Layout.Shape.Len() == 0 && n.Op != "Concat"
@@ -110,21 +113,22 @@ func suits(b *target.Binding) bool {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Shape.Len() == 0 || v.Shape.Len() > mostElements })
+	return !slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Shape.Len() == 0 || v.Shape.Len() > maxElements })
 }
 
-func indexable(l tensor.Layout) bool { return max(l.Shape.Len(), l.Span()) <= mostElements }
+func indexable(l tensor.Layout) bool { return max(l.Shape.Len(), l.Span()) <= maxElements }
 
 // Copy implements target.Target.
 func (d *GPU) Copy(t tensor.DType, from, to tensor.Layout) target.Kernel {
 	b := &binder{Binding: new(target.Binding), gpu: d, inputs: 1, outputs: 1}
-	if b.move(t, view{b.out(0), to}, view{b.in(0), from}); !b.declined && indexable(from) && indexable(to) {
+	b.move(t, view{b.out(0), to}, view{b.in(0), from})
+	if !b.declined && indexable(from) && indexable(to) {
 		return b.kernel()
 	}
 	return d.onHost(d.cpu.Copy(t, from, to), 0, true)
 }
 
-// Load implements target.Target. It returns once the copies are queued, which then run beside earlier kernels.
+// Load implements target.Target. It returns once the copies are queued, so they overlap with earlier kernels.
 func (d *GPU) Load(w *weight.Weight, packing weight.Packing) (target.Kernel, int) {
 	rows := weight.RowsOf(w, packing)
 	return func(c *target.Call) error {

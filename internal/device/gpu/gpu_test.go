@@ -51,11 +51,11 @@ func onStandIn(t *testing.T) *standin.Gauges {
 	return gauges
 }
 
-func seeds(most uint64) uint64 {
+func seeds(limit uint64) uint64 {
 	if testing.Short() {
-		return most / 5
+		return limit / 5
 	}
-	return most
+	return limit
 }
 
 func TestKernels(t *testing.T) {
@@ -67,7 +67,7 @@ func TestKernels(t *testing.T) {
 	t.Run("compile", testCompiling)
 }
 
-// testCompiling gives the real NVRTC each form of each kernel that the tests before it have run.
+// testCompiling gives the real NVRTC each variant of each kernel that the tests before it have run.
 func testCompiling(t *testing.T) {
 	if hardware || testing.Short() {
 		t.Skip("a GPU has compiled them already, or -short is set")
@@ -96,7 +96,7 @@ func testCompiling(t *testing.T) {
 		})
 	}
 	targets.Wait()
-	t.Logf("%d forms compile for sm_80 and sm_90", len(sources))
+	t.Logf("%d variants compile for sm_80 and sm_90", len(sources))
 }
 
 func TestWhatIsMissingIsNamed(t *testing.T) {

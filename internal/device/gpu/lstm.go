@@ -8,7 +8,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-func init() { register(inFloats(bindLSTM), "LSTM") }
+func init() { register(float32Only(bindLSTM), "LSTM") }
 
 // An lstm has time or direction as the first axis of each operand.
 type lstm struct {
@@ -51,8 +51,8 @@ func bindLSTM(b *binder) bool {
 	return true
 }
 
-// own returns one direction's part of a state.
-func (l *lstm) own(state view, direction int) view {
+// directionOf returns one direction's part of a state.
+func (l *lstm) directionOf(state view, direction int) view {
 	all := state.Permute(l.stateOrder)
 	return view{state.plus(direction * all.Strides[0]), all.Sub(1, 3)}
 }
@@ -60,7 +60,7 @@ func (l *lstm) own(state view, direction int) view {
 func (l *lstm) run(direction int, backwards bool) {
 	for k, input := range []int{op.LSTMHidden, op.LSTMCell} {
 		if l.has(input) {
-			l.move(tensor.Float32, l.state[k], l.own(l.input(input), direction))
+			l.move(tensor.Float32, l.state[k], l.directionOf(l.input(input), direction))
 		} else {
 			l.fill(l.state[k], tensor.Float32, 0)
 		}
@@ -71,13 +71,13 @@ func (l *lstm) run(direction int, backwards bool) {
 		clip = float32(math.Inf(1))
 	}
 	sums := matrix(l.gates, l.steps*l.batch, cols, cols)
-	l.multiply(product{alpha: 1, count: 1}, sums, matrix(l.x.ref, sums.rows, depth, depth), matrix(part(op.LSTMWeights, cols*depth), cols, depth, depth).turned())
-	hidden, recurrence := matrix(l.state[0].ref, l.batch, l.size, l.size), matrix(part(op.LSTMRecurrence, cols*l.size), cols, l.size, l.size).turned()
+	l.multiply(product{alpha: 1, count: 1}, sums, matrix(l.x.ref, sums.rows, depth, depth), matrix(part(op.LSTMWeights, cols*depth), cols, depth, depth).transposed())
+	hidden, recurrence := matrix(l.state[0].ref, l.batch, l.size, l.size), matrix(part(op.LSTMRecurrence, cols*l.size), cols, l.size, l.size).transposed()
 	for step := range l.steps {
 		if backwards {
 			step = l.steps - 1 - step
 		}
-		now := sums.band(step*l.batch, l.batch)
+		now := sums.rowRange(step*l.batch, l.batch)
 		l.multiply(product{alpha: 1, beta: 1, count: 1}, now, hidden, recurrence)
 		operands := []ref{
 			l.y.plus(step*l.y.Strides[0] + direction*l.y.Strides[1]), now.ref, hidden.ref, l.state[1].ref,
@@ -86,6 +86,6 @@ func (l *lstm) run(direction int, backwards bool) {
 		l.launch(kernelOf("lstm"), l.batch*l.size, operands, l.batch*l.size, l.size, step, l.steps, l.y.Strides[2], l.Node.Attrs.Flag("input_forget"), clip)
 	}
 	for k, out := range l.Out[1:] {
-		l.move(tensor.Float32, l.own(view{l.out(1 + k), out}, direction), l.state[k])
+		l.move(tensor.Float32, l.directionOf(view{l.out(1 + k), out}, direction), l.state[k])
 	}
 }

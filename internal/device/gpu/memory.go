@@ -11,7 +11,7 @@ import (
 	"github.com/ebb/ebb/mem"
 )
 
-// stage lends use some of the host's memory, through which data goes to or from the card.
+// stage calls use with a temporary host buffer, through which data is copied to or from the GPU.
 func (d *GPU) stage(size int, use func(host []byte) error) error {
 	b, err := d.staging.Alloc(context.Background(), int64(size), mem.Scratch)
 	if err != nil {

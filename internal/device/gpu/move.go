@@ -19,7 +19,8 @@ func init() {
 	register(bindGather, "Gather", "GatherElements", "GatherND")
 }
 
-// bits returns the type in which elements of t are moved, if there is one.
+// bits returns the unsigned type of the same size as t, for copying elements. If there is none, it
+// declines the node.
 func (b *binder) bits(t tensor.DType) tensor.DType {
 	plain, known := map[int]tensor.DType{1: tensor.Uint8, 2: tensor.Uint16, 4: tensor.Uint32, 8: tensor.Uint64}[t.Size()]
 	b.declined = b.declined || !known
@@ -37,13 +38,13 @@ func (b *binder) move(t tensor.DType, to, from view) {
 }
 
 func (b *binder) fill(to view, t tensor.DType, element uint64) {
-	b.each(mapping{result: "p.word[0] | (u64)p.word[1] << 32", words: [4]int{int(element), int(element >> 32)}}, typed{to, b.bits(t)})
+	b.each(mapping{result: "p.constants[0] | (u64)p.constants[1] << 32", constants: [4]int{int(element), int(element >> 32)}}, typed{to, b.bits(t)})
 }
 
 func bindFill(b *binder) bool {
 	var element [16]byte
 	copy(element[:], op.Filler(b.Node).Data)
-	b.unread(0)
+	b.markUnread(0)
 	b.fill(view{b.out(0), b.Out[0]}, b.Node.Outputs[0].Type, binary.LittleEndian.Uint64(element[:]))
 	return true
 }
@@ -67,7 +68,8 @@ func bindRemap(b *binder) bool {
 	}
 	sources, outside := op.Sources(n)
 	out, filler := b.output(0, in.Order()), ref{}
-	if b.unread(1); n.Op == "Pad" && b.has(2) {
+	b.markUnread(1)
+	if n.Op == "Pad" && b.has(2) {
 		b.In[2].Unread, filler = false, b.in(2)
 	} else if outside != nil {
 		filler = b.table(outside)
@@ -76,7 +78,7 @@ func bindRemap(b *binder) bool {
 	var tables []int32
 	for _, axis := range slices.Backward(in.Order()) {
 		size := out.Shape[axis]
-		if 4*size > card.MostConstantBytes {
+		if 4*size > card.MaxConstantBytes {
 			return false
 		}
 		sizes, tables = append(sizes, size), append(tables, make([]int32, size)...)
@@ -93,21 +95,21 @@ func bindGather(b *binder) bool {
 	// For each axis of the result, how far it moves in the data and in the indices.
 	var inData, inIndices []int
 	var from, to int // the axes of the data that the indices name
-	switch rank, own := len(data.Shape), len(indices.Shape); n.Op {
+	switch rank, indexRank := len(data.Shape), len(indices.Shape); n.Op {
 	case "GatherND":
 		from = n.Attrs.Int("batch_dims", 0)
-		to = from + indices.Shape[own-1]
-		inData, inIndices = slices.Concat(data.Strides[:from], zeros(own-1-from), data.Strides[to:]), slices.Concat(indices.Strides[:own-1], zeros(rank-to))
+		to = from + indices.Shape[indexRank-1]
+		inData, inIndices = slices.Concat(data.Strides[:from], zeros(indexRank-1-from), data.Strides[to:]), slices.Concat(indices.Strides[:indexRank-1], zeros(rank-to))
 	case "GatherElements":
 		from = op.Axis(n, 0)
 		to, inData, inIndices = from+1, slices.Concat(data.Strides[:from], zeros(1), data.Strides[from+1:]), indices.Strides
 	default:
 		from = op.Axis(n, 0)
 		to = from + 1
-		inData, inIndices = slices.Concat(data.Strides[:from], zeros(own), data.Strides[to:]), slices.Concat(zeros(from), indices.Strides, zeros(rank-to))
+		inData, inIndices = slices.Concat(data.Strides[:from], zeros(indexRank), data.Strides[to:]), slices.Concat(zeros(from), indices.Strides, zeros(rank-to))
 	}
 	shape, sizes := b.Out[0].Shape, []int(data.Shape[from:to])
-	w := walkOf(tensor.Axes(len(shape)), tensor.Layout{Shape: shape, Strides: inData}, tensor.Layout{Shape: shape, Strides: inIndices})
+	w := indexerOf(tensor.Axes(len(shape)), tensor.Layout{Shape: shape, Strides: inData}, tensor.Layout{Shape: shape, Strides: inIndices})
 	b.mayFail(outOfRange(sizes...))
 	f := kernelOf("gather", "RANK", len(w.sizes), "DEPTH", len(sizes), "BITS", cTypes[b.bits(n.Inputs[0].Type)], "INDEX", cTypes[n.Inputs[1].Type])
 	b.launch(f, shape.Len(), []ref{b.out(0), data.ref, indices.ref}, shape.Len(), w, sizes, data.Strides[from:to], n.Attrs.Flag("fromStart"))

@@ -56,12 +56,13 @@ func TestWithoutTheEventWaitTheyGoWrong(t *testing.T) {
 	var config gpu.Config
 	config.NoReuseWait = true
 	wrong := wrongPrograms(t, config)
-	if t.Logf("%d of %d went wrong", wrong, seeds(120)); wrong == 0 {
+	t.Logf("%d of %d went wrong", wrong, seeds(120))
+	if wrong == 0 {
 		t.Error("so the test of early reuse shows nothing")
 	}
 }
 
-func TestStreamedWeightsAreCopiedBesideEarlierLayers(t *testing.T) {
+func TestStreamedWeightsAreCopiedWhileEarlierLayersRun(t *testing.T) {
 	const layers = 60
 	gauges, s := onStandIn(t), &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
 	x := s.Input("x")
@@ -71,9 +72,9 @@ func TestStreamedWeightsAreCopiedBesideEarlierLayers(t *testing.T) {
 	}
 	s.Outputs = append(s.Outputs, x)
 	input, option := graphtest.Normal(s.Random, 1, 4, 128), onGPU(t, gpu.Config{})
-	roomy, _ := ebbtest.Open(t, ebb.GiB, option)
-	model := ebbtest.Load(t, roomy, graphtest.Encode(&s.Graph))
-	want := ebbtest.Must(ebbtest.Run(t, roomy, model, input))
+	ample, _ := ebbtest.Open(t, ebb.GiB, option)
+	model := ebbtest.Load(t, ample, graphtest.Encode(&s.Graph))
+	want := ebbtest.Must(ebbtest.Run(t, ample, model, input))
 	tight, _ := ebbtest.Open(t, ebbtest.Must(model.MinBudget(ebbtest.Specs(model, input))), option)
 	model, before := ebbtest.Load(t, tight, graphtest.Encode(&s.Graph)), gauges.Overlaps()
 	for range 10 {

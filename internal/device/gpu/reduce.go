@@ -9,14 +9,15 @@ import (
 )
 
 func init() {
-	register(inFloats(bindReduce), "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
+	register(float32Only(bindReduce), "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 	register(bindSumOfProducts, "SumOfProducts")
-	register(inFloats(bindSoftmax), "Softmax")
-	register(inFloats(bindNorm), "LayerNormalization", "RMSNormalization")
+	register(float32Only(bindSoftmax), "Softmax")
+	register(float32Only(bindNorm), "LayerNormalization", "RMSNormalization")
 	register(bindNormGrad, "NormGrad")
 }
 
-// A reduction combines a term of some operands, X(0) and so on, over the axes that it does not keep.
+// A reduction combines a term over the reduced axes. The term is a C expression of the operands X(0),
+// X(1) and so on.
 type reduction struct {
 	combine, term string
 	start, scale  float32
@@ -24,27 +25,28 @@ type reduction struct {
 
 func sumOf(term string) reduction { return reduction{"plus", term, 0, 1} }
 
-// reduce writes the results densely, in the order of the kept axes. A long sum of few
-// results is cut into parts, so that the whole GPU shares it.
+// reduce writes the results densely, in the order of the kept axes. A long sum with few results is
+// split into parts, to keep the whole GPU busy.
 func (b *binder) reduce(r reduction, to ref, kept, combined []int, operands ...view) {
-	const enoughThreads, leastTerms, mostParts = 128 << 10, 16, 1024
+	const enoughThreads, minTerms, maxParts = 128 << 10, 16, 1024
 	refs, layouts := []ref{to}, []tensor.Layout(nil)
 	for _, v := range operands {
 		refs, layouts = append(refs, v.ref), append(layouts, v.Layout)
 	}
-	outer, inner := walkOf(kept, layouts...), walkOf(combined, layouts...)
+	outer, inner := indexerOf(kept, layouts...), indexerOf(combined, layouts...)
 	results, count, lanes := outer.sizes.Len(), inner.sizes.Len(), 1
 	if slices.Contains(inner.strides[0], 1) && count >= warp/2 { // neighbouring threads should read neighbours
 		lanes = warp
 	}
-	each := ceilDiv(count, max(min(enoughThreads/(results*lanes), count/(leastTerms*lanes), mostParts), 1))
+	each := ceilDiv(count, max(min(enoughThreads/(results*lanes), count/(minTerms*lanes), maxParts), 1))
 	parts, scale := ceilDiv(count, each), r.scale
 	if parts > 1 {
 		refs[0], scale = b.scratch(parts*results), 1
 	}
 	f := kernelOf("reduce", "KEPT", len(outer.sizes), "COMBINED", len(inner.sizes), "OPERANDS", len(operands), "LANES", lanes, "COMBINE", r.combine, "TERM", r.term)
 	b.launch(f, results*parts*lanes, refs, results, count, parts, each, r.start, scale, outer, inner)
-	if r.term = "X(0)"; parts > 1 {
+	r.term = "X(0)"
+	if parts > 1 {
 		b.reduce(r, to, []int{1}, []int{0}, view{refs[0], tensor.RowMajor(tensor.Shape{parts, results})})
 	}
 }
@@ -74,7 +76,7 @@ func bindReduce(b *binder) bool {
 	case "ReduceMin":
 		r.combine, r.start = "smaller", infinity
 	}
-	b.unread(1)
+	b.markUnread(1)
 	b.reduce(r, b.output(0, order).ref, kept, combined, in)
 	return true
 }
@@ -99,7 +101,7 @@ func (b *binder) lines(from, to int) (in, out view, count, length int) {
 	return in, b.output(0, order), in.Shape.Len() / length, length
 }
 
-// A masking is the mask of some attention's lines, by head and then by query. With none, all is 0.
+// A masking is an attention mask, indexed by head and then by query. Its zero value means no mask.
 type masking struct {
 	view
 	queries, firstHead int
@@ -111,7 +113,7 @@ func (b *binder) softmax(out, in ref, lines, length int, m masking) {
 		m.Layout = tensor.Layout{Shape: tensor.Shape{1, 1}, Strides: []int{0, 0}}
 	}
 	last := len(m.Shape) - 1
-	heads := walkOf(tensor.Axes(last-1), m.Layout)
+	heads := indexerOf(tensor.Axes(last-1), m.Layout)
 	b.launch(kernelOf("softmax", "RANK", len(heads.sizes)), lines*warp, []ref{out, in, m.ref},
 		lines, length, max(m.queries, 1), m.firstHead, m.zeroesNaN, m.Strides[last-1:], heads)
 }

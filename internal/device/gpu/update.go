@@ -10,18 +10,19 @@ import (
 
 func init() {
 	register(bindUpdate, "Update")
-	register(inFloats(bindScatterRows), "ScatterRows")
+	register(float32Only(bindScatterRows), "ScatterRows")
 }
 
-// Chaining takes the square of a list's length, so a longer one goes to the CPU.
-const mostChained = 1 << 17
+// The chain kernel takes time quadratic in the number of indices, so a longer list goes to the CPU.
+const maxChained = 1 << 17
 
-// chain links the positions of an input that name the same one of some rows.
+// chain builds a linked list, for each of rows, of the positions in an input of indices that name that
+// row.
 func (b *binder) chain(input, rows int) (first, next ref) {
 	list := b.dense(input)
 	count := list.Shape.Len()
 	first, next = b.scratch(rows), b.scratch(count)
-	b.declined = b.declined || count > mostChained || count == 0
+	b.declined = b.declined || count > maxChained || count == 0
 	b.fill(view{first, tensor.RowMajor(tensor.Shape{rows})}, tensor.Int32, math.MaxUint32)
 	b.mayFail(outOfRange(rows))
 	b.launch(kernelOf("chain", "INDEX", cTypes[b.Node.Inputs[input].Type]), count, []ref{first, next, list.ref}, count, rows, b.Node.Attrs.Flag("fromStart"))

@@ -1,4 +1,5 @@
-// Package card is one GPU: its memory, its streams and the order between them. It knows no operators.
+// Package card manages one GPU: its memory, its streams, and the ordering between the streams. It
+// knows nothing about operators.
 package card
 
 import (
@@ -27,7 +28,7 @@ type Config struct {
 	// Folders are searched for the libraries first.
 	Folders []string
 
-	// Compiling, if set, is told of each kernel's source.
+	// Compiling, if set, is called with each kernel's source.
 	Compiling func(source string)
 	// NoReuseWait lets a copy overwrite memory that kernels still use, to show that tests notice.
 	NoReuseWait bool
@@ -43,13 +44,13 @@ type Card struct {
 	capability int
 	context    driver.Handle
 	products   driver.Handle
-	undo       []func() error // for Close, the last first
+	undo       []func() error // Close runs these in reverse order
 	closed     atomic.Bool
 
-	memory   memory
-	kernels  sync.Map // of func() (driver.Handle, error), by source
-	pinned   chan *buffer
-	verdicts chan Verdict
+	memory     memory
+	kernels    sync.Map // of func() (driver.Handle, error), by source
+	pinned     chan *buffer
+	errorFlags chan ErrorFlag
 
 	// The lock keeps the streams' records in the order of their work.
 	mu                sync.Mutex
@@ -72,7 +73,7 @@ func Open(config Config) (*Card, error) {
 	if err := c.cuda.Check("make a context", c.cuda.RetainContext(&c.context, c.device)); err != nil {
 		return nil, err
 	}
-	if err := c.within(c.equip); err != nil {
+	if err := c.withContext(c.createResources); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -88,14 +89,16 @@ func (c *Card) find() error {
 	}
 	err := c.cuda.Check("describe itself", cmp.Or(c.cuda.Device(&c.device, int32(c.config.Ordinal)), c.cuda.Attribute(&major, driver.CapabilityMajor, c.device),
 		c.cuda.Attribute(&minor, driver.CapabilityMinor, c.device), c.cuda.Attribute(&virtual, driver.HasVirtualMemory, c.device)))
-	if c.capability = int(10*major + minor); err == nil && (major < 7 || virtual == 0) {
+	c.capability = int(10*major + minor)
+	if err == nil && (major < 7 || virtual == 0) {
 		err = fmt.Errorf("GPU %d is too old: ebb needs compute capability 7.0 and virtual memory management", c.config.Ordinal)
 	}
 	return err
 }
 
-// within runs calls of the driver, whose context is a property of the thread.
-func (c *Card) within(calls func() error) error {
+// withContext runs driver calls on a locked OS thread, because the driver's current context is per
+// thread.
+func (c *Card) withContext(calls func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	if err := c.cuda.Check("enter its context", c.cuda.SetContext(c.context)); err != nil {
@@ -104,38 +107,38 @@ func (c *Card) within(calls func() error) error {
 	return calls()
 }
 
-// call is within for one call.
+// call is withContext for one call.
 func (c *Card) call(doing string, call func() driver.Status) error {
-	return c.within(func() error { return c.cuda.Check(doing, call()) })
+	return c.withContext(func() error { return c.cuda.Check(doing, call()) })
 }
 
 func (c *Card) streams() [3]*stream { return [...]*stream{&c.compute, &c.up, &c.down} }
 
-func (c *Card) equip() error {
+func (c *Card) createResources() error {
 	for i, s := range c.streams() {
 		if err := c.cuda.Check("make a stream", c.cuda.CreateStream(&s.handle, driver.StreamNonBlocking)); err != nil {
 			return err
 		}
 		s.id, c.undo = i, append(c.undo, func() error { return c.cuda.Check("end a stream", c.cuda.DestroyStream(s.handle)) })
 	}
-	if err := c.measureGranule(); err != nil {
+	if err := c.queryGranularity(); err != nil {
 		return err
 	}
-	own, err := c.Reserve(workspaceBytes + constantBytes)
+	internal, err := c.Reserve(workspaceBytes + constantBytes)
 	if err != nil {
 		return err
 	}
-	c.undo = append(c.undo, func() error { return c.Release(own) })
-	if err := cmp.Or(c.Commit(own), c.pin()); err != nil {
+	c.undo = append(c.undo, func() error { return c.Release(internal) })
+	if err := cmp.Or(c.Commit(internal), c.pin()); err != nil {
 		return err
 	}
-	c.constants.device, c.constants.known, c.queue.card = driver.AddressOf(own[workspaceBytes:]), map[string]driver.Address{}, c
+	c.constants.device, c.constants.known, c.queue.card = driver.AddressOf(internal[workspaceBytes:]), map[string]driver.Address{}, c
 	if err := blasError(c.blas.Create(&c.products)); err != nil {
 		return err
 	}
 	c.undo = append(c.undo, func() error { return blasError(c.blas.Destroy(c.products)) })
 	// In this order, since setting the stream resets the workspace.
-	return blasError(cmp.Or(c.blas.SetStream(c.products, c.compute.handle), c.blas.SetWorkspace(c.products, driver.Pointer(driver.AddressOf(own)), workspaceBytes)))
+	return blasError(cmp.Or(c.blas.SetStream(c.products, c.compute.handle), c.blas.SetWorkspace(c.products, driver.Pointer(driver.AddressOf(internal)), workspaceBytes)))
 }
 
 func blasError(s driver.Status) error {
@@ -145,10 +148,11 @@ func blasError(s driver.Status) error {
 	return nil
 }
 
-// Free returns the bytes that tensors may take, which leaves some for kernels and partly used granules.
+// Free returns the bytes available for tensors. It holds some free memory back for kernel code and
+// partly used granules.
 func (c *Card) Free() int64 {
 	var free, total uint64
-	_ = c.call("count its memory", func() driver.Status { return c.cuda.MemoryInfo(&free, &total) }) // then the first tensor fails
+	_ = c.call("count its memory", func() driver.Status { return c.cuda.MemoryInfo(&free, &total) }) // on an error the budget is 1 byte, so the first tensor fails
 	return max(int64(free-free/16), 1)
 }
 
@@ -171,7 +175,7 @@ func (c *Card) Wait() error {
 func (c *Card) Close() error {
 	errs := []error{c.Wait()}
 	c.closed.Store(true)
-	errs = append(errs, c.within(func() error {
+	errs = append(errs, c.withContext(func() error {
 		for _, event := range c.events {
 			errs = append(errs, c.cuda.Check("end an event", c.cuda.DestroyEvent(event)))
 		}

@@ -6,11 +6,11 @@ import (
 	"github.com/ebb/ebb/internal/device/gpu/driver"
 )
 
-// MostConstantBytes limits the operands of one step that lie in the host's memory.
-const MostConstantBytes = constantBytes / 4
+// MaxConstantBytes limits the operands of one step that are in host memory.
+const MaxConstantBytes = constantBytes / 4
 
-// constants keeps a copy of each small operand from the host's memory, by its contents, so
-// that a warm run copies none. When it is full it starts again.
+// constants caches a GPU copy of each small host operand, keyed by its contents, so that a warm run
+// uploads none. The cache is emptied when it is full.
 type constants struct {
 	host   []byte
 	device driver.Address
@@ -18,10 +18,11 @@ type constants struct {
 	known  map[string]driver.Address
 }
 
-// makeRoom makes sure that the next step's constants do not overwrite each other. The lock is held.
-func (c *Card) makeRoom() error {
+// reserveConstants empties the cache if the next step's constants might not fit. The caller holds
+// c.mu.
+func (c *Card) reserveConstants() error {
 	k := &c.constants
-	if k.used+MostConstantBytes <= constantBytes {
+	if k.used+MaxConstantBytes <= constantBytes {
 		return nil
 	}
 	k.used = 0
@@ -36,7 +37,7 @@ func (c *Card) constant(data []byte) (driver.Address, error) {
 		return at, nil
 	}
 	if k.used+len(data) > constantBytes {
-		return 0, fmt.Errorf("its constants are over the limit of %d bytes", MostConstantBytes)
+		return 0, fmt.Errorf("its constants are over the limit of %d bytes", MaxConstantBytes)
 	}
 	at, host := k.device+driver.Address(k.used), k.host[k.used:]
 	if err := c.claim(&c.up, []span{{at, at + driver.Address(copy(host, data))}}); err != nil {

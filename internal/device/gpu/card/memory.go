@@ -10,8 +10,8 @@ import (
 	"github.com/ebb/ebb/internal/sys/pages"
 )
 
-// memory gives a pool pages of the host's size. The driver maps only granules of megabytes,
-// so one stays mapped while any of its pages is committed.
+// memory supplies the allocator with pages of the host's page size. The driver maps only granules of
+// several megabytes, so a granule stays mapped while any of its pages is committed.
 type memory struct {
 	mu       sync.RWMutex
 	granule  driver.Address
@@ -33,7 +33,7 @@ func (c *Card) allocation() *driver.Allocation {
 	return &driver.Allocation{Type: driver.AllocationTypePinned, Location: driver.Location{Type: driver.LocationTypeDevice, ID: c.device}}
 }
 
-func (c *Card) measureGranule() error {
+func (c *Card) queryGranularity() error {
 	c.memory.mapped = map[driver.Address]*big.Int{}
 	return c.cuda.Check("describe its memory", c.cuda.Granularity((*uint64)(&c.memory.granule), c.allocation(), driver.GranularityMinimum))
 }
@@ -73,12 +73,13 @@ func (c *Card) Release(data []byte) error {
 	return c.call("free addresses", func() driver.Status { return c.cuda.FreeAddress(whole.from, uint64(whole.to-whole.from)) })
 }
 
-// eachGranule visits the granules that some pages touch, with a bit for each of those in it.
+// eachGranule visits each granule that data overlaps. touched has a bit set for each page of data in
+// that granule.
 func (c *Card) eachGranule(data []byte, visit func(at driver.Address, touched *big.Int) error) error {
 	m, s, page, one := &c.memory, spanOf(data), driver.Address(pages.Size), big.NewInt(1)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return c.within(func() (err error) {
+	return c.withContext(func() (err error) {
 		for at := s.from / m.granule * m.granule; at < s.to && err == nil; at += m.granule {
 			first, end := (max(s.from, at)-at)/page, (min(s.to, at+m.granule)-at)/page
 			touched := new(big.Int).Lsh(one, uint(end))

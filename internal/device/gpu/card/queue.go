@@ -9,7 +9,8 @@ import (
 	"github.com/ebb/ebb/internal/device/gpu/driver"
 )
 
-// Every kernel is called run, has blocks of Threads threads, and takes Operands pointers and then words of its own.
+// Every kernel is named run, and is launched in blocks of Threads threads. It takes an array of
+// Operands pointers, followed by its 32-bit parameters.
 const (
 	Threads  = 256
 	Operands = 16
@@ -56,11 +57,12 @@ type Queue struct {
 	scalars    [2]float32
 }
 
-// Run queues a step that uses only some operands, after the copies that do.
+// Run queues a step that touches only the given operands. The step is ordered after any pending copies
+// of them.
 func (c *Card) Run(operands [][]byte, step func(*Queue)) error {
 	return c.locked(func() error {
 		q := &c.queue
-		q.At, q.spans, q.err = q.At[:0], q.spans[:0], c.makeRoom()
+		q.At, q.spans, q.err = q.At[:0], q.spans[:0], c.reserveConstants()
 		for _, data := range operands {
 			at := driver.AddressOf(data)
 			if len(data) > 0 && q.err == nil && !c.Owns(data) {
@@ -68,7 +70,8 @@ func (c *Card) Run(operands [][]byte, step func(*Queue)) error {
 			}
 			q.At, q.spans = append(q.At, at), append(q.spans, span{at, at + driver.Address(len(data))})
 		}
-		if q.err = cmp.Or(q.err, c.claim(&c.compute, q.spans)); q.err == nil {
+		q.err = cmp.Or(q.err, c.claim(&c.compute, q.spans))
+		if q.err == nil {
 			step(q)
 		}
 		return q.err
@@ -76,9 +79,9 @@ func (c *Card) Run(operands [][]byte, step func(*Queue)) error {
 }
 
 // Launch queues a kernel for that many threads.
-func (q *Queue) Launch(kernel driver.Handle, threads int, operands *[Operands]driver.Address, words []int32) {
+func (q *Queue) Launch(kernel driver.Handle, threads int, operands *[Operands]driver.Address, parameters []int32) {
 	if c := q.card; q.err == nil {
-		q.operands, q.parameters = *operands, [2]unsafe.Pointer{unsafe.Pointer(&q.operands), unsafe.Pointer(&words[0])}
+		q.operands, q.parameters = *operands, [2]unsafe.Pointer{unsafe.Pointer(&q.operands), unsafe.Pointer(&parameters[0])}
 		blocks := uint32((threads + Threads - 1) / Threads)
 		q.err = c.cuda.Check("start a kernel", c.cuda.Launch(kernel, blocks, 1, 1, Threads, 1, 1, 0, c.compute.handle, &q.parameters[0], nil))
 	}
@@ -91,18 +94,18 @@ func (q *Queue) Copy(dst, src driver.Address, bytes int) {
 	}
 }
 
-// Matrices are an operand of a product, column-major unless they are turned.
+// Matrices are an operand of a product, column-major unless Transposed is set.
 type Matrices struct {
-	Turned bool
+	Transposed bool
 	// Step is the distance between columns, and Stride that between matrices.
 	Step, Stride int
 }
 
 func (m Matrices) op() int32 {
-	if m.Turned {
+	if m.Transposed {
 		return driver.Transposed
 	}
-	return driver.AsItIs
+	return driver.NotTransposed
 }
 
 // Product is C = Alpha*A*B + Beta*C for Count sets of matrices, where C has M rows and N columns.
@@ -133,29 +136,30 @@ func (q *Queue) Multiply(p *Product, atA, atB, atC driver.Address) {
 	}
 }
 
-// Verdict is pinned memory in which a kernel says that it has failed, and on which value.
-type Verdict struct{ data []byte }
+// ErrorFlag is pinned host memory in which a kernel records that it failed, and on which value.
+type ErrorFlag struct{ data []byte }
 
-// Verdict lends one, and reports whether it could without waiting.
-func (c *Card) Verdict(wait bool) (v Verdict, ok bool) {
+// ErrorFlag takes a cleared flag from the pool. If the pool is empty and wait is false, it reports
+// false.
+func (c *Card) ErrorFlag(wait bool) (v ErrorFlag, ok bool) {
 	select {
-	case v = <-c.verdicts:
+	case v = <-c.errorFlags:
 	default:
 		if !wait {
 			return v, false
 		}
-		v = <-c.verdicts
+		v = <-c.errorFlags
 	}
 	clear(v.data)
 	return v, true
 }
 
-// Address returns where a kernel finds it.
-func (v Verdict) Address() driver.Address { return driver.AddressOf(v.data) }
+// Address returns the flag's address on the GPU.
+func (v ErrorFlag) Address() driver.Address { return driver.AddressOf(v.data) }
 
-// Collect takes back a verdict whose kernel has run, and returns what it says.
-func (c *Card) Collect(v Verdict) (value int64, failed bool) {
+// Collect reads a flag whose kernel has run, and returns the flag to the pool.
+func (c *Card) Collect(v ErrorFlag) (value int64, failed bool) {
 	value, failed = int64(binary.LittleEndian.Uint64(v.data[8:])), v.data[0] != 0
-	c.verdicts <- v
+	c.errorFlags <- v
 	return value, failed
 }

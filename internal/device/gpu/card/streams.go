@@ -6,16 +6,17 @@ import (
 	"github.com/ebb/ebb/internal/device/gpu/driver"
 )
 
-// Work is grouped under one event up to this many spans, unless something needs the event sooner.
+// One event covers work on up to this many spans, unless another stream needs to wait for it sooner.
 const spansPerEvent = 64
 
-// A stream remembers which memory its unfinished work uses. The pool hands a freed block out
-// again at once, and a plan reuses its arena, while kernels that use them are still queued.
-// That is safe on one stream. Work on another first waits for the event after the last of them.
+// A stream records which memory its unfinished work uses. The allocator reuses a freed block at once,
+// and a plan reuses its arena, while kernels that use that memory are still queued. This is safe
+// within one stream, which runs in order. Work on another stream must first wait for the event that
+// follows the last such kernel.
 type stream struct {
 	id     int
 	handle driver.Handle
-	// Pending are the batches that may not have run, and open is the work since the last.
+	// pending holds the batches that may not have run yet, and open the spans used since the last batch.
 	pending []batch
 	open    []span
 	closed  int // batches so far
@@ -32,7 +33,8 @@ func anyOverlap(a, b []span) bool {
 	return slices.ContainsFunc(a, func(s span) bool { return slices.ContainsFunc(b, s.overlaps) })
 }
 
-// claim orders the next work on s after that of other streams on the same memory. The lock is held.
+// claim makes the next work on s wait for other streams' work on the same spans. The caller holds
+// c.mu.
 func (c *Card) claim(s *stream, spans []span) error {
 	for _, other := range c.streams() {
 		if other == s || c.config.NoReuseWait && s == &c.up {
@@ -92,7 +94,10 @@ func (c *Card) mark(s *stream) error {
 func (c *Card) newEvent() (event driver.Handle, err error) {
 	if last := len(c.idle) - 1; last >= 0 {
 		event, c.idle = c.idle[last], c.idle[:last]
-	} else if err = c.cuda.Check("make an event", c.cuda.CreateEvent(&event, driver.EventWithoutTiming)); err == nil {
+		return event, nil
+	}
+	err = c.cuda.Check("make an event", c.cuda.CreateEvent(&event, driver.EventWithoutTiming))
+	if err == nil {
 		c.events = append(c.events, event)
 	}
 	return event, err
@@ -102,5 +107,5 @@ func (c *Card) newEvent() (event driver.Handle, err error) {
 func (c *Card) locked(calls func() error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.within(calls)
+	return c.withContext(calls)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/ebb/ebb/internal/device/gpu/driver"
 )
 
-const verdictBytes, verdicts = 16, 4 << 10
+const errorFlagBytes, errorFlags = 16, 4 << 10
 
 // A buffer is pinned host memory, which the GPU copies from and to while kernels run.
 type buffer struct {
@@ -15,27 +15,27 @@ type buffer struct {
 }
 
 func (c *Card) pin() error {
-	const size = buffers*bufferBytes + constantBytes + verdicts*verdictBytes
+	const size = buffers*bufferBytes + constantBytes + errorFlags*errorFlagBytes
 	var at driver.Pointer
 	if err := c.cuda.Check("pin host memory", c.cuda.AllocHost(&at, size, driver.HostAllocDeviceMap)); err != nil {
 		return err
 	}
 	c.undo = append(c.undo, func() error { return c.cuda.Check("unpin host memory", c.cuda.FreeHost(at)) })
 	rest := driver.Bytes(at, size)
-	cut := func(n int) (part []byte) {
+	take := func(n int) (part []byte) {
 		part, rest = rest[:n], rest[n:]
 		return part
 	}
-	c.pinned, c.verdicts, c.constants.host = make(chan *buffer, buffers), make(chan Verdict, verdicts), cut(constantBytes)
-	for range verdicts {
-		c.verdicts <- Verdict{cut(verdictBytes)}
+	c.pinned, c.errorFlags, c.constants.host = make(chan *buffer, buffers), make(chan ErrorFlag, errorFlags), take(constantBytes)
+	for range errorFlags {
+		c.errorFlags <- ErrorFlag{take(errorFlagBytes)}
 	}
 	for range buffers {
 		event, err := c.newEvent()
 		if err != nil {
 			return err
 		}
-		c.pinned <- &buffer{cut(bufferBytes), event}
+		c.pinned <- &buffer{take(bufferBytes), event}
 	}
 	return nil
 }
@@ -44,13 +44,14 @@ func (c *Card) await(b *buffer) error {
 	return c.call("copy", func() driver.Status { return c.cuda.AwaitEvent(b.event) })
 }
 
-// pieces lends an idle buffer for each piece of some GPU memory.
+// pieces splits GPU memory into buffer-sized pieces, and calls do for each with an idle pinned buffer.
 func (c *Card) pieces(data []byte, do func(b *buffer, host []byte, offset int, piece span) error) (err error) {
 	for offset := 0; offset < len(data) && err == nil; offset += bufferBytes {
 		func() {
 			b, piece := <-c.pinned, data[offset:min(offset+bufferBytes, len(data))]
 			defer func() { c.pinned <- b }()
-			if err = c.await(b); err == nil {
+			err = c.await(b)
+			if err == nil {
 				err = do(b, b.data[:len(piece)], offset, spanOf(piece))
 			}
 		}()
@@ -100,7 +101,8 @@ func (c *Card) Read(dst, src []byte) error {
 		err := c.send(&c.down, b, piece, func() driver.Status {
 			return c.cuda.Download(pointerTo(host), piece.from, uint64(len(host)), c.down.handle)
 		})
-		if err = cmp.Or(err, c.await(b)); err == nil {
+		err = cmp.Or(err, c.await(b))
+		if err == nil {
 			copy(dst[offset:], host)
 		}
 		return err

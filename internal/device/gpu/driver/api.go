@@ -29,7 +29,7 @@ const (
 	LocationTypeDevice   = 1
 	AccessReadWrite      = 3
 	GranularityMinimum   = 0
-	AsItIs               = 0
+	NotTransposed        = 0
 	Transposed           = 1
 )
 

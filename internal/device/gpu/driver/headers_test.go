@@ -42,7 +42,7 @@ var constants = map[string]int{
 	"CU_EVENT_DISABLE_TIMING": driver.EventWithoutTiming, "CU_MEMHOSTALLOC_DEVICEMAP": driver.HostAllocDeviceMap,
 	"CU_MEM_ALLOCATION_TYPE_PINNED": driver.AllocationTypePinned, "CU_MEM_LOCATION_TYPE_DEVICE": driver.LocationTypeDevice,
 	"CU_MEM_ACCESS_FLAGS_PROT_READWRITE": driver.AccessReadWrite, "CU_MEM_ALLOC_GRANULARITY_MINIMUM": driver.GranularityMinimum,
-	"CUBLAS_OP_N": driver.AsItIs, "CUBLAS_OP_T": driver.Transposed,
+	"CUBLAS_OP_N": driver.NotTransposed, "CUBLAS_OP_T": driver.Transposed,
 }
 
 func pattern(t reflect.Type) string {

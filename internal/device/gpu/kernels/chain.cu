@@ -1,4 +1,4 @@
-// Links the positions of a list that name the same row, so that their sum has one order.
+// Builds a linked list of the indices that name each row, so that they are summed in a fixed order.
 // Operands: the first position of each row (all -1 so far), the next of each position, the list.
 
 struct Params {

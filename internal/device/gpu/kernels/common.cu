@@ -1,4 +1,4 @@
-// What every kernel starts with. Before it come the macros that choose the kernel's form.
+// The prelude of every kernel. The macros that select the kernel's variant are defined before it.
 // A kernel's Params are 32-bit words, in the order in which its rule lists them.
 
 typedef long long i64;
@@ -9,7 +9,7 @@ struct Operands {
   template <typename T> __device__ T* get(int i) const { return (T*)at[i]; }
   __device__ float* floats(int i) const { return (float*)at[i]; }
 
-  // The last operand of a kernel that can fail is its verdict.
+  // The last operand of a kernel that can fail is its error flag.
   __device__ void fail(i64 value) const {
     get<i64>(15)[1] = value;
     get<i64>(15)[0] = 1;
@@ -24,8 +24,8 @@ struct Operands {
 
 __device__ inline u64 threadNumber() { return (u64)blockIdx.x * blockDim.x + threadIdx.x; }
 
-// A Walk turns a row-major index into an offset for each of N operands.
-template <int Rank, int N> struct Walk {
+// An Indexer turns a row-major index into an offset for each of N operands.
+template <int Rank, int N> struct Indexer {
   unsigned size[Rank];
   int stride[N][Rank];
 
@@ -41,7 +41,7 @@ template <int Rank, int N> struct Walk {
   }
 };
 
-// These pass NaN on.
+// These propagate NaN.
 template <typename T> __device__ inline T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <typename T> __device__ inline T smaller(T a, T b) { return a < b || a != a ? a : b; }
 template <typename T> __device__ inline T plus(T a, T b) { return a + b; }

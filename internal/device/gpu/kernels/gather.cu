@@ -3,7 +3,7 @@
 
 struct Params {
   unsigned count;
-  Walk<RANK, 2> walk;
+  Indexer<RANK, 2> indexer;
   int size[DEPTH], stride[DEPTH], fromStart;
 };
 
@@ -11,7 +11,7 @@ KERNEL {
   u64 i = threadNumber();
   if (i >= p.count) return;
   int at[2] = {};
-  p.walk.add(i, at);
+  p.indexer.add(i, at);
   for (int k = 0; k < DEPTH; k++) {
     int along = position(o, o.get<INDEX>(2)[at[1] + k], p.size[k], p.fromStart);
     if (along < 0) return;

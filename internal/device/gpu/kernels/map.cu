@@ -3,8 +3,8 @@
 
 struct Params {
   unsigned count;
-  Walk<RANK, OPERANDS> walk;
-  unsigned word[4];
+  Indexer<RANK, OPERANDS> indexer;
+  unsigned constants[4];
   Func f[FUNCS];
 };
 
@@ -32,16 +32,16 @@ __device__ inline u64 mix(u64 x) {
 }
 
 __device__ inline float dropped(const Params& p, float x, u64 key, u64 index) {
-  const u64 golden = 0x9e3779b97f4a7c15ull, salt = p.word[0] | (u64)p.word[1] << 32;
+  const u64 golden = 0x9e3779b97f4a7c15ull, salt = p.constants[0] | (u64)p.constants[1] << 32;
   key = mix(mix(key + golden) + salt * golden);
-  return x * (mix(key + index * golden) >> 32 < p.word[2] ? 0 : __int_as_float(p.word[3]));
+  return x * (mix(key + index * golden) >> 32 < p.constants[2] ? 0 : __int_as_float(p.constants[3]));
 }
 
 KERNEL {
   u64 i = threadNumber();
   if (i >= p.count) return;
   int at[OPERANDS] = {};
-  p.walk.add(i, at);
+  p.indexer.add(i, at);
   STEPS
   o.get<RESULT>(0)[at[0]] = y;
 }

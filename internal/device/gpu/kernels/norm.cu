@@ -18,15 +18,15 @@ KERNEL {
   u64 line = threadNumber() / 32;
   if (line >= p.lines) return;
   float *out = o.floats(0) + line * p.length, *x = o.floats(1) + line * p.length, *gain = o.floats(2);
-  float middle = p.centre ? mean(p.length, [&](unsigned j) { return x[j]; }) : 0;
-  float inverse = 1 / sqrtf(mean(p.length, [&](unsigned j) { return (x[j] - middle) * (x[j] - middle); }) + p.epsilon);
-  auto normal = [&](unsigned j) { return (x[j] - middle) * inverse; };
+  float average = p.centre ? mean(p.length, [&](unsigned j) { return x[j]; }) : 0;
+  float inverse = 1 / sqrtf(mean(p.length, [&](unsigned j) { return (x[j] - average) * (x[j] - average); }) + p.epsilon);
+  auto normal = [&](unsigned j) { return (x[j] - average) * inverse; };
 #if GRADIENT
-  auto slope = [&](unsigned j) { return o.floats(3)[line * p.length + j] * gain[j]; };
-  float level = p.centre ? mean(p.length, slope) : 0, tilt = mean(p.length, [&](unsigned j) { return slope(j) * normal(j); });
-  for (unsigned j = threadIdx.x % 32; j < p.length; j += 32) out[j] = (slope(j) - level - normal(j) * tilt) * inverse;
+  auto grad = [&](unsigned j) { return o.floats(3)[line * p.length + j] * gain[j]; };
+  float meanGrad = p.centre ? mean(p.length, grad) : 0, meanProduct = mean(p.length, [&](unsigned j) { return grad(j) * normal(j); });
+  for (unsigned j = threadIdx.x % 32; j < p.length; j += 32) out[j] = (grad(j) - meanGrad - normal(j) * meanProduct) * inverse;
   if (threadIdx.x % 32 == 0) {
-    o.floats(4)[2 * line] = middle;
+    o.floats(4)[2 * line] = average;
     o.floats(4)[2 * line + 1] = inverse;
   }
 #else

@@ -1,10 +1,10 @@
 // Lists the addresses of some matrices of operands 1 to 3 in operand 0, for cuBLAS.
-// An operand with a step has only these matrices, that far apart.
+// An operand whose step is not 0 holds only these matrices, step elements apart.
 
 struct Params {
   unsigned count, first;
   int step[3];
-  Walk<RANK, 3> batch;
+  Indexer<RANK, 3> batch;
 };
 
 KERNEL {

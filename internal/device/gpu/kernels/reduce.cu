@@ -1,11 +1,12 @@
-// COMBINEs a TERM of operands 1 on over some axes. LANES threads share each part of each
-// result, and operand 0 gets a row of results for each part. The order is fixed, with no atomics.
+// Reduces TERM, an expression of the inputs, over some axes with the function COMBINE. Each result
+// is split into parts, and LANES threads compute each part. Operand 0 receives one row of results
+// per part. There are no atomics, so the order of summation is fixed.
 
 struct Params {
   unsigned results, count, parts, each;
   float start, scale;
-  Walk<KEPT, OPERANDS> kept;
-  Walk<COMBINED, OPERANDS> combined;
+  Indexer<KEPT, OPERANDS> kept;
+  Indexer<COMBINED, OPERANDS> combined;
 };
 
 #define X(k) o.floats(1 + k)[at[k]]

@@ -4,7 +4,7 @@
 struct Params {
   unsigned lines, length, queries, firstHead;
   int zeroesNaN, maskRow, maskColumn;
-  Walk<RANK, 1> heads;
+  Indexer<RANK, 1> heads;
 };
 
 KERNEL {

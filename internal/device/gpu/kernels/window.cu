@@ -13,7 +13,7 @@ struct Span {
     return count;
   }
 
-  // Returns the output whose window has an input at a tap, or -1.
+  // Returns the output position that reads this input through this tap, or -1 if there is none.
   __device__ int reader(int input, int tap) const {
     int at = input + before - tap * dilation;
     return at >= 0 && at % stride == 0 && at / stride < out ? at / stride : -1;
@@ -39,7 +39,7 @@ struct Window {
   __device__ Pixel input(unsigned i) const { return {int(i / x.in / y.in / z.in), int(i / x.in / y.in % z.in), int(i / x.in % y.in), int(i % x.in)}; }
   __device__ int counted(Pixel p, bool padding) const { return z.counted(p.z, padding) * y.counted(p.y, padding) * x.counted(p.x, padding); }
 
-  // Visits the inputs in an output's window or, backwards, the outputs whose windows have an input.
+  // Visits the inputs in the window of output p. With Backwards, visits the outputs that read input p.
   template <bool Backwards, typename Visit> __device__ void each(Pixel p, Visit visit) const {
     auto other = [](const Span& s, int at, int tap) { return Backwards ? s.reader(at, tap) : s.has(s.source(at, tap)) ? s.source(at, tap) : -1; };
     for (int i = 0; i < z.kernel; i++) {

@@ -1,4 +1,4 @@
-// Writes the windows of some output pixels as rows, by channel and then by tap, as filters lie.
+// Writes the window of each output pixel as a row, ordered like a filter: by channel, then by tap.
 // Operands: the rows, the image.
 
 struct Params {
