@@ -4,7 +4,7 @@
 //	rt, err := ebb.New(cuda.WithDevice(0), ebb.WithBudget(2*ebb.GiB))
 //
 // It needs Linux, NVIDIA's driver, and NVRTC and cuBLAS of CUDA 12 or 13. It looks for them in
-// the folders that EBB_CUDA_PATH lists, and then where the system does.
+// the folders that EBB_CUDA_PATH lists, and then on the system's library path.
 //
 // It has been tested against a stand-in for the driver, and has not yet run on hardware.
 package cuda
@@ -20,9 +20,10 @@ import (
 	"github.com/ebb/ebb/internal/run/settings"
 )
 
-// WithDevice puts all of a runtime's tensors and work on a GPU, counted from 0. The budget is
-// then of the GPU's memory, and by default is what that has free. An operator with no GPU
-// kernel runs on the CPU, and [ebb.Plan.OnCPU] names it.
+// WithDevice puts all of a runtime's tensors and work on the GPU with the given ordinal, counted from
+// 0. The budget then applies to the GPU's memory, and defaults to nearly all that is free. If the GPU
+// cannot be opened, [ebb.New] returns an error that says why. An operator with no GPU kernel runs on
+// the CPU, and [ebb.Plan.OnCPU] lists it.
 func WithDevice(ordinal int) ebb.Option {
 	config := gpu.Config{Config: card.Config{Ordinal: ordinal, Folders: filepath.SplitList(os.Getenv("EBB_CUDA_PATH"))}}
 	return func(s *settings.Settings) {

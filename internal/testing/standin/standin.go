@@ -1,5 +1,6 @@
-// Package standin builds a library that takes the place of the CUDA driver, NVRTC and cuBLAS in
-// tests. It runs the kernels' own source on the host, on streams that run as late as they may.
+// Package standin builds a library that replaces the CUDA driver, NVRTC and cuBLAS in tests. It
+// compiles the kernels' source for the host, and delays queued work as long as the stream order
+// allows, which exposes missing synchronization.
 package standin
 
 import (
@@ -38,6 +39,8 @@ type Gauges struct {
 	Faults func() int64 `c:"standinFaults"`
 	// Overlaps are uploads that ran while an earlier product had not.
 	Overlaps func() int64 `c:"standinOverlaps"`
+	// Products are the cuBLAS products that have run.
+	Products func() int64 `c:"standinProducts"`
 }
 
 var built struct {
@@ -47,11 +50,13 @@ var built struct {
 	err    error
 }
 
-// Build returns the folder of the library, or skips the test. It is kept in the user's cache, with the kernels that it compiles.
+// Build returns the library's folder, or skips the test if there is no toolkit. The library, and the
+// kernels that it compiles, are kept in the user's cache folder.
 func Build(t testing.TB) (folder string, gauges *Gauges) {
 	headers, _ := Toolkit(t)
 	built.Do(func() {
-		if built.folder, built.err = build(headers); built.err == nil {
+		built.folder, built.err = build(headers)
+		if built.err == nil {
 			built.err = driver.Load(&built.gauges, []string{built.folder})
 		}
 	})
@@ -77,7 +82,7 @@ func build(headers string) (folder string, err error) {
 	if _, err := os.Stat(folder); err == nil {
 		return folder, nil
 	}
-	draft := fmt.Sprint(folder, "-", os.Getpid()) // the tests of several packages may be at it
+	draft := fmt.Sprint(folder, "-", os.Getpid()) // the tests of several packages may be building it at once
 	defer os.RemoveAll(draft)
 	if err := os.CopyFS(draft, files); err != nil {
 		return "", err

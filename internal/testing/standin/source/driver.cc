@@ -4,10 +4,11 @@
 
 extern "C" {
 
-// What tests ask: objects that are still open, misuses, and uploads that overtook a product.
+// Counters for tests: objects that are still open, misuses, uploads that overtook a product, and products.
 long standinOpen() { return machine.open + machine.reserved.size() + machine.mapped.size() + machine.pinned.size() + machine.streams.size(); }
 long standinFaults() { return machine.faults; }
 long standinOverlaps() { return machine.overlaps; }
+long standinProducts() { return machine.products; }
 
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = 1, CUDA_SUCCESS; }

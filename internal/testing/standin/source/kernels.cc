@@ -24,7 +24,7 @@ struct CUmod_st {
   void (*run)(const void*, const void*);
   const unsigned* sizes;
   Thread* thread;
-  bool shuffles = true; // until a warp has ended without
+  bool shuffles = true; // cleared once a warp finishes without shuffling
 };
 
 // The lanes of a warp are coroutines, which all stop at each shuffle.
@@ -56,7 +56,7 @@ static struct Warp {
     return lanes[0].shuffles > 0;
   }
 
-  // Jumps cost far less than contexts, which ask the system for its signal mask. So a lane's context is entered once.
+  // Switching contexts makes a system call for the signal mask. So a lane enters its context once, and then uses longjmp.
   void resume(Lane& lane) {
     if (_setjmp(scheduler)) return;
     if (lane.start.uc_stack.ss_sp) _longjmp(lane.stop, 1);

@@ -1,8 +1,8 @@
-// The state of a GPU that does not exist.
+// The state of the simulated GPU.
 //
-// Its memory is mapped twice. The addresses that the host is given can never be read or written,
-// and those that work uses are there only while they are mapped. Its streams run as late as
-// they may: one of them, which changes now and then, only when something waits for it.
+// Its memory has two address ranges. The host gets addresses that always fault, and queued work
+// uses a second range that is accessible only while the memory is mapped. One stream, chosen at
+// random from time to time, runs only when something waits for it.
 
 #include <cublas_v2.h>
 #include <cuda.h>
@@ -24,7 +24,7 @@ const size_t granule = 2 << 20, addressSpace = 1ull << 40, capacity = 8ull << 30
 struct Work {
   std::function<void()> run;
   std::vector<CUdeviceptr> uses;
-  CUstream after = nullptr; // it first waits until that has done so many
+  CUstream after = nullptr; // if set, this work waits until that stream has finished count items
   size_t count = 0;
   bool product = false, upload = false;
   size_t serial = 0;
@@ -49,7 +49,7 @@ struct Machine {
   std::vector<CUstream> streams;
   std::mt19937 random;
   size_t slow = 0, serial = 0;
-  long open = 0, faults = 0, overlaps = 0;
+  long open = 0, faults = 0, overlaps = 0, products = 0;
 
   CUresult fault(const char* what) {
     fprintf(stderr, "stand-in GPU: %s\n", what);
@@ -85,6 +85,7 @@ struct Machine {
     for (CUstream other : streams)
       overlaps += w.upload && std::any_of(other->queue.begin(), other->queue.end(), [&](const Work& k) { return k.product && k.serial < w.serial; });
     if (w.run) w.run();
+    products += w.product;
     s->done++;
   }
 

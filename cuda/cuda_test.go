@@ -1,0 +1,47 @@
+package cuda_test
+
+import (
+	"testing"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cuda"
+	"github.com/ebb/ebb/internal/device/gpu/driver"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/standin"
+)
+
+func TestWithDeviceRunsTheWorkOnTheGPU(t *testing.T) {
+	folder, gauges := standin.Build(t)
+	t.Setenv("EBB_CUDA_PATH", folder)
+	// productsOnGPU squares a matrix, and returns how many products cuBLAS was given meanwhile.
+	productsOnGPU := func(options ...ebb.Option) int64 {
+		before := gauges.Products()
+		_, s := ebbtest.Open(t, ebb.GiB, options...)
+		x := ebb.FromSlice(s, []float32{1, 2, 3, 4}, 2, 2)
+		ebbtest.Near(t, "the square", ebbtest.Must(ebb.ToSlice[float32](s.MatMul(x, x))), []float32{7, 10, 15, 22}, 0)
+		return gauges.Products() - before
+	}
+	if n := productsOnGPU(); n != 0 {
+		t.Errorf("without the option, %d products ran on the GPU", n)
+	}
+	if n := productsOnGPU(cuda.WithDevice(0)); n != 1 {
+		t.Errorf("with the option, %d products ran on the GPU, want 1", n)
+	}
+}
+
+func TestWithDeviceRejectsAnUnknownOrdinal(t *testing.T) {
+	folder, _ := standin.Build(t)
+	t.Setenv("EBB_CUDA_PATH", folder)
+	_, err := ebb.New(cuda.WithDevice(1))
+	ebbtest.Says(t, err, "there is no GPU 1")
+}
+
+func TestWithDeviceFailsWithoutADriver(t *testing.T) {
+	if driver.Load(new(driver.CUDA), nil) == nil {
+		t.Skip("this machine has the NVIDIA driver")
+	}
+	t.Setenv("EBB_CUDA_PATH", t.TempDir())
+	_, err := ebb.New(cuda.WithDevice(0))
+	ebbtest.Says(t, err, "cannot load the NVIDIA driver")
+	ebbtest.Says(t, err, "EBB_CUDA_PATH")
+}
