@@ -182,6 +182,8 @@ type Step struct {
 	Commits bool
 	// OnHost means that it runs on the CPU, for a device that has no kernel for it.
 	OnHost bool
+	// These say how the step came about, for [Plan.String].
+	tiled, recomputed bool
 
 	Call    *Call
 	Release *Release
