@@ -2,8 +2,8 @@ package graph
 
 import "slices"
 
-// Attr is a node's attribute. From a file its value is an int, float32, string, a
-// slice of those, a constant *Value or a *Graph.
+// Attr is a node's attribute. One that comes from a file holds an int, a float32, a string, a
+// slice of one of those, a constant *Value or a *Graph. Rewrites may store other types.
 type Attr struct {
 	Name  string
 	Value any

@@ -2,10 +2,10 @@ package graph
 
 import "slices"
 
-// Copier copies nodes from one graph to another, which it does not change. It maps each value to its latest copy.
+// Copier copies nodes into another graph without changing the originals. It maps each value to its latest copy.
 type Copier map[*Value]*Value
 
-// Values returns the copies of some values. Constants, and values that have none, stand for themselves.
+// Values returns the copy of each value, or the value itself if it has no copy, as with a constant.
 func (c Copier) Values(values []*Value) []*Value {
 	values = slices.Clone(values)
 	for i, v := range values {
@@ -16,7 +16,7 @@ func (c Copier) Values(values []*Value) []*Value {
 	return values
 }
 
-// Fresh gives a value a new copy, with no producer.
+// Fresh makes and records a new copy of v, which has no producer yet.
 func (c Copier) Fresh(v *Value) *Value {
 	c[v] = &Value{Name: v.Name, Type: v.Type, Shape: v.Shape}
 	return c[v]

@@ -1,4 +1,4 @@
-// Package graph is the one intermediate representation: nodes in execution order,
+// Package graph is ebb's intermediate representation: a list of nodes in execution order,
 // joined by values that are each assigned once.
 package graph
 
@@ -9,24 +9,25 @@ import (
 	"github.com/ebb/ebb/internal/ir/weight"
 )
 
-// SmallBytes is the largest constant that is kept on the Go heap and computed with
-// while planning. It is ample for shapes, axes and scalars.
+// SmallBytes is the size of the largest constant that is kept on the Go heap, where the compiler
+// can compute with it. It is ample for shapes, axes and scalars.
 const SmallBytes = 512
 
 // Value is a tensor in a graph.
 type Value struct {
 	Name string
-	// Type is Invalid, and Shape nil, until the graph is specialised for its inputs,
-	// and afterwards too where they depend on data.
+	// Type is Invalid and Shape is nil until the graph is specialised for its inputs.
+	// They stay so if they depend on the data of a run.
 	Type  tensor.DType
 	Shape tensor.Shape
-	// Weight is set for the model's own constants, and Const for any small constant.
+	// Weight is set for a constant of the model, and says how to read it. Const holds the
+	// elements of a small constant. A small constant of the model has both.
 	Weight *weight.Weight
 	Const  *tensor.Dense
 	// Producer is nil for inputs and constants.
 	Producer *Node
-	// ID and Readers are set by Sweep, except on constants, which graphs share. IDs
-	// count up in order of assignment. Being an output counts as a reader.
+	// Sweep sets ID and Readers, except on constants, since graphs share those. IDs count up
+	// in order of assignment. Each use as an output of the graph counts as a reader.
 	ID, Readers int
 }
 
@@ -62,7 +63,8 @@ func FromWeight(w *weight.Weight) (*Value, error) {
 		return v, nil
 	}
 	var err error
-	if v.Const, err = w.Dense(); err != nil {
+	v.Const, err = w.Dense()
+	if err != nil {
 		return nil, err
 	}
 	v.Weight = weight.FromDense(w.Name, v.Const)
@@ -75,7 +77,7 @@ type Node struct {
 	Inputs  []*Value // nil where an optional one is left out
 	Outputs []*Value
 	Attrs   Attrs
-	// Origin is shared by all nodes that were rewritten from one.
+	// Origin is the node of the model that this one was rewritten from, for error messages.
 	Origin *Origin
 	Role   Role
 }
@@ -83,14 +85,14 @@ type Node struct {
 // Role is a node's part in training.
 type Role uint8
 
-// The roles. An Optimize node has an effect, and so is never dropped.
+// The roles. An Optimize node updates a parameter in place, so Sweep keeps it even though nothing reads its result.
 const (
 	Forward Role = iota
 	Backward
 	Optimize
 )
 
-// Origin is a node as its author wrote it.
+// Origin identifies a node as it appears in the model's file.
 type Origin struct {
 	Op, Name string
 	Opset    int
@@ -104,7 +106,7 @@ func (n *Node) Input(i int) *Value {
 	return n.Inputs[i]
 }
 
-// SetInput sets input i, leaving out those before it that are missing.
+// SetInput sets input i. If the node had fewer inputs, those in between are nil.
 func (n *Node) SetInput(i int, v *Value) {
 	for len(n.Inputs) <= i {
 		n.Inputs = append(n.Inputs, nil)
@@ -112,7 +114,7 @@ func (n *Node) SetInput(i int, v *Value) {
 	n.Inputs[i] = v
 }
 
-// Produce makes n the producer of outputs, in place of what it produced.
+// Produce replaces n's outputs, and makes n their producer.
 func (n *Node) Produce(outputs ...*Value) {
 	n.Outputs = outputs
 	for _, v := range outputs {
@@ -120,7 +122,7 @@ func (n *Node) Produce(outputs ...*Value) {
 	}
 }
 
-// Label names the node for a message, in its author's terms.
+// Label names the node for a message, as the model's file does.
 func (n *Node) Label() string {
 	switch {
 	case n.Origin != nil && n.Origin.Name != "":
@@ -133,7 +135,7 @@ func (n *Node) Label() string {
 	return n.Op
 }
 
-// Explain names the node in an error, unless it has no author, as in an eager call.
+// Explain puts the node's label before an error. A node with no Origin, such as that of an eager call, adds nothing.
 func (n *Node) Explain(err error) error {
 	if n.Origin == nil {
 		return err
@@ -141,8 +143,9 @@ func (n *Node) Explain(err error) error {
 	return fmt.Errorf("%s: %w", n.Label(), err)
 }
 
-// Graph is a computation. A subgraph never refers to an outer value: what it
-// captures is passed as its last Captures inputs, and is the last inputs of its node.
+// Graph is a computation. A subgraph, such as the body of a Loop, never refers directly to a value
+// of the outer graph. Its node passes such values as its last inputs, and the subgraph receives
+// them as its own last inputs. Captures is their number.
 type Graph struct {
 	Inputs   []*Value
 	Outputs  []*Value
@@ -157,7 +160,7 @@ func (g *Graph) Input(name string) *Value {
 	return v
 }
 
-// Add appends a node with one output, and returns that.
+// Add appends a node with one output, and returns that output.
 func (g *Graph) Add(op string, attrs Attrs, inputs ...*Value) *Value {
 	n := &Node{Op: op, Inputs: inputs, Attrs: attrs}
 	n.Produce(&Value{})

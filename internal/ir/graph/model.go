@@ -42,9 +42,9 @@ type Port struct {
 	Type tensor.DType
 	// Shape has -1 where any size will do, and is nil if any rank will.
 	Shape []int
-	// Axes has the model's name for each free axis, or "".
+	// Axes has the model's name for each axis of any size, or "".
 	Axes []string
-	// Optional means that it may be absent.
+	// Optional means that a run may have no value for it.
 	Optional bool
 }
 
@@ -64,7 +64,7 @@ func (p Port) Accepts(shape tensor.Shape) bool {
 	return true
 }
 
-// String returns the like of `"image" float32[batch,3,224,224]`.
+// String describes the port, as in `"image" float32[batch,3,224,224]`.
 func (p Port) String() string {
 	if p.Shape == nil {
 		return fmt.Sprintf("%q %v of any shape", p.Name, p.Type)

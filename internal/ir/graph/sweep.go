@@ -15,11 +15,11 @@ func (g *Graph) Sweep() int {
 			}
 		}
 	}
-	read(g.Outputs)
+	countReads(g.Outputs)
 	kept := len(g.Nodes)
 	for _, n := range slices.Backward(g.Nodes) {
 		if n.Role == Optimize || slices.ContainsFunc(n.Outputs, func(v *Value) bool { return v.Producer == n && v.Readers > 0 }) {
-			read(n.Inputs)
+			countReads(n.Inputs)
 			kept--
 			g.Nodes[kept] = n
 		}
@@ -40,7 +40,7 @@ func (g *Graph) Sweep() int {
 	return count
 }
 
-func read(values []*Value) {
+func countReads(values []*Value) {
 	for _, v := range values {
 		if v != nil && !v.Constant() {
 			v.Readers++
