@@ -7,18 +7,19 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 )
 
-// raiseActivation finds GELU, SiLU and hard-swish by what a product computes, however
-// its factors and constants are arranged.
-func raiseActivation(_ *fuser, n *graph.Node) {
+// recogniseActivation finds a GELU, SiLU or hard-swish that ends in a Mul. Exporters arrange the
+// factors and constants in many ways, so it compares what the nodes compute and not their pattern.
+func recogniseActivation(_ *fuser, n *graph.Node) {
 	if n.Op != "Mul" || n.Inputs[0].Constant() || n.Inputs[1].Constant() {
 		return
 	}
-	const mostSteps = 10
+	const maxDepth = 10
 	for _, x := range n.Inputs {
+		// The activation's argument is one of the factors, or what that factor is a constant multiple of.
 		for tries, more := 0, true; more && tries < 3 && x.Shape.Equal(n.Outputs[0].Shape); tries++ {
-			if f, ok := formOf(n.Outputs[0], x, mostSteps); ok {
+			if f, ok := expressionOf(n.Outputs[0], x, maxDepth); ok {
 				if funcs := f.recognise(); funcs != nil {
-					become(n, "Map", graph.Of("then", funcs), x)
+					replaceOp(n, "Map", graph.Of("then", funcs), x)
 					return
 				}
 			}
@@ -27,7 +28,7 @@ func raiseActivation(_ *fuser, n *graph.Node) {
 	}
 }
 
-// A cubic is the coefficients of 1, x, x² and x³.
+// A cubic is a polynomial, as the coefficients of 1, x, x² and x³.
 type cubic [4]float64
 
 func (a cubic) plus(b cubic) cubic {
@@ -37,6 +38,7 @@ func (a cubic) plus(b cubic) cubic {
 	return a
 }
 
+// times fails if the product has a degree above 3.
 func (a cubic) times(b cubic) (product cubic, ok bool) {
 	for i, x := range a {
 		for j, y := range b {
@@ -50,7 +52,7 @@ func (a cubic) times(b cubic) (product cubic, ok bool) {
 	return product, true
 }
 
-// near allows for constants that were rounded to float32, or typed with six digits.
+// near reports whether the coefficients are equal, allowing for constants that were rounded to float32 or typed with six digits.
 func (a cubic) near(b cubic) bool {
 	for i := range a {
 		if !(math.Abs(a[i]-b[i]) <= 5e-6*math.Abs(b[i])) {
@@ -60,15 +62,16 @@ func (a cubic) near(b cubic) bool {
 	return true
 }
 
-// A form is plain + factor*f(argument), all as functions of one value.
-type form struct {
+// An expression is plain(x) + factor(x)*f(argument(x)). Every activation that is recognised can be
+// written so. Its arithmetic reports false when a result cannot.
+type expression struct {
 	plain, factor, argument cubic
 	f                       op.Func
 }
 
-func (a form) isPolynomial() bool { return a.f.Name == "" }
+func (a expression) isPolynomial() bool { return a.f.Name == "" }
 
-func (a form) plus(b form) (form, bool) {
+func (a expression) plus(b expression) (expression, bool) {
 	if a.isPolynomial() {
 		a, b = b, a
 	}
@@ -76,7 +79,7 @@ func (a form) plus(b form) (form, bool) {
 	return a, b.isPolynomial()
 }
 
-func (a form) times(b form) (form, bool) {
+func (a expression) times(b expression) (expression, bool) {
 	if a.isPolynomial() {
 		a, b = b, a
 	}
@@ -86,28 +89,28 @@ func (a form) times(b form) (form, bool) {
 	return a, b.isPolynomial() && plainFits && factorFits
 }
 
-func constantForm(c float64) form { return form{plain: cubic{c}} }
+func constantExpression(c float64) expression { return expression{plain: cubic{c}} }
 
-// formOf expresses v as a function of x, through at most that many nodes in a row.
-func formOf(v, x *graph.Value, steps int) (form, bool) {
+// expressionOf writes v as a function of x, looking back through at most maxDepth nodes.
+func expressionOf(v, x *graph.Value, maxDepth int) (expression, bool) {
 	if c, ok := v.Scalar(); ok {
-		return constantForm(c), !math.IsInf(c, 0)
+		return constantExpression(c), !math.IsInf(c, 0)
 	}
 	if v == x {
-		return form{plain: cubic{0, 1}}, true
+		return expression{plain: cubic{0, 1}}, true
 	}
 	n := producer(v, "Add", "Mul", "Div", "Pow", "Sigmoid", "Tanh", "Erf", "Clip", "HardSigmoid")
-	if n == nil || steps == 0 {
-		return form{}, false
+	if n == nil || maxDepth == 0 {
+		return expression{}, false
 	}
-	a, ok := formOf(n.Inputs[0], x, steps-1)
+	a, ok := expressionOf(n.Inputs[0], x, maxDepth-1)
 	if !ok {
 		return a, false
 	}
 	c, constant := n.Input(1).Scalar()
 	switch n.Op {
 	case "Add", "Mul":
-		b, ok := formOf(n.Inputs[1], x, steps-1)
+		b, ok := expressionOf(n.Inputs[1], x, maxDepth-1)
 		if !ok {
 			return b, false
 		}
@@ -116,7 +119,7 @@ func formOf(v, x *graph.Value, steps int) (form, bool) {
 		}
 		return a.times(b)
 	case "Div":
-		quotient, ok := a.times(constantForm(1 / c))
+		quotient, ok := a.times(constantExpression(1 / c))
 		return quotient, ok && constant && c != 0
 	case "Pow":
 		square, ok := a.times(a)
@@ -126,11 +129,11 @@ func formOf(v, x *graph.Value, steps int) (form, bool) {
 		return square, ok && c == 2
 	}
 	f, ok := op.FuncOf(n)
-	return form{factor: cubic{1}, argument: a.plain, f: f}, ok && a.isPolynomial()
+	return expression{factor: cubic{1}, argument: a.plain, f: f}, ok && a.isPolynomial()
 }
 
-// recognise returns the functions that compute the form, or nil.
-func (a form) recognise() []op.Func {
+// recognise returns the functions that compute the expression, or nil.
+func (a expression) recognise() []op.Func {
 	k, line := a.factor[1], cubic{a.argument[0], a.argument[1]}
 	if k == 0 || a.factor != (cubic{0, k}) {
 		return nil

@@ -9,11 +9,13 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A score this low is unchanged by adding any real score to it.
+// A mask value at or below lowestScore is unchanged, in float32, by adding a real score to it.
+// Replacing a score by such a value is therefore the same as adding the value.
 const lowestScore = -1e30
 
-// raiseAttention finds softmax(scale*Q*K + mask)*V whose scores nothing else reads.
-func raiseAttention(f *fuser, n *graph.Node) {
+// recogniseAttention replaces softmax(scale*Q*K + mask)*V by a BlockAttention, which never holds
+// all the scores in memory. It applies only if nothing else reads the scores.
+func recogniseAttention(f *fuser, n *graph.Node) {
 	if n.Op != "MatMul" || n.Attrs.Flag("transB") || n.Inputs[0].Shape.Len() == 0 {
 		return
 	}
@@ -34,11 +36,12 @@ func raiseAttention(f *fuser, n *graph.Node) {
 	}
 	attrs := graph.Of("scale", float32(scale*qScale*kScale), "zeroesNaN", zeroesNaN)
 	if !f.groupHeads(n, attrs, operands) {
-		become(n, "BlockAttention", attrs, operands...)
+		replaceOp(n, "BlockAttention", attrs, operands...)
 	}
 }
 
-// withoutNaNGuard looks through the replacing of NaN by 0, and counts that as one more reader.
+// withoutNaNGuard returns x and 1 if v is Where(IsNaN(x), 0, x), and otherwise v and 0. The number
+// is how many extra readers the guard gives x. The value is nil if v has several readers.
 func withoutNaNGuard(v *graph.Value) (*graph.Value, int) {
 	if v.Readers != 1 {
 		return nil, 0
@@ -52,7 +55,7 @@ func withoutNaNGuard(v *graph.Value) (*graph.Value, int) {
 	return v, 0
 }
 
-// unscaled returns v as a multiple of another value.
+// unscaled returns x and c such that v is c*x, looking through multiplications and divisions by constants.
 func unscaled(v *graph.Value) (*graph.Value, float64) {
 	n := soleProducer(v, "Mul", "Div")
 	x, c, ok := withScalar(n)
@@ -66,20 +69,20 @@ func unscaled(v *graph.Value) (*graph.Value, float64) {
 	return x, inner * c
 }
 
-// A masking is an Add or a Where, and which of its inputs is the scores.
-type masking struct {
+// A maskNode is an Add or a Where that masks the scores, with the index of the input that holds them.
+type maskNode struct {
 	node   *graph.Node
 	scores int
 }
 
-// scoresOf takes v apart into a product, its scale and the masks applied after that.
-func scoresOf(v *graph.Value, depth int) (product *graph.Node, scale float64, masks []masking) {
+// scoresOf splits v into a MatMul, its scale and the masks that are applied after scaling. The product is nil if v has another form.
+func scoresOf(v *graph.Value, depth int) (product *graph.Node, scale float64, masks []maskNode) {
 	if x, scale := unscaled(v); soleProducer(x, "MatMul") != nil {
 		return x.Producer, scale, nil
 	}
-	const mostMasks = 3
+	const maxMasks = 3
 	n := soleProducer(v, "Add", "Where")
-	if n == nil || depth == mostMasks {
+	if n == nil || depth == maxMasks {
 		return nil, 0, nil
 	}
 	last := len(n.Inputs) - 1
@@ -88,22 +91,24 @@ func scoresOf(v *graph.Value, depth int) (product *graph.Node, scale float64, ma
 		if !n.Inputs[sides[0]].Shape.Equal(v.Shape) || n.Op == "Where" && (!constant || fill > lowestScore || math.IsNaN(fill)) {
 			continue
 		}
-		if product, scale, masks = scoresOf(n.Inputs[sides[0]], depth+1); product != nil {
-			return product, scale, append(masks, masking{n, sides[0]})
+		product, scale, masks = scoresOf(n.Inputs[sides[0]], depth+1)
+		if product != nil {
+			return product, scale, append(masks, maskNode{n, sides[0]})
 		}
 	}
 	return nil, 0, nil
 }
 
-// additiveMask applies the masks to zero, which gives what they add to any scores.
-func (f *fuser) additiveMask(masks []masking, scores tensor.Shape) (mask *graph.Value) {
+// additiveMask combines the masks into one tensor to add to the scores, by applying them to a score of zero.
+func (f *fuser) additiveMask(masks []maskNode, scores tensor.Shape) (mask *graph.Value) {
 	for _, m := range masks {
 		inputs := slices.Clone(m.node.Inputs)
 		if mask == nil && m.node.Op == "Add" {
 			mask = inputs[1-m.scores]
 			continue
 		}
-		if inputs[m.scores] = mask; mask == nil {
+		inputs[m.scores] = mask
+		if mask == nil {
 			inputs[m.scores] = op.Number(tensor.Float32, 0)
 		}
 		mask = f.Add(m.node.Op, nil, inputs...)
@@ -137,7 +142,8 @@ func repeatedHeads(v *graph.Value) *graph.Value {
 	return x
 }
 
-// groupHeads lets the heads of a group read one copy of their keys and values.
+// groupHeads handles grouped-query attention, where keys and values are repeated for several heads.
+// It lets the heads of a group read one copy, and reports whether it has rewritten n.
 func (f *fuser) groupHeads(n *graph.Node, attrs graph.Attrs, operands []*graph.Value) bool {
 	q, k, v, shape := operands[0], repeatedHeads(transposedMatrices(operands[1])), repeatedHeads(operands[2]), n.Outputs[0].Shape
 	if k == nil || v == nil || len(shape) != 4 || len(q.Shape) != 4 || k.Shape[1] != v.Shape[1] ||
@@ -154,6 +160,6 @@ func (f *fuser) groupHeads(n *graph.Node, attrs graph.Attrs, operands []*graph.V
 	}
 	out := f.keep(f.node("BlockAttention", attrs, inputs, 1))[0]
 	out.Type, out.Shape = tensor.Float32, slices.Concat(shape[:1], inputs[0].Shape[1:3], shape[2:])
-	become(n, "Reshape", nil, out, op.Ints(shape...))
+	replaceOp(n, "Reshape", nil, out, op.Ints(shape...))
 	return true
 }

@@ -10,20 +10,30 @@ import (
 	"github.com/ebb/ebb/internal/ir/weight"
 )
 
-// foldConstants computes small constants, and turns what only rearranges or converts
-// weights into recipes. A node that fails stays, to fail if a run ever reaches it.
-func foldConstants(d target.Target, g *graph.Graph) {
-	s := &specialiser{device: d, recipes: true}
+// foldConstants computes the nodes whose inputs and results are small constants. A node that only
+// rearranges or converts weights becomes a derived weight, which is read lazily like any other.
+// A node that fails is left in the graph, since a run may never reach it.
+func foldConstants(d target.Target, g *graph.Graph) error {
+	propagateConstants(d, g)
+	return g.Walk(func(g *graph.Graph) error {
+		g.Sweep()
+		return nil
+	})
+}
+
+// propagateConstants turns values into constants, from the outer graph inwards. It leaves their producers to be swept.
+func propagateConstants(d target.Target, g *graph.Graph) {
+	s := &specialiser{device: d, deriveWeights: true}
 	for _, n := range g.Nodes {
 		subgraphs := op.Subgraphs(n)
 		for _, sub := range subgraphs {
 			for i := len(sub.Inputs) - sub.Captures; i < len(sub.Inputs); i++ {
 				if outer := n.Inputs[len(n.Inputs)-len(sub.Inputs)+i]; outer.Constant() {
 					makeConstant(sub.Inputs[i], outer)
-					sub.Inputs[i] = &graph.Value{}
+					sub.Inputs[i] = &graph.Value{} // the node still passes it, but nothing reads it
 				}
 			}
-			foldConstants(d, sub)
+			propagateConstants(d, sub)
 		}
 		if subgraphs != nil || slices.ContainsFunc(n.Inputs, isVariable) {
 			continue
@@ -50,8 +60,8 @@ func weightOf(v *graph.Value) *weight.Weight {
 	return weight.FromDense(v.Name, v.Const)
 }
 
-// recipe returns the weight that a node makes of constants, or nil if no recipe describes it.
-func recipe(n *graph.Node) *weight.Weight {
+// derivedWeight describes a node's result as a transform of its constant inputs, or returns nil if it cannot.
+func derivedWeight(n *graph.Node) *weight.Weight {
 	out := n.Outputs[0]
 	if slices.ContainsFunc(n.Inputs, isVariable) {
 		return nil
@@ -59,7 +69,8 @@ func recipe(n *graph.Node) *weight.Weight {
 	switch {
 	case op.Reshapes(n):
 		return weightOf(n.Inputs[0]).Reshape(out.Shape)
-	case n.Op == "Cast" && !tensor.IsTinyFloat(out.Type) && (len(out.Shape) < 2 || out.Type.Size() <= n.Inputs[0].Type.Size()): // matrices stay compressed
+	case n.Op == "Cast" && !tensor.IsTinyFloat(out.Type) && (len(out.Shape) < 2 || out.Type.Size() <= n.Inputs[0].Type.Size()):
+		// A matrix is not widened here, so that it can stay in memory in its narrow type.
 		return weightOf(n.Inputs[0]).Cast(out.Type)
 	case n.Op == "Concat" && out.Shape[:op.Axis(n, 0)].Len() == 1:
 		parts := make([]*weight.Weight, len(n.Inputs))
@@ -68,11 +79,11 @@ func recipe(n *graph.Node) *weight.Weight {
 		}
 		return weight.Join(out.Shape, parts)
 	case n.Op == "Slice":
-		cut, first := op.CutOf(n), 0
+		kept, first := op.CutOf(n), 0
 		strides := tensor.RowMajor(n.Inputs[0].Shape).Strides
 		for axis := range strides {
-			first += cut.Start[axis] * strides[axis]
-			strides[axis] *= cut.Step[axis]
+			first += kept.Start[axis] * strides[axis]
+			strides[axis] *= kept.Step[axis]
 		}
 		if (tensor.Layout{Shape: out.Shape, Strides: strides}).IsRowMajor() {
 			return weightOf(n.Inputs[0]).Part(first, out.Shape)

@@ -8,8 +8,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// branch inlines an If whose condition is constant. Otherwise its outputs are known if both branches agree.
-func (s *specialiser) branch(n *graph.Node) []*graph.Value {
+// specialiseIf inlines the chosen branch of an If whose condition is constant. Any other If stays,
+// and its outputs are known if both branches give the same types and shapes.
+func (s *specialiser) specialiseIf(n *graph.Node) []*graph.Value {
 	branches, args := op.Subgraphs(n), n.Inputs[1:]
 	if condition := n.Inputs[0].Const; condition != nil {
 		yes, err := op.Truth(condition)
@@ -25,8 +26,8 @@ func (s *specialiser) branch(n *graph.Node) []*graph.Value {
 		}
 		return results
 	}
-	yes, no := s.rehearse(branches[0], args), s.rehearse(branches[1], args)
-	if yes != nil && no != nil && slices.EqualFunc(yes.Outputs, no.Outputs, sameKind) {
+	yes, no := s.trySpecialise(branches[0], args), s.trySpecialise(branches[1], args)
+	if yes != nil && no != nil && slices.EqualFunc(yes.Outputs, no.Outputs, sameTypeAndShape) {
 		for i, v := range n.Outputs {
 			v.Type, v.Shape = yes.Outputs[i].Type, yes.Outputs[i].Shape
 		}
@@ -34,9 +35,9 @@ func (s *specialiser) branch(n *graph.Node) []*graph.Value {
 	return s.keep(n)
 }
 
-// rehearse specialises a subgraph for its shapes alone. It returns nil on a fault,
-// which only matters if a run gets there.
-func (s *specialiser) rehearse(g *graph.Graph, args []*graph.Value) *graph.Graph {
+// trySpecialise specialises a subgraph only to learn the shapes of its outputs. It returns nil
+// in place of an error, since a run may never reach the subgraph.
+func (s *specialiser) trySpecialise(g *graph.Graph, args []*graph.Value) *graph.Graph {
 	if slices.ContainsFunc(args, isUnknown) {
 		return nil
 	}
@@ -47,29 +48,33 @@ func (s *specialiser) rehearse(g *graph.Graph, args []*graph.Value) *graph.Graph
 	return out
 }
 
-func sameKind(a, b *graph.Value) bool { return a.Known() && a.Type == b.Type && a.Shape.Equal(b.Shape) }
+func sameTypeAndShape(a, b *graph.Value) bool {
+	return a.Known() && a.Type == b.Type && a.Shape.Equal(b.Shape)
+}
 
-// loop knows a Loop's outputs if what it carries keeps its shape, and it stacks nothing
-// or runs a fixed number of trips.
-func (s *specialiser) loop(n *graph.Node) []*graph.Value {
+// specialiseLoop keeps a Loop, and infers its outputs' shapes where it can. That requires that the
+// carried values keep their shapes and, if any output is stacked, that the number of iterations is fixed.
+func (s *specialiser) specialiseLoop(n *graph.Node) []*graph.Value {
 	carried, args := op.Carried(n), slices.Clone(n.Inputs)
 	args[0], args[1] = &graph.Value{Type: tensor.Int64, Shape: tensor.Shape{}}, &graph.Value{Type: tensor.Bool, Shape: tensor.Shape{}}
 	initial := args[op.LoopCarried:][:carried]
 	for i, v := range initial {
 		initial[i] = &graph.Value{Type: v.Type, Shape: v.Shape}
 	}
-	body := s.rehearse(op.Subgraphs(n)[0], args)
-	if body == nil || !slices.EqualFunc(initial, body.Outputs[1:][:carried], sameKind) {
+	body := s.trySpecialise(op.Subgraphs(n)[0], args)
+	if body == nil || !slices.EqualFunc(initial, body.Outputs[1:][:carried], sameTypeAndShape) {
 		return s.keep(n)
 	}
-	trips, fixed := fixedTrips(n, body)
+	iterations, fixed := fixedIterations(n, body)
 	shapes := make([]tensor.Shape, len(n.Outputs))
 	for i := range shapes {
 		v := body.Outputs[1+i]
-		if shapes[i] = v.Shape; i < carried {
+		shapes[i] = v.Shape
+		if i < carried {
 			continue
 		}
-		if shapes[i] = slices.Concat(tensor.Shape{trips}, v.Shape); !fixed || !v.Known() || shapes[i].Check() != nil {
+		shapes[i] = slices.Concat(tensor.Shape{iterations}, v.Shape)
+		if !fixed || !v.Known() || shapes[i].Check() != nil {
 			return s.keep(n)
 		}
 	}
@@ -79,12 +84,13 @@ func (s *specialiser) loop(n *graph.Node) []*graph.Value {
 	return s.keep(n)
 }
 
-func fixedTrips(n *graph.Node, body *graph.Graph) (int, bool) {
+// fixedIterations returns the number of iterations, if the count is constant and the condition is always true.
+func fixedIterations(n *graph.Node, body *graph.Graph) (int, bool) {
 	isTrue := func(v *graph.Value) bool { x, ok := v.Scalar(); return ok && x != 0 }
 	count, start, next := n.Inputs[0], n.Inputs[1], body.Outputs[0]
 	if count == nil || count.Const == nil || start != nil && !isTrue(start) || next != body.Inputs[1] && !isTrue(next) {
 		return 0, false
 	}
-	trips, err := op.Trips(count.Const)
-	return trips, err == nil
+	iterations, err := op.Trips(count.Const)
+	return iterations, err == nil
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -19,7 +20,15 @@ type filter struct {
 
 // foldIntoFilters moves BatchNormalization, and constant scales and shifts by channel,
 // into the weights of the convolution before them.
-func foldIntoFilters(g *graph.Graph) error {
+func foldIntoFilters(_ target.Target, g *graph.Graph) error {
+	return g.Walk(func(g *graph.Graph) error {
+		err := foldIntoFiltersOf(g)
+		g.Sweep()
+		return err
+	})
+}
+
+func foldIntoFiltersOf(g *graph.Graph) error {
 	for _, n := range g.Nodes {
 		for side := range min(len(n.Inputs), 2) {
 			f := filterOf(n.Inputs[side])
@@ -34,7 +43,7 @@ func foldIntoFilters(g *graph.Graph) error {
 			if err != nil {
 				return err
 			}
-			takeOver(n, f.node)
+			copyOpFrom(n, f.node)
 			n.Inputs = []*graph.Value{n.Inputs[0], weights, bias}
 			break
 		}
@@ -44,6 +53,7 @@ func foldIntoFilters(g *graph.Graph) error {
 
 func isFloatConstant(v *graph.Value) bool { return v.Constant() && v.Type == tensor.Float32 }
 
+// filterOf returns the filter that produces v, or nil if there is none or v has other readers.
 func filterOf(v *graph.Value) *filter {
 	n := soleProducer(v, "Conv", "ConvTranspose")
 	if n == nil || !isFloatConstant(n.Inputs[1]) || len(n.Inputs[1].Shape) < 3 || n.Inputs[1].Shape.Len() == 0 {
@@ -68,7 +78,8 @@ func filterOf(v *graph.Value) *filter {
 	return f
 }
 
-// absorb changes the filter to also do n, which reads its result as one input.
+// absorb changes the weights and bias so that the convolution also does the work of n, and reports
+// whether it could. side is the input of n that is the convolution's result.
 func (f *filter) absorb(n *graph.Node, side int) bool {
 	if n.Op == "BatchNormalization" {
 		return side == 0 && f.absorbBatchNorm(n)
@@ -80,8 +91,9 @@ func (f *filter) absorb(n *graph.Node, side int) bool {
 	if arithmetic == nil || side == 1 && (n.Op == "Sub" || n.Op == "Div") {
 		return false
 	}
-	other, each := n.Inputs[1-side], slices.Repeat([]int{1}, len(f.weights.Shape))
-	if each[1] = f.channels; !isFloatConstant(other) || !tensor.Covers(each, other.Shape) {
+	other, perChannel := n.Inputs[1-side], slices.Repeat([]int{1}, len(f.weights.Shape))
+	perChannel[1] = f.channels
+	if !isFloatConstant(other) || !tensor.Covers(perChannel, other.Shape) {
 		return false
 	}
 	if n.Op == "Mul" || n.Op == "Div" {
@@ -109,6 +121,7 @@ func (f *filter) absorbBatchNorm(n *graph.Node) bool {
 	return true
 }
 
+// scale multiplies the weights of each output channel by its factor.
 func (f *filter) scale(factors *weight.Weight) {
 	shape := f.weights.Shape
 	if f.node.Op == "Conv" {

@@ -9,7 +9,7 @@ import (
 
 var formulaOps = []string{"Formula", "Map", "Add", "Sub", "Mul", "Div"}
 
-// fuseFormula merges what is left of element-wise chains, to run in one pass over memory.
+// fuseFormula merges the element-wise nodes that no other pass has taken into a Formula, which makes one pass over memory.
 func fuseFormula(_ *fuser, n *graph.Node) {
 	for i := 0; i < len(n.Inputs) && slices.Contains(formulaOps, n.Op); i++ {
 		v, uses := n.Inputs[i], 0
@@ -30,14 +30,15 @@ func fuseFormula(_ *fuser, n *graph.Node) {
 				}
 			}
 			merged := appendTerms(appendTerms(nil, first, before.Inputs, inputs), second, n.Inputs, inputs)
-			become(n, "Formula", graph.Of("formula", merged), inputs...)
-			i = -1
+			replaceOp(n, "Formula", graph.Of("formula", merged), inputs...)
+			i = -1 // the inputs have changed, so start again
 		}
 	}
 }
 
-// appendTerms adds terms over the inputs from, to a formula over the inputs to. An input
-// that is not among those is the formula's result so far.
+// appendTerms appends terms to a formula, and renumbers their operands. The terms were numbered for
+// the inputs in from, and the formula is numbered for those in to. An input that is missing from
+// the latter stands for the result of the formula so far.
 func appendTerms(formula, terms op.Formula, from, to []*graph.Value) op.Formula {
 	next := len(to) + len(formula)
 	renumber := func(operand int) int {

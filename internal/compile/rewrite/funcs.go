@@ -11,7 +11,7 @@ import (
 // maxTerms bounds a fused chain, whose intermediate results should stay in the first-level cache.
 const maxTerms = 12
 
-// mergeFuncs turns each run of functions of one value into a Map.
+// mergeFuncs turns a chain of element-wise functions of one value into a single Map.
 func mergeFuncs(f *fuser, n *graph.Node) {
 	x, funcs := funcsOf(n)
 	if x == nil {
@@ -28,17 +28,17 @@ func mergeFuncs(f *fuser, n *graph.Node) {
 		f.alias(n, x)
 		return
 	}
-	become(n, "Map", graph.Of("then", merged), x)
+	replaceOp(n, "Map", graph.Of("then", merged), x)
 }
 
-// funcsOf returns a node as functions of one value, or a nil value.
+// funcsOf returns the one variable input of n and the functions that n applies to it. The value is nil if n has another form.
 func funcsOf(n *graph.Node) (*graph.Value, []op.Func) {
 	switch n.Op {
 	case "Map":
 		return n.Inputs[0], op.Then(n)
 	case "Add", "Sub", "Mul", "Div":
 		x, c, ok := withScalar(n)
-		if !ok || n.Op == "Div" && !dividesByProduct(x, c) {
+		if !ok || n.Op == "Div" && !canUseReciprocal(x, c) {
 			return nil, nil
 		}
 		line := map[string][2]float64{"Add": {1, c}, "Sub": {1, -c}, "Mul": {c, 0}, "Div": {1 / c, 0}}[n.Op]
@@ -50,10 +50,10 @@ func funcsOf(n *graph.Node) (*graph.Value, []op.Func) {
 	return nil, nil
 }
 
-// dividesByProduct reports whether x/c may become x*(1/c). That is exact for a power of
-// two. Otherwise it could turn a whole quotient into one just below, which matters unless
-// x is already the rounded result of a layer.
-func dividesByProduct(x *graph.Value, c float64) bool {
+// canUseReciprocal reports whether x/c may become x*(1/c). That is exact if c is a power of two.
+// Otherwise a quotient that should be a whole number may come out just below it, which is
+// acceptable only if x is the result of a layer, and so has rounding errors already.
+func canUseReciprocal(x *graph.Value, c float64) bool {
 	fraction, _ := math.Frexp(math.Abs(c))
 	if before := producer(x, "Map"); before != nil && op.Then(before)[len(op.Then(before))-1].Name == "Gate" {
 		return moderate(c)
@@ -64,7 +64,7 @@ func dividesByProduct(x *graph.Value, c float64) bool {
 // moderate reports whether merging a factor with others is safe from overflow and underflow.
 func moderate(c float64) bool { return math.Abs(c) > 1e-12 && math.Abs(c) < 1e12 }
 
-// appendFunc adds a function to a list, merging it into the last where one can do both.
+// appendFunc appends f to a list, or merges it into the last function if one function can do the work of both.
 func appendFunc(funcs []op.Func, f op.Func) []op.Func {
 	if f.Name == "Affine" && f.Alpha == 1 && f.Beta == 0 {
 		return funcs
@@ -80,7 +80,7 @@ func appendFunc(funcs []op.Func, f op.Func) []op.Func {
 		return append(rest, f)
 	case f.Name != "Affine" || !moderate(scale) || !moderate(float64(last.Alpha)):
 	case last.Name == "Affine":
-		// Adding a large number and taking it away again is a way to round.
+		// Models round a value by adding a large number and subtracting it again, so shifts that nearly cancel are not merged.
 		if earlier := scale * float64(last.Beta); math.Abs(earlier+shift) >= math.Abs(earlier)/16 {
 			return appendFunc(rest, op.Affine(scale*float64(last.Alpha), earlier+shift))
 		}

@@ -1,7 +1,9 @@
 package rewrite
 
 import (
-	"slices"
+	"cmp"
+	"fmt"
+	"strings"
 
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -9,59 +11,100 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A pass looks back from each float32 node, and may change that node to compute its
-// result another way. It never changes the nodes before, so a result that something
-// else reads survives, and the rest die.
-type pass func(f *fuser, n *graph.Node)
-
-// Each stage is one walk over the graph. Those that raise spelled-out operators come
-// before those that would merge their parts into something else.
-var (
-	raising  = [][]pass{{scaleIntegers, absorbTranspose, mergeTransposes, absorbPad, raiseNorm, raiseActivation}, {raiseAttention}, {mergeFuncs}}
-	lowering = [][]pass{{fuseStore, hoistReshape}, {useIntegers, keepNarrow, fuseRescale}, {spellDequantize, fuseFormula}}
-)
-
 // Fuse merges the operators of a specialised graph, in place.
-func Fuse(d target.Target, g *graph.Graph) error {
-	return runStages(d, g, slices.Concat(raising, lowering), false)
+func Fuse(d target.Target, g *graph.Graph) error { return newFuser(d).run(g, fuseStages) }
+
+// A fuser applies fusion passes. A pass adds nodes before the current one through the embedded specialiser, which infers their shapes.
+type fuser struct {
+	specialiser
+	// aliases maps a result to the value that its readers should read instead.
+	aliases map[*graph.Value]*graph.Value
+	// lowering is set once gradients have been added, when operators that were kept whole for them can be decomposed.
+	lowering bool
+	// While verifying, verifier has seen the first verified of the nodes.
+	verifier *graph.Verifier
+	verified int
 }
 
-func runStages(d target.Target, g *graph.Graph, stages [][]pass, lower bool) error {
-	f := &fuser{specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}, lower: lower}
-	for _, stage := range stages {
-		f.nodes = make([]*graph.Node, 0, len(g.Nodes))
-		for _, n := range g.Nodes {
-			if err := f.visit(stage, n); err != nil {
-				return err
-			}
+func newFuser(d target.Target) *fuser {
+	return &fuser{specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}}
+}
+
+func (f *fuser) run(g *graph.Graph, stages []stage) error {
+	for _, passes := range stages {
+		if err := f.runStage(g, passes); err != nil {
+			return err
 		}
-		f.resolve(g.Outputs)
-		clear(f.aliases)
-		g.Nodes = f.nodes
-		g.Sweep()
 	}
 	return nil
 }
 
-type fuser struct {
-	specialiser
-	aliases map[*graph.Value]*graph.Value
-	lower   bool // gradients have been taken
+func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
+	f.nodes = make([]*graph.Node, 0, len(g.Nodes))
+	if verifying {
+		f.verified = 0
+		f.verifier, err = graph.NewVerifier(g)
+		if err != nil {
+			return err
+		}
+	}
+	for _, n := range g.Nodes {
+		if err := f.visit(passes, n); err != nil {
+			return err
+		}
+	}
+	f.resolveAliases(g.Outputs)
+	clear(f.aliases)
+	g.Nodes = f.nodes
+	g.Sweep()
+	if !verifying {
+		return nil
+	}
+	// This finds what verifyNode cannot, such as damage to an earlier node, but cannot tell which pass did it.
+	var names []string
+	for _, p := range passes {
+		names = append(names, p.name)
+	}
+	return verifyAfter(cmp.Or(strings.Join(names, " or "), "Lower"), g)
 }
 
-func (f *fuser) visit(stage []pass, n *graph.Node) (err error) {
+func (f *fuser) visit(passes stage, n *graph.Node) (err error) {
 	defer op.Catch(n, &err)
-	f.resolve(n.Inputs)
+	f.resolveAliases(n.Inputs)
 	f.origin, f.role = n.Origin, n.Role
-	if lower := op.Lookup(n.Op).Lower; f.lower && lower != nil && n.Outputs[0].Known() {
+	if lower := op.Lookup(n.Op).Lower; f.lowering && lower != nil && n.Outputs[0].Known() {
 		f.alias(n, lower(f, n))
+		err = blame("Lower", f.verifyNode(n))
 	} else if fusable(n) {
-		for _, p := range stage {
-			p(f, n)
+		for i := 0; i < len(passes) && err == nil; i++ {
+			passes[i].apply(f, n)
+			err = blame(passes[i].name, f.verifyNode(n))
 		}
 	}
 	f.keep(n)
-	return nil
+	return err
+}
+
+// verifyNode checks what a pass has just done at n: the nodes that it added, the inputs of n, and its alias.
+func (f *fuser) verifyNode(n *graph.Node) error {
+	if f.verifier == nil {
+		return nil
+	}
+	for ; f.verified < len(f.nodes); f.verified++ {
+		if err := f.verifier.Add(f.nodes[f.verified]); err != nil {
+			return err
+		}
+	}
+	result := n.Outputs[0]
+	if alias := f.aliases[result]; alias != nil {
+		if err := f.verifier.CheckValue(alias); err != nil {
+			return fmt.Errorf("the replacement of %s %w", n.Label(), err)
+		}
+		if !sameTypeAndShape(result, alias) {
+			return fmt.Errorf("%s is %v%v, but its replacement is %v%v", n.Label(), result.Type, result.Shape, alias.Type, alias.Shape)
+		}
+	}
+	return f.verifier.CheckInputs(n)
 }
 
 func fusable(n *graph.Node) bool {
@@ -70,55 +113,16 @@ func fusable(n *graph.Node) bool {
 
 // alias makes later readers of n's result read v instead.
 func (f *fuser) alias(n *graph.Node, v *graph.Value) {
-	if f.aliases[n.Outputs[0]] = v; !v.Constant() {
+	f.aliases[n.Outputs[0]] = v
+	if !v.Constant() {
 		v.Readers += n.Outputs[0].Readers - 1
 	}
 }
 
-func (f *fuser) resolve(values []*graph.Value) {
+func (f *fuser) resolveAliases(values []*graph.Value) {
 	for i := 0; i < len(values) && len(f.aliases) > 0; i++ {
 		if to := f.aliases[values[i]]; to != nil {
 			values[i] = to
 		}
 	}
-}
-
-func become(n *graph.Node, name string, attrs graph.Attrs, inputs ...*graph.Value) {
-	n.Op, n.Attrs, n.Inputs = name, attrs, inputs
-}
-
-// takeOver makes n a copy of an earlier node, to which the caller adds n's own work.
-func takeOver(n, earlier *graph.Node) {
-	become(n, earlier.Op, earlier.Attrs, slices.Clone(earlier.Inputs)...)
-	n.Origin = earlier.Origin
-}
-
-// producer returns the node that makes v, if it is one of these operators.
-func producer(v *graph.Value, ops ...string) *graph.Node {
-	if v == nil || v.Producer == nil || !slices.Contains(ops, v.Producer.Op) {
-		return nil
-	}
-	return v.Producer
-}
-
-// soleProducer is like producer, for a value with one reader.
-func soleProducer(v *graph.Value, ops ...string) *graph.Node {
-	if n := producer(v, ops...); n != nil && v.Readers == 1 {
-		return n
-	}
-	return nil
-}
-
-// withScalar splits a node of two inputs into its constant of one element and the other
-// input, which must have the result's shape. Unless the operator commutes, the constant must be second.
-func withScalar(n *graph.Node) (x *graph.Value, c float64, ok bool) {
-	if n == nil {
-		return nil, 0, false
-	}
-	x = n.Inputs[0]
-	if c, ok = n.Inputs[1].Scalar(); !ok && (n.Op == "Add" || n.Op == "Mul") {
-		x = n.Inputs[1]
-		c, ok = n.Inputs[0].Scalar()
-	}
-	return x, c, ok && x.Shape.Equal(n.Outputs[0].Shape)
 }

@@ -8,12 +8,13 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Operators on 16-bit floats compute in float32. Their results are rounded only where
-// something needs the 16 bits, so that neighbours still fuse.
+// Operators on 16-bit floats compute in float32: Specialise casts their inputs up and their results
+// back down. The next such operator skips the downward cast and reads the float32 result, so
+// that the two can still be fused. A result is thus rounded only where its 16-bit form is read.
 
 func isHalf(v *graph.Value) bool { return v != nil && tensor.IsHalf(v.Type) }
 
-// unrounded returns the float32 result that widening made v of, or nil.
+// unrounded returns the float32 result that widen rounded to give v, or nil if v has another source.
 func unrounded(v *graph.Value) *graph.Value {
 	if n := producer(v, "Cast"); n != nil && n.Attrs.Flag("widened") {
 		return n.Inputs[0]
@@ -21,6 +22,8 @@ func unrounded(v *graph.Value) *graph.Value {
 	return nil
 }
 
+// needsWidening reports whether n should compute in float32. An operator that only moves elements
+// does so only if its 16-bit inputs are all small constants or have an unrounded form.
 func needsWidening(n *graph.Node, def *op.Def) bool {
 	switch {
 	case !slices.ContainsFunc(n.Inputs, isHalf):
@@ -32,6 +35,7 @@ func needsWidening(n *graph.Node, def *op.Def) bool {
 	return rearranges && !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return isHalf(v) && v.Const == nil && unrounded(v) == nil })
 }
 
+// widen emits n with float32 inputs, and casts its results back.
 func (s *specialiser) widen(n *graph.Node) []*graph.Value {
 	result := n.Inputs[slices.IndexFunc(n.Inputs, isHalf)].Type
 	if tensor.IsFloat(n.Inputs[0].Type) {

@@ -19,17 +19,18 @@ func transposedMatrices(v *graph.Value) *graph.Value {
 
 func swapLast(rank int) []int { return tensor.LastOrder(rank, rank-2) }
 
-// absorbTranspose lets a product pack a transposed weight as it loads it.
+// absorbTranspose removes the Transpose of a constant matrix before a MatMul, which can transpose the weight as it loads it.
 func absorbTranspose(_ *fuser, n *graph.Node) {
 	if n.Op != "MatMul" {
 		return
 	}
 	if w := transposedMatrices(n.Inputs[1]); w != nil && w.Constant() && len(w.Shape) == 2 && w.Shape.Len() > 0 {
-		become(n, "MatMul", graph.Of("transB", 1), n.Inputs[0], w)
+		replaceOp(n, "MatMul", graph.Of("transB", 1), n.Inputs[0], w)
 	}
 }
 
-// mergeTransposes sees through flattening a batch to transpose its matrices, which could cost a copy.
+// mergeTransposes replaces Reshape, Transpose, Reshape by one Transpose, where the reshapes only
+// flatten and restore the batch axes. Flattening could cost a copy.
 func mergeTransposes(_ *fuser, n *graph.Node) {
 	if n.Op != "Reshape" {
 		return
@@ -43,11 +44,11 @@ func mergeTransposes(_ *fuser, n *graph.Node) {
 	rank := len(x.Shape)
 	if rank >= 2 && x.Shape[rank-2:].Equal(flat.Shape[len(flat.Shape)-2:]) &&
 		n.Outputs[0].Shape.Equal(tensor.Permute(x.Shape, swapLast(rank))) {
-		become(n, "Transpose", graph.Of("perm", swapLast(rank)), x)
+		replaceOp(n, "Transpose", graph.Of("perm", swapLast(rank)), x)
 	}
 }
 
-// absorbPad leaves zeros around an image to the convolution that reads it.
+// absorbPad turns a Pad of zeros around an image into padding of the convolution that reads it.
 func absorbPad(_ *fuser, n *graph.Node) {
 	pad := soleProducer(n.Input(0), "Pad")
 	if n.Op != "Conv" || pad == nil || pad.Attrs.Text("mode", "constant") != "constant" || pad.Inputs[0].Shape.Len() == 0 {
@@ -69,8 +70,8 @@ func absorbPad(_ *fuser, n *graph.Node) {
 	}
 }
 
-// hoistReshape regroups a product's rows before it rather than after, so that what
-// follows can join its store.
+// hoistReshape moves a Reshape of a MatMul's rows from its result to its input, so that fuseStore
+// can fuse the nodes after the Reshape into the MatMul.
 func hoistReshape(f *fuser, n *graph.Node) {
 	product := soleProducer(n.Input(0), "MatMul")
 	if !op.Reshapes(n) || product == nil || len(product.Inputs[1].Shape) != 2 || product.Input(op.ResidualInput) != nil {
@@ -78,7 +79,7 @@ func hoistReshape(f *fuser, n *graph.Node) {
 	}
 	x, from, to := product.Inputs[0], n.Inputs[0].Shape, n.Outputs[0].Shape
 	if last := len(to) - 1; last >= 1 && to[last] == from[len(from)-1] {
-		takeOver(n, product)
+		copyOpFrom(n, product)
 		n.Inputs[0] = op.Reshape(f, x, append(to[:last:last], x.Shape[len(x.Shape)-1])...)
 	}
 }

@@ -8,8 +8,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// raiseNorm finds layer and root-mean-square norms, and then their gain and offset.
-func raiseNorm(f *fuser, n *graph.Node) {
+// recogniseNorm finds a decomposed layer or root-mean-square normalisation. At the nodes that
+// follow, it takes the gain and the offset into the normalisation too.
+func recogniseNorm(f *fuser, n *graph.Node) {
 	switch n.Op {
 	case "Div":
 		if root := producer(n.Inputs[1], "Sqrt"); root != nil {
@@ -41,7 +42,7 @@ func underInverseRoot(v *graph.Value) *graph.Value {
 	return root.Inputs[0]
 }
 
-// rowMean returns x, and the first of its last axes, if v is its mean over those.
+// rowMean matches v as the mean of x over its trailing axes, and returns x and the first of those axes. Otherwise x is nil.
 func rowMean(v *graph.Value) (x *graph.Value, axis int) {
 	n := producer(v, "ReduceMean")
 	if n == nil || len(v.Shape) != len(n.Inputs[0].Shape) {
@@ -54,6 +55,7 @@ func rowMean(v *graph.Value) (x *graph.Value, axis int) {
 	return n.Inputs[0], axes[0]
 }
 
+// squared returns x if v is x², or else nil.
 func squared(v *graph.Value) *graph.Value {
 	if x, exponent, ok := withScalar(producer(v, "Pow")); ok && exponent == 2 {
 		return x
@@ -64,7 +66,7 @@ func squared(v *graph.Value) *graph.Value {
 	return nil
 }
 
-// centred returns x if v is x less its mean from an axis on, or else nil.
+// centred returns x if v is x minus its mean over the axes from axis on, or else nil.
 func centred(v *graph.Value, axis int) *graph.Value {
 	if n := producer(v, "Sub"); n != nil {
 		if x, from := rowMean(n.Inputs[1]); x == n.Inputs[0] && from == axis {
@@ -74,26 +76,28 @@ func centred(v *graph.Value, axis int) *graph.Value {
 	return nil
 }
 
-// normalise makes n a norm, if it divides x by the root of a spread that is x's own.
-func (f *fuser) normalise(n *graph.Node, x, spread *graph.Value) bool {
-	variance, epsilon, ok := withScalar(producer(spread, "Add"))
+// normalise is given that n computes x/sqrt(radicand). If radicand is the variance or the mean square
+// of x plus a constant, it makes n a normalisation. The attribute "bare" marks that its gain is still all ones.
+func (f *fuser) normalise(n *graph.Node, x, radicand *graph.Value) bool {
+	variance, epsilon, ok := withScalar(producer(radicand, "Add"))
 	if !ok || !x.Shape.Equal(n.Outputs[0].Shape) {
 		return false
 	}
 	squares, axis := rowMean(variance)
-	measured, name := squared(squares), "RMSNormalization"
+	base, name := squared(squares), "RMSNormalization"
 	switch whole := centred(x, axis); {
-	case whole != nil && whole == centred(measured, axis):
+	case whole != nil && whole == centred(base, axis):
 		x, name = whole, "LayerNormalization"
-	case measured != x:
+	case base != x:
 		return false
 	}
 	ones := f.Add("Expand", nil, op.Number(tensor.Float32, 1), op.Ints(x.Shape[axis:]...))
-	become(n, name, graph.Of("axis", axis, "epsilon", float32(epsilon), "bare", 1), x, ones)
+	replaceOp(n, name, graph.Of("axis", axis, "epsilon", float32(epsilon), "bare", 1), x, ones)
 	return true
 }
 
-// extendNorm takes a Mul or an Add of one row into the norm before it.
+// extendNorm makes the parameter of a Mul or an Add the gain or the offset of the normalisation that
+// produces x. The parameter must have one element for each element of a normalised row.
 func (f *fuser) extendNorm(n *graph.Node, x, parameter *graph.Value) bool {
 	norm := soleProducer(x, "LayerNormalization", "RMSNormalization")
 	if norm == nil || norm.Input(2) != nil || n.Op == "Mul" && !norm.Attrs.Flag("bare") {
@@ -105,7 +109,7 @@ func (f *fuser) extendNorm(n *graph.Node, x, parameter *graph.Value) bool {
 		return false
 	}
 	input := map[string]int{"Mul": 1, "Add": 2}[n.Op]
-	takeOver(n, norm)
+	copyOpFrom(n, norm)
 	n.SetInput(input, parameter)
 	n.Attrs = n.Attrs.Without("bare")
 	return true

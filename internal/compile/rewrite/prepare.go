@@ -1,8 +1,3 @@
-// Package rewrite turns graphs into faster graphs of the same meaning.
-//
-// Prepare runs once, when a model is loaded, and is the only step that makes new
-// weights, so all of a model's plans share them. Specialise and Fuse run for each
-// set of input shapes.
 package rewrite
 
 import (
@@ -16,7 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 )
 
-// Prepare checks a graph from a file and does what needs no input shapes.
+// Prepare checks a graph from a file and applies, in place, the rewrites that need no input shapes.
 func Prepare(d target.Target, g *graph.Graph) error {
 	if err := Check(g); err != nil {
 		return err
@@ -24,11 +19,44 @@ func Prepare(d target.Target, g *graph.Graph) error {
 	return Fold(d, g)
 }
 
-// Check is the first half of Prepare. It gives each node its newest form.
-func Check(g *graph.Graph) error {
-	if err := checkOperators(g); err != nil {
-		return err
+// Check is the first half of Prepare. It refuses unknown or malformed nodes, and converts the rest to the newest opset.
+func Check(g *graph.Graph) error { return runLoadPasses(nil, g, checkPasses) }
+
+// Fold is the second half of Prepare. It folds constants but never inputs, so a caller
+// that trains a weight turns it into an input between Check and Fold.
+func Fold(d target.Target, g *graph.Graph) error { return runLoadPasses(d, g, foldPasses) }
+
+func runLoadPasses(d target.Target, g *graph.Graph, passes []loadPass) error {
+	for _, p := range passes {
+		if err := p.apply(d, g); err != nil {
+			return err
+		}
+		if err := verifyAfter(p.name, g); err != nil {
+			return err
+		}
 	}
+	return nil
+}
+
+// checkOperators names all the unknown operators in one error, so that a user learns of them at once.
+func checkOperators(_ target.Target, g *graph.Graph) error {
+	unknown := map[string]bool{}
+	_ = g.Walk(func(sub *graph.Graph) error {
+		for _, n := range sub.Nodes {
+			if def := op.Lookup(n.Op); def == nil || def.Internal {
+				unknown[fmt.Sprintf("%q", n.Op)] = true
+			}
+		}
+		return nil
+	})
+	if len(unknown) == 0 {
+		return nil
+	}
+	return fmt.Errorf("it uses operators that ebb does not have: %s", strings.Join(slices.Sorted(maps.Keys(unknown)), ", "))
+}
+
+// upgradeOperators gives each node the form of the newest opset, so that later passes need to know only that form.
+func upgradeOperators(_ target.Target, g *graph.Graph) error {
 	return g.Walk(func(g *graph.Graph) error {
 		nodes := g.Nodes
 		g.Nodes = make([]*graph.Node, 0, len(nodes))
@@ -41,38 +69,14 @@ func Check(g *graph.Graph) error {
 	})
 }
 
-// Fold is the second half of Prepare. It never folds an input, such as a weight that is trained.
-func Fold(d target.Target, g *graph.Graph) error {
-	foldConstants(d, g)
+// dropUnreadOutputs removes the trailing optional outputs that nothing reads, so that kernels need not compute them.
+func dropUnreadOutputs(_ target.Target, g *graph.Graph) error {
 	return g.Walk(func(g *graph.Graph) error {
-		g.Sweep()
-		dropUnreadOutputs(g)
-		err := foldIntoFilters(g)
-		g.Sweep()
-		return err
-	})
-}
-
-func checkOperators(g *graph.Graph) error {
-	unknown := map[string]bool{}
-	return g.Walk(func(sub *graph.Graph) error {
-		for _, n := range sub.Nodes {
-			if def := op.Lookup(n.Op); def == nil || def.Internal {
-				unknown[fmt.Sprintf("%q", n.Op)] = true
+		for _, n := range g.Nodes {
+			for !op.Lookup(n.Op).Variadic() && n.Outputs[len(n.Outputs)-1].Readers == 0 {
+				n.Outputs = n.Outputs[:len(n.Outputs)-1]
 			}
 		}
-		if sub != g || len(unknown) == 0 {
-			return nil
-		}
-		return fmt.Errorf("it uses operators that ebb does not have: %s", strings.Join(slices.Sorted(maps.Keys(unknown)), ", "))
+		return nil
 	})
-}
-
-// dropUnreadOutputs spares kernels the optional results that nothing reads.
-func dropUnreadOutputs(g *graph.Graph) {
-	for _, n := range g.Nodes {
-		for !op.Lookup(n.Op).Variadic() && n.Outputs[len(n.Outputs)-1].Readers == 0 {
-			n.Outputs = n.Outputs[:len(n.Outputs)-1]
-		}
-	}
 }

@@ -17,7 +17,7 @@ func channelAxis(layer *graph.Node) int {
 	return 1
 }
 
-// scaleIntegers has an integer product give floats, if its result is only converted and scaled by channel.
+// scaleIntegers fuses a Cast to float32 and a scale by channel into the integer MatMul or Conv before them.
 func scaleIntegers(_ *fuser, n *graph.Node) {
 	for side := 0; side < 2 && n.Op == "Mul"; side++ {
 		cast, scale := soleProducer(n.Inputs[side], "Cast"), n.Inputs[1-side]
@@ -28,15 +28,16 @@ func scaleIntegers(_ *fuser, n *graph.Node) {
 		if layer == nil || !n.Outputs[0].Shape.Equal(layer.Outputs[0].Shape) {
 			continue
 		}
-		each := slices.Repeat([]int{1}, len(n.Outputs[0].Shape))
-		if each[channelAxis(layer)] = n.Outputs[0].Shape[channelAxis(layer)]; tensor.Covers(each, scale.Shape) {
-			takeOver(n, layer)
+		perChannel := slices.Repeat([]int{1}, len(n.Outputs[0].Shape))
+		perChannel[channelAxis(layer)] = n.Outputs[0].Shape[channelAxis(layer)]
+		if tensor.Covers(perChannel, scale.Shape) {
+			copyOpFrom(n, layer)
 			n.SetInput(op.ProductScale, scale)
 		}
 	}
 }
 
-// dequantized returns the node that makes v of bytes, and does nothing else.
+// dequantized returns the Rescale that produces v, if all it does is dequantize one tensor of bytes.
 func dequantized(v *graph.Value) *graph.Node {
 	if n := producer(v, "Rescale"); n != nil && len(n.Inputs) == op.RescaleSecond {
 		return n
@@ -44,7 +45,8 @@ func dequantized(v *graph.Value) *graph.Node {
 	return nil
 }
 
-// narrowWeight returns the Cast or Dequantize that makes a layer's weight of a constant, and whether a Transpose is on the way.
+// narrowWeight traces a layer's weight back to a constant w. It returns the Cast or Dequantize that
+// converts w, or nil if there is none, and whether w is also transposed on the way.
 func narrowWeight(layer *graph.Node) (source *graph.Node, w *graph.Value, transposed bool) {
 	for w = layer.Inputs[1]; !w.Constant(); {
 		if x := transposedMatrices(w); x != nil && layer.Op == "MatMul" {
@@ -69,14 +71,14 @@ func columnAxis(layer *graph.Node, transposed bool) int {
 	return 0
 }
 
-func transposing(attrs graph.Attrs, transposed bool) graph.Attrs {
+func withTransB(attrs graph.Attrs, transposed bool) graph.Attrs {
 	if transposed {
 		return attrs.With("transB", 1)
 	}
 	return attrs
 }
 
-// useIntegers computes on the bytes that both operands of a product or a convolution were made of.
+// useIntegers makes a MatMul or a Conv compute on 8-bit integers, if both its operands are dequantized from them.
 func useIntegers(f *fuser, n *graph.Node) {
 	input := dequantized(n.Input(0))
 	if input == nil || n.Op != "MatMul" && (n.Op != "Conv" || !op.ChannelsPack(n)) || n.Inputs[0].Shape.Len() == 0 {
@@ -90,11 +92,11 @@ func useIntegers(f *fuser, n *graph.Node) {
 		return
 	}
 	axis, rank, zero := channelAxis(n), len(n.Outputs[0].Shape), input.Inputs[2]
-	become(n, "Integer"+n.Op, transposing(n.Attrs, transposed), op.PadChannels(f, input.Inputs[0], zero, axis), w, n.Input(op.BiasInput), n.Input(op.ResidualInput),
+	replaceOp(n, "Integer"+n.Op, withTransB(n.Attrs, transposed), op.PadChannels(f, input.Inputs[0], zero, axis), w, n.Input(op.BiasInput), n.Input(op.ResidualInput),
 		zero, op.ByChannel(f, source.Input(2), axis, rank), op.ByChannel(f, f.Add("Mul", nil, input.Inputs[1], source.Inputs[1]), axis, rank))
 }
 
-// keepNarrow lets a product read a weight of 16 bits or fewer as it is.
+// keepNarrow lets a MatMul read a weight of 16 bits or fewer directly, so that no float32 copy of it is made.
 func keepNarrow(f *fuser, n *graph.Node) {
 	if n.Op != "MatMul" {
 		return
@@ -103,12 +105,13 @@ func keepNarrow(f *fuser, n *graph.Node) {
 	if source == nil || !tensor.IsHalf(w.Type) && (w.Type.Size() != 1 || w.Type == tensor.Bool || tensor.IsTinyFloat(w.Type)) {
 		return
 	}
-	attrs, tables, cols := transposing(n.Attrs, transposed), []*graph.Value(nil), columnAxis(n, transposed)
+	attrs, tables, cols := withTransB(n.Attrs, transposed), []*graph.Value(nil), columnAxis(n, transposed)
 	if source.Op == "Dequantize" {
 		axis, block := op.ScaleAxis(source), source.Attrs.Int("block_size", 0)
-		switch tables = []*graph.Value{source.Inputs[1], source.Input(2)}; {
-		case axis == 1-cols && block > 0:
-		case axis < 0 || axis == cols && block == 0:
+		tables = []*graph.Value{source.Inputs[1], source.Input(2)} // scales and zero points
+		switch {
+		case axis == 1-cols && block > 0: // in blocks along the summed axis, as the kernel expects
+		case axis < 0 || axis == cols && block == 0: // by tensor or by column, which is one block
 			row := []int{1, 1}
 			block, row[cols] = w.Shape[1-cols], w.Shape[cols]
 			for i := 0; i < len(tables) && tables[i] != nil; i++ {
@@ -119,17 +122,18 @@ func keepNarrow(f *fuser, n *graph.Node) {
 		}
 		attrs = attrs.With("block", block)
 	}
-	become(n, "NarrowMatMul", attrs, append([]*graph.Value{n.Inputs[0], w, n.Input(op.BiasInput), n.Input(op.ResidualInput)}, tables...)...)
+	replaceOp(n, "NarrowMatMul", attrs, append([]*graph.Value{n.Inputs[0], w, n.Input(op.BiasInput), n.Input(op.ResidualInput)}, tables...)...)
 }
 
-// fuseRescale joins a quantization to the integer layer before it, or to a sum of two terms and its activation.
+// fuseRescale fuses a quantization into the integer layer before it. Failing that, it takes in the
+// activation and the Add before it, and the dequantization of their operands.
 func fuseRescale(_ *fuser, n *graph.Node) {
 	if n.Op != "Rescale" || n.Input(op.RescaleResult) == nil {
 		return
 	}
 	x, result := n.Inputs[0], n.Inputs[op.RescaleResult:]
 	if layer := soleProducer(x, "IntegerMatMul", "IntegerConv"); layer != nil {
-		takeOver(n, layer)
+		copyOpFrom(n, layer)
 		n.SetInput(op.ResultScale, result[0])
 		n.SetInput(op.ResultZero, result[1])
 		return
@@ -142,14 +146,15 @@ func fuseRescale(_ *fuser, n *graph.Node) {
 		terms = sum.Inputs
 	}
 	for i, term := range terms {
-		if n.Inputs[i*op.RescaleSecond] = term; dequantized(term) != nil {
+		n.Inputs[i*op.RescaleSecond] = term
+		if dequantized(term) != nil {
 			copy(n.Inputs[i*op.RescaleSecond:], term.Producer.Inputs)
 		}
 	}
 }
 
-// spellDequantize leaves a weight that no layer has taken in to plain operators, in each run.
-func spellDequantize(f *fuser, n *graph.Node) {
+// decomposeDequantize replaces a Dequantize that no layer has absorbed by plain operators, which convert the weight in each run.
+func decomposeDequantize(f *fuser, n *graph.Node) {
 	if n.Op == "Dequantize" {
 		f.alias(n, op.DecomposeDequantize(f, n))
 	}

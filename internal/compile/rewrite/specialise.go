@@ -10,9 +10,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Specialise returns a copy of g for inputs of known types and shapes, some of them
-// constants. Shape arithmetic and constant branches are gone from it. A node whose
-// shapes depend on data stays as it is, with outputs that are not Known.
+// Specialise returns a copy of g for inputs of known types and shapes, some of which may be constants.
+// It computes shape arithmetic and inlines branches on constant conditions. A node whose shapes
+// depend on data stays as it is, with outputs that are not Known.
 func Specialise(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
 	return (&specialiser{device: d}).specialise(g, inputs)
 }
@@ -22,26 +22,36 @@ func (s *specialiser) specialise(g *graph.Graph, inputs []*graph.Value) (*graph.
 	out, args := &graph.Graph{}, slices.Clone(inputs)
 	for i, v := range inputs {
 		in := out.Input(g.Inputs[i].Name)
-		if in.Type, in.Shape = v.Type, v.Shape; !v.Constant() {
+		in.Type, in.Shape = v.Type, v.Shape
+		if !v.Constant() {
 			args[i] = in
 		}
 	}
 	var err error
-	if out.Outputs, err = s.inline(g, args); err != nil {
+	out.Outputs, err = s.inline(g, args)
+	if err != nil {
 		return nil, err
 	}
 	out.Nodes = s.nodes
 	out.Sweep()
+	if err := verifyAfter("Specialise", out); err != nil {
+		return nil, err
+	}
 	return out, nil
 }
 
+// A specialiser builds a list of nodes. It infers the shapes of each node that it is given, and
+// decomposes the node or folds it into a constant where it can.
 type specialiser struct {
-	device  target.Target
-	nodes   []*graph.Node
-	origin  *graph.Origin
-	role    graph.Role
-	recipes bool // new weights may be made
-	raised  bool // gradients will be taken
+	device target.Target
+	nodes  []*graph.Node
+	// New nodes get this origin and role.
+	origin *graph.Origin
+	role   graph.Role
+	// deriveWeights allows folding to make new weights, which only Prepare may do.
+	deriveWeights bool
+	// forTraining keeps whole the operators that have their own gradient rules.
+	forTraining bool
 }
 
 // inline adds the nodes of a swept graph, and returns its outputs.
@@ -66,7 +76,7 @@ func (s *specialiser) inline(g *graph.Graph, args []*graph.Value) ([]*graph.Valu
 	return resolve(g.Outputs), nil
 }
 
-// apply adds what a node does to other inputs.
+// apply emits a copy of a node that reads other inputs, and returns its results.
 func (s *specialiser) apply(like *graph.Node, inputs []*graph.Value) (results []*graph.Value, err error) {
 	defer op.Catch(like, &err)
 	s.origin = like.Origin
@@ -101,6 +111,7 @@ func (s *specialiser) AddMany(name string, attrs graph.Attrs, outputs int, input
 	return s.emit(s.node(name, attrs, slices.Clone(inputs), outputs))[:outputs]
 }
 
+// keep appends n as it is.
 func (s *specialiser) keep(n *graph.Node) []*graph.Value {
 	s.nodes = append(s.nodes, n)
 	return n.Outputs
@@ -110,13 +121,14 @@ func isUnknown(v *graph.Value) bool { return v != nil && !v.Known() }
 
 func isBoxed(v *graph.Value) bool { return v != nil && tensor.IsBoxed(v.Type) }
 
+// emit appends n, or the nodes that replace it, and returns the values that stand for its outputs.
 func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 	def := op.Lookup(n.Op)
 	switch {
 	case n.Op == "If":
-		return s.branch(n)
+		return s.specialiseIf(n)
 	case n.Op == "Loop":
-		return s.loop(n)
+		return s.specialiseLoop(n)
 	case slices.ContainsFunc(n.Inputs, isUnknown) || !readValueInputs(n, def):
 		return s.keep(n)
 	case !def.Boxes && slices.ContainsFunc(n.Inputs, isBoxed):
@@ -129,21 +141,22 @@ func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 			return results
 		}
 	}
-	if def.Unroll != nil && s.raised {
+	if def.Unroll != nil && s.forTraining {
 		return def.Unroll(s, n)
 	}
-	switch def.Infer(n); {
+	def.Infer(n)
+	switch {
 	case def.Fresh:
 		return s.keep(n)
 	case def.Lower == nil:
 		return s.fold(n)
-	case s.raised:
+	case s.forTraining:
 		return s.keep(n)
 	}
 	return []*graph.Value{def.Lower(s, n)}
 }
 
-// readValueInputs reports whether the inputs that decide n's shapes are all at hand.
+// readValueInputs reads the weights whose elements decide n's shapes. It reports false if such an input is not a constant.
 func readValueInputs(n *graph.Node, def *op.Def) bool {
 	for _, i := range def.ValueInputs {
 		switch v := n.Input(i); {
@@ -163,6 +176,7 @@ func readValueInputs(n *graph.Node, def *op.Def) bool {
 	return true
 }
 
+// fold replaces n by a small constant or a derived weight if it can, and otherwise keeps it.
 func (s *specialiser) fold(n *graph.Node) []*graph.Value {
 	small := !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Const == nil }) &&
 		!slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Bytes() > graph.SmallBytes })
@@ -172,10 +186,10 @@ func (s *specialiser) fold(n *graph.Node) []*graph.Value {
 		}
 		return n.Outputs
 	}
-	if !s.recipes {
+	if !s.deriveWeights {
 		return s.keep(n)
 	}
-	w := recipe(n)
+	w := derivedWeight(n)
 	if w == nil {
 		return n.Outputs
 	}

@@ -8,17 +8,17 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// fuseStore has a convolution or a product add its bias and residual, and apply its
-// activation, as it stores its result.
+// fuseStore lets a convolution or a MatMul add a bias and a residual, and apply an activation, as it stores its result.
 func fuseStore(_ *fuser, n *graph.Node) {
 	switch n.Op {
 	case "Map":
 		if layer := layerOf(n.Inputs[0]); layer != nil {
 			funcs := slices.Concat(op.Then(layer), op.Then(n))
-			takeOver(n, layer)
+			copyOpFrom(n, layer)
 			n.Attrs = n.Attrs.With("then", funcs)
 		}
 	case "Add":
+		// If both operands come from layers, prefer the later one: the other's result is ready when it runs.
 		later, earlier := n.Inputs[0], n.Inputs[1]
 		if earlier.ID > later.ID {
 			later, earlier = earlier, later
@@ -29,6 +29,7 @@ func fuseStore(_ *fuser, n *graph.Node) {
 	}
 }
 
+// layerOf returns the convolution or MatMul that produces v, if v has no other reader.
 func layerOf(v *graph.Value) *graph.Node {
 	if n := soleProducer(v, "Conv", "ConvTranspose", "MatMul", "IntegerConv", "IntegerMatMul"); n != nil && n.Inputs[0].Shape.Len() > 0 {
 		return n
@@ -36,6 +37,7 @@ func layerOf(v *graph.Value) *graph.Node {
 	return nil
 }
 
+// addInStore makes addend the bias or the residual of the layer that produces result, and reports whether it could.
 func addInStore(n *graph.Node, result, addend *graph.Value) bool {
 	layer, shape := layerOf(result), n.Outputs[0].Shape
 	if layer == nil || op.Then(layer) != nil || !result.Shape.Equal(shape) {
@@ -49,7 +51,7 @@ func addInStore(n *graph.Node, result, addend *graph.Value) bool {
 	} else if layer.Input(input) != nil || !addend.Shape.Equal(shape) {
 		return false
 	}
-	takeOver(n, layer)
+	copyOpFrom(n, layer)
 	n.SetInput(input, addend)
 	return true
 }

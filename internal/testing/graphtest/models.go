@@ -34,17 +34,17 @@ func Echo(types ...tensor.DType) []byte {
 	return Declared(g, types, types)
 }
 
-// Counting returns a model that adds 1 to its float32 input x0, as often as its int64 scalar x1 says.
+// Counting returns a model that adds 1 to its float32 input x0, as many times as its int64 scalar x1 says.
 func Counting() []byte {
 	body, g := &graph.Graph{}, &graph.Graph{}
-	body.Input("trip")
-	body.Outputs = []*graph.Value{body.Add("Identity", nil, body.Input("going")), body.Add("Add", nil, body.Input("sum"), Scalar(1))}
-	x, trips := g.Input("x0"), g.Input("x1")
-	g.Outputs = []*graph.Value{g.Add("Loop", graph.Of("body", body), trips, nil, x)}
+	body.Input("iteration")
+	body.Outputs = []*graph.Value{body.Add("Identity", nil, body.Input("condition")), body.Add("Add", nil, body.Input("sum"), Scalar(1))}
+	x, iterations := g.Input("x0"), g.Input("x1")
+	g.Outputs = []*graph.Value{g.Add("Loop", graph.Of("body", body), iterations, nil, x)}
 	return Declared(g, []tensor.DType{tensor.Float32, tensor.Int64}, []tensor.DType{tensor.Float32})
 }
 
-// Tiling returns the mean of some copies of its input, which it has to hold all at once.
+// Tiling returns a graph that takes the mean of some copies of its input. It has to hold them all at once, so copies sets its peak memory.
 func Tiling(copies int) *graph.Graph {
 	g := &graph.Graph{}
 	x := g.Input("x")

@@ -12,11 +12,11 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Random returns a valid float32 graph and inputs for it. It is rich in what trips a
-// planner: values read twice, views, layouts, fusable chains and outputs that are read again.
+// Random returns a valid float32 graph and inputs for it. It favours what a planner is likely to
+// get wrong: values read twice, views, layouts, fusable chains and outputs that are read again.
 // Its images are about side pixels wide.
 func Random(seed uint64, side int) (*graph.Graph, []*tensor.Dense) {
-	b := &builder{Rand: rand.New(rand.NewPCG(seed, 0)), graph: &graph.Graph{}, most: 64 * side * side}
+	b := &builder{Rand: rand.New(rand.NewPCG(seed, 0)), graph: &graph.Graph{}, maxElements: 64 * side * side}
 	shape := []int{1 + b.IntN(2), b.oneOf(1, 3, 8, 19), side/2 + b.IntN(side), side/2 + b.IntN(side)}
 	var inputs []*tensor.Dense
 	for i := range 1 + b.IntN(2) {
@@ -24,12 +24,12 @@ func Random(seed uint64, side int) (*graph.Graph, []*tensor.Dense) {
 		v.Type, v.Shape = tensor.Float32, shape
 		inputs, b.values = append(inputs, Normal(b.Rand, 1, shape...)), append(b.values, v)
 	}
-	moves := []func(x *graph.Value){
-		b.unary, b.unary, b.binary, b.binary, b.binary, b.conv, b.conv, b.conv, b.spread, b.pool,
+	generators := []func(x *graph.Value){
+		b.unary, b.unary, b.binary, b.binary, b.binary, b.conv, b.conv, b.conv, b.convTranspose, b.pool,
 		b.matMul, b.view, b.view, b.concat, b.concat, b.reduce, b.normalise, b.resize,
 	}
 	for range 4 + b.IntN(24) {
-		moves[b.IntN(len(moves))](b.recent())
+		generators[b.IntN(len(generators))](b.recent())
 	}
 	b.graph.Outputs = []*graph.Value{b.values[len(b.values)-1]}
 	for _, v := range b.values[:len(b.values)-1] {
@@ -43,9 +43,9 @@ func Random(seed uint64, side int) (*graph.Graph, []*tensor.Dense) {
 
 type builder struct {
 	*rand.Rand
-	graph  *graph.Graph
-	values []*graph.Value
-	most   int // elements of a value
+	graph       *graph.Graph
+	values      []*graph.Value
+	maxElements int // of any one value
 }
 
 func (b *builder) oneOf(options ...int) int { return options[b.IntN(len(options))] }
@@ -60,17 +60,17 @@ func (b *builder) weights(deviation float64, shape ...int) *graph.Value {
 
 // add appends a node if its shape rule accepts it, and returns its result or else its first input.
 func (b *builder) add(name string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
-	trial, operands := &graph.Graph{}, slices.Clone(inputs)
+	probe, operands := &graph.Graph{}, slices.Clone(inputs)
 	var args []*graph.Value
 	for i, v := range inputs {
 		if v != nil && !v.Constant() {
-			operands[i], args = trial.Input(""), append(args, v)
+			operands[i], args = probe.Input(""), append(args, v)
 		}
 	}
-	trial.Outputs = []*graph.Value{trial.Add(name, attrs, operands...)}
-	trial.Sweep()
-	shaped, err := rewrite.Specialise(Portable, trial, args)
-	if err != nil || shaped.Outputs[0].Shape.Len() > b.most || len(shaped.Outputs[0].Shape) == 0 {
+	probe.Outputs = []*graph.Value{probe.Add(name, attrs, operands...)}
+	probe.Sweep()
+	shaped, err := rewrite.Specialise(Portable, probe, args)
+	if err != nil || shaped.Outputs[0].Shape.Len() > b.maxElements || len(shaped.Outputs[0].Shape) == 0 {
 		return inputs[0]
 	}
 	v := b.graph.Add(name, attrs, inputs...)
@@ -125,7 +125,7 @@ func (b *builder) conv(x *graph.Value) {
 	}
 }
 
-func (b *builder) spread(x *graph.Value) {
+func (b *builder) convTranspose(x *graph.Value) {
 	if size, attrs := b.window(); len(x.Shape) == 4 && x.Shape[1] > 0 {
 		b.add("ConvTranspose", attrs, x, b.weights(1/math.Sqrt(float64(x.Shape[1]*size*size)), x.Shape[1], b.oneOf(1, 8, 17), size, size))
 	}

@@ -3,9 +3,11 @@
 package graphtest
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/compile/target"
@@ -19,7 +21,7 @@ import (
 // Portable is a device with one thread, which needs no closing.
 var Portable = cpu.New(kernel.Portable, 1)
 
-// Reference computes a graph that has no Loop.
+// Reference computes a graph with plain operators only.
 func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) {
 	args := make([]*graph.Value, len(inputs))
 	for i, d := range inputs {
@@ -38,8 +40,8 @@ func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) 
 			if err := readWeights(n.Inputs); err != nil {
 				return nil, err
 			}
-			if n.Outputs[0].Known() {
-				if err := target.Evaluate(Portable, n); err != nil {
+			if n.Outputs[0].Known() || n.Op == "Loop" && !slices.ContainsFunc(n.Inputs, isVariable) {
+				if err := evaluate(n); err != nil {
 					return nil, n.Explain(err)
 				}
 			}
@@ -54,6 +56,66 @@ func Reference(g *graph.Graph, inputs []*tensor.Dense) ([]*tensor.Dense, error) 
 		outputs[i] = v.Const
 	}
 	return outputs, nil
+}
+
+func isVariable(v *graph.Value) bool { return v != nil && !v.Constant() }
+
+// evaluate computes a node whose inputs are constants, and makes its outputs constants.
+func evaluate(n *graph.Node) error {
+	var results []*tensor.Dense
+	var err error
+	switch n.Op {
+	case "Loop":
+		results, err = evaluateLoop(n)
+	case "Dequantize": // it has no kernel
+		g := &graph.Graph{}
+		b := rewrite.NewBuilder(Portable, g)
+		err = b.Build(graph.Forward, n, func() { g.Outputs = append(g.Outputs, op.DecomposeDequantize(b, n)) })
+		if err == nil {
+			results, err = Reference(g, nil)
+		}
+	default:
+		return target.Evaluate(Portable, n)
+	}
+	for i, d := range results {
+		*n.Outputs[i] = *graph.Const("", d)
+	}
+	return err
+}
+
+func evaluateLoop(n *graph.Node) ([]*tensor.Dense, error) {
+	// The body takes the iteration's number, the condition, the carried values and the captures.
+	args, limit, carried := make([]*tensor.Dense, len(n.Inputs)), math.Inf(1), op.Carried(n)
+	args[1] = tensor.Scalar(true)
+	for i, v := range n.Inputs {
+		if v != nil {
+			args[i] = v.Const
+		}
+	}
+	if count, ok := n.Inputs[0].Scalar(); ok {
+		limit = count
+	}
+	stacked := make([]*tensor.Dense, len(n.Outputs)-carried)
+	for i := 0; float64(i) < limit && tensor.Values[bool](args[1])[0]; i++ {
+		args[0] = tensor.Scalar(int64(i))
+		results, err := Reference(op.Subgraphs(n)[0], args)
+		if err != nil {
+			return nil, err
+		}
+		copy(args[1:], results[:1+carried])
+		for j, d := range results[1+carried:] {
+			grown := tensor.NewDense(d.Type, slices.Concat(tensor.Shape{i + 1}, d.Shape))
+			if i > 0 {
+				copy(grown.Data, stacked[j].Data)
+			}
+			copy(grown.Data[i*len(d.Data):], d.Data)
+			stacked[j] = grown
+		}
+	}
+	if slices.Contains(stacked, nil) {
+		return nil, errors.New("the reference cannot stack the results of no iterations")
+	}
+	return slices.Concat(args[op.LoopCarried:][:carried], stacked), nil
 }
 
 // readWeights replaces each weight that has not been read by a constant with its elements.
@@ -83,7 +145,7 @@ func Normal(random *rand.Rand, deviation float64, shape ...int) *tensor.Dense {
 // Scalar returns a float32 constant of rank 0.
 func Scalar(x float64) *graph.Value { return op.Number(tensor.Float32, x) }
 
-// Compare fails unless the values differ by at most a fraction of the largest that is wanted, or of 1.
+// Compare fails if an element differs by more than fraction times the largest finite magnitude in want, or times 1 if that is more.
 func Compare(got, want *tensor.Dense, fraction float64) error {
 	if got.Type != want.Type || !got.Shape.Equal(want.Shape) {
 		return fmt.Errorf("got %v%v, want %v%v", got.Type, got.Shape, want.Type, want.Shape)

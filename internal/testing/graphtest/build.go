@@ -8,7 +8,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Speller writes a graph in few words.
+// Speller builds a graph from Go code, with plain Go values as constants. Parse builds one from text.
 type Speller struct {
 	graph.Graph
 	Random *rand.Rand
