@@ -1,8 +1,8 @@
-// Package checkpoint saves a training and resumes it, to the same bits as if it had not stopped.
+// Package checkpoint saves a training run and resumes it, with the same bits as if it had not stopped.
 //
-// A checkpoint is a safetensors file. Weights have their own names, and the optimizer's state
-// for one is "optimizer.momentum.NAME" and "optimizer.square.NAME". Its metadata has
-// "ebb.version", which is 1, and "ebb.random", "ebb.steps", "ebb.position" and "ebb.order".
+// A checkpoint is a safetensors file. Each weight is stored under its name, and the optimizer's state for the
+// weight NAME under "optimizer.momentum.NAME" and "optimizer.square.NAME". The metadata has the keys
+// "ebb.version", which is 1, "ebb.random", "ebb.steps", "ebb.position" and "ebb.order".
 package checkpoint
 
 import (
@@ -31,13 +31,13 @@ const (
 	statePrefix                                            = "optimizer."
 )
 
-// Training is what a checkpoint holds. All but the weights may be nil, and are then neither
-// saved nor loaded. No step may run during either.
+// Training is what a checkpoint holds. Any field but Weights may be nil, and is then neither saved nor loaded.
+// No training step may run during Save or Load.
 type Training struct {
 	// Weights are the parameters and running statistics, as a net or a trainable model names them.
 	Weights   map[string]*ebb.Tensor
 	Optimizer *optim.Optimizer
-	// Runtime has the state of dropout's random numbers, and Data the position in the examples.
+	// Runtime holds the state of dropout's random numbers, and Data holds the position in the examples.
 	Runtime *ebb.Runtime
 	Data    *data.Loader
 }
@@ -45,7 +45,8 @@ type Training struct {
 func (t Training) tensors() (map[string]*ebb.Tensor, error) {
 	all, names := map[string]*ebb.Tensor{}, map[*ebb.Tensor]string{}
 	for name, w := range t.Weights {
-		if all[name], names[w] = w, max(names[w], name); strings.HasPrefix(name, statePrefix) {
+		all[name], names[w] = w, max(names[w], name)
+		if strings.HasPrefix(name, statePrefix) {
 			return nil, fmt.Errorf("a weight cannot be called %q", name)
 		}
 	}
@@ -97,7 +98,7 @@ func (t Training) Save(file string) error {
 }
 
 // Load restores a checkpoint, or the weights alone from any safetensors file. It checks that
-// all of it suits the training before it changes anything. A missing file is [os.ErrNotExist].
+// the whole file matches t before it changes anything. A missing file is [os.ErrNotExist].
 func (t Training) Load(file string) error {
 	f, err := os.Open(file)
 	if err != nil {
@@ -124,7 +125,7 @@ func (t Training) load(f *os.File) error {
 	}
 	tensors, err := t.tensors()
 	counts, countErr := t.counts(header.Metadata)
-	if err = cmp.Or(err, countErr, t.match(header, tensors)); err != nil {
+	if err := cmp.Or(err, countErr, t.match(header, tensors)); err != nil {
 		return err
 	}
 	for name, x := range tensors {
@@ -150,7 +151,8 @@ func (t Training) load(f *os.File) error {
 func (t Training) counts(metadata map[string]string) (counts map[string]uint64, err error) {
 	counts = map[string]uint64{}
 	for key, wanted := range map[string]bool{stepsKey: t.Optimizer != nil, randomKey: t.Runtime != nil, positionKey: t.Data != nil} {
-		if counts[key], err = strconv.ParseUint(metadata[key], 10, 64); wanted && (err != nil || key != randomKey && counts[key] > 1<<48) {
+		counts[key], err = strconv.ParseUint(metadata[key], 10, 64)
+		if wanted && (err != nil || key != randomKey && counts[key] > 1<<48) {
 			return nil, fmt.Errorf("its metadata has no valid %q, so training cannot resume from it", key)
 		}
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/ebb/ebb/optim"
 )
 
-// begin returns a training that has every kind of state, and the function that takes it to a step.
+// begin returns a training run that has every kind of state, and a function that advances it to a given step.
 func begin(t *testing.T, width, batch int) (checkpoint.Training, func(steps int)) {
 	rt, s := ebbtest.Open(t, 8*ebb.MiB)
 	net := nn.New(rt, 1)
@@ -54,7 +54,8 @@ func TestAResumedRunEqualsAnUnbrokenOne(t *testing.T) {
 	for step, file := range along {
 		resumed, advance := begin(t, 4, 8)
 		ebbtest.Check(t, resumed.Load(ebbtest.Write(t, t.TempDir()+"/c", file)))
-		if advance(9); !bytes.Equal(saved(t, resumed), along[9]) {
+		advance(9)
+		if !bytes.Equal(saved(t, resumed), along[9]) {
 			t.Errorf("resuming after step %d gives other bits", step)
 		}
 	}

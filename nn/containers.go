@@ -2,13 +2,15 @@ package nn
 
 import "github.com/ebb/ebb"
 
-// Sequential returns the layer that runs some in turn. It releases each result once the next layer has it.
+// Sequential returns a layer that runs the given layers one after another. It releases each intermediate
+// result as soon as the next layer has used it.
 func Sequential(layers ...Layer) Layer {
 	return func(p Pass, x *ebb.Tensor) *ebb.Tensor {
 		y := x
 		for _, layer := range layers {
 			before := y
-			if y = layer(p, before); before != x && before != y {
+			y = layer(p, before)
+			if before != x && before != y {
 				before.Release()
 			}
 		}
@@ -16,8 +18,9 @@ func Sequential(layers ...Layer) Layer {
 	}
 }
 
-// made runs a layer, and moves its result unless that is x itself.
-func made(layer Layer, p Pass, x *ebb.Tensor) *ebb.Tensor {
+// runAndMove runs a layer and moves its result, so that the operation that uses it releases it. If the result
+// is x itself, it still belongs to the caller and is not moved.
+func runAndMove(layer Layer, p Pass, x *ebb.Tensor) *ebb.Tensor {
 	if y := layer(p, x); y != x {
 		return y.Move()
 	}
@@ -29,15 +32,17 @@ func Residual(body, shortcut Layer) Layer {
 	if shortcut == nil {
 		shortcut = Sequential()
 	}
-	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.Add(made(body, p, x), made(shortcut, p, x)) }
+	return func(p Pass, x *ebb.Tensor) *ebb.Tensor {
+		return p.Add(runAndMove(body, p, x), runAndMove(shortcut, p, x))
+	}
 }
 
-// Branches returns the layer that gives x to each of some, and joins their results along an axis.
+// Branches returns a layer that gives x to each branch, and concatenates their results along an axis.
 func Branches(axis int, branches ...Layer) Layer {
 	return func(p Pass, x *ebb.Tensor) *ebb.Tensor {
 		parts := make([]*ebb.Tensor, len(branches))
 		for i, branch := range branches {
-			parts[i] = made(branch, p, x)
+			parts[i] = runAndMove(branch, p, x)
 		}
 		return p.Concat(axis, parts...)
 	}

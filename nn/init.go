@@ -6,7 +6,7 @@ import (
 	"math/rand/v2"
 )
 
-// Initializer returns a source of first values for a weight of shape [outputs, inputs, kernel…].
+// Initializer returns a generator of initial values for a weight of shape [outputs, inputs, kernel…].
 type Initializer func(random *rand.Rand, shape []int) func() float64
 
 func fill(data []byte, next func() float64) {
@@ -20,7 +20,7 @@ func Constant(value float64) Initializer {
 	return func(*rand.Rand, []int) func() float64 { return func() float64 { return value } }
 }
 
-// Normal draws around 0 with a standard deviation.
+// Normal draws from a normal distribution with mean 0 and the given standard deviation.
 func Normal(deviation float64) Initializer {
 	return func(random *rand.Rand, _ []int) func() float64 {
 		return func() float64 { return deviation * random.NormFloat64() }
@@ -47,7 +47,7 @@ func fans(shape []int) (in, out float64) {
 	return in, out
 }
 
-// He keeps the variance through a layer and a ReLU. Conv uses it.
+// He is the initializer that preserves the variance through a layer and a ReLU. Conv uses it.
 func He(random *rand.Rand, shape []int) func() float64 {
 	in, _ := fans(shape)
 	return Uniform(math.Sqrt(6/in))(random, shape)

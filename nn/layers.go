@@ -22,12 +22,13 @@ func (n *Net) Conv(in, out, kernel int, w ebb.Window) Layer {
 	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.Conv(x, weight, bias, w) }
 }
 
-// Same returns the window that moves by a stride, padded so that an odd kernel loses nothing at the edges.
+// Same returns a window with the given stride, padded so that a kernel of odd size is centred on the pixels at
+// the edges too.
 func Same(kernel, stride int) ebb.Window {
 	return ebb.Window{Stride: []int{stride}, Padding: []int{kernel / 2}}
 }
 
-// BatchNorm returns a layer that normalises each of that many channels, and keeps running statistics for inference.
+// BatchNorm returns a layer that normalises each channel over the batch, and keeps running statistics for inference.
 func (n *Net) BatchNorm(channels int) Layer {
 	name := n.next("batchnorm")
 	gain, offset := n.Parameter(name+"weight", Constant(1), channels), n.Parameter(name+"bias", Constant(0), channels)
@@ -37,30 +38,30 @@ func (n *Net) BatchNorm(channels int) Layer {
 	}
 }
 
-// LayerNorm returns a layer that normalises a last axis of that size.
+// LayerNorm returns a layer that normalises the last axis, which must have the given size.
 func (n *Net) LayerNorm(size int) Layer {
 	name := n.next("layernorm")
 	gain, offset := n.Parameter(name+"weight", Constant(1), size), n.Parameter(name+"bias", Constant(0), size)
 	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.LayerNorm(x, gain, offset) }
 }
 
-// Embedding returns a layer that gives each integer below count a vector of that size.
+// Embedding returns a layer that maps each integer from 0 to count-1 to a learned vector of the given size.
 func (n *Net) Embedding(count, size int) Layer {
 	table := n.Parameter(n.next("embedding")+"weight", Normal(1), count, size)
 	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.Gather(table, 0, x) }
 }
 
-// MaxPool returns a layer that takes the largest of each square window. With no stride, windows lie side by side.
+// MaxPool returns a layer that takes the maximum of each square window. The stride defaults to the window's size.
 func MaxPool(size int, w ebb.Window) Layer {
-	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.MaxPool(x, []int{size}, sideBySide(size, w)) }
+	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.MaxPool(x, []int{size}, withDefaultStride(size, w)) }
 }
 
 // AveragePool is like MaxPool, for the mean.
 func AveragePool(size int, w ebb.Window) Layer {
-	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.AveragePool(x, []int{size}, sideBySide(size, w)) }
+	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.AveragePool(x, []int{size}, withDefaultStride(size, w)) }
 }
 
-func sideBySide(size int, w ebb.Window) ebb.Window {
+func withDefaultStride(size int, w ebb.Window) ebb.Window {
 	if w.Stride == nil {
 		w.Stride = []int{size}
 	}
@@ -77,7 +78,7 @@ func Dropout(ratio float64) Layer {
 	}
 }
 
-// GlobalAveragePool is the layer that leaves the mean of each channel of an image.
+// GlobalAveragePool is the layer that reduces each channel of an image to its mean.
 func GlobalAveragePool(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.Mean(x, 2, 3) }
 
 // Flatten is the layer that makes each example a vector.

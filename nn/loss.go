@@ -24,7 +24,7 @@ func BinaryCrossEntropy(s *ebb.Scope, scores, labels *ebb.Tensor) *ebb.Tensor {
 	return s.BinaryCrossEntropy(scores, labels)
 }
 
-// Accuracy is the share of labels whose class, along the last axis, has the highest score.
+// Accuracy is the fraction of labels whose class, along the last axis, has the highest score.
 func Accuracy(s *ebb.Scope, scores, labels *ebb.Tensor) *ebb.Tensor {
 	right := s.Equal(s.ArgMax(scores, -1).Move(), s.Reshape(s.Cast(labels, ebb.Int64).Move(), classless(scores)...).Move())
 	return s.Mean(s.Cast(right.Move(), ebb.Float32).Move())
@@ -38,7 +38,7 @@ func classless(scores *ebb.Tensor) []int {
 // Mean averages a loss or a metric over batches of any size. The zero value is ready.
 type Mean struct{ sum, examples float64 }
 
-// Add measures one batch.
+// Add evaluates one batch and includes it in the mean.
 func (m *Mean) Add(s *ebb.Scope, metric Loss, results, labels *ebb.Tensor) error {
 	values, err := ebb.ToSlice[float32](metric(s, results, labels).Move())
 	if err != nil {

@@ -24,8 +24,8 @@ type Pass struct {
 	Training bool
 }
 
-// Layer computes a result from x, which it leaves alone. The first axis of each is the batch.
-// Calling one runs it eagerly. Errors ride on the result.
+// Layer computes a result from x, and neither changes nor releases x. The first axis of both is the batch.
+// Calling a layer runs it eagerly. An error is carried by the result: see [ebb.Tensor.Err].
 type Layer func(p Pass, x *ebb.Tensor) *ebb.Tensor
 
 // Net makes layers and owns their tensors. Making layers is not safe for concurrent use.
@@ -39,7 +39,8 @@ type Net struct {
 	programs   []*ebb.Program
 }
 
-// New returns a net, which must be closed. Its first weights follow from the seed and the order of its layers.
+// New returns a net, which must be closed. Its initial weights depend only on the seed and the order in which
+// its layers are made.
 func New(rt *ebb.Runtime, seed uint64) *Net {
 	return &Net{
 		rt: rt, scope: rt.Scope(context.Background()), random: rand.New(rand.NewPCG(seed, 0)),
@@ -47,7 +48,8 @@ func New(rt *ebb.Runtime, seed uint64) *Net {
 	}
 }
 
-// Close frees the net's tensors and programs. It returns any error in making them that nobody has seen.
+// Close frees the net's tensors and programs. If making one of them failed, and that error has not been
+// observed yet, Close returns it.
 func (n *Net) Close() error {
 	var errs []error
 	for _, p := range n.programs {
@@ -62,7 +64,8 @@ func (n *Net) next(kind string) string {
 	return fmt.Sprintf("%s%d.", kind, n.counts[kind]-1)
 }
 
-// Parameter returns a new float32 tensor to train, for a layer of your own. A name that is taken gets a number.
+// Parameter returns a new float32 tensor to train, for use in a custom layer. If the name is taken, a number
+// is added to it.
 func (n *Net) Parameter(name string, init Initializer, shape ...int) *ebb.Tensor {
 	t := n.tensor(name, init, shape...).RequireGrad()
 	n.parameters = append(n.parameters, t)
@@ -83,7 +86,7 @@ func (n *Net) tensor(name string, init Initializer, shape ...int) *ebb.Tensor {
 // Parameters returns the tensors to train, in the order that they were made.
 func (n *Net) Parameters() []*ebb.Tensor { return slices.Clone(n.parameters) }
 
-// Tensors returns all that training changes, by name: the parameters and the running statistics.
+// Tensors returns every tensor that training changes, by name: the parameters and the running statistics.
 func (n *Net) Tensors() map[string]*ebb.Tensor { return maps.Clone(n.tensors) }
 
 func (n *Net) trace(f func(s *ebb.Scope, inputs ...*ebb.Tensor) *ebb.Tensor, inputs int) *ebb.Program {
@@ -102,13 +105,14 @@ func (n *Net) Predictor(model Layer) *ebb.Program {
 	return n.trace(func(s *ebb.Scope, in ...*ebb.Tensor) *ebb.Tensor { return s.Detach(model(Pass{Scope: s}, in[0])) }, 1)
 }
 
-// Objective returns the program that an optimizer's Step takes: from a batch and its labels
-// to the loss of a model in training. It belongs to the net.
+// Objective returns the program to pass to an optimizer's Step. It takes a batch and its labels, runs the
+// model in training mode, and returns the loss. It belongs to the net.
 func (n *Net) Objective(model Layer, loss Loss) *ebb.Program {
 	return n.trace(func(s *ebb.Scope, in ...*ebb.Tensor) *ebb.Tensor { return loss(s, model(Pass{s, true}, in[0]), in[1]) }, 2)
 }
 
-// Export writes a model for inference as an ONNX file, with input x like an example batch of any size, and output y.
+// Export writes a model for inference as an ONNX file. Its input x has the type and shape of the example
+// batch, but with any batch size, and its output is y.
 func (n *Net) Export(w io.Writer, model Layer, example *ebb.Tensor) error {
 	p := n.Predictor(model)
 	return errors.Join(p.Export(n.scope, w, n.tensors, example), p.Close())

@@ -31,7 +31,7 @@ func newNet(t *testing.T, rt *ebb.Runtime, seed uint64) *nn.Net {
 
 func lastStep(p nn.Pass, x *ebb.Tensor) *ebb.Tensor { return p.Index(x, 1, -1) }
 
-// Each takes examples of a shape, and scores three classes.
+// Each of these networks takes examples of the given shape, and scores three classes.
 var networks = map[string]struct {
 	shape []int
 	build func(n *nn.Net) nn.Layer
@@ -75,7 +75,8 @@ func TestEagerPlannedAndExportedNetworksAgree(t *testing.T) {
 				ebbtest.Check(t, eagerOptimizer.Apply(s, ebbtest.Must(s.Grad(loss, eagerNet.Parameters()...))...))
 				losses = append(losses, floats(ebbtest.Must(optimizer.Step(s, objective, x, labels))[0])...)
 			}
-			if ebbtest.Near(t, "losses", losses, eagerLosses, 1e-4); losses[7] >= losses[0] {
+			ebbtest.Near(t, "losses", losses, eagerLosses, 1e-4)
+			if losses[7] >= losses[0] {
 				t.Errorf("the losses are %v", losses)
 			}
 

@@ -12,13 +12,13 @@ type Recurrent struct {
 	hasCell                   bool
 }
 
-// State is where a Recurrent has got to. The zero value is its start.
+// State is what a Recurrent carries from one step to the next. The zero value is the initial state.
 type State struct{ Hidden, Cell *ebb.Tensor }
 
-// LSTM returns a long short-term memory from one size to another.
+// LSTM returns a long short-term memory with the given input and hidden sizes.
 func (n *Net) LSTM(in, out int) *Recurrent { return n.recurrent("lstm", 4, in, out) }
 
-// GRU returns a gated recurrent unit from one size to another.
+// GRU returns a gated recurrent unit with the given input and hidden sizes.
 func (n *Net) GRU(in, out int) *Recurrent { return n.recurrent("gru", 3, in, out) }
 
 func (n *Net) recurrent(kind string, gates, in, out int) *Recurrent {
@@ -29,7 +29,7 @@ func (n *Net) recurrent(kind string, gates, in, out int) *Recurrent {
 	}
 }
 
-// Continue returns each step's result and the last state, from a state.
+// Continue runs from the given state, and returns each step's result and the final state.
 func (r *Recurrent) Continue(p Pass, x *ebb.Tensor, from State) (y *ebb.Tensor, last State) {
 	if r.hasCell {
 		y, last.Hidden, last.Cell = p.LSTM(x, r.weights, r.recurrence, r.bias, from.Hidden, from.Cell)
@@ -39,7 +39,7 @@ func (r *Recurrent) Continue(p Pass, x *ebb.Tensor, from State) (y *ebb.Tensor, 
 	return y, last
 }
 
-// Layer is the layer that returns each step's result, from the start.
+// Layer runs from the initial state, and returns each step's result. Its method value is a [Layer].
 func (r *Recurrent) Layer(p Pass, x *ebb.Tensor) *ebb.Tensor {
 	y, last := r.Continue(p, x, State{})
 	last.Hidden.Release()

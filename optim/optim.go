@@ -16,7 +16,7 @@ import (
 
 // Method is SGD, Adam, AdamW or RMSProp.
 type Method interface {
-	// configure sets the method's part of a step, which counts from 0.
+	// configure fills in the fields of a descent that depend on the method. Steps count from 0.
 	configure(d *ebb.Descent, step int)
 }
 
@@ -54,12 +54,12 @@ func (m RMSProp) configure(d *ebb.Descent, _ int) {
 type Config struct {
 	// Method is plain SGD if it is nil.
 	Method Method
-	// Rate is the learning rate, which a Schedule, if there is one, multiplies.
+	// Rate is the learning rate. If there is a Schedule, the rate is multiplied by it.
 	Rate        float64
 	Schedule    Schedule
 	WeightDecay float64
-	// If set, these limit the norm of all gradients together, and then each element. ClipNorm
-	// has to hold all gradients at once.
+	// ClipNorm, if set, limits the norm of all gradients together, and ClipValue then limits each element.
+	// ClipNorm takes more memory, since all gradients have to be held at once.
 	ClipNorm, ClipValue float64
 }
 
@@ -113,14 +113,16 @@ func (o *Optimizer) descent() *ebb.Descent {
 		Parameters: o.parameters, Momenta: o.momenta, Squares: o.squares,
 		Rate: c.Rate, Penalty: c.WeightDecay, ClipNorm: c.ClipNorm, ClipValue: c.ClipValue,
 	}
-	if c.Method.configure(d, o.steps); c.Schedule != nil {
+	c.Method.configure(d, o.steps)
+	if c.Schedule != nil {
 		d.Rate *= c.Schedule(o.steps)
 	}
 	return d
 }
 
-// with uses the next step, and counts it as that many if it succeeds.
-func (o *Optimizer) with(steps int, use func(*ebb.Descent) error) error {
+// withDescent calls use with the settings for the next step. If that succeeds, it adds steps to the count of
+// steps taken.
+func (o *Optimizer) withDescent(steps int, use func(*ebb.Descent) error) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.closed {
@@ -136,16 +138,16 @@ func (o *Optimizer) with(steps int, use func(*ebb.Descent) error) error {
 // Step runs a program whose first result is the loss, and updates the parameters, all as one
 // plan that fits the budget. It returns the program's results. See [ebb.Descent.Step].
 func (o *Optimizer) Step(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor) (results []*ebb.Tensor, err error) {
-	err = o.with(1, func(d *ebb.Descent) (err error) {
+	err = o.withDescent(1, func(d *ebb.Descent) (err error) {
 		results, err = d.Step(s, loss, inputs...)
 		return err
 	})
 	return results, err
 }
 
-// Plan says what Step would take, without running it.
+// Plan returns the plan that Step would follow, without running it.
 func (o *Optimizer) Plan(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor) (plan *ebb.Plan, err error) {
-	err = o.with(0, func(d *ebb.Descent) (err error) {
+	err = o.withDescent(0, func(d *ebb.Descent) (err error) {
 		plan, err = d.Plan(s, loss, inputs...)
 		return err
 	})
@@ -154,7 +156,7 @@ func (o *Optimizer) Plan(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor)
 
 // Apply updates the parameters from a gradient for each, as [ebb.Scope.Grad] returns them.
 func (o *Optimizer) Apply(s *ebb.Scope, gradients ...*ebb.Tensor) error {
-	return o.with(1, func(d *ebb.Descent) error { return d.Apply(s, gradients...) })
+	return o.withDescent(1, func(d *ebb.Descent) error { return d.Apply(s, gradients...) })
 }
 
 // Steps returns how many steps have succeeded.
@@ -164,7 +166,8 @@ func (o *Optimizer) Steps() int {
 	return o.steps
 }
 
-// State returns, for a checkpoint, the parameters and their momenta and mean squares. Either of those may be nil.
+// State returns the parameters with their momenta and mean squares, for a checkpoint. The momenta or the mean
+// squares are nil if the method has none.
 func (o *Optimizer) State() (parameters, momenta, squares []*ebb.Tensor) {
 	return slices.Clone(o.parameters), slices.Clone(o.momenta), slices.Clone(o.squares)
 }

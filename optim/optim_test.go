@@ -31,7 +31,8 @@ func (r *reference) step(c optim.Config, g, rate float64, step int) {
 	}
 	switch m := c.Method.(type) {
 	case optim.SGD:
-		if r.m = m.Momentum*r.m + g; m.Nesterov {
+		r.m = m.Momentum*r.m + g
+		if m.Nesterov {
 			g += m.Momentum * r.m
 		} else {
 			g = r.m

@@ -16,7 +16,7 @@ import (
 // Editable is a model whose file can be written again with other weights.
 type Editable struct {
 	*graph.Model
-	// Stored has the constants that are tensors in the file, and whether each is an initializer.
+	// Stored maps each constant that is stored as a tensor in the file to whether it is an initializer.
 	Stored map[*graph.Value]bool
 
 	loader *loader
@@ -37,14 +37,15 @@ func OpenEditable(name string) (*Editable, error) {
 	}
 	e := &Editable{m, map[*graph.Value]bool{}, l}
 	for v, at := range l.positions {
-		if at > l.main.start && at < l.main.end { // a function's constants serve each of its calls
+		if at > l.main.start && at < l.main.end { // a function's constants are shared by all its calls
 			e.Stored[v] = l.initializers[v]
 		}
 	}
 	return e, nil
 }
 
-// Save writes the file in inference mode, with all its data inside, and with other elements for some constants.
+// Save writes the model in inference mode, as one file with no external data. A constant that is in elements
+// gets the elements that its function writes.
 func (e *Editable) Save(w io.Writer, elements map[*graph.Value]func(io.Writer) error) error {
 	l := *e.loader
 	l.wire = newWire(l.file)
@@ -64,22 +65,23 @@ func (e *Editable) Save(w io.Writer, elements map[*graph.Value]func(io.Writer) e
 	return l.err
 }
 
-// A piece is bytes of the new file. Lengths come before contents, so all are sized before any is written.
+// A piece is a part of the new file. Protobuf puts a length before its contents, so the sizes of all pieces
+// are computed before any is written.
 type piece struct {
 	size  int64
 	write func(io.Writer) error
 }
 
-// dropped, as the new form of a field, leaves it out.
+// dropped is the replacement that removes a field.
 var dropped = []piece{}
 
 type editor struct {
 	*loader
-	elements map[int64]func(io.Writer) error // by where a tensor lies
+	elements map[int64]func(io.Writer) error // keyed by the tensor's offset in the file
 	buffer   []byte
 }
 
-// message copies each field, unless change returns another form for it.
+// message copies each field of a message, unless change returns a replacement for it.
 func (e *editor) message(rest extent, change func(field) []piece) (pieces []piece) {
 	for {
 		start := rest.start
@@ -99,7 +101,8 @@ func (e *editor) copied(from weight.Source, size int64) piece {
 	return piece{size, func(w io.Writer) (err error) {
 		for at := 0; at < int(size) && err == nil; at += len(e.buffer) {
 			chunk := e.buffer[:min(len(e.buffer), int(size)-at)]
-			if err = from.Read(chunk, at); err == nil {
+			err = from.Read(chunk, at)
+			if err == nil {
 				_, err = w.Write(chunk)
 			}
 		}
@@ -138,7 +141,8 @@ func (e *editor) node(n field) []piece {
 	e.nodes = 0
 	name, counts := e.rawNode(n.payload).op, map[protowire.Number]int{}
 	return wrapped(n.number, e.message(n.payload, func(f field) []piece {
-		switch counts[f.number]++; {
+		counts[f.number]++
+		switch {
 		case name == "BatchNormalization" && f.number == nodeOutput && counts[f.number] > 1,
 			name == "Dropout" && f.number == nodeInput && counts[f.number] > 2:
 			return dropped
@@ -168,11 +172,12 @@ func (e *editor) editedAttribute(a field, ofBatchNorm bool) []piece {
 	return wrapped(a.number, pieces...)
 }
 
-// edited returns a tensor with its elements as raw data, if they are new or external.
+// edited returns a tensor's message. If its elements are new or external, they are written into it as raw data.
 func (e *editor) edited(t field) []piece {
 	external := false
 	header := e.message(t.payload, func(f field) []piece {
-		switch external = external || f.number == tensorLocation && f.value == locationExternal; f.number {
+		external = external || f.number == tensorLocation && f.value == locationExternal
+		switch f.number {
 		case tensorFloats, tensorRaw, tensorExternal, tensorLocation:
 			return dropped
 		}

@@ -24,7 +24,7 @@ func Encode(m *graph.Model, opset int) ([]byte, error) {
 	return file.Bytes(), err
 }
 
-// Initializer is a value of a graph whose elements come from elsewhere, as they are written.
+// Initializer is a constant of a graph whose elements are not in the graph, but are supplied while the file is written.
 type Initializer struct {
 	Value *graph.Value
 	Write func(io.Writer) error
@@ -77,7 +77,8 @@ type encoder struct {
 
 func (e *encoder) name(v *graph.Value) string {
 	if v != nil && e.names[v] == "" {
-		if e.names[v] = v.Name; v.Name == "" {
+		e.names[v] = v.Name
+		if v.Name == "" {
 			e.names[v] = fmt.Sprintf("ebb_%d", len(e.names))
 		}
 	}
@@ -140,7 +141,8 @@ func (e *encoder) tensor(v *graph.Value) message {
 	d := v.Const
 	if d == nil {
 		var err error
-		if d, err = v.Weight.Dense(); err != nil {
+		d, err = v.Weight.Dense()
+		if err != nil {
 			e.err = err
 		}
 	}
@@ -181,7 +183,7 @@ func (e *encoder) node(n *graph.Node) message {
 		m, e.domains[n.Op[:dot]] = m.text(nodeDomain, n.Op[:dot]), true
 	}
 	for _, a := range n.Attrs {
-		if sub, ok := a.Value.(*graph.Graph); ok { // in a file, it uses the outer names of what it captures
+		if sub, ok := a.Value.(*graph.Graph); ok { // in a file, a subgraph refers to captured values by their outer names
 			own = len(n.Inputs) - sub.Captures
 			for i, v := range sub.Inputs[len(sub.Inputs)-sub.Captures:] {
 				e.names[v] = e.name(n.Inputs[own+i])

@@ -74,7 +74,8 @@ func (l *loader) call(caller *scope, fn *function, n *graph.Node) []*graph.Value
 	l.buildAll(s, nodes)
 	outputs := make([]*graph.Value, len(fn.outputs))
 	for i, name := range fn.outputs {
-		if outputs[i] = l.resolve(s, name); outputs[i] == nil {
+		outputs[i] = l.resolve(s, name)
+		if outputs[i] == nil {
 			l.failf("%s never produces its output %q", n.Label(), name)
 		}
 	}

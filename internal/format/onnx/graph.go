@@ -26,7 +26,7 @@ const (
 	shapeDim, dimValue, dimName            = 1, 1, 2
 )
 
-// A frame is the model itself, or one call of a function.
+// A frame is the context in which nodes are built: the model itself, or one call of a function.
 type frame struct {
 	opset     int
 	arguments graph.Attrs // the call's attributes
@@ -98,7 +98,7 @@ func (l *loader) body(message extent, s *scope) (inputs, outputs []graph.Port) {
 	return inputs, outputs
 }
 
-// stored returns the constant that a TensorProto is.
+// stored reads a TensorProto as a constant.
 func (l *loader) stored(message extent) *graph.Value {
 	v := l.constant(l.tensor(message))
 	l.positions[v] = message.start
@@ -131,7 +131,7 @@ func (l *loader) buildAll(s *scope, nodes []*rawNode) {
 	}
 }
 
-// resolve returns the value of a name, or nil. A value of an outer graph becomes an input.
+// resolve returns the value that a name refers to, or nil. A value of an outer graph is captured as a new input.
 func (l *loader) resolve(s *scope, name string) *graph.Value {
 	if n := s.pending[name]; n != nil && s.values[name] == nil {
 		if n.started {

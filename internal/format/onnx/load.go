@@ -1,5 +1,5 @@
-// Package onnx reads ONNX files into graphs. It reads structure and small constants
-// only: weights become recipes that point into the file.
+// Package onnx reads ONNX files into graphs, and writes graphs as ONNX files. It reads only the structure and
+// the small constants. A weight just records where it lies in the file, and is loaded when it is needed.
 package onnx
 
 import (
@@ -31,7 +31,7 @@ const (
 	opsetVersion   = 2
 )
 
-// Folder opens the files beside a model, by a path with forward slashes.
+// Folder opens a file in a model's folder, given a relative path with forward slashes.
 type Folder func(location string) (*weight.File, error)
 
 type loader struct {
@@ -43,7 +43,7 @@ type loader struct {
 	functions map[string]*function
 	nodes     int
 
-	// For editing: where the main graph and each constant lie.
+	// These record where the main graph and each constant lie in the file, for Editable.
 	main         extent
 	positions    map[*graph.Value]int64
 	initializers map[*graph.Value]bool
@@ -150,7 +150,7 @@ func (l *loader) defaultOpset(message extent) (version int) {
 	return version
 }
 
-// recognise names what people pass by mistake for a model.
+// recognise describes a file that is often mistaken for an ONNX model, given its first bytes.
 func recognise(head []byte) string {
 	has := func(prefix string) bool { return bytes.HasPrefix(head, []byte(prefix)) }
 	switch {

@@ -23,7 +23,7 @@ func check(t *testing.T, errs ...error) {
 	}
 }
 
-// holding returns a model whose output is the constant "w", in a field of its graph.
+// holding returns a model whose output is the constant "w", which is stored in the given field of its graph.
 func holding(field protowire.Number, constant message) []byte {
 	return message{}.bytes(modelGraph, message{}.bytes(field, constant).bytes(graphOutput, message{}.text(infoName, "w")))
 }
@@ -52,7 +52,8 @@ func TestAHuggingFaceCacheWithOverTwoGiB(t *testing.T) {
 	m, err := Open("snapshots/main/model.onnx")
 	check(t, err)
 	end := make([]byte, 3)
-	if check(t, m.Graph.Outputs[0].Weight.Read(end, size-3), m.Close()); string(end) != "end" {
+	check(t, m.Graph.Outputs[0].Weight.Read(end, size-3), m.Close())
+	if string(end) != "end" {
 		t.Errorf("got %q", end)
 	}
 }
@@ -84,7 +85,8 @@ func TestSparseAndPackedConstants(t *testing.T) {
 		{holding(graphInitializer, tensorHeader("w", tensor.Uint2, []int{5}).number(tensorInt32s, 0b11100100).number(tensorInt32s, 2)), []int8{0, 1, 2, 3, 2}},
 	} {
 		m, err := openBytes(c.file)
-		if check(t, err); !slices.Equal(tensor.Values[int8](m.Graph.Outputs[0].Const), c.want) {
+		check(t, err)
+		if !slices.Equal(tensor.Values[int8](m.Graph.Outputs[0].Const), c.want) {
 			t.Errorf("case %d: got %v, want %v", i, m.Graph.Outputs[0].Const, c.want)
 		}
 	}

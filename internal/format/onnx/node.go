@@ -57,7 +57,8 @@ func qualify(domain, op string) string {
 }
 
 func (l *loader) rawNode(message extent) *rawNode {
-	if l.nodes++; l.nodes > maxNodes {
+	l.nodes++
+	if l.nodes > maxNodes {
 		l.failf("the model has more nodes than the limit of %d", maxNodes)
 	}
 	n, domain := &rawNode{}, ""
@@ -96,7 +97,8 @@ func (l *loader) build(s *scope, raw *rawNode) {
 	for _, name := range raw.inputs {
 		var v *graph.Value
 		if name != "" {
-			if v = l.resolve(s, name); v == nil && !s.omitted(name) {
+			v = l.resolve(s, name)
+			if v == nil && !s.omitted(name) {
 				l.failf("%s reads %q, which nothing defines", n.Label(), name)
 			}
 		}

@@ -37,7 +37,7 @@ func (l *loader) tensor(message extent) *weight.Weight {
 	return w
 }
 
-// storedBytes returns what a weight takes in a file, where elements of under 8 bits share bytes.
+// storedBytes returns a weight's size in a file, where elements of under 8 bits are packed.
 func storedBytes(w *weight.Weight) int64 { return int64(w.Shape.Len()*tensor.Bits(w.Type)+7) / 8 }
 
 // storedForm is like tensor, but its source has the bytes as they are in the file.
@@ -51,7 +51,8 @@ func (l *loader) storedForm(message extent) *weight.Weight {
 		switch f.number {
 		case tensorDims:
 			for d := range l.numbers(f, protowire.VarintType) {
-				if w.Shape = append(w.Shape, int(d)); len(w.Shape) > tensor.MaxRank {
+				w.Shape = append(w.Shape, int(d))
+				if len(w.Shape) > tensor.MaxRank {
 					l.failf("a tensor's rank is over the limit of %d", tensor.MaxRank)
 				}
 			}
@@ -75,7 +76,8 @@ func (l *loader) storedForm(message extent) *weight.Weight {
 	case w.Type == tensor.Invalid:
 		err = fmt.Errorf("unknown element type %d", code)
 	case w.Type == tensor.String:
-		if err = l.strings(w, message); err == nil {
+		err = l.strings(w, message)
+		if err == nil {
 			return w
 		}
 	case external:
@@ -115,7 +117,8 @@ func (l *loader) external(entries map[string]string, size int64) (weight.Source,
 	for key, number := range map[string]*int64{"offset": &offset, "length": &length} {
 		if text, ok := entries[key]; ok {
 			var err error
-			if *number, err = strconv.ParseInt(text, 10, 64); err != nil || *number < 0 {
+			*number, err = strconv.ParseInt(text, 10, 64)
+			if err != nil || *number < 0 {
 				return nil, fmt.Errorf("its external %s %q is not a number of bytes", key, text)
 			}
 		}
@@ -132,7 +135,7 @@ func (l *loader) external(entries map[string]string, size int64) (weight.Source,
 	return file.At(offset), nil
 }
 
-// typed locates elements that are stored in the repeated field of their type.
+// typed locates elements that are stored in the repeated field for their type, rather than as raw data.
 func (l *loader) typed(w *weight.Weight, message extent) (weight.Source, error) {
 	s := &repeated{file: l.file, number: tensorInt32s, kind: protowire.VarintType, size: max(w.Type.Size(), 1)}
 	switch w.Type {
@@ -168,7 +171,8 @@ func (l *loader) typed(w *weight.Weight, message extent) (weight.Source, error) 
 
 const markEvery = 4096
 
-// repeated is a source over numbers of varying width. Marks let it start in the middle.
+// repeated is a weight's source for a repeated field of variable-width numbers. It remembers positions at
+// regular intervals, so that a read need not decode from the start.
 type repeated struct {
 	file   *weight.File
 	number protowire.Number

@@ -20,17 +20,17 @@ const (
 	valueName, valueTensor, valueSequence   = 1, 3, 5
 )
 
-// onHeap refuses a constant that is too large to read whole while loading.
-func onHeap(what string, bytes int64) error {
+// checkHeapSize refuses a constant that is too large to read onto the Go heap while loading.
+func checkHeapSize(what string, bytes int64) error {
 	if bytes > maxText {
 		return fmt.Errorf("%s of %d bytes is over the limit of %d", what, bytes, maxText)
 	}
 	return nil
 }
 
-// strings reads the elements of w, and makes it the box that holds them.
+// strings reads the elements of a tensor of strings, and makes w the boxed value that holds them.
 func (l *loader) strings(w *weight.Weight, message extent) error {
-	if err := onHeap("a tensor of strings", message.size()); err != nil {
+	if err := checkHeapSize("a tensor of strings", message.size()); err != nil {
 		return err
 	}
 	var all []string
@@ -47,10 +47,11 @@ func (l *loader) strings(w *weight.Weight, message extent) error {
 	return nil
 }
 
-// whole reads a TensorProto onto the Go heap.
-func (l *loader) whole(message extent) (name string, d *tensor.Dense) {
+// dense reads a whole TensorProto onto the Go heap.
+func (l *loader) dense(message extent) (name string, d *tensor.Dense) {
 	w := l.tensor(message)
-	if l.fail(onHeap("a part of a sparse tensor or a sequence", int64(w.Bytes()))); l.err != nil {
+	l.fail(checkHeapSize("a part of a sparse tensor or a sequence", int64(w.Bytes())))
+	if l.err != nil {
 		return "", tensor.Ints()
 	}
 	d, err := w.Dense()
@@ -58,7 +59,7 @@ func (l *loader) whole(message extent) (name string, d *tensor.Dense) {
 	return w.Name, d
 }
 
-// A sparse source is zeros, but for some elements at rising indices.
+// sparse is a weight's source that is zero everywhere but at a sorted list of indices.
 type sparse struct {
 	values  *tensor.Dense
 	indices []int64
@@ -79,9 +80,9 @@ func (l *loader) sparse(message extent) *weight.Weight {
 	for f := range l.fields(message) {
 		switch f.number {
 		case sparseValues:
-			name, values = l.whole(f.payload)
+			name, values = l.dense(f.payload)
 		case sparseIndices:
-			_, indices = l.whole(f.payload)
+			_, indices = l.dense(f.payload)
 		case sparseDims:
 			for d := range l.numbers(f, protowire.VarintType) {
 				shape = append(shape, int(d))
@@ -105,7 +106,7 @@ func (l *loader) sparse(message extent) *weight.Weight {
 	return weight.New(name, values.Type, shape, s)
 }
 
-// value reads a TensorProto, SequenceProto or OptionalProto, whichever a port has.
+// value reads a TensorProto, SequenceProto or OptionalProto, depending on the port's type.
 func (l *loader) value(message extent, p graph.Port) *weight.Weight {
 	if !p.Optional && p.Type != tensor.Sequence {
 		return l.tensor(message)
@@ -120,7 +121,7 @@ func (l *loader) value(message extent, p graph.Port) *weight.Weight {
 		case p.Optional && f.number == valueSequence:
 			return l.value(f.payload, graph.Port{Type: tensor.Sequence})
 		case f.number == valueTensor:
-			_, item := l.whole(f.payload)
+			_, item := l.dense(f.payload)
 			items = append(items, item)
 		}
 	}
@@ -130,7 +131,7 @@ func (l *loader) value(message extent, p graph.Port) *weight.Weight {
 	return weight.FromDense(name, box.NewSequence(items...))
 }
 
-// OpenValue describes a file that holds one value for a port. The closer releases its files.
+// OpenValue opens a file that holds one value for a model's input or output. Call closer to close its files.
 func OpenValue(name string, p graph.Port) (w *weight.Weight, closer func() error, err error) {
 	l, err := newLoader(diskFolder(filepath.Dir(name)), filepath.Base(name))
 	if err != nil {

@@ -27,12 +27,12 @@ type field struct {
 	payload extent // of a length-delimited field
 }
 
-// A wire walks protobuf messages through a small window onto the file. After the
-// first failure it reads nothing more, so callers check err once.
+// A wire decodes protobuf messages through a small buffered window onto the file. After the first failure it
+// reads nothing more, so callers need to check err only once.
 type wire struct {
 	file   *weight.File
 	window []byte
-	start  int64 // where the window lies
+	start  int64 // the window's offset in the file
 	err    error
 }
 
@@ -46,7 +46,7 @@ func (w *wire) fail(err error) {
 
 func (w *wire) failf(format string, args ...any) { w.fail(fmt.Errorf(format, args...)) }
 
-// peek returns the start of e, up to n bytes of it, which must fit the window.
+// peek returns up to n bytes from the start of e. The window must be able to hold n bytes.
 func (w *wire) peek(e extent, n int) []byte {
 	n = int(min(int64(n), e.size()))
 	if e.start < w.start || e.start+int64(n) > w.start+int64(len(w.window)) {
@@ -56,7 +56,7 @@ func (w *wire) peek(e extent, n int) []byte {
 	return w.window[e.start-w.start:][:n]
 }
 
-// scalar consumes a value of a kind from the front of e.
+// scalar consumes a value of the given wire type from the front of e.
 func (w *wire) scalar(e *extent, kind protowire.Type) uint64 {
 	data := w.peek(*e, 10)
 	value, n := uint64(0), -1

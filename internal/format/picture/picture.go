@@ -1,4 +1,4 @@
-// Package picture reads PNG, JPEG and WebP files as their viewers show them.
+// Package picture reads PNG, JPEG and WebP files, and turns them upright as an image viewer would.
 package picture
 
 import (
@@ -7,19 +7,19 @@ import (
 	"fmt"
 	"image"
 	"image/color"
-	_ "image/jpeg" // a format that it reads
-	_ "image/png"  // likewise
+	_ "image/jpeg" // registers the decoder
+	_ "image/png"  // registers the decoder
 	"io"
 
 	"github.com/bep/imagemeta"
 	"golang.org/x/image/draw"
-	_ "golang.org/x/image/webp" // likewise
+	_ "golang.org/x/image/webp" // registers the decoder
 )
 
-// A picture is decoded on the Go heap.
-const mostPixels = 1 << 26
+// maxPixels limits the size of a picture, since it is decoded on the Go heap, outside the budget.
+const maxPixels = 1 << 26
 
-// ErrFormat is the error of a file that does not start as a picture does.
+// ErrFormat is the error for a file that does not start with the signature of a supported format.
 var ErrFormat = errors.New("it is no PNG, JPEG or WebP picture")
 
 var formats = map[string]imagemeta.ImageFormat{"jpeg": imagemeta.JPEG, "png": imagemeta.PNG, "webp": imagemeta.WebP}
@@ -31,32 +31,33 @@ type Header struct {
 	// Bytes estimates the memory of its pixels.
 	Bytes int64
 
-	turn turn
-	file io.ReadSeeker
+	orientation orientation
+	file        io.ReadSeeker
 }
 
-// A turn is an EXIF orientation: how to find an upright pixel among the stored ones.
-type turn struct{ swaps, flipsX, flipsY bool }
+// An orientation is the EXIF tag that says how to find an upright pixel among the stored ones.
+type orientation struct{ swaps, flipsX, flipsY bool }
 
-var turns = map[string]turn{
+var orientations = map[string]orientation{
 	"2": {false, true, false}, "3": {false, true, true}, "4": {false, false, true},
 	"5": {true, false, false}, "6": {true, false, true}, "7": {true, true, true}, "8": {true, true, false},
 }
 
-// swapped turns a size from stored to upright, or back.
-func (t turn) swapped(p image.Point) image.Point {
-	if t.swaps {
+// swapped converts a size from stored to upright, or back.
+func (o orientation) swapped(p image.Point) image.Point {
+	if o.swaps {
 		return image.Pt(p.Y, p.X)
 	}
 	return p
 }
 
-// stored returns where an upright pixel lies in a stored picture of some size.
-func (t turn) stored(p, size image.Point) image.Point {
-	if p = t.swapped(p); t.flipsX {
+// stored returns where an upright pixel lies in a stored picture of the given size.
+func (o orientation) stored(p, size image.Point) image.Point {
+	p = o.swapped(p)
+	if o.flipsX {
 		p.X = size.X - 1 - p.X
 	}
-	if t.flipsY {
+	if o.flipsY {
 		p.Y = size.Y - 1 - p.Y
 	}
 	return p
@@ -70,7 +71,7 @@ func Open(file io.ReadSeeker) (*Header, error) {
 		return nil, ErrFormat
 	case err != nil:
 		return nil, damaged(err)
-	case pixels > mostPixels || pixels == 0:
+	case pixels > maxPixels || pixels == 0:
 		return nil, fmt.Errorf("its %dx%d pixels are outside the limits of 1 to 2^26", config.Width, config.Height)
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
@@ -81,7 +82,7 @@ func Open(file io.ReadSeeker) (*Header, error) {
 		R: file, ImageFormat: formats[format], Sources: imagemeta.EXIF,
 		ShouldHandleTag: func(tag imagemeta.TagInfo) bool { return tag.Tag == "Orientation" && tag.Namespace == "IFD0" },
 		HandleTag: func(tag imagemeta.TagInfo) error {
-			h.turn = turns[fmt.Sprint(tag.Value)]
+			h.orientation = orientations[fmt.Sprint(tag.Value)]
 			return nil
 		},
 	})
@@ -94,19 +95,19 @@ func Open(file io.ReadSeeker) (*Header, error) {
 	case color.RGBA64Model, color.NRGBA64Model:
 		depth = 8
 	}
-	if format == "jpeg" && isProgressive(file) { // whose decoder keeps 4 bytes for each sample besides
+	if format == "jpeg" && isProgressive(file) { // the decoder then also keeps 4 bytes for each sample
 		depth *= 5
 	}
-	h.Size, h.Bytes = h.turn.swapped(image.Pt(config.Width, config.Height)), int64(depth*config.Width*config.Height)
+	h.Size, h.Bytes = h.orientation.swapped(image.Pt(config.Width, config.Height)), int64(depth*config.Width*config.Height)
 	return h, nil
 }
 
-// isProgressive skips the segments of a JPEG file until that of its frame.
+// isProgressive reports whether a JPEG file is progressive, by skipping segments until it finds the frame header.
 func isProgressive(file io.ReadSeeker) bool {
 	const baseline, progressive = 0xc0, 0xc2
 	var head [4]byte
 	for at := int64(2); ; at += 2 + int64(binary.BigEndian.Uint16(head[2:])) {
-		_, _ = file.Seek(at, io.SeekStart) // or else the read fails
+		_, _ = file.Seek(at, io.SeekStart) // if this fails, so does the read
 		if _, err := io.ReadFull(file, head[:]); err != nil || head[0] != 0xff || head[1] >= baseline && head[1] <= progressive {
 			return err == nil && head[1] == progressive
 		}
@@ -126,25 +127,25 @@ func (h *Header) Decode() (image.Image, error) {
 	switch {
 	case err != nil:
 		return nil, damaged(err)
-	case h.turn == turn{}:
+	case h.orientation == orientation{}:
 		return stored, nil
 	}
-	return turned{stored, h.turn}, nil
+	return uprightImage{stored, h.orientation}, nil
 }
 
-// A turned picture is upright with no copy.
-type turned struct {
+// An uprightImage shows a stored picture upright, without copying it.
+type uprightImage struct {
 	image.Image
-	turn
+	orientation
 }
 
-func (t turned) Bounds() image.Rectangle {
-	return image.Rectangle{Max: t.swapped(t.Image.Bounds().Size())}
+func (u uprightImage) Bounds() image.Rectangle {
+	return image.Rectangle{Max: u.swapped(u.Image.Bounds().Size())}
 }
 
-func (t turned) At(x, y int) color.Color {
-	p := t.stored(image.Pt(x, y), t.Image.Bounds().Size()).Add(t.Image.Bounds().Min)
-	return t.Image.At(p.X, p.Y)
+func (u uprightImage) At(x, y int) color.Color {
+	p := u.stored(image.Pt(x, y), u.Image.Bounds().Size()).Add(u.Image.Bounds().Min)
+	return u.Image.At(p.X, p.Y)
 }
 
 // Fit says how a picture becomes an array.
@@ -152,22 +153,22 @@ type Fit struct {
 	// Channels is 1 for grey, or 3 for red, green and blue.
 	Channels int
 	Size     image.Point
-	// Crop keeps the picture's proportions and cuts off its sides. Otherwise it is stretched.
+	// Crop keeps the picture's proportions by cropping its sides. Without it the picture is stretched.
 	Crop bool
 }
 
 // Bytes estimates the memory that Each takes for a picture.
 func (f Fit) Bytes(h *Header) int64 {
-	to, from := h.turn.swapped(f.Size), h.turn.swapped(h.Size)
+	to, from := h.orientation.swapped(f.Size), h.orientation.swapped(h.Size)
 	if to == from {
 		return int64(4 * to.X * to.Y)
 	}
 	return int64(to.X) * int64(4*to.Y+32*from.Y) // the scaler keeps each row in double precision
 }
 
-// Each resizes a picture, with white behind what is transparent, and gives each of its values.
+// Each resizes a picture, puts white behind its transparent parts, and passes each channel of each pixel to a callback.
 func (f Fit) Each(picture image.Image, give func(channel, pixel int, value uint8)) {
-	source, is := picture.(turned)
+	source, is := picture.(uprightImage)
 	if !is {
 		source.Image = picture
 	}
@@ -177,7 +178,8 @@ func (f Fit) Each(picture image.Image, give func(channel, pixel int, value uint8
 		part = image.Rectangle{Max: kept}.Add(part.Min.Add(part.Size().Sub(kept).Div(2)))
 	}
 	scaled := image.NewRGBA(image.Rectangle{Max: size})
-	if draw.Draw(scaled, scaled.Rect, image.White, image.Point{}, draw.Src); part.Size() == size {
+	draw.Draw(scaled, scaled.Rect, image.White, image.Point{}, draw.Src)
+	if part.Size() == size {
 		draw.Draw(scaled, scaled.Rect, source.Image, part.Min, draw.Over)
 	} else {
 		draw.BiLinear.Scale(scaled, scaled.Rect, source.Image, part, draw.Over, nil)

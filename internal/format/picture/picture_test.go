@@ -73,7 +73,8 @@ func FuzzPicture(f *testing.F) {
 		}
 		if decoded, err := h.Decode(); err == nil && !decoded.Bounds().Empty() {
 			count := 0
-			if (Fit{Channels: 3, Size: image.Pt(5, 2), Crop: true}).Each(decoded, func(int, int, uint8) { count++ }); count != 30 {
+			(Fit{Channels: 3, Size: image.Pt(5, 2), Crop: true}).Each(decoded, func(int, int, uint8) { count++ })
+			if count != 30 {
 				t.Errorf("%d values", count)
 			}
 		}

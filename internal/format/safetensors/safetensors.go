@@ -1,5 +1,5 @@
-// Package safetensors reads and writes the header of the safetensors format: the length of
-// some JSON, that JSON, and then each tensor's row-major, little-endian bytes.
+// Package safetensors reads and writes the header of a safetensors file. Such a file holds the length of a
+// JSON header, the header itself, and then each tensor's row-major, little-endian bytes.
 package safetensors
 
 import (
@@ -29,7 +29,7 @@ type Entry struct {
 type Header struct {
 	Metadata map[string]string
 	Tensors  map[string]Entry
-	// Start is where the header ends, in a file that was read.
+	// Start is the file offset at which the tensors' bytes begin. Read sets it.
 	Start int64
 
 	size int64
@@ -40,7 +40,7 @@ func TypeName(t tensor.DType) string {
 	return strings.ToUpper(strings.NewReplacer("bfloat", "bf", "float", "f", "uint", "u", "int", "i").Replace(t.String()))
 }
 
-// Add notes the tensor whose bytes come next.
+// Add records a tensor whose bytes follow those of the tensors added so far.
 func (h *Header) Add(name string, t tensor.DType, shape tensor.Shape) error {
 	if _, taken := h.Tensors[name]; taken || name == metadataKey || strings.ToValidUTF8(name, "") != name {
 		return fmt.Errorf("a tensor cannot be called %q", name)
@@ -65,7 +65,7 @@ func (h *Header) Write(w io.Writer) error {
 	return err
 }
 
-// Read reads the header of a file of some size, and checks that each tensor lies inside it.
+// Read reads the header of a file of the given size, and checks that each tensor lies inside the file.
 func Read(r io.Reader, size int64) (*Header, error) {
 	var length uint64
 	if err := binary.Read(r, binary.LittleEndian, &length); err != nil || length > maxHeader {

@@ -1,9 +1,10 @@
-// Package box holds a tensor of strings, or a sequence of tensors, as one vector of bytes. So
-// plans charge and release those as they do any value whose size depends on data.
+// Package box encodes a tensor of strings, or a sequence of tensors, as one vector of bytes, which is called a
+// boxed value. A plan can then reserve and release its memory as for any other tensor whose size depends on
+// data.
 //
-// Both start with words of 8 bytes. Strings have the rank, the sizes, where each string ends,
-// and then the text. A sequence has its length and where each item starts. An item has its
-// type, its rank and its sizes, and then its elements.
+// Both encodings start with integers of 8 bytes. A tensor of strings has its rank, its sizes, the offset at
+// which each string ends, and then the text. A sequence has its length and the offset at which each item
+// starts. An item has its type, its rank, its sizes, and then its elements.
 package box
 
 import (
@@ -12,17 +13,17 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-const word = 8
+const intSize = 8
 
-// put writes words at an offset, unless there is nowhere to write, and returns where they end.
-func put(dst []byte, at int, words ...int) int {
+// put writes integers at an offset and returns the offset after them. If dst is nil, it only computes that offset.
+func put(dst []byte, at int, ints ...int) int {
 	if dst != nil {
-		copy(tensor.As[int](dst[at:]), words)
+		copy(tensor.As[int](dst[at:]), ints)
 	}
-	return at + word*len(words)
+	return at + intSize*len(ints)
 }
 
-// Strings is an open tensor of strings.
+// Strings is a view of a boxed tensor of strings.
 type Strings struct {
 	Shape tensor.Shape
 	ends  []int
@@ -31,9 +32,9 @@ type Strings struct {
 
 // OpenStrings reads what PutStrings wrote.
 func OpenStrings(data []byte) Strings {
-	words := tensor.As[int](data)
-	shape := tensor.Shape(slices.Clone(words[1:][:words[0]]))
-	return Strings{shape, words[1+len(shape):][:shape.Len()], data[word*(1+len(shape)+shape.Len()):]}
+	ints := tensor.As[int](data)
+	shape := tensor.Shape(slices.Clone(ints[1:][:ints[0]]))
+	return Strings{shape, ints[1+len(shape):][:shape.Len()], data[intSize*(1+len(shape)+shape.Len()):]}
 }
 
 // At returns a copy of the string with a row-major index.
@@ -53,17 +54,18 @@ func (s Strings) All() []string {
 	return all
 }
 
-// PutStrings writes a tensor of strings, asking for each in turn, and returns its bytes. With no dst it only counts them.
+// PutStrings encodes a tensor of strings into dst, calling at for each string in turn, and returns the size in
+// bytes. If dst is nil, it only computes the size.
 func PutStrings(dst []byte, shape tensor.Shape, at func(i int) string) int {
 	ends := put(dst, put(dst, 0, len(shape)), shape...)
-	text, size := ends+word*shape.Len(), 0
+	text, size := ends+intSize*shape.Len(), 0
 	for i := range shape.Len() {
 		s := at(i)
 		if dst != nil {
 			copy(dst[text+size:], s)
 		}
 		size += len(s)
-		put(dst, ends+word*i, size)
+		put(dst, ends+intSize*i, size)
 	}
 	return text + size
 }
@@ -79,7 +81,7 @@ func onHeap(t tensor.DType, write func(dst []byte) int) *tensor.Dense {
 	return d
 }
 
-// Sequence is an open sequence.
+// Sequence is a view of a boxed sequence.
 type Sequence []byte
 
 // Len returns the number of items.
@@ -88,9 +90,9 @@ func (s Sequence) Len() int { return tensor.As[int](s)[0] }
 // At returns an item, which shares the sequence's memory.
 func (s Sequence) At(i int) Item {
 	item := s[tensor.As[int](s)[1+i]:]
-	words := tensor.As[int](item)
-	t, shape := tensor.DType(words[0]), tensor.Shape(slices.Clone(words[2:][:words[1]]))
-	return Item{Dense: tensor.Dense{Type: t, Shape: shape, Data: item[word*(2+len(shape)):][:tensor.Bytes(t, shape.Len())]}}
+	ints := tensor.As[int](item)
+	t, shape := tensor.DType(ints[0]), tensor.Shape(slices.Clone(ints[2:][:ints[1]]))
+	return Item{Dense: tensor.Dense{Type: t, Shape: shape, Data: item[intSize*(2+len(shape)):][:tensor.Bytes(t, shape.Len())]}}
 }
 
 // Item is a tensor in a sequence. Fill, if set, writes its elements in place of Data.
@@ -101,15 +103,17 @@ type Item struct {
 
 // PutSequence is like PutStrings, for a sequence.
 func PutSequence(dst []byte, count int, at func(i int) Item) int {
-	end := put(dst, 0, count) + word*count
+	end := put(dst, 0, count) + intSize*count
 	for i := range count {
 		item := at(i)
-		put(dst, word*(1+i), end)
+		put(dst, intSize*(1+i), end)
 		start, size := put(dst, put(dst, end, int(item.Type), len(item.Shape)), item.Shape...), tensor.Bytes(item.Type, item.Shape.Len())
-		if end = start + (size+word-1)&^(word-1); dst == nil {
+		end = start + (size+intSize-1)&^(intSize-1)
+		if dst == nil {
 			continue
 		}
-		if clear(dst[start+size : end]); item.Fill != nil {
+		clear(dst[start+size : end])
+		if item.Fill != nil {
 			item.Fill(dst[start:][:size])
 		} else {
 			copy(dst[start:], item.Data)
@@ -125,7 +129,8 @@ func NewSequence(items ...*tensor.Dense) *tensor.Dense {
 	})
 }
 
-// Shape returns a value's shape as its user sees it. That of a sequence is its length.
+// Shape returns a value's shape as its user sees it, rather than that of its encoding. The shape of a
+// sequence is its length.
 func Shape(d *tensor.Dense) tensor.Shape {
 	switch d.Type {
 	case tensor.String:

@@ -8,35 +8,37 @@ import (
 )
 
 func init() {
-	activation := func(name, attrs string, spell func(s speller, n *graph.Node, x value) value) {
-		define(spelled(Arity{}, attrs, func(s speller, n *graph.Node) value { return spell(s, n, n.Inputs[0]) }), name)
+	activation := func(name, attrs string, decompose func(s decomposer, n *graph.Node, x value) value) {
+		define(decomposed(Arity{}, attrs, func(s decomposer, n *graph.Node) value { return decompose(s, n, n.Inputs[0]) }), name)
 	}
-	activation("Elu", "alpha:f", func(s speller, n *graph.Node, x value) value { return s.elu(x, x, number(n, "alpha", 1)) })
-	activation("Celu", "alpha:f", func(s speller, n *graph.Node, x value) value {
+	activation("Elu", "alpha:f", func(s decomposer, n *graph.Node, x value) value { return s.elu(x, x, number(n, "alpha", 1)) })
+	activation("Celu", "alpha:f", func(s decomposer, n *graph.Node, x value) value {
 		return s.elu(x, s.do("Div", x, number(n, "alpha", 1)), number(n, "alpha", 1))
 	})
-	activation("Selu", "alpha:f gamma:f", func(s speller, n *graph.Node, x value) value {
+	activation("Selu", "alpha:f gamma:f", func(s decomposer, n *graph.Node, x value) value {
 		return s.do("Mul", s.elu(x, x, number(n, "alpha", 1.6732632)), number(n, "gamma", 1.050701))
 	})
-	activation("Softplus", "", func(s speller, _ *graph.Node, x value) value {
+	activation("Softplus", "", func(s decomposer, _ *graph.Node, x value) value {
 		return s.do("Add", s.do("Relu", x), s.do("Log", s.do("Add", s.do("Exp", s.do("Neg", s.do("Abs", x))), 1)))
 	})
-	activation("Softsign", "", func(s speller, _ *graph.Node, x value) value { return s.do("Div", x, s.do("Add", s.do("Abs", x), 1)) })
-	activation("Mish", "", func(s speller, _ *graph.Node, x value) value {
-		e := s.do("Exp", s.do("Clip", x, nil, 20)) // beyond which the gate is 1
+	activation("Softsign", "", func(s decomposer, _ *graph.Node, x value) value {
+		return s.do("Div", x, s.do("Add", s.do("Abs", x), 1))
+	})
+	activation("Mish", "", func(s decomposer, _ *graph.Node, x value) value {
+		e := s.do("Exp", s.do("Clip", x, nil, 20)) // above 20, the gate rounds to 1
 		grown := s.do("Mul", e, s.do("Add", e, 2))
 		return s.do("Mul", x, s.do("Div", grown, s.do("Add", grown, 2)))
 	})
-	activation("Swish", "alpha:f", func(s speller, n *graph.Node, x value) value { return s.swish(x, number(n, "alpha", 1)) })
-	activation("ThresholdedRelu", "alpha:f", func(s speller, n *graph.Node, x value) value {
+	activation("Swish", "alpha:f", func(s decomposer, n *graph.Node, x value) value { return s.swish(x, number(n, "alpha", 1)) })
+	activation("ThresholdedRelu", "alpha:f", func(s decomposer, n *graph.Node, x value) value {
 		return s.do("Where", s.do("Greater", x, number(n, "alpha", 1)), x, 0)
 	})
-	activation("Shrink", "bias:f lambd:f", func(s speller, n *graph.Node, x value) value {
+	activation("Shrink", "bias:f lambd:f", func(s decomposer, n *graph.Node, x value) value {
 		wide, limit, bias := Cast(s, x, tensor.Float64), number(n, "lambd", 0.5), number(n, "bias", 0)
 		high := s.do("Where", s.do("Greater", wide, limit), s.do("Sub", wide, bias), 0)
 		return Cast(s, s.do("Where", s.do("Less", wide, -limit), s.do("Add", wide, bias), high), x.Type)
 	})
-	activation("IsInf", "detect_negative:i detect_positive:i", func(s speller, n *graph.Node, x value) value {
+	activation("IsInf", "detect_negative:i detect_positive:i", func(s decomposer, n *graph.Node, x value) value {
 		wide, found := Cast(s, x, tensor.Float64), Full(s, tensor.Bool, 0, x.Shape...)
 		for i, name := range []string{"detect_negative", "detect_positive"} {
 			if n.Attrs.Int(name, 1) != 0 {
@@ -45,23 +47,23 @@ func init() {
 		}
 		return found
 	})
-	activation("BitwiseNot", "", func(s speller, _ *graph.Node, x value) value { return s.do("BitwiseXor", x, -1) })
-	define(spelled(Arity{2, 2}, "", func(s speller, n *graph.Node) value {
+	activation("BitwiseNot", "", func(s decomposer, _ *graph.Node, x value) value { return s.do("BitwiseXor", x, -1) })
+	define(decomposed(Arity{2, 2}, "", func(s decomposer, n *graph.Node) value {
 		x, slope := n.Inputs[0], n.Inputs[1]
-		if n.Origin != nil && n.Origin.Opset < 7 && len(slope.Shape) == 1 && len(x.Shape) > 1 { // one for each channel
+		if n.Origin != nil && n.Origin.Opset < 7 && len(slope.Shape) == 1 && len(x.Shape) > 1 { // one slope for each channel
 			slope = along(s, slope, 1, len(x.Shape))
 		}
 		return s.do("Add", s.do("Clip", x, 0), s.do("Mul", s.do("Clip", x, nil, 0), slope))
 	}), "PRelu")
-	define(spelled(Arity{1, many}, "", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{1, many}, "", func(s decomposer, n *graph.Node) value {
 		return s.do("Div", s.Add("Sum", nil, n.Inputs...), len(n.Inputs))
 	}), "Mean")
 }
 
-func (s speller) elu(x, exponent value, alpha float64) value {
+func (s decomposer) elu(x, exponent value, alpha float64) value {
 	return s.do("Add", s.do("Relu", x), s.do("Mul", s.do("Sub", s.do("Exp", s.do("Clip", exponent, nil, 0)), 1), alpha))
 }
 
-func (s speller) swish(x value, alpha float64) value {
+func (s decomposer) swish(x value, alpha float64) value {
 	return s.do("Mul", x, s.do("Sigmoid", s.do("Mul", x, alpha)))
 }

@@ -9,16 +9,16 @@ import (
 )
 
 func init() {
-	define(spelledMany(Arity{3, 7}, Arity{1, 4},
-		"is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode:i scale:f softcap:f softmax_precision:i", spellAttention), "Attention")
-	define(spelled(Arity{3, 4}, "interleaved:i num_heads:i rotary_embedding_dim:i", func(s speller, n *graph.Node) value {
-		x := s.heads(n.Inputs[0], n.Attrs.Int("num_heads", 0))
-		return s.rejoin(s.rotate(x, n.Inputs[1], n.Inputs[2], n.Input(3), n.Attrs.Flag("interleaved")), n.Inputs[0])
+	define(decomposedMany(Arity{3, 7}, Arity{1, 4},
+		"is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode:i scale:f softcap:f softmax_precision:i", decomposeAttention), "Attention")
+	define(decomposed(Arity{3, 4}, "interleaved:i num_heads:i rotary_embedding_dim:i", func(s decomposer, n *graph.Node) value {
+		x := s.splitHeads(n.Inputs[0], n.Attrs.Int("num_heads", 0))
+		return s.mergeHeads(s.rotate(x, n.Inputs[1], n.Inputs[2], n.Input(3), n.Attrs.Flag("interleaved")), n.Inputs[0])
 	}), "RotaryEmbedding")
 }
 
-// heads returns x as [batch, heads, steps, size], which it is already if it has four axes.
-func (s speller) heads(x value, count int) value {
+// splitHeads returns x as [batch, heads, steps, size]. A value with four axes has that form already.
+func (s decomposer) splitHeads(x value, count int) value {
 	d := shaped(x, "an input", 3, 4)
 	if len(d) == 4 {
 		return x
@@ -26,50 +26,52 @@ func (s speller) heads(x value, count int) value {
 	return s.transpose(Reshape(s, x, d[0], d[1], positive(count, "number of heads"), d[2]/count), 0, 2, 1, 3)
 }
 
-// rejoin undoes what heads did to another value.
-func (s speller) rejoin(x, like value) value {
+// mergeHeads undoes splitHeads, so that x gets the rank that like has.
+func (s decomposer) mergeHeads(x, like value) value {
 	if len(like.Shape) == 4 {
 		return x
 	}
 	return Reshape(s, s.transpose(x, 0, 2, 1, 3), x.Shape[0], x.Shape[2], x.Shape[1]*x.Shape[3])
 }
 
-// after puts x after the steps of a past, if there is one.
-func (s speller) after(past, x value) value {
+// appendToPast appends x to the keys or values of earlier steps, if there are any.
+func (s decomposer) appendToPast(past, x value) value {
 	if past == nil {
 		return x
 	}
 	return s.concat(2, past, x)
 }
 
-// positions returns the float32 numbers of that many steps along an axis of the scores.
-func (s speller) positions(count, axis int) value {
+// positions returns 0 to count-1 as float32, laid along one axis of the scores.
+func (s decomposer) positions(count, axis int) value {
 	return along(s, s.count(tensor.Float32, count), axis, 4)
 }
 
-// hide returns minus infinity where a whole number is negative, and 0 elsewhere. Unlike Where it runs on vectors.
-func (s speller) hide(x value) value {
+// hide returns minus infinity where the integer-valued x is negative, and 0 elsewhere. It multiplies instead
+// of using Where, because multiplication has a vectorized kernel.
+func (s decomposer) hide(x value) value {
 	return s.do("Mul", s.do("Mul", s.do("Clip", x, nil, 0), 1e30), 1e30)
 }
 
-// causal hides from each query the keys after it. The queries are the keys from a first one on.
-func (s speller) causal(queries, keys, first int) value {
+// causal returns the mask that hides from each query the keys after it. The first query is at the position of
+// the key with index first.
+func (s decomposer) causal(queries, keys, first int) value {
 	return s.hide(s.do("Sub", s.do("Add", s.positions(queries, 2), first), s.positions(keys, 3)))
 }
 
-// within is negative for the keys past a length for each item of the batch.
-func (s speller) within(lengths value, keys int) value {
+// within returns a value that is negative for the keys beyond the length of each item of the batch.
+func (s decomposer) within(lengths value, keys int) value {
 	return s.do("Sub", s.do("Sub", along(s, Cast(s, Reshape(s, lengths, lengths.Shape.Len()), tensor.Float32), 0, 4), 1), s.positions(keys, 3))
 }
 
-// scores returns the scaled products of queries and keys, in the form that fusion knows.
-func (s speller) scores(n *graph.Node, q, k value) value {
+// scores returns the scaled products of queries and keys, in the form that the fusion pass recognises.
+func (s decomposer) scores(n *graph.Node, q, k value) value {
 	scale := cmp.Or(number(n, "scale", 0), 1/math.Sqrt(float64(q.Shape[3])))
-	return s.do("Mul", s.do("MatMul", q, s.transpose(s.shared(k, q.Shape[1]), 0, 1, 3, 2)), scale)
+	return s.do("Mul", s.do("MatMul", q, s.transpose(s.repeatHeads(k, q.Shape[1]), 0, 1, 3, 2)), scale)
 }
 
-// shared repeats each head of keys or values for its group of queries.
-func (s speller) shared(x value, heads int) value {
+// repeatHeads repeats each head of the keys or values for every query head in its group.
+func (s decomposer) repeatHeads(x value, heads int) value {
 	d := x.Shape
 	if d[1] == heads {
 		return x
@@ -78,7 +80,7 @@ func (s speller) shared(x value, heads int) value {
 	return Reshape(s, repeated, d[0], heads, d[2], d[3])
 }
 
-func (s speller) masked(scores, mask value) value {
+func (s decomposer) masked(scores, mask value) value {
 	if mask == nil {
 		return scores
 	}
@@ -88,32 +90,33 @@ func (s speller) masked(scores, mask value) value {
 	return s.plus(scores, Cast(s, mask, scores.Type))
 }
 
-func (s speller) capped(n *graph.Node, scores value) value {
+func (s decomposer) capped(n *graph.Node, scores value) value {
 	if limit := number(n, "softcap", 0); limit > 0 {
 		return s.do("Mul", s.do("Tanh", s.do("Div", scores, limit)), limit)
 	}
 	return scores
 }
 
-func (s speller) mix(weights, v value) value {
-	return s.do("MatMul", weights, s.shared(v, weights.Shape[1]))
+func (s decomposer) mix(weights, v value) value {
+	return s.do("MatMul", weights, s.repeatHeads(v, weights.Shape[1]))
 }
 
-func spellAttention(s speller, n *graph.Node) []value {
-	q, fresh := s.heads(n.Inputs[0], n.Attrs.Int("q_num_heads", 0)), s.heads(n.Inputs[1], n.Attrs.Int("kv_num_heads", 0))
-	k, v := s.after(n.Input(4), fresh), s.after(n.Input(5), s.heads(n.Inputs[2], n.Attrs.Int("kv_num_heads", 0)))
+func decomposeAttention(s decomposer, n *graph.Node) []value {
+	q, newKeys := s.splitHeads(n.Inputs[0], n.Attrs.Int("q_num_heads", 0)), s.splitHeads(n.Inputs[1], n.Attrs.Int("kv_num_heads", 0))
+	k, v := s.appendToPast(n.Input(4), newKeys), s.appendToPast(n.Input(5), s.splitHeads(n.Inputs[2], n.Attrs.Int("kv_num_heads", 0)))
 	keys, mask := k.Shape[2], n.Input(3)
 	if mask != nil && mask.Type == tensor.Bool {
 		mask = s.hide(s.do("Sub", Cast(s, mask, tensor.Float32), 1))
 	}
 	if mask != nil {
 		given := shaped(mask, "the mask", 1, 4)[len(mask.Shape)-1]
-		if mask = Cast(s, mask, tensor.Float32); given < keys {
+		mask = Cast(s, mask, tensor.Float32)
+		if given < keys {
 			mask = s.do("Pad", mask, []int{0, keys - given}, math.Inf(-1), []int{-1})
 		}
 	}
 	if n.Attrs.Flag("is_causal") {
-		mask = s.plus(mask, s.causal(q.Shape[2], keys, keys-fresh.Shape[2]))
+		mask = s.plus(mask, s.causal(q.Shape[2], keys, keys-newKeys.Shape[2]))
 	}
 	if lengths := n.Input(6); lengths != nil {
 		mask = s.plus(mask, s.hide(s.within(lengths, keys)))
@@ -122,13 +125,15 @@ func spellAttention(s speller, n *graph.Node) []value {
 	stages = append(stages, s.masked(stages[0], mask))
 	stages = append(stages, s.capped(n, stages[1]))
 	stages = append(stages, s.do("Softmax", stages[2]))
-	return []value{s.rejoin(s.mix(stages[3], v), n.Inputs[0]), k, v, stages[axisIn(n.Attrs.Int("qk_matmul_output_mode", 0), len(stages))]}
+	return []value{s.mergeHeads(s.mix(stages[3], v), n.Inputs[0]), k, v, stages[axisIn(n.Attrs.Int("qk_matmul_output_mode", 0), len(stages))]}
 }
 
-// rotate turns pairs of each head's elements. Unless positions pick their rows, the tables have one for each step.
-func (s speller) rotate(x, cos, sin, positions value, interleaved bool) value {
+// rotate applies a rotary embedding to pairs of each head's elements. If positions is given, it picks the rows
+// of cos and sin. Otherwise they have one row for each step.
+func (s decomposer) rotate(x, cos, sin, positions value, interleaved bool) value {
 	table := func(t value) value {
-		if shaped(t, "a table of angles", 2, 3); positions != nil {
+		shaped(t, "a table of angles", 2, 3)
+		if positions != nil {
 			t = s.do("Gather", graph.Of("fromStart", 1), t, positions)
 		}
 		return s.do("Unsqueeze", t, []int{-3})
@@ -144,9 +149,10 @@ func (s speller) rotate(x, cos, sin, positions value, interleaved bool) value {
 		a, b, axis = everyOther(0), everyOther(1), 4
 	}
 	first, second := s.do("Sub", s.do("Mul", a, cos), s.do("Mul", b, sin)), s.do("Add", s.do("Mul", a, sin), s.do("Mul", b, cos))
-	turned := s.concat(axis, s.do("Unsqueeze", first, []int{axis}), s.do("Unsqueeze", second, []int{axis}))
-	if turned = Reshape(s, turned, x.Shape[0], x.Shape[1], x.Shape[2], 2*half); 2*half == x.Shape[3] {
-		return turned
+	rotated := s.concat(axis, s.do("Unsqueeze", first, []int{axis}), s.do("Unsqueeze", second, []int{axis}))
+	rotated = Reshape(s, rotated, x.Shape[0], x.Shape[1], x.Shape[2], 2*half)
+	if 2*half == x.Shape[3] {
+		return rotated
 	}
-	return s.concat(3, turned, Slice(s, x, 3, 2*half, x.Shape[3]))
+	return s.concat(3, rotated, Slice(s, x, 3, 2*half, x.Shape[3]))
 }

@@ -9,35 +9,36 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// ResultFields is the numbers that describe one result of a measured operator: its type, its rank and its sizes.
+// ResultFields is how many integers ResultShapes gives for one result: its type, its rank and its sizes.
 const ResultFields = 2 + tensor.MaxRank
 
-// An operator on strings or sequences runs twice. As ResultShapes it finds the types and shapes of its
-// results. As Produce, whose first input is those, it writes them. Both have its name as "op".
+// The size of a string or sequence result depends on data, so such an operator becomes two nodes. ResultShapes
+// computes the types and shapes of the results, so that their memory can be reserved. Produce takes those as
+// its first input, and writes the results. Both name the operator in their attribute "op".
 func init() {
 	define(Def{Internal: true, Moves: true, Boxes: true, Infer: func(n *graph.Node) {
-		yield(n, 0, tensor.Int64, tensor.Shape{n.Attrs.Int("results", 0), ResultFields})
+		setOutput(n, 0, tensor.Int64, tensor.Shape{n.Attrs.Int("results", 0), ResultFields})
 	}}, "ResultShapes")
 	define(Def{Internal: true, Moves: true, Boxes: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) {
 		for i := range n.Outputs {
-			words := ints(n.Inputs[0])[i*ResultFields:]
-			yield(n, i, tensor.DType(words[0]), words[2:][:words[1]])
+			fields := ints(n.Inputs[0])[i*ResultFields:]
+			setOutput(n, i, tensor.DType(fields[0]), fields[2:][:fields[1]])
 		}
 	}}, "Produce")
 
-	// Each takes the types in a list for its first inputs, where Invalid is any tensor.
+	// boxed defines an operator whose first inputs must have the listed types. Invalid stands for any tensor.
 	boxed := func(name string, in, out Arity, attrs string, types ...tensor.DType) {
 		define(Def{In: in, Out: out, Attrs: attrs, Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []value {
 			for i, v := range n.Inputs {
 				switch want := append(types[min(i, len(types)):], tensor.Invalid)[0]; {
 				case v == nil:
 				case want == tensor.Int64:
-					alike(isIndex, v)
+					commonType(isIndex, v)
 				case want != tensor.Invalid && v.Type != want, want == tensor.Invalid && v.Type >= tensor.Sequence:
 					rejectf("its input %d cannot be of type %v", i, v.Type)
 				}
 			}
-			return measured(b, n, name, n.Inputs...)
+			return shapesThenResults(b, n, name, n.Inputs...)
 		}}, name)
 	}
 	const sequence, text, index, other = tensor.Sequence, tensor.String, tensor.Int64, tensor.Invalid
@@ -56,13 +57,13 @@ func init() {
 	boxed("TfIdfVectorizer", Arity{}, Arity{}, "max_gram_length:i! max_skip_count:i! min_gram_length:i! mode:s! "+
 		"ngram_counts:I! ngram_indexes:I! pool_int64s:I pool_strings:S weights:F")
 
-	// An optional value that is present is just that value.
-	optional := func(name, attrs string, spell func(present value) value) {
+	// An optional value that is present is represented by the value itself.
+	optional := func(name, attrs string, decompose func(present value) value) {
 		define(Def{In: Arity{0, 1}, Attrs: attrs, Moves: true, Boxes: true, Expand: func(_ Builder, n *graph.Node) []value {
 			if v := n.Input(0); v != nil && v.Type != tensor.None {
-				return one(spell(v))
+				return one(decompose(v))
 			}
-			return one(spell(nil))
+			return one(decompose(nil))
 		}}, name)
 	}
 	optional("Optional", "type:*", func(v value) value { return cmp.Or(v, graph.Const("", tensor.NewDense(tensor.None, tensor.Shape{0}))) })
@@ -75,7 +76,7 @@ func init() {
 	})
 }
 
-func measured(b Builder, n *graph.Node, name string, inputs ...value) []value {
+func shapesThenResults(b Builder, n *graph.Node, name string, inputs ...value) []value {
 	results := 1
 	if name == n.Op {
 		results = len(n.Outputs)
@@ -84,18 +85,18 @@ func measured(b Builder, n *graph.Node, name string, inputs ...value) []value {
 	return b.AddMany("Produce", attrs, results, append(one(b.Add("ResultShapes", attrs, inputs...)), inputs...)...)
 }
 
-// ExpandBoxed serves an operator that knows nothing of strings. One that only moves elements
-// moves numbers that stand for them.
+// ExpandBoxed expands an ordinary operator that has been given strings. If the operator only moves elements,
+// it runs on the indices of the strings, and the results are then looked up.
 func ExpandBoxed(b Builder, n *graph.Node) []*graph.Value {
 	inputs, texts := slices.Clone(n.Inputs), []value(nil)
 	isText := func(i int) bool { return inputs[i].Type == tensor.String }
 	switch {
 	case n.Op == "Equal" && isText(0) && isText(1):
-		return measured(b, n, "StringEqual", inputs...)
+		return shapesThenResults(b, n, "StringEqual", inputs...)
 	case n.Op == "Cast" && isText(0) && n.Attrs.Int("to", 0) == int(tensor.String):
 		return inputs
 	case n.Op == "Cast" && isText(0):
-		return measured(b, &graph.Node{Attrs: graph.Of("to", int(typeOf(n, "to", 0)))}, "FromString", inputs...)
+		return shapesThenResults(b, &graph.Node{Attrs: graph.Of("to", int(typeOf(n, "to", 0)))}, "FromString", inputs...)
 	}
 	for i, v := range inputs {
 		holdsData := i == 0 && n.Op != "OneHot" && n.Op != "Where" || n.Op == "Concat" || i > 0 && n.Op == "Where" ||
@@ -107,11 +108,11 @@ func ExpandBoxed(b Builder, n *graph.Node) []*graph.Value {
 			rejectf("its input %d cannot be of type %v", i, v.Type)
 		}
 		texts = append(texts, v)
-		inputs[i] = measured(b, &graph.Node{Attrs: graph.Of("source", len(texts))}, "NumberStrings", v)[0]
+		inputs[i] = shapesThenResults(b, &graph.Node{Attrs: graph.Of("source", len(texts))}, "NumberStrings", v)[0]
 	}
 	results := slices.Clone(b.AddMany(n.Op, n.Attrs, len(n.Outputs), inputs...))
 	for i := 0; i < len(results) && ReadsElements(n, 0); i++ {
-		results[i] = measured(b, &graph.Node{}, "PickStrings", append(one(results[i]), texts...)...)[0]
+		results[i] = shapesThenResults(b, &graph.Node{}, "PickStrings", append(one(results[i]), texts...)...)[0]
 	}
 	return results
 }

@@ -7,13 +7,14 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// LoopCarried is the first input that a Loop carries.
-// Its inputs are the trip count, the condition, what it carries and what it
-// captures. Its body's are the same, with the trip's number first. The body returns
-// the condition, what it carries, and what is stacked from all trips.
+// LoopCarried is the index of a Loop's first loop-carried input.
+//
+// A Loop's inputs are the maximum number of iterations, the condition, the loop-carried values and the values
+// that its body captures. The body has the same inputs, except that the first is the number of the current
+// iteration. It returns the condition, the loop-carried values, and the values to stack over all iterations.
 const LoopCarried = 2
 
-// Their outputs' shapes come from their subgraphs, which is the specialiser's work.
+// If and Loop have no shape rule, since specialisation finds their outputs' shapes from their subgraphs.
 func init() {
 	define(Def{In: Arity{1, many}, Out: Arity{1, many}, Attrs: "then_branch:g! else_branch:g!", Upgrade: checkIf}, "If")
 	define(Def{In: Arity{0, many}, Out: Arity{1, many}, Attrs: "body:g!", Upgrade: checkLoop}, "Loop")
@@ -30,12 +31,12 @@ func Subgraphs(n *graph.Node) []*graph.Graph {
 	return nil
 }
 
-// Carried returns how many values a Loop carries from trip to trip.
+// Carried returns how many values a Loop carries from one iteration to the next.
 func Carried(n *graph.Node) int {
 	return len(n.Inputs) - LoopCarried - n.Attrs.Graph("body").Captures
 }
 
-// Truth returns the element of a condition.
+// Truth reads the condition of an If or a Loop.
 func Truth(d *tensor.Dense) (bool, error) {
 	if d.Type != tensor.Bool || d.Shape.Len() != 1 {
 		return false, fmt.Errorf("a condition is %v%v, and should be one bool", d.Type, d.Shape)
@@ -43,7 +44,7 @@ func Truth(d *tensor.Dense) (bool, error) {
 	return d.Data[0] != 0, nil
 }
 
-// Trips returns the element of a Loop's trip count.
+// Trips reads a Loop's maximum number of iterations, which ONNX calls its trip count.
 func Trips(d *tensor.Dense) (int, error) {
 	if d.Type != tensor.Int64 || d.Shape.Len() != 1 {
 		return 0, fmt.Errorf("the trip count is %v%v, and should be one int64", d.Type, d.Shape)

@@ -10,45 +10,47 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-func init() { define(spelled(Arity{1, many}, "equation:s!", spellEinsum), "Einsum") }
+func init() { define(decomposed(Arity{1, many}, "equation:s!", decomposeEinsum), "Einsum") }
 
-// A labelled value has a letter for each axis. Those of an ellipsis have numbers below any letter, counted from its end.
+// A labelled value has a label for each axis, which is usually its letter in the equation. The axes of an
+// ellipsis get numbers below any letter, counted from the end of the ellipsis.
 type labelled struct {
 	value
 	labels []rune
 }
 
-// labelsOf reads one term, whose ellipsis stands for that many axes.
-func labelsOf(term string, hidden int) []rune {
+// labelsOf parses one term of an equation, in which an ellipsis stands for ellipsisAxes axes.
+func labelsOf(term string, ellipsisAxes int) []rune {
 	before, after, found := strings.Cut(term, "...")
 	if strings.TrimFunc(before, unicode.IsLetter)+strings.TrimFunc(after, unicode.IsLetter) != "" {
 		rejectf("its equation has the term %q", term)
 	}
 	labels := []rune(before)
-	for ; found && hidden > 0; hidden-- {
-		labels = append(labels, -rune(hidden))
+	for ; found && ellipsisAxes > 0; ellipsisAxes-- {
+		labels = append(labels, -rune(ellipsisAxes))
 	}
 	return append(labels, []rune(after)...)
 }
 
-func spellEinsum(s speller, n *graph.Node) value {
+func decomposeEinsum(s decomposer, n *graph.Node) value {
 	left, right, explicit := strings.Cut(strings.ReplaceAll(n.Attrs.Text("equation", ""), " ", ""), "->")
 	terms := strings.Split(left, ",")
 	if len(terms) != len(n.Inputs) {
 		rejectf("its equation has %d terms for %d inputs", len(terms), len(n.Inputs))
 	}
-	operands, uses, hidden := make([]labelled, len(terms)), map[rune]int{}, 0
+	operands, uses, ellipsisAxes := make([]labelled, len(terms)), map[rune]int{}, 0
 	for i, term := range terms {
 		x := n.Inputs[i]
-		own := len(x.Shape) - len(labelsOf(term, 0))
-		if operands[i], hidden = (labelled{x, labelsOf(term, own)}), max(hidden, own); len(operands[i].labels) != len(x.Shape) {
+		termEllipsisAxes := len(x.Shape) - len(labelsOf(term, 0))
+		operands[i], ellipsisAxes = (labelled{x, labelsOf(term, termEllipsisAxes)}), max(ellipsisAxes, termEllipsisAxes)
+		if len(operands[i].labels) != len(x.Shape) {
 			rejectf("the term %q does not suit shape %v", term, x.Shape)
 		}
 		for _, label := range operands[i].labels {
 			uses[label]++
 		}
 	}
-	result := labelsOf(right, hidden)
+	result := labelsOf(right, ellipsisAxes)
 	if !explicit {
 		result = slices.DeleteFunc(slices.Sorted(maps.Keys(uses)), func(label rune) bool { return label > 0 && uses[label] > 1 })
 	}
@@ -63,18 +65,19 @@ func spellEinsum(s speller, n *graph.Node) value {
 	return s.arrange(s.sumAllBut(out, result), result).value
 }
 
-func (s speller) arrange(x labelled, labels []rune) labelled {
+func (s decomposer) arrange(x labelled, labels []rune) labelled {
 	order := make([]int, len(labels))
 	for i, label := range labels {
-		if order[i] = slices.Index(x.labels, label); order[i] < 0 {
+		order[i] = slices.Index(x.labels, label)
+		if order[i] < 0 {
 			rejectf("its result has an axis %q that no input has", label)
 		}
 	}
 	return labelled{s.transpose(x.value, order...), labels}
 }
 
-// diagonal leaves one axis of those that share a label.
-func (s speller) diagonal(x labelled) labelled {
+// diagonal takes the diagonal of axes that have the same label, so that each label is left once.
+func (s decomposer) diagonal(x labelled) labelled {
 	for j, label := range x.labels {
 		i := slices.Index(x.labels, label)
 		if i == j {
@@ -88,8 +91,8 @@ func (s speller) diagonal(x labelled) labelled {
 	return x
 }
 
-// among returns those of some labels that are in a list, and the others.
-func among(labels, list []rune) (in, out []rune) {
+// partition splits labels into those that are in list and those that are not.
+func partition(labels, list []rune) (in, out []rune) {
 	for _, label := range labels {
 		if slices.Contains(list, label) {
 			in = append(in, label)
@@ -100,8 +103,8 @@ func among(labels, list []rune) (in, out []rune) {
 	return in, out
 }
 
-func (s speller) sumAllBut(x labelled, wanted []rune) labelled {
-	kept, summed := among(x.labels, wanted)
+func (s decomposer) sumAllBut(x labelled, wanted []rune) labelled {
+	kept, summed := partition(x.labels, wanted)
 	if summed == nil {
 		return x
 	}
@@ -110,14 +113,14 @@ func (s speller) sumAllBut(x labelled, wanted []rune) labelled {
 }
 
 // contract multiplies two operands as stacks of matrices.
-func (s speller) contract(x, y labelled, wanted []rune) labelled {
-	shared, rows := among(x.labels, y.labels)
-	_, cols := among(y.labels, x.labels)
-	batch, summed := among(shared, wanted)
+func (s decomposer) contract(x, y labelled, wanted []rune) labelled {
+	shared, rows := partition(x.labels, y.labels)
+	_, cols := partition(y.labels, x.labels)
+	batch, summed := partition(shared, wanted)
 	x, y = s.arrange(x, slices.Concat(batch, rows, summed)), s.arrange(y, slices.Concat(batch, cols, summed))
 	depth := broadcast(x.Shape[len(batch)+len(rows):], y.Shape[len(batch)+len(cols):])
-	stack := func(v labelled, own int) (value, tensor.Shape) {
-		sizes := v.Shape[len(batch):][:own]
+	stack := func(v labelled, axes int) (value, tensor.Shape) {
+		sizes := v.Shape[len(batch):][:axes]
 		return Reshape(s, s.do("Expand", v.value, []int(depth)), append(slices.Clone(v.Shape[:len(batch)]), sizes.Len(), depth.Len())...), sizes
 	}
 	a, down := stack(x, len(rows))

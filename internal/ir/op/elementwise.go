@@ -18,11 +18,11 @@ func init() {
 	define(unary(isBool, ""), "Not")
 	define(Def{Attrs: "approximate:s", Region: eachElement, Infer: func(n *graph.Node) {
 		choice(n, "approximate", "none", "tanh")
-		yield(n, 0, alike(tensor.IsFloat, n.Inputs[0]), n.Inputs[0].Shape)
+		setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs[0]), n.Inputs[0].Shape)
 	}}, "Gelu")
-	define(Def{Region: eachElement, Expand: through(tensor.IsTinyFloat), Infer: func(n *graph.Node) {
-		alike(tensor.IsFloat, n.Inputs[0])
-		yield(n, 0, tensor.Bool, n.Inputs[0].Shape)
+	define(Def{Region: eachElement, Expand: viaFloat32(tensor.IsTinyFloat), Infer: func(n *graph.Node) {
+		commonType(tensor.IsFloat, n.Inputs[0])
+		setOutput(n, 0, tensor.Bool, n.Inputs[0].Shape)
 	}}, "IsNaN")
 	define(Def{Attrs: "to:i! saturate:i round_mode:s", Moves: true, Infer: inferCast, Region: eachElement, Expand: skipCast}, "Cast")
 	define(Def{In: Arity{2, 2}, Attrs: "saturate:i round_mode:s", Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []*graph.Value {
@@ -58,25 +58,25 @@ func init() {
 		if tensor.Bits(from) != tensor.Bits(to) || tensor.Bits(to) < 8 || tensor.IsBoxed(to) {
 			rejectf("the bits of %v cannot be read as %v", from, to)
 		}
-		yield(n, 0, to, n.Inputs[0].Shape)
+		setOutput(n, 0, to, n.Inputs[0].Shape)
 	}}, "BitCast")
 	define(Def{In: Arity{3, 3}, Moves: true, Region: eachElement, Infer: func(n *graph.Node) {
-		alike(isBool, n.Inputs[0])
-		yield(n, 0, alike(isPlain, n.Inputs[1:]...), broadcast(n.Inputs[0].Shape, n.Inputs[1].Shape, n.Inputs[2].Shape))
+		commonType(isBool, n.Inputs[0])
+		setOutput(n, 0, commonType(isPlain, n.Inputs[1:]...), broadcast(n.Inputs[0].Shape, n.Inputs[1].Shape, n.Inputs[2].Shape))
 	}}, "Where")
 }
 
 func unary(class func(tensor.DType) bool, attrs string) Def {
-	return Def{Attrs: attrs, Region: eachElement, Infer: func(n *graph.Node) { yield(n, 0, alike(class, n.Inputs[0]), n.Inputs[0].Shape) }}
+	return Def{Attrs: attrs, Region: eachElement, Infer: func(n *graph.Node) { setOutput(n, 0, commonType(class, n.Inputs[0]), n.Inputs[0].Shape) }}
 }
 
 func binary(class func(tensor.DType) bool, tests bool, attrs string) Def {
 	return Def{In: Arity{2, 2}, Attrs: attrs + " axis:i broadcast:i", Replace: alignOldBroadcast, Region: eachElement, Infer: func(n *graph.Node) {
-		t := alike(class, n.Inputs...)
+		t := commonType(class, n.Inputs...)
 		if tests {
 			t = tensor.Bool
 		}
-		yield(n, 0, t, broadcast(n.Inputs[0].Shape, n.Inputs[1].Shape))
+		setOutput(n, 0, t, broadcast(n.Inputs[0].Shape, n.Inputs[1].Shape))
 	}}
 }
 
@@ -93,7 +93,7 @@ func inPairs(pairwise string) func(Builder, *graph.Node) []*graph.Value {
 	}
 }
 
-// Before opset 7, an axis said where the second input lies along the first.
+// Before opset 7, the attribute "axis" said at which axis of the first input the second one starts.
 func alignOldBroadcast(g *graph.Graph, n *graph.Node) {
 	if n.Attrs.Flag("broadcast") && n.Attrs.Has("axis") && len(n.Inputs) == 2 {
 		n.Inputs[1] = g.Add("Align", n.Attrs, n.Inputs[0], n.Inputs[1])
@@ -101,7 +101,7 @@ func alignOldBroadcast(g *graph.Graph, n *graph.Node) {
 	g.Nodes = append(g.Nodes, n)
 }
 
-// along gives a value the axes of size 1 that make it start at an axis of a larger one.
+// along appends axes of size 1 to v, so that it starts at the given axis when it is broadcast to the given rank.
 func along(b Builder, v *graph.Value, axis, rank int) *graph.Value {
 	if axis+len(v.Shape) > rank {
 		rejectf("shape %v does not fit from axis %d of rank %d", v.Shape, axis, rank)
@@ -116,7 +116,7 @@ func skipCast(b Builder, n *graph.Node) []*graph.Value {
 	case int(n.Inputs[0].Type):
 		return n.Inputs
 	case int(tensor.String):
-		return measured(b, n, "ToString", n.Inputs...)
+		return shapesThenResults(b, n, "ToString", n.Inputs...)
 	}
 	return nil
 }
@@ -127,13 +127,13 @@ func inferCast(n *graph.Node) {
 		rejectf("converting %v to %v is not supported", from, to)
 	}
 	choice(n, "round_mode", "up", "down", "nearest")
-	yield(n, 0, to, n.Inputs[0].Shape)
+	setOutput(n, 0, to, n.Inputs[0].Shape)
 }
 
-// expandClip keeps only the Clip that is a Func.
+// expandClip keeps a float32 Clip that can be expressed as a Func, and decomposes any other.
 func expandClip(b Builder, n *graph.Node) []*graph.Value {
 	out := n.Inputs[0]
-	alike(tensor.IsNumber, out)
+	commonType(tensor.IsNumber, out)
 	needSingle(n.Input(1), "the lower bound")
 	needSingle(n.Input(2), "the upper bound")
 	if _, ok := FuncOf(n); ok && out.Type == tensor.Float32 {
@@ -147,7 +147,7 @@ func expandClip(b Builder, n *graph.Node) []*graph.Value {
 	return one(out)
 }
 
-// expandMixedPow gives base and exponent one type.
+// expandMixedPow converts the base and the exponent to one type.
 func expandMixedPow(b Builder, n *graph.Node) []*graph.Value {
 	x, y := n.Inputs[0], n.Inputs[1]
 	switch {

@@ -30,7 +30,7 @@ func Affine(alpha, beta float64) Func {
 	return Func{Name: "Affine", Alpha: float32(alpha), Beta: float32(beta)}
 }
 
-// FuncOf returns what a node does to each element of its first input, if that is a Func.
+// FuncOf returns the Func that a node applies to each element of its first input, if it is such a node.
 func FuncOf(n *graph.Node) (Func, bool) {
 	switch n.Op {
 	case "Abs", "Sqrt", "Exp", "Sigmoid", "Tanh", "Erf":
@@ -72,11 +72,11 @@ func bound(v *graph.Value, fallback float32) (float32, bool) {
 // Then returns the functions that a fused node applies to its result, in order.
 func Then(n *graph.Node) []Func { return graph.Get[[]Func](n.Attrs, "then", nil) }
 
-// Formula is element-wise steps that run in one pass over memory. The last gives the result.
+// Formula is a list of element-wise steps that run in one pass over memory. The last step gives the result.
 type Formula []Term
 
-// Term is Add, Sub, Mul or Div of two operands, or with no Op a Func of the first.
-// Operands number the node's inputs, and after them the earlier terms.
+// Term is one step of a Formula: the Add, Sub, Mul or Div of two operands or, if Op is empty, a Func of the
+// first operand. An operand is an index into the node's inputs followed by the earlier terms.
 type Term struct {
 	Op   string
 	Func Func
@@ -103,8 +103,9 @@ func FormulaOf(n *graph.Node) Formula {
 	return nil
 }
 
-// Fusion makes these from nodes whose shapes it knows.
-// Map applies Then. BlockAttention is softmax(scale*Q*K + mask)*V of inputs Q, K, V and mask.
+// The fusion pass makes these operators from nodes whose shapes are known, so they need no shape rule. Map
+// applies the functions that Then returns. BlockAttention computes softmax(scale*Q*K + mask)*V from its inputs
+// Q, K, V and mask.
 func init() {
 	define(Def{Internal: true, Region: eachElement, Infer: likeInput}, "Map", "Formula")
 	define(Def{Internal: true, Region: attentionRegion}, "BlockAttention")

@@ -11,26 +11,27 @@ func init() {
 	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Infer: inferGather, Region: gatherRegion}, "Gather")
 	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Infer: inferGatherElements}, "GatherElements")
 	define(Def{In: Arity{2, 2}, Attrs: "batch_dims:i", Moves: true, Infer: inferGatherND}, "GatherND")
-	// ScatterRows adds each row of input 0 to the row that input 1 names, of as many rows of zeros as "rows" says.
+	// ScatterRows starts from as many rows of zeros as its attribute "rows" says, and adds each row of input 0 to
+	// the row that input 1 names.
 	define(Def{Internal: true, Infer: func(n *graph.Node) {
 		reshaped(n, tensor.Shape{n.Attrs.Int("rows", 0), n.Inputs[0].Shape[1]})
 	}}, "ScatterRows")
 	define(Def{Expand: expandNonZero}, "NonZero")
 	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Expand: expandCompress}, "Compress")
-	// The coordinates of the true elements of input 0, of which there are as many as input 1 says.
+	// This gives the coordinates of the true elements of input 0. Input 1 says how many there are.
 	define(Def{Internal: true, ValueInputs: []int{1}, Infer: func(n *graph.Node) {
-		yield(n, 0, tensor.Int64, tensor.Shape{max(len(n.Inputs[0].Shape), 1), ints(n.Inputs[1])[0]})
+		setOutput(n, 0, tensor.Int64, tensor.Shape{max(len(n.Inputs[0].Shape), 1), ints(n.Inputs[1])[0]})
 	}}, "Locate")
 }
 
 func inferGather(n *graph.Node) {
-	alike(isIndex, n.Inputs[1])
+	commonType(isIndex, n.Inputs[1])
 	shape, axis := n.Inputs[0].Shape, Axis(n, 0)
 	reshaped(n, slices.Concat(shape[:axis], n.Inputs[1].Shape, shape[axis+1:]))
 }
 
 func inferGatherElements(n *graph.Node) {
-	alike(isIndex, n.Inputs[1])
+	commonType(isIndex, n.Inputs[1])
 	data, indices, axis := n.Inputs[0].Shape, n.Inputs[1].Shape, Axis(n, 0)
 	fits := len(data) == len(indices)
 	for i := 0; fits && i < len(data); i++ {
@@ -43,7 +44,7 @@ func inferGatherElements(n *graph.Node) {
 }
 
 func inferGatherND(n *graph.Node) {
-	alike(isIndex, n.Inputs[1])
+	commonType(isIndex, n.Inputs[1])
 	data, indices, batch := n.Inputs[0].Shape, n.Inputs[1].Shape, n.Attrs.Int("batch_dims", 0)
 	last := len(indices) - 1
 	if batch < 0 || batch > last || indices[last] < 1 || batch+indices[last] > len(data) || !data[:batch].Equal(indices[:batch]) {
@@ -52,7 +53,7 @@ func inferGatherND(n *graph.Node) {
 	reshaped(n, slices.Concat(indices[:last], data[batch+indices[last]:]))
 }
 
-// expandNonZero counts first, so that the result's shape follows from one small value.
+// expandNonZero counts the elements first, so that the result's shape depends on just one small value.
 func expandNonZero(b Builder, n *graph.Node) []*graph.Value {
 	mask := Cast(b, n.Inputs[0], tensor.Bool)
 	return one(b.Add("Locate", nil, mask, b.Add("Count", nil, mask)))
@@ -60,7 +61,7 @@ func expandNonZero(b Builder, n *graph.Node) []*graph.Value {
 
 func expandCompress(b Builder, n *graph.Node) []*graph.Value {
 	x := n.Inputs[0]
-	alike(isBool, n.Inputs[1])
+	commonType(isBool, n.Inputs[1])
 	needRank(n.Inputs[1], "the condition", 1, 1)
 	if !n.Attrs.Has("axis") {
 		x = Reshape(b, x, x.Shape.Len())

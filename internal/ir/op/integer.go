@@ -9,11 +9,12 @@ import (
 	"github.com/ebb/ebb/internal/ir/weight"
 )
 
-// IntegerMatMul and IntegerConv take uint8 and a weight of bytes, a bias and a residual, and then these, all
-// float32. The weight's zero and the scale have one number, or one for each channel of the result.
+// The inputs of IntegerMatMul and IntegerConv are a uint8 tensor, an 8-bit weight, a bias, a residual, and
+// then the following, which are all float32. WeightZero and ProductScale have either one element or one for
+// each channel of the result.
 //
-// Without a scale the result is int32. With a scale and a zero for the result, it is uint8. The
-// input's channels are padded with its zero to a multiple of four.
+// Without ProductScale the result is int32. With ResultScale and ResultZero it is uint8. The input's channels
+// must be padded to a multiple of four with its zero point.
 const (
 	InputZero = ResidualInput + 1 + iota
 	WeightZero
@@ -22,8 +23,9 @@ const (
 	ResultZero
 )
 
-// NarrowMatMul is MatMul by a weight of halves, bytes or less, with these float32 inputs if it is
-// quantized. Each lies as the weight does, with one row for each "block" of the summed axis.
+// NarrowMatMul is a MatMul whose weight has 16 bits or fewer for each element. A quantized weight comes with
+// the following float32 inputs. They are laid out like the weight, but with one row for each block of the
+// summed axis. The attribute "block" is the size of a block.
 const (
 	NarrowScale = ResidualInput + 1 + iota
 	NarrowZero
@@ -33,10 +35,10 @@ func init() {
 	define(Def{Internal: true, Region: integerRegion(matMulRegion), Infer: func(n *graph.Node) {
 		shape := slices.Clone(n.Inputs[0].Shape)
 		shape[len(shape)-1] = n.Inputs[1].Shape[1]
-		yield(n, 0, tensor.Int32, shape)
+		setOutput(n, 0, tensor.Int32, shape)
 	}}, "IntegerMatMul")
 	define(Def{Internal: true, Region: integerRegion(windowRegion), Infer: func(n *graph.Node) {
-		yield(n, 0, tensor.Int32, imageShape(n, Spans(n), n.Inputs[1].Shape[0]))
+		setOutput(n, 0, tensor.Int32, imageShape(n, Spans(n), n.Inputs[1].Shape[0]))
 	}}, "IntegerConv")
 	define(Def{Internal: true, Region: func(n *graph.Node, r *Region) bool {
 		matMulRegion(n, r)
@@ -47,36 +49,37 @@ func init() {
 	}}, "NarrowMatMul")
 
 	const convAttrs = windowAttrs + "kernel_shape:I group:i"
-	define(spelled(Arity{2, 4}, "", spellMatMulInteger), "MatMulInteger")
-	define(spelled(Arity{2, 4}, convAttrs, spellConvInteger), "ConvInteger")
-	// These are spelled as floats between quantizations, which fusion turns into integer kernels.
-	define(moving(spelled(Arity{8, 8}, "", func(s speller, n *graph.Node) value {
-		return s.quantized(n, 6, s.do("MatMul", s.real(n, 0, -2), s.real(n, 3, -1)))
+	define(decomposed(Arity{2, 4}, "", decomposeMatMulInteger), "MatMulInteger")
+	define(decomposed(Arity{2, 4}, convAttrs, decomposeConvInteger), "ConvInteger")
+	// These are decomposed into dequantization, a float operator and quantization. The fusion pass then turns that
+	// pattern into an integer kernel.
+	define(moving(decomposed(Arity{8, 8}, "", func(s decomposer, n *graph.Node) value {
+		return s.quantized(n, 6, s.do("MatMul", s.dequantized(n, 0, -2), s.dequantized(n, 3, -1)))
 	})), "QLinearMatMul")
-	define(spelled(Arity{8, 9}, convAttrs, func(s speller, n *graph.Node) value {
-		return s.quantized(n, 6, s.do("Conv", n.Attrs, s.real(n, 0, 1), s.real(n, 3, 0), s.realBias(n, 8)))
+	define(decomposed(Arity{8, 9}, convAttrs, func(s decomposer, n *graph.Node) value {
+		return s.quantized(n, 6, s.do("Conv", n.Attrs, s.dequantized(n, 0, 1), s.dequantized(n, 3, 0), s.dequantizedBias(n, 8)))
 	}), "QLinearConv")
-	define(spelled(Arity{6, 9}, "alpha:f transA:i transB:i", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{6, 9}, "alpha:f transA:i transB:i", func(s decomposer, n *graph.Node) value {
 		attrs := n.Attrs.With("beta", n.Attrs.Float("alpha", 1))
-		return s.quantized(n, 7, s.do("Gemm", attrs, s.real(n, 0, 0), s.real(n, 3, 1-min(n.Attrs.Int("transB", 0), 1)), s.realBias(n, 6)))
+		return s.quantized(n, 7, s.do("Gemm", attrs, s.dequantized(n, 0, 0), s.dequantized(n, 3, 1-min(n.Attrs.Int("transB", 0), 1)), s.dequantizedBias(n, 6)))
 	}), microsoft+"QGemm")
 	for _, name := range []string{"Add", "Mul"} {
-		define(spelled(Arity{2, 8}, "", func(s speller, n *graph.Node) value {
-			return s.quantized(n, 6, s.do(name, s.real(n, 0, 0), s.real(n, 3, 0)))
+		define(decomposed(Arity{2, 8}, "", func(s decomposer, n *graph.Node) value {
+			return s.quantized(n, 6, s.do(name, s.dequantized(n, 0, 0), s.dequantized(n, 3, 0)))
 		}), microsoft+"QLinear"+name)
 	}
-	define(spelled(Arity{5, 5}, "channels_last:i", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{5, 5}, "channels_last:i", func(s decomposer, n *graph.Node) value {
 		unsupported(n, nil, "channels_last")
-		return s.quantized(n, 3, s.do("GlobalAveragePool", s.real(n, 0, 0)))
+		return s.quantized(n, 3, s.do("GlobalAveragePool", s.dequantized(n, 0, 0)))
 	}), microsoft+"QLinearGlobalAveragePool")
-	define(spelled(Arity{4, 7}, "", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{4, 7}, "", func(s decomposer, n *graph.Node) value {
 		return s.scaledProduct(n.Inputs[0], n.Inputs[1], n.Inputs[2], n.Inputs[3], n.Input(4), n.Input(5), n.Input(6))
 	}), microsoft+"MatMulIntegerToFloat")
-	define(spelled(Arity{3, 5}, "", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{3, 5}, "", func(s decomposer, n *graph.Node) value {
 		x := s.AddMany("DynamicQuantizeLinear", nil, 3, n.Inputs[0])
 		return s.scaledProduct(x[0], n.Inputs[1], x[1], n.Inputs[2], x[2], n.Input(3), n.Input(4))
 	}), microsoft+"DynamicQuantizeMatMul")
-	define(spelled(Arity{3, 6}, "K:i! N:i! accuracy_level:i bits:i block_size:i!", spellMatMulNBits), microsoft+"MatMulNBits")
+	define(decomposed(Arity{3, 6}, "K:i! N:i! accuracy_level:i bits:i block_size:i!", decomposeMatMulNBits), microsoft+"MatMulNBits")
 }
 
 func integerRegion(rule func(*graph.Node, *Region) bool) func(*graph.Node, *Region) bool {
@@ -86,43 +89,44 @@ func integerRegion(rule func(*graph.Node, *Region) bool) func(*graph.Node, *Regi
 	}
 }
 
-// real dequantizes three inputs from one on.
-func (s speller) real(n *graph.Node, first, axis int) value {
+// dequantized dequantizes the input at index first. The next two inputs are its scale and its zero point.
+func (s decomposer) dequantized(n *graph.Node, first, axis int) value {
 	if n.Input(first) == nil || n.Input(first+1) == nil {
 		rejectf("its input %d or the scale after it is missing", first)
 	}
 	return s.do("DequantizeLinear", graph.Of("axis", axis, "output_dtype", int(tensor.Float32)), n.Inputs[first], n.Inputs[first+1], n.Input(first+2))
 }
 
-// realBias scales an integer bias as the product of inputs 0 and 3 is.
-func (s speller) realBias(n *graph.Node, input int) value {
+// dequantizedBias multiplies an integer bias by the scale of the product of inputs 0 and 3.
+func (s decomposer) dequantizedBias(n *graph.Node, input int) value {
 	if n.Input(input) == nil {
 		return nil
 	}
 	return s.do("Mul", Floats(s, n.Inputs[input]), s.do("Mul", n.Inputs[1], n.Inputs[4]))
 }
 
-// quantized quantizes y with two inputs from one on, if they are there.
-func (s speller) quantized(n *graph.Node, first int, y value) value {
+// quantized quantizes y with the scale at input index first and the zero point after it. Without a scale it returns y.
+func (s decomposer) quantized(n *graph.Node, first int, y value) value {
 	if n.Input(first) == nil {
 		return y
 	}
 	return s.do("QuantizeLinear", graph.Of("axis", -2, "output_dtype", int(n.Inputs[0].Type)), y, n.Inputs[first], n.Input(first+1))
 }
 
-func (s speller) scaledProduct(x, w, xScale, wScale, xZero, wZero, bias value) value {
+func (s decomposer) scaledProduct(x, w, xScale, wScale, xZero, wZero, bias value) value {
 	return s.plus(s.do("Mul", Cast(s, s.do("MatMulInteger", x, w, xZero, wZero), tensor.Float32), s.do("Mul", xScale, wScale)), bias)
 }
 
-// PadChannels pads the channels of uint8 with their zero, so that the kernels can take them four at a time.
+// PadChannels pads the channels of a uint8 tensor with its zero point, so that the kernels can take four at a time.
 func PadChannels(b Builder, x, zero *graph.Value, axis int) *graph.Value {
 	if more := -x.Shape[axis] & 3; more > 0 {
-		return speller{b}.do("Pad", x, []int{0, more}, Cast(b, zero, tensor.Uint8), []int{axis})
+		return decomposer{b}.do("Pad", x, []int{0, more}, Cast(b, zero, tensor.Uint8), []int{axis})
 	}
 	return x
 }
 
-// ByChannel gives one number for each channel of a result, or one for all, or nil, the shape that broadcasts to it.
+// ByChannel reshapes v so that it broadcasts along the channel axis of a result. It may have one element for
+// each channel, have a single element, or be nil.
 func ByChannel(b Builder, v *graph.Value, axis, rank int) *graph.Value {
 	if v == nil {
 		return nil
@@ -131,20 +135,21 @@ func ByChannel(b Builder, v *graph.Value, axis, rank int) *graph.Value {
 }
 
 // zeros returns the float32 zero points of an integer product. The weight's may be nil.
-func (s speller) zeros(n *graph.Node) (input, weight value) {
-	alike(isByte, n.Inputs[0])
-	alike(isByte, n.Inputs[1])
+func (s decomposer) zeros(n *graph.Node) (input, weight value) {
+	commonType(isByte, n.Inputs[0])
+	commonType(isByte, n.Inputs[1])
 	return cmp.Or(Floats(s, n.Input(2)), Number(tensor.Float32, 0)), Floats(s, n.Input(3))
 }
 
-func (s speller) centred(x, zero value, t tensor.DType) value {
-	if x = Cast(s, x, t); zero == nil {
+func (s decomposer) centred(x, zero value, t tensor.DType) value {
+	x = Cast(s, x, t)
+	if zero == nil {
 		return x
 	}
 	return s.do("Sub", x, Cast(s, zero, t))
 }
 
-func spellMatMulInteger(s speller, n *graph.Node) value {
+func decomposeMatMulInteger(s decomposer, n *graph.Node) value {
 	x, w := n.Inputs[0], n.Inputs[1]
 	xZero, wZero := s.zeros(n)
 	last := len(x.Shape) - 1
@@ -153,22 +158,23 @@ func spellMatMulInteger(s speller, n *graph.Node) value {
 		x, xZero = s.unsigned(x, Reshape(s, xZero))
 		return s.do("IntegerMatMul", PadChannels(s, x, xZero, last), w, nil, nil, xZero, wZero)
 	}
-	if len(xZero.Shape) == 1 { // one for each row
+	if len(xZero.Shape) == 1 { // one zero point for each row
 		xZero = along(s, xZero, 0, 2)
 	}
 	return s.do("MatMul", s.centred(x, xZero, tensor.Int32), s.centred(w, wZero, tensor.Int32))
 }
 
-// ChannelsPack reports whether a convolution's groups can have their channels in words.
+// ChannelsPack reports whether the integer kernels, which read channels as four packed bytes, can run a
+// convolution. With several groups, each group must have a multiple of four channels.
 func ChannelsPack(n *graph.Node) bool {
 	return n.Attrs.Int("group", 1) == 1 || n.Inputs[1].Shape[1]%4 == 0
 }
 
-func spellConvInteger(s speller, n *graph.Node) value {
+func decomposeConvInteger(s decomposer, n *graph.Node) value {
 	x, w := n.Inputs[0], n.Inputs[1]
 	xZero, wZero := s.zeros(n)
 	xZero = Reshape(s, xZero)
-	// As floats it is checked, and right for the few channels of a group that is no whole word.
+	// The float convolution checks the shapes. It is also the fallback for groups whose channels are not a multiple of four.
 	plain := s.do("Conv", n.Attrs, s.centred(x, xZero, tensor.Float32), s.centred(w, ByChannel(s, wZero, 0, max(len(w.Shape), 1)), tensor.Float32))
 	if !ChannelsPack(n) || x.Shape.Len() == 0 || wZero != nil && wZero.Shape.Len() != 1 && wZero.Shape.Len() != w.Shape[0] {
 		return Cast(s, plain, tensor.Int32)
@@ -177,7 +183,8 @@ func spellConvInteger(s speller, n *graph.Node) value {
 	return s.do("IntegerConv", n.Attrs, PadChannels(s, x, xZero, 1), w, nil, nil, xZero, ByChannel(s, wZero, 1, len(w.Shape)))
 }
 
-// An unpacking is how MatMulNBits reads a constant: rows of that many elements in a type, of which it keeps some.
+// An unpacking describes how MatMulNBits reads a packed constant: as rows of length elements of type t, of
+// which the first kept are used and the rest are padding.
 type unpacking struct {
 	t                  tensor.DType
 	rows, length, kept int
@@ -188,7 +195,7 @@ func (u unpacking) of(v value) value {
 		rejectf("it has %v%v, where it needs constant bytes for %d rows of %d %v", v.Type, v.Shape, u.rows, u.length, u.t)
 	}
 	return derived(v, u, func(w *weight.Weight) *weight.Weight {
-		if bits := tensor.Bits(u.t); u.t == tensor.Int8 || u.t == tensor.Int4 || u.t == tensor.Int2 { // whose zero was halfway up
+		if bits := tensor.Bits(u.t); u.t == tensor.Int8 || u.t == tensor.Int4 || u.t == tensor.Int2 { // stored with an offset of half the range
 			w = w.Xor(byte(0xff / (1<<bits - 1) << (bits - 1)))
 		}
 		shape := tensor.Shape{u.rows, u.length}
@@ -204,7 +211,7 @@ func (u unpacking) of(v value) value {
 	})
 }
 
-func spellMatMulNBits(s speller, n *graph.Node) value {
+func decomposeMatMulNBits(s decomposer, n *graph.Node) value {
 	unsupported(n, []int{4})
 	depth, cols, block, bits := size(n, "K", 0), size(n, "N", 0), size(n, "block_size", 0), n.Attrs.Int("bits", 4)
 	types, known := map[int][2]tensor.DType{2: {tensor.Int2, tensor.Uint2}, 4: {tensor.Int4, tensor.Uint4}, 8: {tensor.Int8, tensor.Uint8}}[bits]

@@ -19,10 +19,10 @@ func init() {
 	}}, "SoftmaxCrossEntropyLoss")
 }
 
-// likelihoodLoss picks each label's entry along axis 1 of some logarithms.
+// likelihoodLoss computes the loss from log-probabilities, by picking each label's entry along axis 1.
 func likelihoodLoss(b Builder, n *graph.Node, logs *graph.Value) *graph.Value {
-	t, labels := alike(tensor.IsFloat, logs, n.Input(2)), n.Inputs[1]
-	alike(isIndex, labels)
+	t, labels := commonType(tensor.IsFloat, logs, n.Input(2)), n.Inputs[1]
+	commonType(isIndex, labels)
 	needRank(logs, "the scores", 2, tensor.MaxRank)
 	needShape(labels, "the labels", slices.Delete(slices.Clone(logs.Shape), 1, 2)...)
 	needShape(n.Input(2), "the weight", logs.Shape[1])

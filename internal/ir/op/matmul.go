@@ -7,8 +7,8 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Fusion gives MatMul, Conv and ConvTranspose these inputs, and Then. It may also set
-// transB on a MatMul whose second input is a constant matrix.
+// The fusion pass may give MatMul, Conv and ConvTranspose these extra inputs, and functions to apply to the
+// result (see Then). It may also set transB on a MatMul whose second input is a constant matrix.
 const (
 	BiasInput     = 2
 	ResidualInput = 3
@@ -19,7 +19,7 @@ func init() {
 	define(Def{In: Arity{2, 3}, Attrs: "alpha:f beta:f transA:i transB:i broadcast:i", Expand: expandGemm}, "Gemm")
 }
 
-// expandVectorProduct leaves MatMul only matrices.
+// expandVectorProduct turns vector operands into matrices, so that the kernels of MatMul need not handle vectors.
 func expandVectorProduct(b Builder, n *graph.Node) []*graph.Value {
 	x, y := n.Inputs[0], n.Inputs[1]
 	needRank(x, "the left operand", 1, tensor.MaxRank)
@@ -39,7 +39,7 @@ func inferMatMul(n *graph.Node) {
 	if x[i+1] != y[j] {
 		rejectf("the inner sizes of %v and %v differ", x, y)
 	}
-	yield(n, 0, alike(tensor.IsNumber, n.Inputs...), slices.Concat(broadcast(x[:i], y[:j]), tensor.Shape{x[i], y[j+1]}))
+	setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs...), slices.Concat(broadcast(x[:i], y[:j]), tensor.Shape{x[i], y[j+1]}))
 }
 
 func expandGemm(b Builder, n *graph.Node) []*graph.Value {

@@ -12,15 +12,16 @@ func init() {
 	rows := across(func(n *graph.Node, axis int) bool { return axis < Axis(n, -1) })
 	define(Def{Attrs: "axis:i flatten:i", Region: lines, Upgrade: upgradeSoftmax, Expand: expandOldSoftmax, Infer: func(n *graph.Node) {
 		Axis(n, -1)
-		yield(n, 0, alike(tensor.IsFloat, n.Inputs[0]), n.Inputs[0].Shape)
+		setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs[0]), n.Inputs[0].Shape)
 	}}, "Softmax")
 	define(Def{Attrs: "axis:i flatten:i", Upgrade: upgradeSoftmax, Expand: expandOldSoftmax, Infer: table["Softmax"].Infer, Lower: lowerLogSoftmax}, "LogSoftmax")
 	define(Def{Attrs: "axis:i flatten:i", Upgrade: upgradeSoftmax, Expand: expandOldSoftmax}, "Hardmax")
-	// Standardize is x, scale, offset, and x's own mean and inverse deviation by channel, whose part in the gradient it covers.
+	// Standardize takes x, a scale, an offset, and the mean and inverse deviation of each channel of x. Its
+	// gradient for x includes the part that flows through those two statistics.
 	define(Def{Internal: true, Infer: likeInput, Lower: func(b Builder, n *graph.Node) *graph.Value {
 		return standardize(b, n.Inputs[0], n.Inputs[1], n.Inputs[2], n.Inputs[3], n.Inputs[4])
 	}}, "Standardize")
-	// SumOfProducts is, by channel, the sum of (x - centre) times a third input, or else times itself.
+	// SumOfProducts sums (x - centre) * y for each channel, where y is a third input or else x - centre again.
 	define(Def{Internal: true, Infer: func(n *graph.Node) { reshaped(n, n.Inputs[1].Shape) }}, "SumOfProducts")
 	define(Def{
 		In: Arity{5, 5}, Out: Arity{1, 5}, Attrs: "epsilon:f momentum:f spatial:i training_mode:i is_test:i", Expand: expandBatchNorm,
@@ -33,7 +34,7 @@ func init() {
 // Epsilon returns what a normalisation adds to the variance.
 func Epsilon(n *graph.Node) float32 { return n.Attrs.Float("epsilon", 1e-5) }
 
-// Before opset 13, Softmax took all axes from its own on as one.
+// Before opset 13, Softmax flattened all axes from "axis" to the last into one.
 func upgradeSoftmax(n *graph.Node) {
 	if n.Origin.Opset < 13 {
 		n.Attrs = graph.Of("axis", n.Attrs.Int("axis", 1), "flatten", 1)
@@ -43,14 +44,14 @@ func upgradeSoftmax(n *graph.Node) {
 func expandOldSoftmax(b Builder, n *graph.Node) []*graph.Value {
 	x, axis := n.Inputs[0], Axis(n, -1)
 	if !n.Attrs.Flag("flatten") || axis == len(x.Shape)-1 {
-		return plainSoftmax(speller{b}, n, x, axis)
+		return plainSoftmax(decomposer{b}, n, x, axis)
 	}
 	flat := Reshape(b, x, x.Shape[:axis].Len(), x.Shape[axis:].Len())
 	return one(Reshape(b, b.Add(n.Op, nil, flat), x.Shape...))
 }
 
-// plainSoftmax spells out what has no kernel.
-func plainSoftmax(s speller, n *graph.Node, x value, axis int) []value {
+// plainSoftmax decomposes the forms of softmax that have no kernel.
+func plainSoftmax(s decomposer, n *graph.Node, x value, axis int) []value {
 	switch {
 	case n.Op == "Hardmax":
 		best := s.do("ArgMax", graph.Of("axis", axis), x)
@@ -67,7 +68,7 @@ func lowerLogSoftmax(b Builder, n *graph.Node) *graph.Value {
 	return b.Add("Sub", nil, shifted, b.Add("Log", nil, b.Add("ReduceSum", nil, b.Add("Exp", nil, shifted), axis)))
 }
 
-// moments returns the mean and the variance over some axes, which stay with size 1.
+// moments returns the mean and the variance over the given axes, which are kept with size 1.
 func moments(b Builder, x *graph.Value, axes []int) (mean, variance *graph.Value) {
 	mean = b.Add("ReduceMean", nil, x, Ints(axes...))
 	centred := b.Add("Sub", nil, x, mean)
@@ -80,7 +81,7 @@ func inverseDeviation(b Builder, n *graph.Node, variance *graph.Value) *graph.Va
 
 func expandBatchNorm(b Builder, n *graph.Node) []*graph.Value {
 	x := n.Inputs[0]
-	t := alike(tensor.IsFloat, x)
+	t := commonType(tensor.IsFloat, x)
 	needRank(x, "the input", 2, tensor.MaxRank)
 	each := slices.Repeat([]int{1}, len(x.Shape))
 	each[1] = x.Shape[1]
@@ -108,11 +109,11 @@ func standardize(b Builder, x, scale, offset, mean, inverse *graph.Value) *graph
 	return b.Add("Add", nil, b.Add("Mul", nil, x, gain), b.Add("Sub", nil, offset, b.Add("Mul", nil, mean, gain)))
 }
 
-// trainBatchNorm uses the batch's own statistics. ONNX's running variance is biased. With
-// "unbiased" it is as PyTorch keeps it.
+// trainBatchNorm normalises with the statistics of the batch. ONNX's running variance is biased, and the
+// attribute "unbiased" selects PyTorch's unbiased one instead.
 func trainBatchNorm(b Builder, n *graph.Node, p [4]*graph.Value) []*graph.Value {
 	x, fixed := n.Inputs[0], b.Add("Detach", nil, n.Inputs[0])
-	t, count := alike(func(t tensor.DType) bool { return t == tensor.Float32 }, x), float64(x.Shape.Len()/x.Shape[1])
+	t, count := commonType(func(t tensor.DType) bool { return t == tensor.Float32 }, x), float64(x.Shape.Len()/x.Shape[1])
 	mean := b.Add("ReduceMean", nil, fixed, Ints(slices.Delete(tensor.Axes(len(x.Shape)), 1, 2)...))
 	variance := b.Add("Mul", nil, b.Add("SumOfProducts", nil, fixed, mean), Number(t, 1/count))
 	outputs := one(b.Add("Standardize", nil, x, p[0], p[1], mean, inverseDeviation(b, n, variance)))
@@ -128,7 +129,8 @@ func trainBatchNorm(b Builder, n *graph.Node, p [4]*graph.Value) []*graph.Value 
 	return outputs
 }
 
-// expandLayerNorm leaves the kernel one output, and parameters that are exactly the normalised axes.
+// expandLayerNorm rewrites a node into the form that the kernel takes: one output, and parameters whose shape
+// is exactly that of the normalised axes.
 func expandLayerNorm(b Builder, n *graph.Node) []*graph.Value {
 	x, axis := n.Inputs[0], Axis(n, -1)
 	row := x.Shape[axis:]
@@ -144,7 +146,7 @@ func expandLayerNorm(b Builder, n *graph.Node) []*graph.Value {
 		exact = exact && (v == nil || v.Shape.Equal(row))
 	}
 	var out *graph.Value
-	switch s, axes := (speller{b}), tensor.Axes(len(x.Shape))[axis:]; {
+	switch s, axes := (decomposer{b}), tensor.Axes(len(x.Shape))[axis:]; {
 	case x.Type == tensor.Float64: // which the kernel does not take
 		if n.Op == "LayerNormalization" {
 			x = s.do("Sub", x, s.do("ReduceMean", x, axes))
@@ -162,4 +164,6 @@ func expandLayerNorm(b Builder, n *graph.Node) []*graph.Value {
 	return one(out)
 }
 
-func inferNorm(n *graph.Node) { yield(n, 0, alike(tensor.IsFloat, n.Inputs...), n.Inputs[0].Shape) }
+func inferNorm(n *graph.Node) {
+	setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs...), n.Inputs[0].Shape)
+}

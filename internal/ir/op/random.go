@@ -9,26 +9,27 @@ import (
 
 func init() {
 	const uniform, normal = "dtype:i seed:f high:f low:f ", "dtype:i seed:f mean:f scale:f "
-	define(spelled(none, uniform+"shape:I!", spellRandom), "RandomUniform")
-	define(spelled(none, normal+"shape:I!", spellRandom), "RandomNormal")
-	define(moving(spelled(Arity{}, uniform, spellRandom)), "RandomUniformLike")
-	define(moving(spelled(Arity{}, normal, spellRandom)), "RandomNormalLike")
-	define(moving(spelled(Arity{}, "dtype:i seed:f", func(s speller, n *graph.Node) value {
+	define(decomposed(none, uniform+"shape:I!", decomposeRandom), "RandomUniform")
+	define(decomposed(none, normal+"shape:I!", decomposeRandom), "RandomNormal")
+	define(moving(decomposed(Arity{}, uniform, decomposeRandom)), "RandomUniformLike")
+	define(moving(decomposed(Arity{}, normal, decomposeRandom)), "RandomNormalLike")
+	define(moving(decomposed(Arity{}, "dtype:i seed:f", func(s decomposer, n *graph.Node) value {
 		x := n.Inputs[0]
 		return Cast(s, s.do("Less", s.do("Random", n.Attrs, []int(x.Shape)), Cast(s, x, tensor.Float32)), typeOf(n, "dtype", x.Type))
 	})), "Bernoulli")
-	// The largest of the logarithms plus Gumbel noise is a sample.
-	define(spelled(Arity{}, "dtype:i sample_size:i seed:f", func(s speller, n *graph.Node) value {
+	// This is the Gumbel-max trick: add Gumbel noise to the log-probabilities, and take the index of the largest.
+	define(decomposed(Arity{}, "dtype:i sample_size:i seed:f", func(s decomposer, n *graph.Node) value {
 		shape := shaped(n.Inputs[0], "the input", 2, 2)
 		noise := s.do("Log", s.do("Neg", s.do("Log", s.do("Random", n.Attrs, []int{shape[0], size(n, "sample_size", 1), shape[1]}))))
 		scores := s.do("Sub", Reshape(s, Cast(s, n.Inputs[0], tensor.Float32), shape[0], 1, shape[1]), noise)
 		return Cast(s, s.do("ArgMax", graph.Of("axis", 2, "keepdims", 0), scores), typeOf(n, "dtype", tensor.Int32))
 	}), "Multinomial")
-	// Random has a shape of numbers from 0 to below 1, or "normal" ones. With a "seed" they are the same in each run.
-	define(Def{Internal: true, Fresh: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) { yield(n, 0, tensor.Float32, ints(n.Inputs[0])) }}, "Random")
+	// Random fills a shape with uniform numbers in [0, 1), or with normal ones if "normal" is set. With a "seed"
+	// they are the same in each run.
+	define(Def{Internal: true, Fresh: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) { setOutput(n, 0, tensor.Float32, ints(n.Inputs[0])) }}, "Random")
 }
 
-func spellRandom(s speller, n *graph.Node) value {
+func decomposeRandom(s decomposer, n *graph.Node) value {
 	t, shape := tensor.Float32, n.Attrs.Ints("shape")
 	if like := n.Input(0); like != nil {
 		t, shape = like.Type, like.Shape

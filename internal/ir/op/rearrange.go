@@ -6,32 +6,32 @@ import (
 )
 
 func init() {
-	define(moving(spelled(Arity{}, "blocksize:i! mode:s", spellDepthToSpace)), "DepthToSpace")
-	define(moving(spelled(Arity{}, "blocksize:i!", func(s speller, n *graph.Node) value {
+	define(moving(decomposed(Arity{}, "blocksize:i! mode:s", decomposeDepthToSpace)), "DepthToSpace")
+	define(moving(decomposed(Arity{}, "blocksize:i!", func(s decomposer, n *graph.Node) value {
 		d, k := shaped(n.Inputs[0], "the input", 4, 4), size(n, "blocksize", 0)
 		blocks := Reshape(s, n.Inputs[0], d[0], d[1], d[2]/k, k, d[3]/k, k)
 		return Reshape(s, s.transpose(blocks, 0, 3, 5, 1, 2, 4), d[0], d[1]*k*k, d[2]/k, d[3]/k)
 	})), "SpaceToDepth")
-	define(moving(spelled(Arity{1, 2}, "upper:i", func(s speller, n *graph.Node) value {
+	define(moving(decomposed(Arity{1, 2}, "upper:i", func(s decomposer, n *graph.Node) value {
 		x, keeps := n.Inputs[0], "GreaterOrEqual"
 		if n.Attrs.Int("upper", 1) == 0 {
 			keeps = "LessOrEqual"
 		}
 		return s.do("Where", s.diagonals(keeps, x, n.Input(1)), x, graph.Const("", tensor.NewDense(x.Type, tensor.Shape{})))
 	})), "Trilu")
-	define(moving(spelled(Arity{}, "dtype:i k:i", func(s speller, n *graph.Node) value {
+	define(moving(decomposed(Arity{}, "dtype:i k:i", func(s decomposer, n *graph.Node) value {
 		needRank(n.Inputs[0], "the input", 2, 2)
 		return Cast(s, s.diagonals("Equal", n.Inputs[0], Ints(n.Attrs.Int("k", 0))), typeOf(n, "dtype", n.Inputs[0].Type))
 	})), "EyeLike")
-	define(moving(spelled(Arity{3, 3}, "axis:i", spellOneHot, 1)), "OneHot")
-	define(moving(spelled(Arity{2, 2}, "batch_axis:i time_axis:i", spellReverseSequence)), "ReverseSequence")
-	define(moving(spelled(Arity{2, 2}, "axes:I", spellCenterCropPad, 1)), "CenterCropPad")
+	define(moving(decomposed(Arity{3, 3}, "axis:i", decomposeOneHot, 1)), "OneHot")
+	define(moving(decomposed(Arity{2, 2}, "batch_axis:i time_axis:i", decomposeReverseSequence)), "ReverseSequence")
+	define(moving(decomposed(Arity{2, 2}, "axes:I", decomposeCenterCropPad, 1)), "CenterCropPad")
 	define(Def{Internal: true, Moves: true, Expand: func(b Builder, n *graph.Node) []value {
-		return one(speller{b}.moveAxis(n.Inputs[0], 0, Axis(n, 0)))
+		return one(decomposer{b}.moveAxis(n.Inputs[0], 0, Axis(n, 0)))
 	}}, "MoveFirstAxis")
 }
 
-func spellDepthToSpace(s speller, n *graph.Node) value {
+func decomposeDepthToSpace(s decomposer, n *graph.Node) value {
 	x, k := n.Inputs[0], size(n, "blocksize", 0)
 	d := shaped(x, "the input", 4, 4)
 	if channels := d[1] / (k * k); choice(n, "mode", "DCR", "CRD") == "DCR" {
@@ -42,8 +42,9 @@ func spellDepthToSpace(s speller, n *graph.Node) value {
 	return Reshape(s, x, d[0], x.Shape[1], d[2]*k, d[3]*k)
 }
 
-// diagonals compares each column of x's matrices with the row plus an offset, which may be nil.
-func (s speller) diagonals(comparison string, x, offset value) value {
+// diagonals compares the column index of each element of x's matrices with its row index plus an offset, which
+// may be nil.
+func (s decomposer) diagonals(comparison string, x, offset value) value {
 	d := shaped(x, "the input", 2, tensor.MaxRank)
 	rows := Reshape(s, s.count(tensor.Int64, d[len(d)-2]), d[len(d)-2], 1)
 	if offset != nil {
@@ -52,7 +53,7 @@ func (s speller) diagonals(comparison string, x, offset value) value {
 	return s.do(comparison, s.count(tensor.Int64, d[len(d)-1]), rows)
 }
 
-func spellOneHot(s speller, n *graph.Node) value {
+func decomposeOneHot(s decomposer, n *graph.Node) value {
 	depth, rank := positive(single(n.Inputs[1], "the depth", 0), "depth"), len(n.Inputs[0].Shape)+1
 	axis, values := axisIn(n.Attrs.Int("axis", -1), rank), Reshape(s, n.Inputs[2], 2)
 	indices := s.do("Unsqueeze", Cast(s, n.Inputs[0], tensor.Int64), []int{axis})
@@ -60,7 +61,7 @@ func spellOneHot(s speller, n *graph.Node) value {
 	return s.do("Where", s.do("Equal", indices, along(s, s.count(tensor.Int64, depth), axis, rank)), Slice(s, values, 0, 1, 2), Slice(s, values, 0, 0, 1))
 }
 
-func spellReverseSequence(s speller, n *graph.Node) value {
+func decomposeReverseSequence(s decomposer, n *graph.Node) value {
 	x := n.Inputs[0]
 	rank := len(shaped(x, "the input", 2, tensor.MaxRank))
 	axes := axesIn([]int{n.Attrs.Int("time_axis", 0), n.Attrs.Int("batch_axis", 1)}, 2)
@@ -70,7 +71,7 @@ func spellReverseSequence(s speller, n *graph.Node) value {
 	return s.do("GatherElements", graph.Of("axis", axes[0]), x, s.do("Expand", from, []int(x.Shape)))
 }
 
-func spellCenterCropPad(s speller, n *graph.Node) value {
+func decomposeCenterCropPad(s decomposer, n *graph.Node) value {
 	x, sizes := n.Inputs[0], ints(n.Inputs[1])
 	axes := axesIn(graph.Get(n.Attrs, "axes", tensor.Axes(len(x.Shape))), len(x.Shape))
 	needShape(n.Inputs[1], "the shape", len(axes))

@@ -23,7 +23,7 @@ const (
 // The other recurrent operators have the same inputs, as far as the initial hidden state.
 func init() {
 	const attrs = "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i "
-	define(Def{In: Arity{3, 8}, Out: Arity{0, 3}, Attrs: attrs + "input_forget:i", Expand: through(isDouble), Infer: inferRecurrent, Unroll: unroll}, "LSTM")
+	define(Def{In: Arity{3, 8}, Out: Arity{0, 3}, Attrs: attrs + "input_forget:i", Expand: viaFloat32(isDouble), Infer: inferRecurrent, Unroll: unroll}, "LSTM")
 	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs + "linear_before_reset:i", Expand: unroll}, "GRU")
 	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs, Expand: unroll}, "RNN")
 }
@@ -65,7 +65,8 @@ func Activations(n *graph.Node, directions int) []Activation {
 		}
 		var parameters [2]float32
 		for k, fallback := range defaults {
-			if parameters[k] = fallback; len(given[k]) > 0 {
+			parameters[k] = fallback
+			if len(given[k]) > 0 {
 				parameters[k], given[k] = given[k][0], given[k][1:]
 			}
 		}
@@ -101,10 +102,10 @@ func inferRecurrent(n *graph.Node) {
 	needShape(n.Input(LSTMCell), "initial_c", state...)
 	needShape(n.Input(LSTMPeepholes), "the peephole weight", directions, 3*hidden)
 	if lengths := n.Input(LSTMLengths); lengths != nil {
-		alike(func(t tensor.DType) bool { return t == tensor.Int32 }, lengths)
+		commonType(func(t tensor.DType) bool { return t == tensor.Int32 }, lengths)
 	}
-	t := alike(tensor.IsFloat, x, r, n.Inputs[LSTMWeights], n.Input(LSTMBias), n.Input(LSTMHidden), n.Input(LSTMCell), n.Input(LSTMPeepholes))
-	yield(n, 0, t, all)
-	yield(n, 1, t, state)
-	yield(n, 2, t, state)
+	t := commonType(tensor.IsFloat, x, r, n.Inputs[LSTMWeights], n.Input(LSTMBias), n.Input(LSTMHidden), n.Input(LSTMCell), n.Input(LSTMPeepholes))
+	setOutput(n, 0, t, all)
+	setOutput(n, 1, t, state)
+	setOutput(n, 2, t, state)
 }

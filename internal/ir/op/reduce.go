@@ -10,8 +10,8 @@ import (
 func init() {
 	define(Def{
 		In: Arity{1, 2}, Attrs: "axes:I keepdims:i noop_with_empty_axes:i", Moved: map[string]int{"axes": 1},
-		ValueInputs: []int{1}, Region: reduceRegion, Expand: through(isBool), Infer: func(n *graph.Node) {
-			yield(n, 0, alike(tensor.IsNumber, n.Inputs[0]), reduced(n, ReducedAxes(n)))
+		ValueInputs: []int{1}, Region: reduceRegion, Expand: viaFloat32(isBool), Infer: func(n *graph.Node) {
+			setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), reduced(n, ReducedAxes(n)))
 		},
 	}, "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
 	define(Def{Attrs: "axis:i keepdims:i select_last_index:i", Infer: inferArg}, "ArgMax", "ArgMin")
@@ -21,8 +21,8 @@ func init() {
 	}, "TopK")
 	define(Def{Expand: overImage("ReduceMean")}, "GlobalAveragePool")
 	define(Def{Expand: overImage("ReduceMax")}, "GlobalMaxPool")
-	// The number of true elements.
-	define(Def{Internal: true, Infer: func(n *graph.Node) { yield(n, 0, tensor.Int64, nil) }}, "Count")
+	// This counts the true elements.
+	define(Def{Internal: true, Infer: func(n *graph.Node) { setOutput(n, 0, tensor.Int64, nil) }}, "Count")
 }
 
 // ReducedAxes returns the axes that a reduction combines, in order.
@@ -48,12 +48,12 @@ func reduced(n *graph.Node, axes []int) (shape tensor.Shape) {
 }
 
 func inferArg(n *graph.Node) {
-	alike(tensor.IsNumber, n.Inputs[0])
+	commonType(tensor.IsNumber, n.Inputs[0])
 	axis := Axis(n, 0)
 	if n.Inputs[0].Shape[axis] == 0 {
 		rejectf("axis %d is empty", axis)
 	}
-	yield(n, 0, tensor.Int64, reduced(n, []int{axis}))
+	setOutput(n, 0, tensor.Int64, reduced(n, []int{axis}))
 }
 
 func inferTopK(n *graph.Node) {
@@ -63,8 +63,8 @@ func inferTopK(n *graph.Node) {
 		rejectf("it cannot take %d of the %d elements along axis %d", k, shape[axis], axis)
 	}
 	shape[axis] = k
-	yield(n, 0, alike(tensor.IsNumber, n.Inputs[0]), shape)
-	yield(n, 1, tensor.Int64, shape)
+	setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), shape)
+	setOutput(n, 1, tensor.Int64, shape)
 }
 
 func overImage(reduction string) func(Builder, *graph.Node) []*graph.Value {

@@ -11,30 +11,31 @@ import (
 // Tile is positions [From, To) along an axis. The zero value is the whole tensor.
 type Tile struct{ Axis, From, To int }
 
-// Whole reports whether the band is the whole tensor.
-func (b Tile) Whole() bool { return b.To == 0 }
+// Whole reports whether the tile is the whole tensor.
+func (t Tile) Whole() bool { return t.To == 0 }
 
-// Of returns the shape of the band of a tensor.
-func (b Tile) Of(shape tensor.Shape) tensor.Shape {
-	if b.Whole() {
+// Of returns the shape that the tile has in a tensor of the given shape.
+func (t Tile) Of(shape tensor.Shape) tensor.Shape {
+	if t.Whole() {
 		return shape
 	}
 	shape = slices.Clone(shape)
-	shape[b.Axis] = b.To - b.From
+	shape[t.Axis] = t.To - t.From
 	return shape
 }
 
-func (b Tile) along(axis int) Tile { return Tile{axis, b.From, b.To} }
+func (t Tile) along(axis int) Tile { return Tile{axis, t.From, t.To} }
 
-// Region is a node that computes a band of another's output, with the same bits.
+// Region describes how a node computes just one tile of its output, with the same bits as in the whole: which
+// tile of each input it reads, and which attributes it then needs.
 type Region struct {
-	// Out may be wider than what was asked for.
+	// Out may be wider than the tile that was asked for.
 	Out   Tile
 	In    []Tile
 	Attrs graph.Attrs
 }
 
-// RegionOf returns how to compute a band of a specialised node's one output, if that is possible.
+// RegionOf returns how to compute a tile of a node's only output, if that is possible. The node's shapes must be known.
 func RegionOf(n *graph.Node, out Tile) (Region, bool) {
 	rule := table[n.Op].Region
 	if rule == nil || len(n.Outputs) != 1 {
@@ -45,7 +46,7 @@ func RegionOf(n *graph.Node, out Tile) (Region, bool) {
 	return r, ok
 }
 
-// aligned gives some inputs, which broadcast to the output, the output's band.
+// aligned gives the listed inputs, which broadcast to the output, the same tile as the output.
 func (r *Region) aligned(n *graph.Node, inputs ...int) {
 	for _, i := range inputs {
 		if v := n.Input(i); v != nil {
@@ -61,11 +62,12 @@ func eachElement(n *graph.Node, r *Region) bool {
 	return true
 }
 
-// across returns the rule of an operator that treats the positions along some axes of input 0 apart.
-func across(apart func(n *graph.Node, axis int) bool) func(*graph.Node, *Region) bool {
+// across returns the region rule of an operator that computes the positions along some axes of input 0
+// independently of each other, and so can be tiled along those axes.
+func across(independent func(n *graph.Node, axis int) bool) func(*graph.Node, *Region) bool {
 	return func(n *graph.Node, r *Region) bool {
 		r.aligned(n, 0)
-		return apart(n, r.Out.Axis)
+		return independent(n, r.Out.Axis)
 	}
 }
 
@@ -74,7 +76,8 @@ func transposeRegion(n *graph.Node, r *Region) bool {
 	return true
 }
 
-// reshapeRegion looks for an input axis that starts where the output's does, and is a multiple or a part of it.
+// reshapeRegion looks for an input axis that has as many elements before it as the tiled output axis has, and
+// whose size is a multiple or a divisor of that axis's size.
 func reshapeRegion(n *graph.Node, r *Region) bool {
 	from, to := n.Inputs[0].Shape, n.Outputs[0].Shape
 	size := to[r.Out.Axis]
@@ -110,9 +113,11 @@ func gatherRegion(n *graph.Node, r *Region) bool {
 }
 
 func matMulRegion(n *graph.Node, r *Region) bool {
-	switch r.aligned(n, BiasInput, ResidualInput); len(n.Outputs[0].Shape) - r.Out.Axis {
+	r.aligned(n, BiasInput, ResidualInput)
+	switch len(n.Outputs[0].Shape) - r.Out.Axis {
 	case 1:
-		if r.In[1] = r.Out.along(len(n.Inputs[1].Shape) - 1); n.Attrs.Flag("transB") {
+		r.In[1] = r.Out.along(len(n.Inputs[1].Shape) - 1)
+		if n.Attrs.Flag("transB") {
 			r.In[1].Axis = 0
 		}
 	case 2:
@@ -123,7 +128,7 @@ func matMulRegion(n *graph.Node, r *Region) bool {
 	return true
 }
 
-// attentionRegion keeps a head's queries together, since how they are grouped decides which keys are skipped.
+// attentionRegion keeps a head's queries in one tile, since the way they are grouped decides which keys are skipped.
 func attentionRegion(n *graph.Node, r *Region) bool {
 	return eachElement(n, r) && r.Out.Axis < len(n.Outputs[0].Shape)-2
 }
@@ -139,9 +144,9 @@ func windowRegion(n *graph.Node, r *Region) bool {
 	spans := slices.Clone(Spans(n))
 	s := &spans[r.Out.Axis-2]
 	if n.Op == "ConvTranspose" {
-		r.In[0] = s.spreadBand(&r.Out)
+		r.In[0] = s.narrowToTileTransposed(&r.Out)
 	} else {
-		r.In[0] = s.slideBand(r.Out)
+		r.In[0] = s.narrowToTile(r.Out)
 	}
 	r.aligned(n, ResidualInput)
 	r.Attrs = r.Attrs.With("spans", spans)
@@ -153,7 +158,8 @@ func channelRegion(n *graph.Node, r *Region) bool {
 		r.aligned(n, 0)
 		return true
 	}
-	if r.In[1] = r.Out; n.Op != "ConvTranspose" {
+	r.In[1] = r.Out
+	if n.Op != "ConvTranspose" {
 		r.In[1].Axis = 0
 	}
 	if bias := n.Input(BiasInput); bias != nil {
@@ -163,8 +169,8 @@ func channelRegion(n *graph.Node, r *Region) bool {
 	return n.Attrs.Int("group", 1) == 1
 }
 
-// slideBand narrows a span to a band of its outputs, and returns the inputs that they read, halo included.
-func (s *Span) slideBand(out Tile) Tile {
+// narrowToTile narrows a span to a tile of its outputs, and returns the inputs that they read, halo included.
+func (s *Span) narrowToTile(out Tile) Tile {
 	first, end := out.From*s.Stride-s.Before, (out.To-1)*s.Stride-s.Before+s.Reach()
 	in := Tile{out.Axis, max(first, 0), min(end, s.In)}
 	if in.To < s.In {
@@ -174,9 +180,9 @@ func (s *Span) slideBand(out Tile) Tile {
 	return in
 }
 
-// spreadBand is like slideBand for a transposed convolution. It widens the band to whole
+// narrowToTileTransposed is like narrowToTile for a transposed convolution. It widens the tile to whole
 // strides, so that windows that do not overlap are still written just once.
-func (s *Span) spreadBand(out *Tile) Tile {
+func (s *Span) narrowToTileTransposed(out *Tile) Tile {
 	out.From, out.To = out.From/s.Stride*s.Stride, min(ceilDiv(out.To, s.Stride)*s.Stride, s.Out)
 	first := min(ceilDiv(max(out.From+s.Before-s.Reach()+1, 0), s.Stride), (out.From+s.Before)/s.Stride)
 	in := Tile{out.Axis, first, min((out.To-1+s.Before)/s.Stride+1, s.In)}
@@ -187,12 +193,13 @@ func (s *Span) spreadBand(out *Tile) Tile {
 func resizeRegion(n *graph.Node, r *Region) bool {
 	stretches := slices.Clone(Stretches(n))
 	s := &stretches[r.Out.Axis]
-	if r.In[0] = r.Out; s.Mode == "" {
+	r.In[0] = r.Out
+	if s.Mode == "" {
 		return true
 	}
 	first, _ := s.Source(r.Out.From)
 	last, _ := s.Source(r.Out.To - 1)
-	half := 1 // the nearest is on one side or the other
+	half := 1 // the nearest input may be on either side
 	if n.Op == "Interpolate" {
 		half, _ = s.Filter(n)
 	}

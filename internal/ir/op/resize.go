@@ -17,7 +17,7 @@ func init() {
 			"keep_aspect_ratio_policy:s mode:s nearest_mode:s " + coordinateMode + ":s",
 	}, "Resize")
 	define(Def{Attrs: "mode:s scales:F", Moved: map[string]int{"scales": 1}, Upgrade: upgradeResize}, "Upsample")
-	// Nearest resizes all axes at once, and Interpolate one. Both read Stretches.
+	// Nearest resizes all axes at once, and Interpolate resizes one. Stretches returns the parameters of both.
 	infer := func(n *graph.Node) {
 		shape := make(tensor.Shape, len(n.Inputs[0].Shape))
 		for i, s := range Stretches(n) {
@@ -36,21 +36,21 @@ func upgradeResize(n *graph.Node) {
 	}
 }
 
-// Stretch is how one axis is resized.
+// Stretch describes how one axis is resized.
 type Stretch struct {
 	In, Out    int
 	Scale      float64
 	Start, End float64 // of the region to crop, as fractions
 	Mode       string  // how coordinates map, or "" if the axis is unchanged
-	// For a band, this many outputs and inputs come before those that the node has.
+	// When a node computes a tile, these are the numbers of outputs and of inputs that come before the tile.
 	SkipOut, SkipIn int
 }
 
 // Stretches returns what a Nearest or Interpolate does to each axis.
 func Stretches(n *graph.Node) []Stretch { return graph.Get[[]Stretch](n.Attrs, "stretches", nil) }
 
-// Filter returns how many inputs on each side an Interpolate's output reads, and by how much
-// its filter is squeezed, which is below 1 to widen it against aliasing.
+// Filter returns how many inputs an output of Interpolate reads on each side, and the factor by which
+// distances are multiplied before the filter is applied. A factor below 1 widens the filter, against aliasing.
 func (s *Stretch) Filter(n *graph.Node) (half int, squeeze float64) {
 	reach, squeeze := 1.0, 1.0
 	if n.Attrs.Flag("antialias") {
@@ -94,11 +94,11 @@ func expandResize(b Builder, n *graph.Node) []*graph.Value {
 	out, stretches := n.Inputs[0], stretchesOf(n)
 	choice(n, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
 	if choice(n, "mode", "nearest", "linear", "bilinear", "cubic") == "nearest" {
-		alike(tensor.Convertible, out)
+		commonType(tensor.Convertible, out)
 		return one(b.Add("Nearest", n.Attrs.With("stretches", stretches), out))
 	}
-	if alike(tensor.IsNumber, out) != tensor.Float32 {
-		return through(tensor.IsNumber)(b, n)
+	if commonType(tensor.IsNumber, out) != tensor.Float32 {
+		return viaFloat32(tensor.IsNumber)(b, n)
 	}
 	for axis, s := range slices.Backward(stretches) {
 		if s.Mode != "" {
@@ -145,7 +145,7 @@ func stretchesOf(n *graph.Node) []Stretch {
 	return out
 }
 
-// scalesOf completes whichever of scales and sizes the node gives.
+// scalesOf returns both scales and sizes, of which the node gives only one.
 func scalesOf(n *graph.Node, axes []int) (scales []float64, sizes []int) {
 	shape := n.Inputs[0].Shape
 	scales, sizes = floats(n.Input(2)), ints(n.Input(3))

@@ -7,8 +7,8 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// yield sets an output's type and shape, if the node has that output.
-func yield(n *graph.Node, i int, t tensor.DType, shape tensor.Shape) {
+// setOutput sets an output's type and shape, if the node has that output.
+func setOutput(n *graph.Node, i int, t tensor.DType, shape tensor.Shape) {
 	if err := shape.Check(); err != nil {
 		rejectf("its result's %w", err)
 	}
@@ -20,8 +20,8 @@ func yield(n *graph.Node, i int, t tensor.DType, shape tensor.Shape) {
 	}
 }
 
-// reshaped yields the first input's type under a shape.
-func reshaped(n *graph.Node, shape tensor.Shape) { yield(n, 0, n.Inputs[0].Type, shape) }
+// reshaped gives the first output the type of the first input, and the given shape.
+func reshaped(n *graph.Node, shape tensor.Shape) { setOutput(n, 0, n.Inputs[0].Type, shape) }
 
 func likeInput(n *graph.Node) { reshaped(n, n.Inputs[0].Shape) }
 
@@ -31,8 +31,9 @@ func isBool(t tensor.DType) bool  { return t == tensor.Bool }
 func isIndex(t tensor.DType) bool { return t == tensor.Int64 || t == tensor.Int32 }
 func isPlain(t tensor.DType) bool { return !tensor.IsBoxed(t) }
 
-// alike checks that the values that are present have one type, of a class, and returns it.
-func alike(class func(tensor.DType) bool, values ...*graph.Value) tensor.DType {
+// commonType checks that all values that are not nil have the same type, and that class accepts it. It returns
+// that type.
+func commonType(class func(tensor.DType) bool, values ...*graph.Value) tensor.DType {
 	t := values[0].Type
 	if !class(t) {
 		rejectf("it does not take elements of type %v", t)
@@ -45,8 +46,8 @@ func alike(class func(tensor.DType) bool, values ...*graph.Value) tensor.DType {
 	return t
 }
 
-func needRank(v *graph.Value, what string, least, most int) {
-	if len(v.Shape) < least || len(v.Shape) > most {
+func needRank(v *graph.Value, what string, minRank, maxRank int) {
+	if len(v.Shape) < minRank || len(v.Shape) > maxRank {
 		rejectf("%s cannot have shape %v", what, v.Shape)
 	}
 }
@@ -86,7 +87,8 @@ func axisIn(axis, rank int) int {
 func axesIn(axes []int, rank int) []int {
 	out := make([]int, len(axes))
 	for i, axis := range axes {
-		if out[i] = axisIn(axis, rank); slices.Contains(out[:i], out[i]) {
+		out[i] = axisIn(axis, rank)
+		if slices.Contains(out[:i], out[i]) {
 			rejectf("axis %d is named twice", axis)
 		}
 	}
@@ -98,12 +100,12 @@ func Axis(n *graph.Node, fallback int) int {
 	return axisIn(n.Attrs.Int("axis", fallback), len(n.Inputs[0].Shape))
 }
 
-// ints returns the elements of a value input, or nil if it is left out.
+// ints returns the elements of an input that is listed in ValueInputs, or nil if it is left out.
 func ints(v *graph.Value) []int {
 	if v == nil {
 		return nil
 	}
-	alike(tensor.IsInteger, v)
+	commonType(tensor.IsInteger, v)
 	out := make([]int, v.Shape.Len())
 	for i, x := range tensor.Values[int64](v.Const) {
 		out[i] = int(x)
@@ -115,7 +117,7 @@ func floats(v *graph.Value) []float64 {
 	if v == nil {
 		return nil
 	}
-	alike(tensor.IsNumber, v)
+	commonType(tensor.IsNumber, v)
 	return tensor.Values[float64](v.Const)
 }
 
@@ -148,7 +150,7 @@ func Number(t tensor.DType, value float64) *graph.Value {
 	return graph.Const("", tensor.Scalar(value).To(t))
 }
 
-// Reshape adds a node that gives v exactly this shape, unless it has it.
+// Reshape adds a node that gives v exactly this shape, unless v has it already.
 func Reshape(b Builder, v *graph.Value, shape ...int) *graph.Value {
 	if v.Shape.Equal(shape) {
 		return v
@@ -161,12 +163,12 @@ func Slice(b Builder, v *graph.Value, axis, from, to int) *graph.Value {
 	return b.Add("Slice", nil, v, Ints(from), Ints(to), Ints(axis))
 }
 
-// Full adds a view that repeats a number to a shape.
+// Full adds a view that repeats one number to fill a shape.
 func Full(b Builder, t tensor.DType, value float64, shape ...int) *graph.Value {
 	return b.Add("Expand", nil, Number(t, value), Ints(shape...))
 }
 
-// Cast adds a node that converts v, unless it has the type.
+// Cast adds a node that converts v, unless v has the type already.
 func Cast(b Builder, v *graph.Value, to tensor.DType) *graph.Value {
 	if v.Type == to {
 		return v

@@ -8,14 +8,14 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Scan and SequenceMap become Loops, whose bodies pick their own items out of what they capture.
+// Scan and SequenceMap become Loops. The body captures the whole inputs, and picks out the items of each iteration.
 func init() {
 	define(Def{
 		In: Arity{0, many}, Out: Arity{1, many}, Upgrade: upgradeScan, Replace: replaceScan,
 		Attrs: "body:g! num_scan_inputs:i! directions:I scan_input_axes:I scan_input_directions:I scan_output_axes:I scan_output_directions:I",
 	}, "Scan")
 	define(Def{In: Arity{1, many}, Out: Arity{1, many}, Attrs: "body:g!", Replace: replaceSequenceMap}, "SequenceMap")
-	// ItemOrSelf is SequenceAt for a sequence, and any other value itself.
+	// ItemOrSelf is SequenceAt for a sequence, and returns any other value unchanged.
 	define(Def{Internal: true, Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []value {
 		if n.Inputs[0].Type != tensor.Sequence {
 			return n.Inputs[:1]
@@ -24,15 +24,16 @@ func init() {
 	}}, "ItemOrSelf")
 }
 
-// ownInputs checks a node against its body, and returns how many of its inputs are not captures.
-func ownInputs(n *graph.Node, body *graph.Graph) int {
+// explicitInputs checks a node against its body, and returns how many of its inputs are not captures.
+func explicitInputs(n *graph.Node, body *graph.Graph) int {
 	if len(body.Inputs) != len(n.Inputs) || len(body.Outputs) < len(n.Outputs) || slices.Contains(n.Inputs, nil) {
 		rejectf("its body's inputs and outputs do not match its own")
 	}
 	return len(n.Inputs) - body.Captures
 }
 
-// In opset 8, Scan had a first input of lengths, and a first axis for the batch. That is a scan of scans.
+// In opset 8, Scan had a first input of lengths, and a first axis for the batch. It becomes a Scan over the
+// batch, whose body is another Scan.
 func upgradeScan(n *graph.Node) {
 	if n.Origin.Opset >= 9 {
 		return
@@ -42,7 +43,7 @@ func upgradeScan(n *graph.Node) {
 	}
 	n.Inputs = n.Inputs[1:]
 	body := n.Attrs.Graph("body")
-	own, batch := ownInputs(n, body), &graph.Graph{Captures: body.Captures}
+	explicit, batch := explicitInputs(n, body), &graph.Graph{Captures: body.Captures}
 	inner := &graph.Node{Op: "Scan", Origin: n.Origin, Attrs: n.Attrs.With("scan_input_directions", n.Attrs.Ints("directions"))}
 	for range n.Inputs {
 		inner.Inputs = append(inner.Inputs, batch.Input(""))
@@ -52,25 +53,26 @@ func upgradeScan(n *graph.Node) {
 	}
 	inner.Produce(slices.Clone(batch.Outputs)...)
 	replaceScan(batch, inner)
-	n.Attrs = graph.Of("body", batch, "num_scan_inputs", own)
+	n.Attrs = graph.Of("body", batch, "num_scan_inputs", explicit)
 }
 
-// loopOver makes a body that of a Loop. Its inputs from one on, but for its captures, become what pick makes of new captures.
-func loopOver(body *graph.Graph, first int, pick func(k int, whole, trip value) value) {
-	nodes, own := body.Nodes, len(body.Inputs)-body.Captures
+// loopOver turns the body of a Scan or a SequenceMap into that of a Loop. Each explicit input from index first
+// on is replaced by a capture of the whole value, from which pick selects the item for an iteration.
+func loopOver(body *graph.Graph, first int, pick func(k int, whole, iteration value) value) {
+	nodes, explicit := body.Nodes, len(body.Inputs)-body.Captures
 	body.Nodes, body.Inputs = nil, append([]value{{}, {}}, body.Inputs...)
-	for k := range own - first {
+	for k := range explicit - first {
 		at := &body.Inputs[LoopCarried+first+k]
 		item := *at
 		*at = &graph.Value{Name: item.Name}
 		pick(k, *at, body.Inputs[0]).Producer.Produce(item)
 	}
-	body.Nodes, body.Captures = append(body.Nodes, nodes...), body.Captures+own-first
+	body.Nodes, body.Captures = append(body.Nodes, nodes...), body.Captures+explicit-first
 	body.Outputs = append(one(body.Inputs[1]), body.Outputs...)
 }
 
-func addLoop(g, body *graph.Graph, outputs int, trips value, inputs []value) []value {
-	loop, results := g.Add("Loop", graph.Of("body", body), append([]value{trips, nil}, inputs...)...).Producer, make([]value, outputs)
+func addLoop(g, body *graph.Graph, outputs int, iterations value, inputs []value) []value {
+	loop, results := g.Add("Loop", graph.Of("body", body), append([]value{iterations, nil}, inputs...)...).Producer, make([]value, outputs)
 	for i := range results {
 		results[i] = new(graph.Value)
 	}
@@ -80,7 +82,7 @@ func addLoop(g, body *graph.Graph, outputs int, trips value, inputs []value) []v
 
 func replaceScan(g *graph.Graph, n *graph.Node) {
 	body, scanned := n.Attrs.Graph("body"), size(n, "num_scan_inputs", 0)
-	states, inputs := ownInputs(n, body)-scanned, slices.Clone(n.Inputs)
+	states, inputs := explicitInputs(n, body)-scanned, slices.Clone(n.Inputs)
 	if states < 0 || states > len(body.Outputs) {
 		rejectf("it cannot scan %d of its inputs", scanned)
 	}
@@ -99,10 +101,10 @@ func replaceScan(g *graph.Graph, n *graph.Node) {
 		lengths = append(lengths, g.Add("Gather", nil, g.Add("Shape", nil, v), Number(tensor.Int64, float64(axis))))
 		inputs[states+k] = directed(v, axis, setting("scan_input_directions", k))
 	}
-	loopOver(body, states, func(k int, whole, trip value) value {
-		return body.Add("Gather", graph.Of("axis", setting("scan_input_axes", k)), whole, trip)
+	loopOver(body, states, func(k int, whole, iteration value) value {
+		return body.Add("Gather", graph.Of("axis", setting("scan_input_axes", k)), whole, iteration)
 	})
-	for i, v := range addLoop(g, body, len(n.Outputs), g.Add("Max", nil, lengths...), inputs) { // an input that is too short then fails
+	for i, v := range addLoop(g, body, len(n.Outputs), g.Add("Max", nil, lengths...), inputs) { // so that an input that is too short fails
 		if k := i - states; k >= 0 {
 			v = g.Add("MoveFirstAxis", graph.Of("axis", setting("scan_output_axes", k)), directed(v, 0, setting("scan_output_directions", k)))
 		}
@@ -112,10 +114,10 @@ func replaceScan(g *graph.Graph, n *graph.Node) {
 
 func replaceSequenceMap(g *graph.Graph, n *graph.Node) {
 	body := n.Attrs.Graph("body")
-	if ownInputs(n, body) < 1 {
+	if explicitInputs(n, body) < 1 {
 		rejectf("it has no sequence")
 	}
-	loopOver(body, 0, func(_ int, whole, trip value) value { return body.Add("ItemOrSelf", nil, whole, trip) })
+	loopOver(body, 0, func(_ int, whole, iteration value) value { return body.Add("ItemOrSelf", nil, whole, iteration) })
 	var empty []value
 	for i, item := range body.Outputs[1:] {
 		gathered := new(graph.Value)

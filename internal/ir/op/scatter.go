@@ -15,21 +15,23 @@ func init() {
 		inferScatter(n)
 	}}, "ScatterND")
 	define(Def{In: Arity{3, 3}, Attrs: "axis:i", Upgrade: func(n *graph.Node) { n.Op = "ScatterElements" }}, "Scatter")
-	define(moving(spelled(Arity{2, 3}, "axis:i mode:s", spellTensorScatter)), "TensorScatter")
+	define(moving(decomposed(Arity{2, 3}, "axis:i mode:s", decomposeTensorScatter)), "TensorScatter")
 
-	define(moving(spelledMany(Arity{}, Arity{1, 4}, "axis:i sorted:i", spellUnique)), "Unique")
-	// Distinct takes a matrix. It gives how many different rows that has, where each is first, which
-	// of them each row is, and how often each comes. The lists have room for all rows.
+	define(moving(decomposedMany(Arity{}, Arity{1, 4}, "axis:i sorted:i", decomposeUnique)), "Unique")
+	// Distinct finds the distinct rows of a matrix. Its outputs are their number, the index at which each first
+	// occurs, which of them each row equals, and how often each occurs. The three lists are as long as the matrix,
+	// since all rows may be distinct.
 	define(Def{Internal: true, Infer: func(n *graph.Node) {
-		alike(tensor.IsNumber, n.Inputs[0])
-		yield(n, 0, tensor.Int64, tensor.Shape{1})
+		commonType(tensor.IsNumber, n.Inputs[0])
+		setOutput(n, 0, tensor.Int64, tensor.Shape{1})
 		for i := range 3 {
-			yield(n, 1+i, tensor.Int64, n.Inputs[0].Shape[:1])
+			setOutput(n, 1+i, tensor.Int64, n.Inputs[0].Shape[:1])
 		}
 	}}, "Distinct")
 }
 
-// Combining returns the operator with which a scatter joins an update to what is there, or "" if it replaces that.
+// Combining returns the operator with which a scatter combines an update with the old element, or "" if the
+// update replaces it.
 func Combining(n *graph.Node) string {
 	return map[string]string{"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}[choice(n, "reduction", "none", "add", "mul", "max", "min")]
 }
@@ -38,19 +40,20 @@ func expandScatter(b Builder, n *graph.Node) []value {
 	if Combining(n) == "" {
 		return nil
 	}
-	return through(tensor.IsHalf)(b, n)
+	return viaFloat32(tensor.IsHalf)(b, n)
 }
 
 // inferScatter follows the rule of the gather that reads the same places.
 func inferScatter(n *graph.Node) {
 	needShape(n.Inputs[2], "the updates", n.Outputs[0].Shape...)
-	if alike(isPlain, n.Inputs[0], n.Inputs[2]); Combining(n) != "" {
-		alike(tensor.IsNumber, n.Inputs[0])
+	commonType(isPlain, n.Inputs[0], n.Inputs[2])
+	if Combining(n) != "" {
+		commonType(tensor.IsNumber, n.Inputs[0])
 	}
 	likeInput(n)
 }
 
-func spellTensorScatter(s speller, n *graph.Node) value {
+func decomposeTensorScatter(s decomposer, n *graph.Node) value {
 	cache, update, axis := n.Inputs[0], n.Inputs[1], Axis(n, -2)
 	shape := shaped(update, "the update", len(cache.Shape), len(cache.Shape))
 	if axis == 0 || !shape[:axis].Equal(cache.Shape[:axis]) {
@@ -70,7 +73,7 @@ func spellTensorScatter(s speller, n *graph.Node) value {
 	return Reshape(s, s.do("ScatterND", graph.Of("fromStart", 1), flat, pairs, Reshape(s, update, batch, others, steps, inner)), cache.Shape...)
 }
 
-func spellUnique(s speller, n *graph.Node) []value {
+func decomposeUnique(s decomposer, n *graph.Node) []value {
 	x := n.Inputs[0]
 	if !n.Attrs.Has("axis") {
 		x = Reshape(s, x, x.Shape.Len())
@@ -78,9 +81,9 @@ func spellUnique(s speller, n *graph.Node) []value {
 	axis := axisIn(n.Attrs.Int("axis", 0), len(x.Shape))
 	rows := s.moveAxis(x, axis, 0)
 	found := s.AddMany("Distinct", n.Attrs, 4, Reshape(s, rows, rows.Shape[0], rows.Shape[1:].Len()))
-	firsts := s.first(found[1], found[0])
-	return []value{s.do("Gather", graph.Of("axis", axis), x, firsts), firsts, found[2], s.first(found[3], found[0])}
+	firsts := s.firstRows(found[1], found[0])
+	return []value{s.do("Gather", graph.Of("axis", axis), x, firsts), firsts, found[2], s.firstRows(found[3], found[0])}
 }
 
-// first keeps as many rows as a value says.
-func (s speller) first(x, count value) value { return s.do("Slice", x, []int{0}, count) }
+// firstRows keeps the first count rows of x.
+func (s decomposer) firstRows(x, count value) value { return s.do("Slice", x, []int{0}, count) }

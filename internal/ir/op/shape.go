@@ -26,7 +26,7 @@ func init() {
 		reshaped(n, broadcast(n.Inputs[0].Shape, ints(n.Inputs[1])))
 	}}, "Expand")
 	define(Def{Attrs: "value:t", ValueInputs: []int{0}, Infer: func(n *graph.Node) {
-		yield(n, 0, Filler(n).Type, ints(n.Inputs[0]))
+		setOutput(n, 0, Filler(n).Type, ints(n.Inputs[0]))
 	}}, "ConstantOfShape")
 	define(Def{In: Arity{3, 3}, ValueInputs: []int{0, 1, 2}, Infer: inferRange}, "Range")
 }
@@ -36,7 +36,7 @@ func Reshapes(n *graph.Node) bool {
 	return n.Op == "Reshape" || n.Op == "Flatten" || n.Op == "Squeeze" || n.Op == "Unsqueeze"
 }
 
-// ReadsElements reports whether a node depends on more of an input than its type and shape.
+// ReadsElements reports whether a node depends on an input's elements, and not just on its type and shape.
 func ReadsElements(n *graph.Node, input int) bool {
 	return n.Op != "Shape" && n.Op != "Size" && (n.Op != "CastLike" || input == 0)
 }
@@ -63,7 +63,8 @@ func inferReshape(n *graph.Node) {
 		}
 	}
 	if free >= 0 {
-		if shape[free] = 1; shape.Check() == nil && shape.Len() > 0 {
+		shape[free] = 1
+		if shape.Check() == nil && shape.Len() > 0 {
 			shape[free] = from.Len() / shape.Len()
 		}
 	}
@@ -132,12 +133,12 @@ func Filler(n *graph.Node) *tensor.Dense {
 		return tensor.Scalar[float32](0)
 	}
 	needSingle(v, "the value")
-	alike(isPlain, v)
+	commonType(isPlain, v)
 	return v.Const
 }
 
 func inferRange(n *graph.Node) {
-	t := alike(tensor.IsNumber, n.Inputs...)
+	t := commonType(tensor.IsNumber, n.Inputs...)
 	for _, v := range n.Inputs {
 		needSingle(v, "a bound or step")
 	}
@@ -153,5 +154,5 @@ func inferRange(n *graph.Node) {
 	if delta == 0 || math.IsNaN(count) || count > tensor.MaxElements {
 		rejectf("the range from %v to %v by %v is endless or too long", start, limit, delta)
 	}
-	yield(n, 0, t, tensor.Shape{int(max(count, 0))})
+	setOutput(n, 0, t, tensor.Shape{int(max(count, 0))})
 }

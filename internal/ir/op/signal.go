@@ -10,7 +10,7 @@ import (
 
 func init() {
 	for name, terms := range map[string][]float64{"HannWindow": {0.5, -0.5}, "HammingWindow": {25.0 / 46, -21.0 / 46}, "BlackmanWindow": {0.42, -0.5, 0.08}} {
-		define(spelled(Arity{}, "output_datatype:i periodic:i", func(s speller, n *graph.Node) value {
+		define(decomposed(Arity{}, "output_datatype:i periodic:i", func(s decomposer, n *graph.Node) value {
 			length := single(n.Inputs[0], "the size", 0)
 			period, sum := length-1+min(n.Attrs.Int("periodic", 1), 1), value(nil)
 			for k, term := range terms {
@@ -19,27 +19,28 @@ func init() {
 			return Cast(s, sum, typeOf(n, "output_datatype", tensor.Float32))
 		}, 0), name)
 	}
-	define(spelled(Arity{5, 5}, "output_datatype:i", spellMelWeights, 0, 1, 2, 3, 4), "MelWeightMatrix")
-	transform := spelled(Arity{1, 3}, "axis:i inverse:i onesided:i", spellDFT, 1, 2)
+	define(decomposed(Arity{5, 5}, "output_datatype:i", decomposeMelWeights, 0, 1, 2, 3, 4), "MelWeightMatrix")
+	transform := decomposed(Arity{1, 3}, "axis:i inverse:i onesided:i", decomposeDFT, 1, 2)
 	transform.Moved, transform.Upgrade = map[string]int{"axis": 2}, func(n *graph.Node) {
 		if n.Origin.Opset < 20 && n.Input(2) == nil {
 			n.SetInput(2, Ints(1))
 		}
 	}
 	define(transform, "DFT")
-	define(spelled(Arity{2, 4}, "onesided:i", spellSTFT, 1, 3), "STFT")
-	// Fourier transforms lines of some "length" along the last axis but one. The last has the parts of each number.
+	define(decomposed(Arity{2, 4}, "onesided:i", decomposeSTFT, 1, 3), "STFT")
+	// Fourier computes a DFT of the given "length" along the second-to-last axis. The last axis holds the real and
+	// imaginary parts.
 	define(Def{Internal: true, Infer: inferFourier}, "Fourier")
 	define(Def{Infer: func(n *graph.Node) {
 		shape := shaped(n.Inputs[0], "the input", 2, tensor.MaxRank)
 		if last := len(shape) - 1; shape[last] != shape[last-1] {
 			rejectf("the matrices of shape %v are not square", shape)
 		}
-		yield(n, 0, alike(tensor.IsFloat, n.Inputs[0]), shape[:len(shape)-2])
+		setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs[0]), shape[:len(shape)-2])
 	}}, "Det")
 }
 
-func spellDFT(s speller, n *graph.Node) value {
+func decomposeDFT(s decomposer, n *graph.Node) value {
 	x := n.Inputs[0]
 	axis := axisIn(single(n.Input(2), "the axis", -2), len(shaped(x, "the input", 2, tensor.MaxRank)))
 	if axis == len(x.Shape)-1 {
@@ -58,15 +59,16 @@ func inferFourier(n *graph.Node) {
 	if line[1] != 1 && line[1] != 2 {
 		rejectf("the last axis of shape %v should have one or two parts", shape)
 	}
-	if line[0], line[1] = length, 2; n.Attrs.Flag("onesided") && n.Attrs.Flag("inverse") {
+	line[0], line[1] = length, 2
+	if n.Attrs.Flag("onesided") && n.Attrs.Flag("inverse") {
 		line[1] = 1
 	} else if n.Attrs.Flag("onesided") {
 		line[0] = length/2 + 1
 	}
-	yield(n, 0, alike(tensor.IsFloat, n.Inputs[0]), shape)
+	setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs[0]), shape)
 }
 
-func spellSTFT(s speller, n *graph.Node) value {
+func decomposeSTFT(s decomposer, n *graph.Node) value {
 	signal, window := n.Inputs[0], n.Input(2)
 	if len(shaped(signal, "the signal", 2, 3)) == 2 {
 		signal = s.do("Unsqueeze", signal, []int{2})
@@ -75,7 +77,8 @@ func spellSTFT(s speller, n *graph.Node) value {
 	if window != nil {
 		length = window.Shape.Len()
 	}
-	if length = positive(single(n.Input(3), "the frame's length", length), "frame"); length > signal.Shape[1] {
+	length = positive(single(n.Input(3), "the frame's length", length), "frame")
+	if length > signal.Shape[1] {
 		rejectf("a frame of %d does not fit a signal of %d", length, signal.Shape[1])
 	}
 	starts := along(s, s.do("Mul", s.count(tensor.Int64, (signal.Shape[1]-length)/step+1), step), 0, 2)
@@ -86,7 +89,7 @@ func spellSTFT(s speller, n *graph.Node) value {
 	return s.do("DFT", graph.Of("onesided", n.Attrs.Int("onesided", 1)), frames)
 }
 
-func spellMelWeights(s speller, n *graph.Node) value {
+func decomposeMelWeights(s decomposer, n *graph.Node) value {
 	bands, length, rate := positive(single(n.Inputs[0], "the bins", 0), "number of bins"), single(n.Inputs[1], "the length", 0), single(n.Inputs[2], "the rate", 0)
 	mel := func(hertz value) float64 {
 		needSingle(hertz, "an edge")

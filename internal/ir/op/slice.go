@@ -31,12 +31,12 @@ func init() {
 	define(Def{In: Arity{2, 2}, ValueInputs: []int{1}, Moves: true, Infer: inferTile}, "Tile")
 }
 
-// namesAxis reports whether a list of axes, or without one the first count, has an axis of n's first input.
+// namesAxis reports whether a list of axes of n's first input includes axis. A nil list stands for the first count axes.
 func namesAxis(list *graph.Value, count int, n *graph.Node, axis int) bool {
 	return list == nil && axis < count || slices.Contains(axesIn(ints(list), len(n.Inputs[0].Shape)), axis)
 }
 
-// Cut is the elements that a Slice keeps, by axis.
+// Cut describes which elements a Slice keeps along each axis.
 type Cut struct {
 	Shape       tensor.Shape
 	Start, Step []int
@@ -70,7 +70,8 @@ func CutOf(n *graph.Node) Cut {
 			start = clampIndex(starts[i], size, 0, size-1)
 			count = ceilDiv(max(start-clampIndex(ends[i], size, -1, size-1), 0), -step)
 		}
-		if cut.Shape[axis] = count; count > 0 {
+		cut.Shape[axis] = count
+		if count > 0 {
 			cut.Start[axis] = start
 		}
 		if count > 1 {
@@ -106,7 +107,7 @@ func expandSplit(b Builder, n *graph.Node) (outputs []*graph.Value) {
 }
 
 func inferConcat(n *graph.Node) {
-	alike(isPlain, n.Inputs...)
+	commonType(isPlain, n.Inputs...)
 	axis, first := Axis(n, 0), n.Inputs[0].Shape
 	shape := slices.Clone(first)
 	for _, v := range n.Inputs[1:] {
@@ -138,7 +139,7 @@ func Padding(n *graph.Node) (before, after []int) {
 	return before, after
 }
 
-// castPadValue serves the old attribute, which is a float whatever the input is.
+// castPadValue converts the old attribute "value", which is always a float, to the input's type.
 func castPadValue(b Builder, n *graph.Node) []*graph.Value {
 	if value := n.Input(2); value != nil && value.Type != n.Inputs[0].Type {
 		return one(b.Add("Pad", n.Attrs, n.Inputs[0], n.Inputs[1], Cast(b, value, n.Inputs[0].Type), n.Input(3)))

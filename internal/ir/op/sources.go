@@ -7,25 +7,25 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// A Source maps a position along an axis of the output to one of the input, or to -1
-// for the filler. A nil Source keeps positions.
+// A Source maps a position along an axis of the output to the input position that it is copied from, or to -1
+// if it gets the fill value. A nil Source maps each position to itself.
 type Source func(o int) int
 
-// Tabulate sets each offset to its position's source times a stride, or to -1.
+// Tabulate sets offsets[o] to from(o)*stride, or to -1 where the position gets the fill value.
 func Tabulate[T int | int32](offsets []T, from Source, stride int) {
 	for o := range offsets {
 		at := o
 		if from != nil {
 			at = from(o)
 		}
-		if offsets[o] = T(at * stride); at < 0 {
+		offsets[o] = T(at * stride)
+		if at < 0 {
 			offsets[o] = -1
 		}
 	}
 }
 
-// Sources returns where each element of a Pad, Tile, Nearest or Slice comes from, by axis,
-// and the filler if an attribute gives it.
+// Sources returns a Source for each axis of a Pad, Tile, Nearest or Slice, and the fill value if an attribute gives it.
 func Sources(n *graph.Node) (sources []Source, filler []byte) {
 	shape := n.Inputs[0].Shape
 	sources = make([]Source, len(shape))
@@ -98,7 +98,7 @@ func nearestSources(n *graph.Node, sources []Source) {
 			if !inside {
 				return -1
 			}
-			// Single precision decides ties as the tools that made the model did.
+			// Single precision breaks ties in the same way as the tools that export models.
 			return min(max(int(round(float64(float32(x)))), 0), s.In-1) - s.SkipIn
 		}
 	}

@@ -6,49 +6,49 @@ import (
 )
 
 func init() {
-	reduction := func(name string, spell func(s speller, x value, sum func(value) value, n *graph.Node) value) {
-		def := spelled(Arity{1, 2}, "axes:I keepdims:i noop_with_empty_axes:i", func(s speller, n *graph.Node) value {
+	reduction := func(name string, decompose func(s decomposer, x value, sum func(value) value, n *graph.Node) value) {
+		def := decomposed(Arity{1, 2}, "axes:I keepdims:i noop_with_empty_axes:i", func(s decomposer, n *graph.Node) value {
 			x := n.Inputs[0]
 			if tensor.IsInteger(x.Type) && name != "ReduceL1" && name != "ReduceSumSquare" {
 				x = Cast(s, x, tensor.Float64)
 			}
-			return Cast(s, spell(s, x, func(v value) value { return s.do("ReduceSum", n.Attrs, v, n.Input(1)) }, n), n.Inputs[0].Type)
+			return Cast(s, decompose(s, x, func(v value) value { return s.do("ReduceSum", n.Attrs, v, n.Input(1)) }, n), n.Inputs[0].Type)
 		}, 1)
 		def.Moved = map[string]int{"axes": 1}
 		define(def, name)
 	}
-	reduction("ReduceL1", func(s speller, x value, sum func(value) value, _ *graph.Node) value { return sum(s.do("Abs", x)) })
-	reduction("ReduceSumSquare", func(s speller, x value, sum func(value) value, _ *graph.Node) value { return sum(s.do("Mul", x, x)) })
-	reduction("ReduceL2", func(s speller, x value, sum func(value) value, _ *graph.Node) value {
+	reduction("ReduceL1", func(s decomposer, x value, sum func(value) value, _ *graph.Node) value { return sum(s.do("Abs", x)) })
+	reduction("ReduceSumSquare", func(s decomposer, x value, sum func(value) value, _ *graph.Node) value { return sum(s.do("Mul", x, x)) })
+	reduction("ReduceL2", func(s decomposer, x value, sum func(value) value, _ *graph.Node) value {
 		return s.root(sum(s.power(x, 2)), 2)
 	})
-	reduction("ReduceLogSum", func(s speller, x value, sum func(value) value, _ *graph.Node) value { return s.do("Log", sum(x)) })
-	reduction("ReduceLogSumExp", func(s speller, x value, sum func(value) value, n *graph.Node) value {
+	reduction("ReduceLogSum", func(s decomposer, x value, sum func(value) value, _ *graph.Node) value { return s.do("Log", sum(x)) })
+	reduction("ReduceLogSumExp", func(s decomposer, x value, sum func(value) value, n *graph.Node) value {
 		top := s.do("Detach", s.do("ReduceMax", n.Attrs.With("keepdims", 1), x, n.Input(1)))
 		top = s.do("Where", s.do("IsInf", top), 0, top)
 		logs := s.do("Log", sum(s.do("Exp", s.do("Sub", x, top))))
 		return s.do("Add", logs, Reshape(s, top, logs.Shape...))
 	})
 
-	define(spelled(Arity{}, "axis:i p:i", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{}, "axis:i p:i", func(s decomposer, n *graph.Node) value {
 		x, p := n.Inputs[0], size(n, "p", 2)
 		norm := s.root(s.do("ReduceSum", s.power(x, p), []int{Axis(n, -1)}), p)
 		return s.do("Div", x, s.do("Where", s.do("Equal", norm, 0), 1, norm))
 	}), "LpNormalization")
-	define(spelled(Arity{}, "p:i", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{}, "p:i", func(s decomposer, n *graph.Node) value {
 		rank, p := len(shaped(n.Inputs[0], "the input", 3, tensor.MaxRank)), size(n, "p", 2)
 		return s.root(s.do("ReduceSum", s.power(n.Inputs[0], p), tensor.Axes(rank)[2:]), p)
 	}), "GlobalLpPool")
-	define(spelled(Arity{}, "axes:I", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{}, "axes:I", func(s decomposer, n *graph.Node) value {
 		mean, variance := moments(s, n.Inputs[0], graph.Get(n.Attrs, "axes", []int{0, 2, 3}))
 		return s.do("Div", s.do("Sub", n.Inputs[0], mean), s.do("Add", s.do("Sqrt", variance), 1e-9))
 	}), "MeanVarianceNormalization")
-	define(spelled(Arity{3, 3}, "epsilon:f num_groups:i! stash_type:i", spellGroupNorm), "GroupNormalization")
-	define(spelled(Arity{3, 3}, "epsilon:f", spellGroupNorm), "InstanceNormalization")
-	define(spelled(Arity{}, "alpha:f beta:f bias:f size:i!", spellLRN), "LRN")
+	define(decomposed(Arity{3, 3}, "epsilon:f num_groups:i! stash_type:i", decomposeGroupNorm), "GroupNormalization")
+	define(decomposed(Arity{3, 3}, "epsilon:f", decomposeGroupNorm), "InstanceNormalization")
+	define(decomposed(Arity{}, "alpha:f beta:f bias:f size:i!", decomposeLRN), "LRN")
 	define(Def{In: Arity{2, 2}, Attrs: "exclusive:i reverse:i", ValueInputs: []int{1}, Infer: func(n *graph.Node) {
 		RunningAxis(n)
-		yield(n, 0, alike(tensor.IsNumber, n.Inputs[0]), n.Inputs[0].Shape)
+		setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), n.Inputs[0].Shape)
 	}}, "CumSum", "CumProd")
 }
 
@@ -57,8 +57,8 @@ func RunningAxis(n *graph.Node) int {
 	return axisIn(single(n.Inputs[1], "the axis", 0), len(n.Inputs[0].Shape))
 }
 
-// power returns the size of x to a power.
-func (s speller) power(x value, p int) value {
+// power returns the absolute value of x to the power p.
+func (s decomposer) power(x value, p int) value {
 	switch p {
 	case 1:
 		return s.do("Abs", x)
@@ -68,7 +68,7 @@ func (s speller) power(x value, p int) value {
 	return s.do("Pow", s.do("Abs", x), p)
 }
 
-func (s speller) root(x value, p int) value {
+func (s decomposer) root(x value, p int) value {
 	switch p {
 	case 1:
 		return x
@@ -78,8 +78,8 @@ func (s speller) root(x value, p int) value {
 	return s.do("Pow", x, 1/float64(p))
 }
 
-// Before opset 21 a group had one scale and one offset, and since then each channel has.
-func spellGroupNorm(s speller, n *graph.Node) value {
+// Before opset 21 there was one scale and one offset for each group. Now there is one for each channel.
+func decomposeGroupNorm(s decomposer, n *graph.Node) value {
 	shape := shaped(n.Inputs[0], "the input", 2, tensor.MaxRank)
 	groups := size(n, "num_groups", shape[1])
 	if shape[1]%groups != 0 {
@@ -92,7 +92,7 @@ func spellGroupNorm(s speller, n *graph.Node) value {
 	return Reshape(s, s.do("Add", s.do("Mul", y, parameter(n.Inputs[1])), parameter(n.Inputs[2])), shape...)
 }
 
-func spellLRN(s speller, n *graph.Node) value {
+func decomposeLRN(s decomposer, n *graph.Node) value {
 	x, width := n.Inputs[0], size(n, "size", 0)
 	shape := shaped(x, "the input", 2, tensor.MaxRank)
 	window := graph.Of("kernel_shape", []int{width, 1}, "pads", []int{(width - 1) / 2, 0, width / 2, 0}, "count_include_pad", 1)

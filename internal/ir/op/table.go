@@ -1,5 +1,8 @@
-// Package op says what operators mean: their attributes, their shape rules, and how
-// the rarer ones are spelled with the common ones. It computes nothing.
+// Package op says what operators mean: their attributes, their shape rules, and how the rare ones are
+// decomposed into common ones. It computes nothing.
+//
+// Each operator has a Def in one table, which the init functions of this package fill by calling define. A new
+// operator needs either an Expand that decomposes it, or an Infer and a kernel in a device.
 package op
 
 import (
@@ -11,7 +14,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/graph"
 )
 
-// NewestOpset is the last of ONNX's default domain whose meaning the table knows.
+// NewestOpset is the newest version of ONNX's default domain that the table implements.
 const NewestOpset = 26
 
 // MaxValueBytes limits an input that is a list of sizes, axes or the like.
@@ -19,7 +22,7 @@ const MaxValueBytes = 1 << 20
 
 const many = 1 << 20
 
-// Arity is the least and the most of a node's inputs or outputs. The least must be present.
+// Arity is the minimum and the maximum number of a node's inputs or outputs. Those up to the minimum cannot be left out.
 type Arity [2]int
 
 // none is the arity of an operator without inputs.
@@ -31,7 +34,7 @@ type Def struct {
 	// Attrs lists name:kind, where the kind is i, f, s, t (tensor), g (graph), or I, F, S
 	// for lists, or * for any. A final ! makes the attribute required.
 	Attrs string
-	// Moved names attributes of older opsets, and the inputs that replaced them.
+	// Moved maps attributes of older opsets to the indices of the inputs that replaced them.
 	Moved map[string]int
 	// Upgrade rewrites what else differed in older opsets.
 	Upgrade func(n *graph.Node)
@@ -41,20 +44,20 @@ type Def struct {
 	ValueInputs []int
 	// Infer sets the types and shapes of the outputs.
 	Infer func(n *graph.Node)
-	// Expand, instead or first, returns the outputs as computed by other operators,
-	// or nil to keep the node.
+	// Expand returns the outputs as computed by other operators, or nil to keep the node. It is tried before
+	// Infer, and an operator that always expands needs no Infer.
 	Expand func(b Builder, n *graph.Node) []*graph.Value
-	// Lower is like Expand, but waits until gradients have been taken, since the operator has its own.
+	// Lower is like Expand, but applies after differentiation, since the operator has a gradient rule of its own.
 	Lower func(b Builder, n *graph.Node) *graph.Value
-	// Unroll is like Expand, and applies only before gradients are taken.
+	// Unroll is like Expand, but applies only to a graph that is about to be differentiated.
 	Unroll func(b Builder, n *graph.Node) []*graph.Value
 	// Region says which parts of the inputs a part of the output needs. Without it, a node is never tiled.
 	Region func(n *graph.Node, r *Region) bool
 	// Moves means that the operator only moves elements, whatever their type.
 	Moves bool
-	// Boxes means that it takes strings, sequences or absent values as they are.
+	// Boxes means that it accepts boxed values: strings, sequences and absent optionals. See package box.
 	Boxes bool
-	// Fresh means that its result may differ in each run.
+	// Fresh means that its result may differ in each run, so it is never folded into a constant.
 	Fresh bool
 	// Internal operators are made by rewrites, and may not appear in a file.
 	Internal bool
@@ -82,7 +85,7 @@ func define(def Def, names ...string) {
 // Lookup returns an operator's entry, or nil.
 func Lookup(name string) *Def { return table[name] }
 
-// Standard returns those of some attributes that a file may hold, without the lists that are empty.
+// Standard returns the attributes that ONNX defines for the operator, leaving out internal ones and empty lists.
 func (def *Def) Standard(attrs graph.Attrs) graph.Attrs {
 	return slices.DeleteFunc(slices.Clone(attrs), func(a graph.Attr) bool {
 		list, isList := a.Value.([]int)
@@ -118,7 +121,8 @@ func Upgrade(g *graph.Graph, n *graph.Node) (err error) {
 	if def.Upgrade != nil {
 		def.Upgrade(n)
 	}
-	if table[n.Op].checkArity(n); def.Replace == nil {
+	table[n.Op].checkArity(n)
+	if def.Replace == nil {
 		g.Nodes = append(g.Nodes, n)
 		return nil
 	}
@@ -152,7 +156,8 @@ func (def *Def) checkAttrs(n *graph.Node) {
 	kinds := map[string]byte{}
 	for spec := range strings.FieldsSeq(def.Attrs) {
 		name, kind, _ := strings.Cut(spec, ":")
-		if kinds[name] = kind[0]; strings.HasSuffix(kind, "!") && !n.Attrs.Has(name) {
+		kinds[name] = kind[0]
+		if strings.HasSuffix(kind, "!") && !n.Attrs.Has(name) {
 			rejectf("its attribute %q is missing", name)
 		}
 	}
@@ -187,7 +192,7 @@ func kindOf(attribute any) byte {
 	return 0
 }
 
-// A rejection unwinds a shape rule that has found a fault in the model.
+// A rejection is the panic with which a shape rule or an expansion reports a fault in the model.
 type rejection struct{ error }
 
 func rejectf(format string, args ...any) { Reject(fmt.Errorf(format, args...)) }

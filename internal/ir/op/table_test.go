@@ -47,7 +47,7 @@ func TestTheManualListsTheTable(t *testing.T) {
 	}
 }
 
-// A scrambler makes nodes that are mostly wrong, and sometimes just right enough to run.
+// A scrambler makes random nodes. Most are invalid, and some are valid enough to run.
 type scrambler struct{ *rand.Rand }
 
 func pick[T any](r scrambler, options ...T) T { return options[r.IntN(len(options))] }
@@ -107,7 +107,8 @@ func TestNoNodeMakesEbbPanic(t *testing.T) {
 			inputs := make([]*graph.Value, max(def.In[0], r.IntN(min(def.In[1], 12)+1)))
 			var last *tensor.Dense
 			for i := range inputs {
-				if last = r.operand(last); i < def.In[0] || r.IntN(4) > 0 {
+				last = r.operand(last)
+				if i < def.In[0] || r.IntN(4) > 0 {
 					inputs[i] = graph.Const("", last)
 				}
 				if last.Type == tensor.Sequence {

@@ -9,10 +9,10 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// An unrolled operator has a dozen nodes or more for each step.
+// maxUnrolledSteps bounds the size of the graph, since each step becomes a dozen nodes or more.
 const maxUnrolledSteps = 1 << 14
 
-// A direction spells out the steps of one direction of a recurrent operator.
+// A direction builds the nodes for the steps of one direction of a recurrent operator.
 type direction struct {
 	Builder
 	node        *graph.Node
@@ -22,17 +22,17 @@ type direction struct {
 	bias        *graph.Value // of the recurrence, or nil
 }
 
-// unroll spells a recurrent operator out, step by step.
+// unroll decomposes a recurrent operator into separate nodes for each step.
 func unroll(b Builder, n *graph.Node) []*graph.Value {
 	inferRecurrent(n)
 	directions, size, each := n.Inputs[LSTMRecurrence].Shape[0], n.Inputs[LSTMRecurrence].Shape[2], len(cells[n.Op].activations)
-	turn := func(v *graph.Value, order ...int) *graph.Value { // between batch first and time first
+	swapLayout := func(v *graph.Value, order ...int) *graph.Value { // between batch first and time first
 		if v == nil || !n.Attrs.Flag("layout") {
 			return v
 		}
 		return b.Add("Transpose", graph.Of("perm", order), v)
 	}
-	x, initial := turn(n.Inputs[0], 1, 0, 2), [2]*graph.Value{turn(n.Input(LSTMHidden), 1, 0, 2), turn(n.Input(LSTMCell), 1, 0, 2)}
+	x, initial := swapLayout(n.Inputs[0], 1, 0, 2), [2]*graph.Value{swapLayout(n.Input(LSTMHidden), 1, 0, 2), swapLayout(n.Input(LSTMCell), 1, 0, 2)}
 	if x.Shape[0] == 0 || x.Shape[0] > maxUnrolledSteps {
 		rejectf("it has %d steps, and may have from 1 to %d", x.Shape[0], maxUnrolledSteps)
 	}
@@ -43,9 +43,9 @@ func unroll(b Builder, n *graph.Node) []*graph.Value {
 			parts[k] = append(parts[k], v)
 		}
 	}
-	outputs := one(turn(b.Add("Concat", graph.Of("axis", 1), parts[0]...), 2, 0, 1, 3))
+	outputs := one(swapLayout(b.Add("Concat", graph.Of("axis", 1), parts[0]...), 2, 0, 1, 3))
 	for _, states := range parts[1:max(len(n.Outputs), 1)] {
-		outputs = append(outputs, turn(b.Add("Concat", graph.Of("axis", 0), states...), 1, 0, 2))
+		outputs = append(outputs, swapLayout(b.Add("Concat", graph.Of("axis", 0), states...), 1, 0, 2))
 	}
 	return outputs
 }
@@ -54,7 +54,7 @@ func (d *direction) do(name string, inputs ...*graph.Value) *graph.Value {
 	return d.Add(name, nil, inputs...)
 }
 
-// at returns one position along the first axis, which it drops.
+// at returns position i along the first axis, and drops that axis.
 func (d *direction) at(v *graph.Value, i int) *graph.Value {
 	if v == nil {
 		return nil
@@ -152,7 +152,7 @@ func (d *direction) gate(function int, x *graph.Value) *graph.Value {
 }
 
 func (d *direction) activate(f Activation, x *graph.Value) *graph.Value {
-	s, alpha, beta := speller{d}, float64(f.Alpha), float64(f.Beta)
+	s, alpha, beta := decomposer{d}, float64(f.Alpha), float64(f.Beta)
 	switch f.Name {
 	case "affine":
 		return s.do("Add", s.do("Mul", x, alpha), beta)

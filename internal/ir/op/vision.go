@@ -8,40 +8,41 @@ import (
 )
 
 func init() {
-	define(spelled(Arity{}, poolAttrs+"p:i", spellLpPool), "LpPool")
-	define(spelled(Arity{2, 3}, "kernel_shape:I! pads:I strides:I", spellMaxUnpool, 2), "MaxUnpool")
-	define(spelled(Arity{3, 3}, "dilations:I pads:I strides:I", spellCol2Im, 1, 2), "Col2Im")
-	define(spelled(Arity{2, 2}, "align_corners:i", spellAffineGrid, 1), "AffineGrid")
-	define(spelled(Arity{3, 5}, windowAttrs+"kernel_shape:I group:i offset_group:i", spellDeformConv), "DeformConv")
-	// With "pixels", which only an expansion sets, the grid has positions rather than numbers from -1 to 1.
-	define(Def{In: Arity{2, 2}, Attrs: "align_corners:i mode:s padding_mode:s", Expand: through(isDouble), Infer: inferGridSample}, "GridSample")
+	define(decomposed(Arity{}, poolAttrs+"p:i", decomposeLpPool), "LpPool")
+	define(decomposed(Arity{2, 3}, "kernel_shape:I! pads:I strides:I", decomposeMaxUnpool, 2), "MaxUnpool")
+	define(decomposed(Arity{3, 3}, "dilations:I pads:I strides:I", decomposeCol2Im, 1, 2), "Col2Im")
+	define(decomposed(Arity{2, 2}, "align_corners:i", decomposeAffineGrid, 1), "AffineGrid")
+	define(decomposed(Arity{3, 5}, windowAttrs+"kernel_shape:I group:i offset_group:i", decomposeDeformConv), "DeformConv")
+	// With "pixels", which only a decomposition sets, the grid holds pixel positions rather than numbers from -1 to 1.
+	define(Def{In: Arity{2, 2}, Attrs: "align_corners:i mode:s padding_mode:s", Expand: viaFloat32(isDouble), Infer: inferGridSample}, "GridSample")
 	define(Def{
 		In: Arity{3, 3}, Attrs: coordinateMode + ":s mode:s output_height:i output_width:i sampling_ratio:i spatial_scale:f",
-		Upgrade: upgradeRoiAlign, Expand: through(isDouble), Infer: inferRoiAlign,
+		Upgrade: upgradeRoiAlign, Expand: viaFloat32(isDouble), Infer: inferRoiAlign,
 	}, "RoiAlign")
-	define(Def{In: Arity{2, 2}, Attrs: "pooled_shape:I! spatial_scale:f", Expand: through(isDouble), Infer: func(n *graph.Node) {
+	define(Def{In: Arity{2, 2}, Attrs: "pooled_shape:I! spatial_scale:f", Expand: viaFloat32(isDouble), Infer: func(n *graph.Node) {
 		inferRegions(n, 5, windowList(n, "pooled_shape", 2, 1)...)
 	}}, "MaxRoiPool")
-	define(spelled(Arity{2, 5}, "center_point_box:i", func(s speller, n *graph.Node) value {
+	define(decomposed(Arity{2, 5}, "center_point_box:i", func(s decomposer, n *graph.Node) value {
 		found := s.AddMany("Suppress", n.Attrs.With("most", max(single(n.Input(2), "the most boxes", 0), 0)), 2, n.Inputs[0], n.Inputs[1], n.Input(3), n.Input(4))
-		return s.first(found[1], found[0])
+		return s.firstRows(found[1], found[0])
 	}, 2), "NonMaxSuppression")
-	// Suppress takes boxes, scores and the two thresholds. It gives how many boxes it keeps, and a list with room for the most.
+	// Suppress takes boxes, scores and the two thresholds. It gives the number of boxes that it keeps, and a list
+	// of them that is long enough for the most that it could keep.
 	define(Def{Internal: true, Infer: func(n *graph.Node) {
-		alike(isFloat32, n.Inputs...)
+		commonType(isFloat32, n.Inputs...)
 		scores := shaped(n.Inputs[1], "the scores", 3, 3)
 		needShape(n.Inputs[0], "the boxes", scores[0], scores[2], 4)
 		needSingle(n.Input(2), "the overlap's threshold")
 		needSingle(n.Input(3), "the score's threshold")
-		yield(n, 0, tensor.Int64, tensor.Shape{1})
-		yield(n, 1, tensor.Int64, tensor.Shape{scores[0] * scores[1] * min(scores[2], n.Attrs.Int("most", 0)), 3})
+		setOutput(n, 0, tensor.Int64, tensor.Shape{1})
+		setOutput(n, 1, tensor.Int64, tensor.Shape{scores[0] * scores[1] * min(scores[2], n.Attrs.Int("most", 0)), 3})
 	}}, "Suppress")
 }
 
 func isFloat32(t tensor.DType) bool { return t == tensor.Float32 }
 
-// spellLpPool adds up each window with a convolution of ones.
-func spellLpPool(s speller, n *graph.Node) value {
+// decomposeLpPool sums each window by convolving with a kernel of ones.
+func decomposeLpPool(s decomposer, n *graph.Node) value {
 	x, p, spans := n.Inputs[0], size(n, "p", 2), Spans(n)
 	pads, kernel := make([]int, 2*len(spans)), []int{x.Shape[1], 1}
 	for i, span := range spans {
@@ -52,7 +53,7 @@ func spellLpPool(s speller, n *graph.Node) value {
 	return s.root(s.do("Conv", attrs, s.power(x, p), Full(s, x.Type, 1, kernel...)), p)
 }
 
-func spellMaxUnpool(s speller, n *graph.Node) value {
+func decomposeMaxUnpool(s decomposer, n *graph.Node) value {
 	x := n.Inputs[0]
 	shape, axes := slices.Clone(shaped(x, "the input", 3, tensor.MaxRank)), len(x.Shape)-2
 	kernel, strides, pads := windowList(n, "kernel_shape", axes, 1), windowList(n, "strides", axes, 1), windowList(n, "pads", 2*axes, 0)
@@ -72,8 +73,8 @@ func spellMaxUnpool(s speller, n *graph.Node) value {
 	return s.do("Pad", out, more)
 }
 
-// spellCol2Im is the transposed convolution in which each channel has one tap.
-func spellCol2Im(s speller, n *graph.Node) value {
+// decomposeCol2Im uses a transposed convolution in which each input channel feeds one position of the kernel.
+func decomposeCol2Im(s decomposer, n *graph.Node) value {
 	x, image, block := n.Inputs[0], ints(n.Inputs[1]), tensor.Shape(ints(n.Inputs[2]))
 	columns := shaped(x, "the input", 3, 3)
 	attrs := n.Attrs.With("kernel_shape", []int(block))
@@ -88,7 +89,7 @@ func spellCol2Im(s speller, n *graph.Node) value {
 	return Reshape(s, planes, slices.Concat([]int{columns[0], columns[1] / taps}, image)...)
 }
 
-func spellAffineGrid(s speller, n *graph.Node) value {
+func decomposeAffineGrid(s decomposer, n *graph.Node) value {
 	theta, sizes := n.Inputs[0], ints(n.Inputs[1])
 	axes := shaped(theta, "theta", 3, 3)[1]
 	needShape(n.Inputs[1], "the size", 2+axes)
@@ -106,8 +107,9 @@ func spellAffineGrid(s speller, n *graph.Node) value {
 	return Reshape(s, s.do("MatMul", base, s.moveAxis(theta, 1, 2)), slices.Concat(sizes[:1], image, []int{axes})...)
 }
 
-// spellDeformConv samples the image at each tap, and then mixes channels and taps with a pointwise convolution.
-func spellDeformConv(s speller, n *graph.Node) value {
+// decomposeDeformConv samples the image at each position of the kernel, and then combines the samples of all
+// channels with a pointwise convolution.
+func decomposeDeformConv(s decomposer, n *graph.Node) value {
 	x, w, spans, groups := n.Inputs[0], n.Inputs[1], Spans(n), size(n, "offset_group", 1)
 	out := imageShape(n, spans, w.Shape[0])
 	axes, taps, pixels, images := len(spans), w.Shape[2:].Len(), out[2:].Len(), x.Shape[0]*groups
@@ -134,7 +136,7 @@ func inferGridSample(n *graph.Node) {
 	if last := len(grid) - 1; grid[0] != image[0] || grid[last] != len(image)-2 || image[2:].Len() == 0 {
 		rejectf("a grid of shape %v does not suit an input of shape %v", grid, image)
 	}
-	yield(n, 0, alike(isFloat32, n.Inputs...), slices.Concat(image[:2], grid[1:len(grid)-1]))
+	setOutput(n, 0, commonType(isFloat32, n.Inputs...), slices.Concat(image[:2], grid[1:len(grid)-1]))
 }
 
 func upgradeRoiAlign(n *graph.Node) {
@@ -147,7 +149,7 @@ func inferRoiAlign(n *graph.Node) {
 	choice(n, "mode", "avg", "max")
 	choice(n, coordinateMode, "half_pixel", "output_half_pixel")
 	inferRegions(n, 4, size(n, "output_height", 1), size(n, "output_width", 1))
-	alike(func(t tensor.DType) bool { return t == tensor.Int64 }, n.Inputs[2])
+	commonType(func(t tensor.DType) bool { return t == tensor.Int64 }, n.Inputs[2])
 	needShape(n.Inputs[2], "the batch indices", n.Inputs[1].Shape[0])
 }
 
@@ -155,5 +157,5 @@ func inferRegions(n *graph.Node, numbers int, pooled ...int) {
 	image, count := shaped(n.Inputs[0], "the input", 4, 4), shaped(n.Inputs[1], "the regions", 2, 2)[0]
 	needShape(n.Inputs[1], "the regions", count, numbers)
 	positive(image[2:].Len(), "number of pixels")
-	yield(n, 0, alike(isFloat32, n.Inputs[:2]...), tensor.Shape{count, image[1], pooled[0], pooled[1]})
+	setOutput(n, 0, commonType(isFloat32, n.Inputs[:2]...), tensor.Shape{count, image[1], pooled[0], pooled[1]})
 }

@@ -17,11 +17,11 @@ const (
 )
 
 func init() {
-	define(Def{In: Arity{2, 3}, Attrs: windowAttrs + "kernel_shape:I group:i", Region: windowRegion, Expand: through(isDouble), Infer: inferConv}, "Conv")
+	define(Def{In: Arity{2, 3}, Attrs: windowAttrs + "kernel_shape:I group:i", Region: windowRegion, Expand: viaFloat32(isDouble), Infer: inferConv}, "Conv")
 	define(Def{
-		In: Arity{2, 3}, Attrs: windowAttrs + "kernel_shape:I group:i output_padding:I output_shape:I", Region: windowRegion, Expand: through(isDouble), Infer: inferConv,
+		In: Arity{2, 3}, Attrs: windowAttrs + "kernel_shape:I group:i output_padding:I output_shape:I", Region: windowRegion, Expand: viaFloat32(isDouble), Infer: inferConv,
 	}, "ConvTranspose")
-	pool := Def{Region: windowRegion, Infer: inferPool, Expand: through(func(t tensor.DType) bool { return isDouble(t) || isByte(t) })}
+	pool := Def{Region: windowRegion, Infer: inferPool, Expand: viaFloat32(func(t tensor.DType) bool { return isDouble(t) || isByte(t) })}
 	pool.Attrs = poolAttrs + "count_include_pad:i"
 	define(pool, "AveragePool")
 	pool.Out, pool.Attrs = Arity{1, 2}, poolAttrs+"storage_order:i"
@@ -38,8 +38,8 @@ type Span struct {
 // Reach returns the distance that a window covers.
 func (s Span) Reach() int { return (s.Kernel-1)*s.Dilation + 1 }
 
-// Taps returns the first input position of output o's window, padding included,
-// and which of its taps [first, end) fall inside the input.
+// Taps returns the input position at which the window of output o starts, which may be in the padding, and the
+// range [first, end) of kernel positions (taps) that fall inside the input.
 func (s Span) Taps(o int) (origin, first, end int) {
 	origin = o*s.Stride - s.Before
 	first, end = 0, s.Kernel
@@ -54,8 +54,8 @@ func (s Span) Taps(o int) (origin, first, end int) {
 
 // Spans returns the geometry of a convolution or pooling.
 func Spans(n *graph.Node) []Span {
-	if band := graph.Get[[]Span](n.Attrs, "spans", nil); band != nil {
-		return band
+	if tiled := graph.Get[[]Span](n.Attrs, "spans", nil); tiled != nil {
+		return tiled
 	}
 	needRank(n.Inputs[0], "the input", 3, 2+MaxImageAxes)
 	image := n.Inputs[0].Shape[2:]
@@ -86,20 +86,22 @@ func Spans(n *graph.Node) []Span {
 	return spans
 }
 
-// windowList returns a list attribute of a length. Its least value is also its default.
-func windowList(n *graph.Node, name string, length, least int) []int {
+// windowList returns a list attribute that must have the given length. No element may be below minValue, which
+// is also the default.
+func windowList(n *graph.Node, name string, length, minValue int) []int {
 	list := n.Attrs.Ints(name)
 	if len(list) == 0 {
-		return slices.Repeat([]int{least}, length)
+		return slices.Repeat([]int{minValue}, length)
 	}
-	if len(list) != length || slices.Min(list) < least || slices.Max(list) > MaxWindow {
-		rejectf("its %s %v should be %d numbers from %d to %d", name, list, length, least, MaxWindow)
+	if len(list) != length || slices.Min(list) < minValue || slices.Max(list) > MaxWindow {
+		rejectf("its %s %v should be %d numbers from %d to %d", name, list, length, minValue, MaxWindow)
 	}
 	return list
 }
 
-func (s *Span) share(padding int, extraAtEnd bool) {
-	if s.Before = padding - padding/2; extraAtEnd {
+func (s *Span) splitPadding(padding int, extraAtEnd bool) {
+	s.Before = padding - padding/2
+	if extraAtEnd {
 		s.Before = padding / 2
 	}
 	s.After = padding - s.Before
@@ -108,17 +110,18 @@ func (s *Span) share(padding int, extraAtEnd bool) {
 func (s *Span) slide(auto string, ceil bool) {
 	if auto == "SAME_UPPER" || auto == "SAME_LOWER" {
 		s.Out = ceilDiv(s.In, s.Stride)
-		s.share(max((s.Out-1)*s.Stride+s.Reach()-s.In, 0), auto == "SAME_UPPER")
+		s.splitPadding(max((s.Out-1)*s.Stride+s.Reach()-s.In, 0), auto == "SAME_UPPER")
 		return
 	}
-	room := s.In + s.Before + s.After - s.Reach()
+	travel := s.In + s.Before + s.After - s.Reach()
 	if ceil {
-		room += s.Stride - 1
+		travel += s.Stride - 1
 	}
-	if room < 0 {
+	if travel < 0 {
 		rejectf("a window of %d does not fit an axis of %d with padding of %d", s.Reach(), s.In, s.Before+s.After)
 	}
-	if s.Out = room/s.Stride + 1; ceil && (s.Out-1)*s.Stride >= s.In+s.Before {
+	s.Out = travel/s.Stride + 1
+	if ceil && (s.Out-1)*s.Stride >= s.In+s.Before {
 		s.Out-- // a window may not start in the padding at the end
 	}
 }
@@ -129,12 +132,12 @@ func (s *Span) spread(n *graph.Node, axis int, auto string) {
 	switch wanted := n.Attrs.Ints("output_shape"); {
 	case len(wanted) >= axes:
 		s.Out = wanted[len(wanted)-axes+axis]
-		s.share(max(full-s.Out, 0), auto == "SAME_UPPER")
+		s.splitPadding(max(full-s.Out, 0), auto == "SAME_UPPER")
 	case len(wanted) > 0:
 		rejectf("its output_shape %v is too short", wanted)
 	case auto == "SAME_UPPER" || auto == "SAME_LOWER":
 		s.Out = min(s.In*s.Stride, full)
-		s.share(full-s.Out, auto == "SAME_UPPER")
+		s.splitPadding(full-s.Out, auto == "SAME_UPPER")
 	default:
 		s.Out = full - s.Before - s.After
 	}
@@ -159,11 +162,11 @@ func inferConv(n *graph.Node) {
 		rejectf("a weight of shape %v in %d groups does not suit an input of shape %v", w, groups, x)
 	}
 	needShape(n.Input(BiasInput), "the bias", gives)
-	yield(n, 0, alike(tensor.IsFloat, n.Inputs...), imageShape(n, spans, gives))
+	setOutput(n, 0, commonType(tensor.IsFloat, n.Inputs...), imageShape(n, spans, gives))
 }
 
 func inferPool(n *graph.Node) {
 	shape := imageShape(n, Spans(n), n.Inputs[0].Shape[1])
-	yield(n, 0, alike(tensor.IsNumber, n.Inputs[0]), shape)
-	yield(n, 1, tensor.Int64, shape)
+	setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), shape)
+	setOutput(n, 1, tensor.Int64, shape)
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/x448/float16"
 )
 
-// Convert writes every element of src to dst in another type, as ONNX's Cast does.
+// Convert converts every element of src from one type to another, as ONNX's Cast does, and writes them to dst.
 // Both types must be Convertible.
 func Convert(to DType, dst []byte, from DType, src []byte) {
 	if to == from {

@@ -41,8 +41,8 @@ const (
 	Int2
 )
 
-// A Sequence, like a tensor of String, is held as one vector of bytes: see package box. None is an
-// optional value that is absent, and has no elements.
+// These types are ebb's additions. A Sequence, like a tensor of String, is held as one vector of bytes (see
+// package box). None is the type of an absent optional value, which has no elements.
 const (
 	Sequence DType = 62 + iota
 	None
@@ -79,7 +79,7 @@ var dtypes = [...]struct {
 	Sequence: {"sequence", 8, boxed}, None: {"none", 8, boxed},
 }
 
-// FromCode returns the type that ONNX numbers so, or Invalid.
+// FromCode returns the type that has this number in ONNX, or Invalid.
 func FromCode(code int64) DType {
 	if code < 0 || code > int64(Int2) {
 		return Invalid
@@ -94,7 +94,7 @@ func (t DType) String() string {
 	return dtypes[t].name
 }
 
-// Size returns the bytes of one element in memory, where those of fewer bits have a byte each.
+// Size returns the bytes that one element takes in memory. An element of under 8 bits takes a whole byte.
 func (t DType) Size() int {
 	if int(t) >= len(dtypes) {
 		return 0
@@ -102,7 +102,7 @@ func (t DType) Size() int {
 	return (dtypes[t].bits + 7) / 8
 }
 
-// Bytes returns the memory of n elements of type t.
+// Bytes returns the bytes that n elements of type t take in memory.
 func Bytes(t DType, n int) int { return n * t.Size() }
 
 // Bits returns the bits of one element in a file.
@@ -111,10 +111,10 @@ func Bits(t DType) int { return dtypes[t].bits }
 // IsTinyFloat reports whether t is a floating-point type of 8 bits or fewer.
 func IsTinyFloat(t DType) bool { return dtypes[t].class == tinyFloat }
 
-// IsBoxed reports whether a value of type t is a vector of bytes with a structure of its own.
+// IsBoxed reports whether a value of type t is encoded as a vector of bytes. See package box.
 func IsBoxed(t DType) bool { return dtypes[t].class == boxed }
 
-// Limits returns the least and the most of an integer type.
+// Limits returns the minimum and the maximum of an integer type.
 func Limits(t DType) (low, high float64) {
 	size := math.Ldexp(1, Bits(t))
 	if dtypes[t].class == signed || t == Int4 || t == Int2 {

@@ -19,7 +19,7 @@ func RowMajor(shape Shape) Layout {
 	return Layout{shape, strides}
 }
 
-// Ordered returns the dense layout whose axes run from order[0], outermost, inwards.
+// Ordered returns the dense layout whose axes lie in memory in the given order, outermost first.
 func Ordered(shape Shape, order []int) Layout {
 	strides := make([]int, len(shape))
 	for i, n := len(order)-1, 1; i >= 0; i-- {
@@ -34,8 +34,8 @@ func LastOrder(rank, axis int) []int {
 	return append(slices.Delete(Axes(rank), axis, axis+1), axis)
 }
 
-// Order returns the axes from outermost to innermost in memory. Axes that do not
-// move through memory keep their place.
+// Order returns the axes from outermost to innermost in memory. An axis of size 1 or stride 0 has no such
+// position, and keeps its place in the list.
 func (l Layout) Order() []int {
 	order := Axes(len(l.Shape))
 	moves := func(axis int) bool { return l.Shape[axis] > 1 && l.Strides[axis] > 0 }
@@ -49,7 +49,7 @@ func (l Layout) Order() []int {
 	return order
 }
 
-// Span returns the elements from the first to the last, both included.
+// Span returns how many elements of memory lie from the layout's first element to its last, both included.
 func (l Layout) Span() int {
 	n := 1
 	for i, d := range l.Shape {
@@ -122,7 +122,7 @@ func (l Layout) Reshape(shape Shape) (Layout, bool) {
 	if l.IsRowMajor() {
 		return RowMajor(shape), true
 	}
-	// Each run of evenly spaced elements can be cut into new axes, but no axis can span two.
+	// Each run of evenly spaced elements can be split into new axes, but no new axis can span two runs.
 	sizes, from := Collapse(l.Shape, l.Strides)
 	strides := make([]int, len(shape))
 	run, used := len(sizes)-1, 1
@@ -131,7 +131,8 @@ func (l Layout) Reshape(shape Shape) (Layout, bool) {
 			run, used = run-1, 1
 		}
 		strides[i] = from[0][run] * used
-		if used *= shape[i]; sizes[run]%used != 0 {
+		used *= shape[i]
+		if sizes[run]%used != 0 {
 			return Layout{}, false
 		}
 	}
@@ -168,14 +169,14 @@ func (l Layout) Offset(index int) int {
 	return offset
 }
 
-// Collapse drops axes of size 1 and merges neighbours that every operand walks
-// evenly. At least one axis is left.
+// Collapse simplifies a shape and the strides that several operands have for it. It drops axes of size 1, and
+// merges neighbouring axes whose elements are evenly spaced in every operand. At least one axis is left.
 func Collapse(shape Shape, strides ...[]int) (Shape, [][]int) {
-	room := len(shape) + 1
-	store := make([]int, room*(len(strides)+1))
-	sizes, out := Shape(store[:0:room]), make([][]int, len(strides))
+	capacity := len(shape) + 1
+	store := make([]int, capacity*(len(strides)+1))
+	sizes, out := Shape(store[:0:capacity]), make([][]int, len(strides))
 	for k := range out {
-		out[k] = store[(k+1)*room : (k+1)*room : (k+2)*room]
+		out[k] = store[(k+1)*capacity : (k+1)*capacity : (k+2)*capacity]
 	}
 	for axis, d := range shape {
 		if d == 1 {

@@ -7,7 +7,8 @@ import (
 	"sync"
 )
 
-// Extend returns the byte that holds an element of under 8 bits, given in the low bits of another.
+// Extend widens an element of under 8 bits, given in the low bits of a byte, to the whole byte that holds it
+// in memory. Signed types are sign-extended.
 func Extend(t DType, bits byte) byte {
 	spare := 8 - Bits(t)
 	if t == Int4 || t == Int2 {
@@ -16,7 +17,8 @@ func Extend(t DType, bits byte) byte {
 	return bits << spare >> spare
 }
 
-// A tinyFormat has the value of each code. Those from 0 to largest are finite, and rise.
+// A tinyFormat describes a floating-point type of 8 bits or fewer by the value of each code (bit pattern). The
+// codes from 0 to largest are finite and in increasing order.
 type tinyFormat struct {
 	values                       [256]float32
 	sign, largest, infinity, nan byte
@@ -54,15 +56,17 @@ var tinyFloats = sync.OnceValue(func() (all *[Float8E8M0 + 1]tinyFormat) {
 	return all
 })
 
-// Rounding says how a number becomes a tiny float. The zero value is the default of ONNX's Cast.
+// Rounding says how to convert a number to a floating-point type of 8 bits or fewer. The zero value is the
+// default of ONNX's Cast.
 type Rounding struct {
-	// Overflow makes a number that is too large infinite, or else NaN, rather than the largest.
+	// Overflow turns a number that is too large into infinity, or into NaN if the type has no infinity. Without
+	// it, such a number saturates.
 	Overflow bool
-	// Mode is "up", "down" or "nearest", for Float8E8M0. The others round to the nearest even.
+	// Mode is "up", "down" or "nearest", and applies to Float8E8M0. The other types round to nearest, ties to even.
 	Mode string
 }
 
-// Convert is like the function Convert, to a tiny float.
+// Convert is like the function Convert, for a target type that satisfies IsTinyFloat.
 func (r Rounding) Convert(to DType, dst []byte, from DType, src []byte) {
 	var x [1]float64
 	for i := range len(src) / from.Size() {
@@ -95,7 +99,7 @@ func (r Rounding) encode(t DType, x float64) byte {
 	} else if code == len(finite) {
 		code--
 	}
-	if math.Signbit(x) && (code != 0 || f.nan != 0x80) { // where that would be NaN, there is no negative zero
+	if math.Signbit(x) && (code != 0 || f.nan != 0x80) { // the FNUZ types use the code of negative zero for NaN
 		code |= int(f.sign)
 	}
 	return byte(code)

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// ErrChanged is in the error of a file that is no longer as it was opened.
+// ErrChanged is wrapped by the error for a file that has changed since it was opened.
 var ErrChanged = errors.New("load the model again")
 
 // File is an open model or data file. It stays open, so that replacing the file
@@ -23,7 +23,7 @@ type File struct {
 	modified time.Time
 }
 
-// NewFile takes over f, and closes it on failure.
+// NewFile takes ownership of f, and closes it on failure.
 func NewFile(name string, f fs.File) (*File, error) {
 	info, err := f.Stat()
 	if err != nil {

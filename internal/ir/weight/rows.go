@@ -1,25 +1,26 @@
 package weight
 
-// Rows pass through a buffer of about this size, which stays in the cache, or at most the larger.
-const stepBytes, mostStepBytes = 128 << 10, 512 << 10
+// Rows are packed from a staging buffer of about stepBytes, which is small enough to stay in the CPU's cache.
+// It may grow to maxStepBytes for a packing that prefers many rows at once.
+const stepBytes, maxStepBytes = 128 << 10, 512 << 10
 
 // Rows divides the loading of a weight into parts, which may be loaded concurrently.
 type Rows struct {
-	// Count rows of Size bytes each are best read Step at a time.
+	// There are Count rows of Size bytes each, which are best read Step rows at a time.
 	Count, Size, Step int
 
 	weight  *Weight
 	packing Packing
 }
 
-// RowsOf returns the rows of a weight that has elements, for a packing or else nil.
+// RowsOf divides a weight, which must not be empty, into rows. If packing is nil, each element is a row.
 func RowsOf(w *Weight, packing Packing) Rows {
 	r, together := Rows{Count: w.Shape.Len(), Size: w.Type.Size(), weight: w, packing: packing}, 1
 	if packing != nil {
 		r.Count, r.Size, together = packing.Rows()
 		r.Size *= w.Type.Size()
 	}
-	for together > 1 && together*r.Size > mostStepBytes {
+	for together > 1 && together*r.Size > maxStepBytes {
 		together /= 2
 	}
 	r.Step = min(max(stepBytes/r.Size/together, 1)*together, r.Count)
@@ -34,7 +35,7 @@ func (r *Rows) Staging() int {
 	return r.Step * r.Size
 }
 
-// Plain returns the weight, if it has no packing.
+// Plain returns the weight if it is loaded without packing, and otherwise nil.
 func (r *Rows) Plain() *Weight {
 	if r.packing != nil {
 		return nil
@@ -42,7 +43,7 @@ func (r *Rows) Plain() *Weight {
 	return r.weight
 }
 
-// Load puts rows [first, end) in their places in dst, which is for the whole weight.
+// Load reads rows [first, end) and writes them to their places in dst, the buffer for the whole weight.
 func (r *Rows) Load(dst []byte, staging []byte, first, end int) error {
 	if r.packing == nil {
 		return r.weight.Read(dst[first*r.Size:end*r.Size], first)

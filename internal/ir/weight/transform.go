@@ -11,13 +11,14 @@ const stagingBytes = 16 << 10
 
 var staging = sync.Pool{New: func() any { return new([stagingBytes / 8]uint64) }}
 
-// staged calls f for consecutive parts of n elements, each with a buffer of size bytes an element.
+// staged splits n elements of size bytes each into consecutive parts that fit a small reusable buffer, and
+// calls f for each part.
 func staged(n, size int, f func(buffer []byte, first, count int) error) error {
-	words := staging.Get().(*[stagingBytes / 8]uint64)
-	defer staging.Put(words)
+	aligned := staging.Get().(*[stagingBytes / 8]uint64)
+	defer staging.Put(aligned)
 	for first := 0; first < n; first += stagingBytes / size {
 		count := min(n-first, stagingBytes/size)
-		if err := f(tensor.Raw(words[:])[:count*size], first, count); err != nil {
+		if err := f(tensor.Raw(aligned[:])[:count*size], first, count); err != nil {
 			return err
 		}
 	}
@@ -28,10 +29,10 @@ type sourceFunc func(dst []byte, offset int) error
 
 func (f sourceFunc) Read(dst []byte, offset int) error { return f(dst, offset) }
 
-// Reshape returns the same elements under another shape.
+// Reshape returns the same elements with another shape.
 func (w *Weight) Reshape(shape tensor.Shape) *Weight { return New(w.Name, w.Type, shape, w.Source) }
 
-// Part returns the consecutive elements from index first on, under a shape.
+// Part returns a weight of the given shape, made of w's consecutive elements from index first on.
 func (w *Weight) Part(first int, shape tensor.Shape) *Weight {
 	return New(w.Name, w.Type, shape, sourceFunc(func(dst []byte, offset int) error {
 		return w.Source.Read(dst, first*w.Type.Size()+offset)
@@ -71,7 +72,7 @@ func (w *Weight) Cast(to tensor.DType) *Weight {
 	}))
 }
 
-// Derived returns what derive makes of w, and the same weight for a key each time, so that plans share it.
+// Derived returns the weight that derive makes from w. The result is cached by key, so that all plans share one weight.
 func (w *Weight) Derived(key any, derive func() *Weight) *Weight {
 	found, ok := w.derived.Load(key)
 	if !ok {
@@ -80,22 +81,22 @@ func (w *Weight) Derived(key any, derive func() *Weight) *Weight {
 	return found.(*Weight)
 }
 
-// Unpack returns the elements of a type of under 8 bits that w's bytes hold, the lowest bits first.
+// Unpack reads w's bytes as packed elements of a type of under 8 bits, lowest bits first, and gives each a byte.
 func (w *Weight) Unpack(t tensor.DType, shape tensor.Shape) *Weight {
 	bits := tensor.Bits(t)
-	each := 8 / bits
+	perByte := 8 / bits
 	var elements [256][4]byte
 	for packed := range elements {
-		for i := range each {
+		for i := range perByte {
 			elements[packed][i] = tensor.Extend(t, byte(packed>>(i*bits)))
 		}
 	}
 	return New(w.Name, t, shape, sourceFunc(func(dst []byte, offset int) error {
-		skip := offset % each
-		return staged((skip+len(dst)+each-1)/each, 1, func(buffer []byte, first, _ int) error {
-			err := w.Source.Read(buffer, offset/each+first)
+		skip := offset % perByte
+		return staged((skip+len(dst)+perByte-1)/perByte, 1, func(buffer []byte, first, _ int) error {
+			err := w.Source.Read(buffer, offset/perByte+first)
 			for _, packed := range buffer {
-				for ; skip < each && len(dst) > 0; skip++ {
+				for ; skip < perByte && len(dst) > 0; skip++ {
 					dst[0], dst = elements[packed][skip], dst[1:]
 				}
 				skip = 0
@@ -105,7 +106,7 @@ func (w *Weight) Unpack(t tensor.DType, shape tensor.Shape) *Weight {
 	}))
 }
 
-// Xor returns w, whose elements are bytes, with some bits of each flipped.
+// Xor returns w, whose elements must be bytes, with the given bits flipped in each.
 func (w *Weight) Xor(bits byte) *Weight {
 	return New(w.Name, w.Type, w.Shape, sourceFunc(func(dst []byte, offset int) error {
 		err := w.Source.Read(dst, offset)
@@ -116,7 +117,7 @@ func (w *Weight) Xor(bits byte) *Weight {
 	}))
 }
 
-// Join returns the elements of parts one after another, under a shape.
+// Join returns a weight of the given shape, made of the elements of parts one after another.
 func Join(shape tensor.Shape, parts []*Weight) *Weight {
 	return New(parts[0].Name, parts[0].Type, shape, sourceFunc(func(dst []byte, offset int) error {
 		for _, part := range parts {
@@ -132,8 +133,8 @@ func Join(shape tensor.Shape, parts []*Weight) *Weight {
 	}))
 }
 
-// Zip returns a float32 vector of n elements, each f of the operands' elements at its
-// index. An operand with one element is repeated.
+// Zip returns a float32 vector of n elements. Element i is f applied to element i of each operand. The
+// operands are float32, and one that has a single element is repeated.
 func Zip(n int, f func(x []float64) float64, operands ...*Weight) *Weight {
 	return New(operands[0].Name, tensor.Float32, tensor.Shape{n}, sourceFunc(func(dst []byte, offset int) error {
 		out := tensor.As[float32](dst)
@@ -167,8 +168,8 @@ func (w *Weight) readRepeated(dst []float32, first int) error {
 	return err
 }
 
-// Scale returns float32 w with each run of runLength elements multiplied by one of
-// factors: the one that factorOf names for that run.
+// Scale multiplies a float32 weight by factors. It divides w into runs of runLength consecutive elements, and
+// factorOf returns the index of the factor for each run.
 func (w *Weight) Scale(factors *Weight, runLength int, factorOf func(run int) int) *Weight {
 	return New(w.Name, w.Type, w.Shape, sourceFunc(func(dst []byte, offset int) error {
 		if err := w.Source.Read(dst, offset); err != nil {

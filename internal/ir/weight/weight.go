@@ -1,6 +1,6 @@
-// Package weight describes a model's constants as recipes: where their bytes lie in a
-// file and how to transform them. Any part of a weight can be produced on demand, so
-// nothing is read before it is needed and nothing is held twice.
+// Package weight represents a model's constants lazily. A weight is a description of how to read it: where its
+// bytes lie in a file, and which transforms to apply to them. Any part can be produced on demand, so nothing
+// is read before it is needed and nothing is held twice.
 package weight
 
 import (
@@ -12,7 +12,8 @@ import (
 
 // Source produces a weight's bytes, row-major. It must be safe for concurrent use.
 type Source interface {
-	// Read fills dst from a byte offset on. Both are whole, aligned elements.
+	// Read fills dst, starting at a byte offset. The offset and the length of dst are multiples of the element
+	// size, and dst is aligned for the element type.
 	Read(dst []byte, offset int) error
 }
 
@@ -42,7 +43,7 @@ func (w *Weight) Read(dst []byte, first int) error {
 	return nil
 }
 
-// Dense reads the whole weight onto the Go heap. It is for small ones.
+// Dense reads the whole weight onto the Go heap, outside the budget, so use it only for small weights.
 func (w *Weight) Dense() (*tensor.Dense, error) {
 	d := tensor.NewDense(w.Type, w.Shape)
 	return d, w.Read(d.Data, 0)
@@ -60,12 +61,12 @@ func (m memory) Read(dst []byte, offset int) error {
 	return nil
 }
 
-// Packing rearranges a weight into the form that a kernel reads. Values must
-// be comparable, and equal exactly when they pack alike.
+// Packing rearranges a weight into the form that a kernel reads. Implementations must be comparable, and two
+// must be equal exactly when they produce the same form.
 type Packing interface {
-	// Len returns the number of packed words of 4 bytes.
+	// Len returns the size of the packed weight, in units of four bytes.
 	Len() int
-	// Rows returns how the source divides into rows, and how many it likes to pack together.
+	// Rows returns the number of rows in the source, the elements in each, and how many rows are best packed in one call.
 	Rows() (count, length, together int)
 	// Pack writes whole source rows, from row first on, to their places in dst.
 	// Calls for different rows may run concurrently.

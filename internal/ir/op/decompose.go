@@ -12,27 +12,28 @@ import (
 
 type value = *graph.Value
 
-// A speller writes a rare operator in the words of common ones.
-type speller struct{ Builder }
+// A decomposer builds a rare operator out of common ones, so that devices need no kernel for it.
+type decomposer struct{ Builder }
 
-// spelled returns the entry of an operator with one output that is only ever spelled out.
-func spelled(in Arity, attrs string, spell func(s speller, n *graph.Node) value, valueInputs ...int) Def {
-	return spelledMany(in, Arity{}, attrs, func(s speller, n *graph.Node) []value { return one(spell(s, n)) }, valueInputs...)
+// decomposed returns the table entry of an operator that has one output and is always decomposed.
+func decomposed(in Arity, attrs string, decompose func(s decomposer, n *graph.Node) value, valueInputs ...int) Def {
+	return decomposedMany(in, Arity{}, attrs, func(s decomposer, n *graph.Node) []value { return one(decompose(s, n)) }, valueInputs...)
 }
 
-func spelledMany(in, out Arity, attrs string, spell func(s speller, n *graph.Node) []value, valueInputs ...int) Def {
-	return Def{In: in, Out: out, Attrs: attrs, ValueInputs: valueInputs, Expand: func(b Builder, n *graph.Node) []value { return spell(speller{b}, n) }}
+func decomposedMany(in, out Arity, attrs string, decompose func(s decomposer, n *graph.Node) []value, valueInputs ...int) Def {
+	return Def{In: in, Out: out, Attrs: attrs, ValueInputs: valueInputs, Expand: func(b Builder, n *graph.Node) []value { return decompose(decomposer{b}, n) }}
 }
 
-// moving marks an operator as leaving its elements in their type.
+// moving marks an operator as one that handles its elements in their own type. See Def.Moves.
 func moving(def Def) Def {
 	def.Moves = true
 	return def
 }
 
-// do adds a node. Among its operands may be attributes, lists of sizes, nil for an input that
-// is left out, and numbers, which take the type of the last value that is not Bool.
-func (s speller) do(name string, operands ...any) value {
+// do adds a node and returns its result. Besides values, an operand may be the attributes, a list of sizes,
+// nil for an input that is left out, or a Go number. A number becomes a constant of the same type as the last
+// value that is not Bool.
+func (s decomposer) do(name string, operands ...any) value {
 	t, attrs, inputs := tensor.Float32, graph.Attrs(nil), make([]value, 0, len(operands))
 	for _, operand := range operands {
 		if v, _ := operand.(value); v != nil && v.Known() && v.Type != tensor.Bool {
@@ -57,49 +58,51 @@ func (s speller) do(name string, operands ...any) value {
 	return s.Add(name, attrs, inputs...)
 }
 
-// count returns the numbers from 0 to below n.
-func (s speller) count(t tensor.DType, n int) value {
+// count returns the vector 0, 1, … n-1.
+func (s decomposer) count(t tensor.DType, n int) value {
 	return s.do("Range", Number(t, 0), Number(t, float64(n)), Number(t, 1))
 }
 
-func (s speller) transpose(x value, order ...int) value {
+func (s decomposer) transpose(x value, order ...int) value {
 	return s.do("Transpose", graph.Of("perm", order), x)
 }
 
 // moveAxis puts one axis in another place, and keeps the order of the rest.
-func (s speller) moveAxis(x value, from, to int) value {
+func (s decomposer) moveAxis(x value, from, to int) value {
 	rank := len(x.Shape)
 	from = axisIn(from, rank)
 	return s.transpose(x, slices.Insert(slices.Delete(tensor.Axes(rank), from, from+1), axisIn(to, rank), from)...)
 }
 
-func (s speller) concat(axis int, parts ...value) value {
+func (s decomposer) concat(axis int, parts ...value) value {
 	return s.Add("Concat", graph.Of("axis", axis), parts...)
 }
 
-// plus adds what may be missing.
-func (s speller) plus(x, y value) value {
+// plus returns x + y. If one of them is nil, it returns the other.
+func (s decomposer) plus(x, y value) value {
 	if x == nil || y == nil {
 		return cmp.Or(x, y)
 	}
 	return s.do("Add", x, y)
 }
 
-// Floats converts a value, or nil, to float32. A weight becomes another weight, so it should be a small one.
+// Floats converts a value, which may be nil, to float32. A weight becomes a second weight that takes memory
+// too, so use this only for small ones.
 func Floats(b Builder, v *graph.Value) *graph.Value {
 	if v == nil || v.Type == tensor.Float32 {
 		return v
 	}
-	if alike(tensor.Convertible, v); v.Weight == nil || v.Const != nil {
+	commonType(tensor.Convertible, v)
+	if v.Weight == nil || v.Const != nil {
 		return Cast(b, v, tensor.Float32)
 	}
 	return derived(v, tensor.Float32, func(w *weight.Weight) *weight.Weight { return w.Cast(tensor.Float32) })
 }
 
-// derived returns the constant that derive makes of another, which all plans share by a key.
+// derived returns the constant that derive makes from v. All plans that ask with the same key get the same weight.
 func derived(v value, key any, derive func(*weight.Weight) *weight.Weight) value {
 	if v.Weight == nil {
-		d, _ := derive(weight.FromDense(v.Name, v.Const)).Dense() // from memory
+		d, _ := derive(weight.FromDense(v.Name, v.Const)).Dense() // reading from memory cannot fail
 		return graph.Const(v.Name, d)
 	}
 	made, err := graph.FromWeight(v.Weight.Derived(key, func() *weight.Weight { return derive(v.Weight) }))
@@ -109,8 +112,9 @@ func derived(v value, key any, derive func(*weight.Weight) *weight.Weight) value
 	return made
 }
 
-// through returns the expansion that computes in float32 what the kernel does not take in a class of types.
-func through(class func(tensor.DType) bool) func(Builder, *graph.Node) []value {
+// viaFloat32 returns an expansion for the types that class accepts, for which there is no kernel. It converts
+// the inputs to float32, and the results back.
+func viaFloat32(class func(tensor.DType) bool) func(Builder, *graph.Node) []value {
 	return func(b Builder, n *graph.Node) []value {
 		t, inputs := n.Inputs[0].Type, slices.Clone(n.Inputs)
 		if !class(t) {
@@ -124,7 +128,7 @@ func through(class func(tensor.DType) bool) func(Builder, *graph.Node) []value {
 		results := slices.Clone(b.AddMany(n.Op, n.Attrs, len(n.Outputs), inputs...))
 		for i, v := range results {
 			if v.Type == tensor.Float32 && t == tensor.Bool {
-				results[i] = b.Add("Greater", nil, v, Number(v.Type, 0)) // the largest of nothing is false
+				results[i] = b.Add("Greater", nil, v, Number(v.Type, 0)) // the maximum of no elements is false
 			} else if v.Type == tensor.Float32 {
 				results[i] = Cast(b, v, t)
 			}
@@ -153,13 +157,13 @@ func positive(x int, what string) int {
 	return x
 }
 
-// single returns the element of a value input, or a fallback if it is left out.
+// single returns the only element of an input that is listed in ValueInputs, or the fallback if it is left out.
 func single(v value, what string, fallback int) int {
 	if v == nil {
 		return fallback
 	}
 	needSingle(v, what)
-	alike(tensor.IsNumber, v)
+	commonType(tensor.IsNumber, v)
 	return int(tensor.Values[int64](v.Const)[0])
 }
 
@@ -172,11 +176,11 @@ func typeOf(n *graph.Node, name string, fallback tensor.DType) tensor.DType {
 	return t
 }
 
-// shaped checks a value's rank, and returns its shape.
-func shaped(v value, what string, least, most int) tensor.Shape {
+// shaped checks that a value is present and that its rank is in range, and returns its shape.
+func shaped(v value, what string, minRank, maxRank int) tensor.Shape {
 	if v == nil {
 		rejectf("%s is missing", what)
 	}
-	needRank(v, what, least, most)
+	needRank(v, what, minRank, maxRank)
 	return v.Shape
 }
