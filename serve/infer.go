@@ -20,10 +20,10 @@ import (
 )
 
 const (
-	// A body may be this many budgets long, since text is longer than the numbers that it spells.
-	mostBudgets = 16
-	// statusGone is what logs and metrics say of a client that left, as nginx's do.
-	statusGone = 499
+	// A body may be this many times as long as the budget, because numbers take more bytes as text.
+	maxBodyBudgets = 16
+	// statusClientClosed is the status that logs and metrics record, as nginx does, when the client has disconnected.
+	statusClientClosed = 499
 )
 
 var (
@@ -38,28 +38,31 @@ func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Servic
 	if err != nil {
 		status, level, details = statusOf(err), slog.LevelWarn, append(details, "error", err.Error())
 		if r.Context().Err() != nil && status != http.StatusRequestTimeout {
-			status = statusGone
+			status = statusClientClosed
 		}
 	}
 	took := time.Since(began)
 	s.metrics.observe(v.Name, status, took)
 	s.Logger.Log(r.Context(), level, "infer", append(details, "status", status, "took", took)...)
 	if err != nil && replying {
-		panic(http.ErrAbortHandler) // so that a part of a reply cannot pass for all of it
+		panic(http.ErrAbortHandler) // break the connection, so that a partial reply cannot be taken for a whole one
 	} else if err != nil {
 		s.refuse(w, r, status, err)
 	}
 }
 
-// answer holds a place in the queue and the request's memory until the reply is sent.
+// answer runs a request and sends the reply. Until then it holds a place in the queue and the
+// request's memory. Replying reports whether some of the reply may have been written.
 func (s *server) answer(w http.ResponseWriter, r *http.Request, v *service.Service) (replying bool, err error) {
 	defer s.inFlight.Add(-1)
-	if s.inFlight.Add(1) > int64(s.Queue) {
+	inFlight := s.inFlight.Add(1)
+	if inFlight > int64(s.Queue) {
 		return false, fmt.Errorf("%w, with %d requests", errQueueFull, s.Queue)
 	}
 	control := http.NewResponseController(w)
-	_ = errors.Join(control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{})) // the server's would count the queue
-	body, err := s.open(r, control, v.Budget)
+	// Clear the http.Server's deadlines, which would count the time spent waiting for memory.
+	_ = errors.Join(control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{}))
+	body, err := s.openBody(r, control, v.Budget)
 	if err != nil {
 		return false, err
 	}
@@ -73,27 +76,30 @@ func (s *server) answer(w http.ResponseWriter, r *http.Request, v *service.Servi
 	if err != nil {
 		return false, err
 	}
-	if w.Header().Set("Content-Type", "application/json"); head >= 0 {
+	w.Header().Set("Content-Type", "application/json")
+	if head >= 0 {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		w.Header().Set("Content-Length", fmt.Sprint(size))
 		w.Header().Set(oip.HeadLength, fmt.Sprint(head))
 	}
-	out := &paced{move: w.Write, deadline: control.SetWriteDeadline, left: s.Timeout}
+	out := &timedIO{transfer: w.Write, deadline: control.SetWriteDeadline, left: s.Timeout}
 	if err := reply.Write(out); err != nil {
 		return true, err
 	}
-	_ = control.SetWriteDeadline(time.Now().Add(out.left)) // for what the server has buffered
+	_ = control.SetWriteDeadline(time.Now().Add(out.left)) // for the bytes that net/http has yet to flush
 	return true, nil
 }
 
-func (s *server) open(r *http.Request, control *http.ResponseController, budget int64) (body oip.Body, err error) {
-	most := mostBudgets * min(budget, 1<<58)
-	if r.ContentLength > most {
-		return body, &http.MaxBytesError{Limit: most}
+// openBody wraps a request's body in its time limit, its decompression and its size limit.
+func (s *server) openBody(r *http.Request, control *http.ResponseController, budget int64) (body oip.Body, err error) {
+	limit := maxBodyBudgets * min(budget, 1<<58)
+	if r.ContentLength > limit {
+		return body, &http.MaxBytesError{Limit: limit}
 	}
-	body = oip.Body{Reader: &paced{move: r.Body.Read, deadline: control.SetReadDeadline, left: s.Timeout}, Head: -1, Size: r.ContentLength}
+	body = oip.Body{Reader: &timedIO{transfer: r.Body.Read, deadline: control.SetReadDeadline, left: s.Timeout}, Head: -1, Size: r.ContentLength}
 	if text := r.Header.Get(oip.HeadLength); text != "" {
-		if body.Head, err = strconv.ParseInt(text, 10, 64); err != nil || body.Head <= 0 {
+		body.Head, err = strconv.ParseInt(text, 10, 64)
+		if err != nil || body.Head <= 0 {
 			return body, fmt.Errorf("the header %s should be a number of bytes, not %.40q", oip.HeadLength, text)
 		}
 	}
@@ -106,34 +112,35 @@ func (s *server) open(r *http.Request, control *http.ResponseController, budget 
 	default:
 		err = fmt.Errorf("the body is encoded as %.40q, and %w", encoding, errEncoding)
 	}
-	body.Reader = http.MaxBytesReader(nil, io.NopCloser(body.Reader), most)
+	body.Reader = http.MaxBytesReader(nil, io.NopCloser(body.Reader), limit)
 	return body, err
 }
 
-// A paced reader or writer fails once it has been blocked for some time in all.
-type paced struct {
-	move     func([]byte) (int, error)
+// A timedIO is a reader or a writer that fails once the total time it has been blocked passes a limit.
+type timedIO struct {
+	transfer func([]byte) (int, error)
 	deadline func(time.Time) error
 	left     time.Duration
 }
 
-func (p *paced) Write(data []byte) (int, error) { return p.Read(data) }
+func (p *timedIO) Write(data []byte) (int, error) { return p.Read(data) }
 
-func (p *paced) Read(data []byte) (int, error) {
+func (p *timedIO) Read(data []byte) (int, error) {
 	began := time.Now()
-	_ = p.deadline(began.Add(p.left)) // a wrapped ResponseWriter may have none
-	n, err := p.move(data)
-	if p.left -= time.Since(began); errors.Is(err, os.ErrDeadlineExceeded) {
+	_ = p.deadline(began.Add(p.left)) // a wrapped ResponseWriter may not support deadlines
+	n, err := p.transfer(data)
+	p.left -= time.Since(began)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
 		return n, fmt.Errorf("the client is too slow: %w", os.ErrDeadlineExceeded)
 	}
-	_ = p.deadline(time.Time{}) // the time in the queue is not the client's
+	_ = p.deadline(time.Time{}) // time between calls is the server's, and must not count
 	return n, err
 }
 
 func statusOf(err error) int {
-	_, long := errors.AsType[*http.MaxBytesError](err)
+	_, tooLong := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case long || errors.Is(err, ebb.ErrTooLarge):
+	case tooLong || errors.Is(err, ebb.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, ebb.ErrBusy) || errors.Is(err, errQueueFull) || errors.Is(err, ebb.ErrClosed) || errors.Is(err, context.DeadlineExceeded):
 		return http.StatusServiceUnavailable
@@ -147,8 +154,8 @@ func statusOf(err error) int {
 	return http.StatusBadRequest
 }
 
-// refuse answers at once, and then reads the rest of the body: many clients send all of it
-// before they listen, and would see only a broken connection.
+// refuse sends an error at once, and then discards the rest of the body. Many clients send the
+// whole body before they read the reply, and would otherwise see only a broken connection.
 func (s *server) refuse(w http.ResponseWriter, r *http.Request, status int, err error) {
 	if status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", "1")
@@ -157,9 +164,9 @@ func (s *server) refuse(w http.ResponseWriter, r *http.Request, status int, err 
 		w.Header().Set("Connection", "close")
 	}
 	control, deadline := http.NewResponseController(w), time.Now().Add(s.Timeout)
-	lingers := errors.Join(control.EnableFullDuplex(), control.SetWriteDeadline(deadline)) == nil
+	canDrain := errors.Join(control.EnableFullDuplex(), control.SetWriteDeadline(deadline)) == nil
 	writeJSON(w, status, map[string]string{"error": err.Error()})
-	if lingers && status != http.StatusRequestTimeout && errors.Join(control.Flush(), control.SetReadDeadline(deadline)) == nil {
+	if canDrain && status != http.StatusRequestTimeout && errors.Join(control.Flush(), control.SetReadDeadline(deadline)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}
 }

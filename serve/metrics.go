@@ -32,7 +32,7 @@ func (m *metrics) observe(model string, status int, took time.Duration) {
 	m.latency.WithLabelValues(model).Observe(took.Seconds())
 }
 
-func purposes(s mem.Stats) map[string]int64 {
+func bytesByPurpose(s mem.Stats) map[string]int64 {
 	bytes := map[string]int64{"reserved": s.Reserved}
 	for _, p := range []mem.Purpose{mem.Weights, mem.Activations, mem.Scratch} {
 		bytes[p.String()] = s.For(p).Bytes
@@ -51,16 +51,16 @@ func (m *metrics) Collect(to chan<- prometheus.Metric) {
 	}
 	s := m.server.rt.Stats()
 	memory := prometheus.NewDesc("ebb_memory_bytes", "Memory that is charged to the budget.", []string{"purpose"}, nil)
-	for purpose, bytes := range purposes(s.Stats) {
+	for purpose, bytes := range bytesByPurpose(s.Stats) {
 		to <- prometheus.MustNewConstMetric(memory, gauge, float64(bytes), purpose)
 	}
 	send(gauge, "memory_budget_bytes", float64(s.Budget), "The budget.")
-	send(gauge, "memory_peak_bytes", float64(s.Peak), "The most that was ever charged.")
+	send(gauge, "memory_peak_bytes", float64(s.Peak), "The highest number of bytes ever charged to the budget.")
 	send(gauge, "memory_resident_bytes", float64(s.Resident), "Pages of tensor memory, idle ones included.")
 	send(gauge, "queue_length", float64(s.Queued), "Work that is waiting for memory.")
 	send(gauge, "requests_in_flight", float64(m.server.inFlight.Load()), "Requests that are waiting, running or being answered.")
 	send(counter, "waits_total", float64(s.Delays), "Waits for memory that have ended.")
-	send(counter, "wait_seconds_total", s.Delay.Seconds(), "The time of those waits.")
+	send(counter, "wait_seconds_total", s.Delay.Seconds(), "Total time spent in waits for memory that have ended.")
 	send(gauge, "plan_cache_plans", float64(s.Plans), "Plans in the cache.")
 	send(counter, "plan_cache_hits_total", float64(s.PlanHits), "Plans that were found in the cache.")
 	send(counter, "plan_cache_misses_total", float64(s.PlanMisses), "Plans that had to be made.")

@@ -41,7 +41,7 @@ func TestABurstIsQueuedAndAllAnswered(t *testing.T) {
 	var clients sync.WaitGroup
 	for i := range 32 {
 		clients.Go(func() {
-			size := (1 + i%5) * 100 * ebb.KiB // the largest leaves no room for any other
+			size := (1 + i%5) * 100 * ebb.KiB // the largest leaves no memory for any other
 			data := strings.Repeat(string(rune('a'+i%26)), size)
 			body, want := binaryHead(size)+"|"+data, data
 			if i%2 == 0 {
@@ -59,7 +59,7 @@ func TestABurstIsQueuedAndAllAnswered(t *testing.T) {
 
 func TestAFullQueueOrASpentWaitGets503(t *testing.T) {
 	for want, config := range map[string]serve.Config{"the queue is full": {Queue: 1}, "the budget is busy": {}} {
-		s := open(t, ebb.MiB, config, ebb.WithWait(600*time.Millisecond)) // longer than a share lasts unless it is claimed
+		s := open(t, ebb.MiB, config, ebb.WithWait(600*time.Millisecond)) // longer than an unused reservation lasts
 		slow := s.begin(t, "echo", binaryHead(400*ebb.KiB), 400*ebb.KiB)
 		s.await(t, "the slow body has its memory", func(s ebb.Stats) bool { return s.Used > 0 })
 		reply, got := s.infer("echo", binaryHead(200*ebb.KiB)+"|"+strings.Repeat("a", 200*ebb.KiB))

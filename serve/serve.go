@@ -1,5 +1,5 @@
 // Package serve answers the Open Inference Protocol (KServe v2) over HTTP, with JSON and the
-// binary tensor extension, inside a runtime's memory budget. A request waits for room before
+// binary tensor extension, inside a runtime's memory budget. A request waits for free memory before
 // its tensors are read, and holds its memory until its reply is sent.
 //
 // The handler also has Prometheus metrics at /metrics, and a status page at /.
@@ -37,11 +37,13 @@ const (
 
 // Config describes a handler. Its zero value is ready to use.
 type Config struct {
-	// Queue is the most requests that may be waiting or running. More get status 503.
+	// Queue is the maximum number of requests that may be waiting or running. Any more get status 503.
 	Queue int
-	// Timeout is the longest that a client may keep the server waiting, for its request and again for its reply.
+	// Timeout is the longest that a client may keep the server waiting. It applies once to
+	// sending the request, and once to receiving the reply.
 	Timeout time.Duration
-	// Token, if set, is the bearer token that all but the health checks and the empty status page need.
+	// Token, if set, is the bearer token that requests must carry. Only the health checks and
+	// the status page, which holds no data itself, are served without it.
 	Token string
 	// Logger gets a line for each inference. The default is [slog.Default].
 	Logger *slog.Logger
@@ -57,7 +59,7 @@ type server struct {
 	metrics  *metrics
 }
 
-// New returns a handler for some of a runtime's models, by name. It closes none of them.
+// New returns a handler for some of a runtime's models, by name. The caller still has to close them.
 func New(rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (http.Handler, error) {
 	if config.Queue < 0 || config.Timeout < 0 {
 		return nil, errors.New("the queue and the timeout cannot be negative")
@@ -66,10 +68,12 @@ func New(rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (http.Han
 	config.Logger, config.Registry = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.Registry, prometheus.NewRegistry())
 	s := &server{Config: config, rt: rt}
 	var err error
-	if s.services, err = service.ForModels(rt, models); err != nil {
+	s.services, err = service.ForModels(rt, models)
+	if err != nil {
 		return nil, err
 	}
-	if s.metrics, err = newMetrics(s); err != nil {
+	s.metrics, err = newMetrics(s)
+	if err != nil {
 		return nil, err
 	}
 	return s.routes(), nil
@@ -78,12 +82,12 @@ func New(rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (http.Han
 func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", statusPage)
-	mux.HandleFunc("GET /v2/health/live", answer(map[string]bool{"live": true}))
-	mux.HandleFunc("GET /v2/health/ready", answer(map[string]bool{"ready": true}))
-	guarded := func(pattern string, h http.HandlerFunc) { mux.HandleFunc(pattern, s.guard(h)) }
+	mux.HandleFunc("GET /v2/health/live", constantJSON(map[string]bool{"live": true}))
+	mux.HandleFunc("GET /v2/health/ready", constantJSON(map[string]bool{"ready": true}))
+	guarded := func(pattern string, h http.HandlerFunc) { mux.HandleFunc(pattern, s.requireToken(h)) }
 	guarded("GET /status", s.status)
 	guarded("GET /metrics", promhttp.HandlerFor(s.Registry, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP)
-	guarded("GET /v2", answer(map[string]any{"name": "ebb", "version": host.Version(), "extensions": []string{"binary_tensor_data"}}))
+	guarded("GET /v2", constantJSON(map[string]any{"name": "ebb", "version": host.Version(), "extensions": []string{"binary_tensor_data"}}))
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		guarded("GET "+model, s.withModel(metadata))
 		guarded("GET "+model+"/ready", s.withModel(func(w http.ResponseWriter, _ *http.Request, v *service.Service) {
@@ -91,7 +95,7 @@ func (s *server) routes() http.Handler {
 		}))
 		guarded("POST "+model+"/infer", s.withModel(s.infer))
 	}
-	origins := http.NewCrossOriginProtection() // any web page can post to a loopback port
+	origins := http.NewCrossOriginProtection() // otherwise any web page could post to a loopback port
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		if err := origins.Check(r); err != nil {
@@ -102,7 +106,7 @@ func (s *server) routes() http.Handler {
 	})
 }
 
-func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
+func (s *server) requireToken(next http.HandlerFunc) http.HandlerFunc {
 	want := sha256.Sum256([]byte(s.Token))
 	return func(w http.ResponseWriter, r *http.Request) {
 		scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
@@ -135,7 +139,7 @@ func metadata(w http.ResponseWriter, _ *http.Request, v *service.Service) {
 	describe := func(ports []ebb.Port) []any {
 		list := []any{}
 		for _, p := range ports {
-			datatype, _ := oip.TypeName(p.Type) // or none, if the model declares none
+			datatype, _ := oip.TypeName(p.Type) // empty if the model declares no type
 			if p.Shape == nil {
 				p.Shape = []int{-1} // the protocol cannot say that any rank will do
 			}
@@ -149,14 +153,14 @@ func metadata(w http.ResponseWriter, _ *http.Request, v *service.Service) {
 	})
 }
 
-func answer(value any) http.HandlerFunc {
+func constantJSON(value any) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, http.StatusOK, value) }
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {
-	text, _ := json.Marshal(value) // of strings and numbers
+	text, _ := json.Marshal(value) // strings and numbers cannot fail
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("Content-Length", fmt.Sprint(len(text)))
 	w.WriteHeader(status)
-	_, _ = w.Write(text) // the client has gone
+	_, _ = w.Write(text) // fails only if the client has gone
 }

@@ -73,7 +73,7 @@ func floats(members string) string {
 	return `{"inputs":[{"name":"x0","datatype":"FP32",` + members + `}]}`
 }
 
-var spellings = []struct{ model, body, want string }{
+var validRequests = []struct{ model, body, want string }{
 	{"echo", floats(`"shape":[2,2],"data":[1,-2.5,3e2,0.1]`), `{"model_name":"echo","model_version":"1","outputs":[{"name":"y0","datatype":"FP32","shape":[2,2],"data":[1,-2.5,300,0.1]}]}`},
 	{"echo", floats(`"shape":[2,2],"data":` + "[ [1, 2],\r\n\t[3 ,4] ] "), `"data":[1,2,3,4]`},
 	{"echo", floats(`"shape":[],"data":[7]`), `"shape":[],"data":[7]`},
@@ -91,7 +91,7 @@ var spellings = []struct{ model, body, want string }{
 
 func TestEverySpellingOfARequestIsUnderstood(t *testing.T) {
 	s := open(t, 8*ebb.MiB, serve.Config{})
-	for _, c := range spellings {
+	for _, c := range validRequests {
 		if reply, got := s.infer(c.model, c.body); reply.StatusCode != http.StatusOK || !strings.Contains(got, c.want) {
 			t.Errorf("%s\ngave %d %s\nwant %s", c.body, reply.StatusCode, got, c.want)
 		}
@@ -151,7 +151,7 @@ func TestABadRequestIsToldWhy(t *testing.T) {
 }
 
 func FuzzRequest(f *testing.F) {
-	for _, c := range spellings {
+	for _, c := range validRequests {
 		f.Add(c.body)
 	}
 	s := open(f, ebb.MiB, serve.Config{})
@@ -174,7 +174,7 @@ func TestTheTokenGuardsAllButHealth(t *testing.T) {
 			}
 		}
 	}
-	if reply, _ := s.infer("echo", spellings[0].body); reply.StatusCode != http.StatusUnauthorized {
+	if reply, _ := s.infer("echo", validRequests[0].body); reply.StatusCode != http.StatusUnauthorized {
 		t.Errorf("an inference gave %d", reply.StatusCode)
 	}
 	if reply, _ := s.send(http.MethodPost, "/v2/models/echo/infer", "{}", "Sec-Fetch-Site", "cross-site"); reply.StatusCode != http.StatusForbidden {
@@ -184,7 +184,7 @@ func TestTheTokenGuardsAllButHealth(t *testing.T) {
 
 func TestMetricsCountWhatHappened(t *testing.T) {
 	s := open(t, ebb.MiB, serve.Config{})
-	s.infer("echo", spellings[0].body)
+	s.infer("echo", validRequests[0].body)
 	s.infer("echo", "{")
 	_, got := s.send(http.MethodGet, "/metrics", "")
 	for _, want := range []string{

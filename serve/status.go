@@ -9,11 +9,11 @@ import (
 //go:embed status.html
 var page string
 
-// statusPage has no figures of its own, so it needs no token. It asks for /status.
+// statusPage needs no token, because the page holds no data. Its script fetches /status.
 func statusPage(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'")
-	_, _ = io.WriteString(w, page) // the client has gone
+	_, _ = io.WriteString(w, page) // fails only if the client has gone
 }
 
 // A snapshot is the runtime's figures at one moment.
@@ -32,7 +32,7 @@ func (s *server) status(w http.ResponseWriter, _ *http.Request) {
 	stats := s.rt.Stats()
 	w.Header().Set("Cache-Control", "no-store")
 	writeJSON(w, http.StatusOK, snapshot{
-		Budget: stats.Budget, Peak: stats.Peak, Memory: purposes(stats.Stats), Queued: stats.Queued,
+		Budget: stats.Budget, Peak: stats.Peak, Memory: bytesByPurpose(stats.Stats), Queued: stats.Queued,
 		InFlight: s.inFlight.Load(), Waits: stats.Delays, Plans: stats.Plans, Models: s.modelNames(),
 	})
 }

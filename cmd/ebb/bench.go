@@ -13,7 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/sys/host"
 )
 
-const leastRuns = 5
+const minRuns = 5
 
 type benchResult struct {
 	Cold     float64        `json:"cold_ms"`
@@ -42,7 +42,7 @@ func benchCommand(common *commonFlags) *cobra.Command {
 		Short:   "Time a model's cold start and its repeated runs",
 		Example: "  ebb bench resnet50.onnx -i inputs.npz --time 5s --profile",
 		Args:    cobra.ExactArgs(1),
-		RunE: job(func(c *cobra.Command, args []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			profile := new(timing.Profile)
 			observe := func(s *settings.Settings) {
 				if profiled {
@@ -64,13 +64,14 @@ func benchCommand(common *commonFlags) *cobra.Command {
 		}),
 	}
 	files.register(command.Flags())
-	command.Flags().DurationVar(&duration, "time", time.Second, "how long to repeat the run, five times at least")
+	command.Flags().DurationVar(&duration, "time", time.Second, "how long to repeat the run (it runs at least five times)")
 	command.Flags().BoolVar(&profiled, "profile", false, "also print time, arithmetic and bytes by operator")
 	return command
 }
 
-// repeat times runs, each with the release of the outputs before it. It calls warm after the first.
-func (l *loaded) repeat(s *ebb.Scope, inputs ebb.Inputs, duration time.Duration, output string, warm func()) (*benchResult, error) {
+// repeat runs the model again and again. Each time includes releasing the previous outputs.
+// It calls afterFirst once the first, cold run is done.
+func (l *loaded) repeat(s *ebb.Scope, inputs ebb.Inputs, duration time.Duration, output string, afterFirst func()) (*benchResult, error) {
 	var outputs ebb.Outputs
 	run := func() (_ time.Duration, err error) {
 		began := time.Now()
@@ -81,9 +82,9 @@ func (l *loaded) repeat(s *ebb.Scope, inputs ebb.Inputs, duration time.Duration,
 		return time.Since(began), err
 	}
 	first, err := run()
-	warm()
+	afterFirst()
 	var times timing.Sample
-	for began := time.Now(); err == nil && (times.Count() < leastRuns || time.Since(began) < duration); {
+	for began := time.Now(); err == nil && (times.Count() < minRuns || time.Since(began) < duration); {
 		var took time.Duration
 		took, err = run()
 		times.Add(took)

@@ -13,8 +13,8 @@ import (
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
 
-// searchWork is about twenty seconds. Counting steps rather than time makes the result repeatable.
-const searchWork = 36e9
+// maxSearchSteps takes about twenty seconds. Counting steps rather than time makes the result repeatable.
+const maxSearchSteps = 36e9
 
 type buffersResult struct {
 	Buffers int   `json:"buffers"`
@@ -52,13 +52,13 @@ func planBuffers(c *cobra.Command, common *commonFlags, file string, capacity in
 	return common.report(c, result, result.print)
 }
 
-// placeWithin places buffers within a capacity, or if that is 0 as tightly as it can.
+// placeWithin places buffers within a capacity, or as tightly as it can if the capacity is 0.
 func placeWithin(ctx context.Context, buffers []place.Buffer, capacity int64) error {
 	outcome, greedy := place.Found, place.Greedy(buffers)
 	if capacity == 0 {
-		place.Tighten(ctx, buffers, searchWork/4)
+		place.Tighten(ctx, buffers, maxSearchSteps/4)
 	} else if greedy > capacity {
-		outcome = place.Search(ctx, buffers, capacity, searchWork)
+		outcome = place.Search(ctx, buffers, capacity, maxSearchSteps)
 	}
 	switch {
 	case ctx.Err() != nil:

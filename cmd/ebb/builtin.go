@@ -16,13 +16,13 @@ import (
 )
 
 func runBuiltIn(c *cobra.Command, common *commonFlags, files fileFlags) error {
-	result, err := demonstrate(c.Context(), common, files)
+	result, err := runDemo(c.Context(), common, files)
 	if err != nil {
 		return err
 	}
 	unlimited := *common // the comparison is not held to the budget
 	unlimited.budget = 0
-	hoarding, err := demonstrate(c.Context(), &unlimited, fileFlags{}, func(s *settings.Settings) { s.Hoard = true })
+	hoarding, err := runDemo(c.Context(), &unlimited, fileFlags{}, func(s *settings.Settings) { s.Hoard = true })
 	if err != nil {
 		return err
 	}
@@ -32,19 +32,21 @@ func runBuiltIn(c *cobra.Command, common *commonFlags, files fileFlags) error {
 	}{result, hoarding.Peak}
 	return common.report(c, both, func(w io.Writer) {
 		fmt.Fprintf(w, "No model given, so this is the built-in one: %s.\n", demo.Description)
-		fmt.Fprintf(w, "Its results are the chances of %s.\n", strings.Join(demo.Classes, ", "))
+		fmt.Fprintf(w, "Its results are the probabilities of %s.\n", strings.Join(demo.Classes, ", "))
 		result.print(w)
 		fmt.Fprintf(w, "Without early release the peak is %s, %.1f times as much.\n", size(hoarding.Peak), float64(hoarding.Peak)/float64(result.Peak))
 	})
 }
 
-func demonstrate(ctx context.Context, common *commonFlags, files fileFlags, options ...ebb.Option) (result *runResult, err error) {
+func runDemo(ctx context.Context, common *commonFlags, files fileFlags, options ...ebb.Option) (result *runResult, err error) {
 	l, began := new(loaded), time.Now()
-	if l.rt, err = common.runtime(options...); err != nil {
+	l.rt, err = common.runtime(options...)
+	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, l.rt.Close()) }()
-	if l.model, err = l.rt.LoadFS(ctx, demo.Files, demo.File); err != nil {
+	l.model, err = l.rt.LoadFS(ctx, demo.Files, demo.File)
+	if err != nil {
 		return nil, err
 	}
 	l.took = time.Since(began)

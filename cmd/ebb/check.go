@@ -26,7 +26,7 @@ func checkCommand(common *commonFlags) *cobra.Command {
 		Short:   "Run folders in ONNX's test layout, or folders of them, and compare the results",
 		Example: "  ebb check testdata/resnet50 --atol 1e-4",
 		Args:    cobra.MinimumNArgs(1),
-		RunE: job(func(c *cobra.Command, args []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			result, err := checkAll(c, common, args, tolerance)
 			if err != nil {
 				return err
@@ -44,7 +44,7 @@ func checkCommand(common *commonFlags) *cobra.Command {
 				*to = &x
 				return nil
 			}
-			return errors.New("it should be a number from 0 up")
+			return errors.New("it should be a number, 0 or more")
 		}
 	}
 	command.Flags().Func("rtol", "relative tolerance `X` (default: the case's data.json, or 1e-3)", limit(&tolerance.Relative))
@@ -68,7 +68,7 @@ func checkAll(c *cobra.Command, common *commonFlags, roots []string, tolerance c
 	defer func() { err = errors.Join(err, rt.Close()) }()
 	result = checkResult{[]string{}, []string{}}
 	for _, dir := range cases {
-		full, _ := filepath.Abs(dir) // only so that . has a name
+		full, _ := filepath.Abs(dir) // so that "." gets its folder's name
 		name := filepath.Base(full)
 		switch err := conform.Run(c.Context(), rt, ebb.FromStrings, dir, tolerance); {
 		case c.Context().Err() != nil:

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// choicesKey is the annotation of a flag that lists its values.
+// choicesKey is the key of the annotation that lists a flag's allowed values.
 const choicesKey = "choices"
 
 // complete tells the shell what each command's arguments and flags can be.
@@ -16,7 +16,7 @@ func complete(root *cobra.Command) {
 		c.LocalFlags().VisitAll(func(f *pflag.Flag) {
 			kind, _ := pflag.UnquoteUsage(f)
 			if takesPath := kind == "FILE" || kind == "FOLDER"; !takesPath && f.NoOptDefVal == "" {
-				_ = c.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(f.Annotations[choicesKey], cobra.ShellCompDirectiveNoFileComp)) // fails only if it has one
+				_ = c.RegisterFlagCompletionFunc(f.Name, cobra.FixedCompletions(f.Annotations[choicesKey], cobra.ShellCompDirectiveNoFileComp)) // fails only if the flag has one already
 			}
 		})
 		switch c.Name() {

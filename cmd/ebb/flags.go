@@ -28,17 +28,18 @@ type commonFlags struct {
 }
 
 func (c *commonFlags) register(flags *pflag.FlagSet) {
-	flags.Func("budget", "most memory to use, a `SIZE` such as 64MiB, 1.5GB or 512m (default: what is free)", func(text string) (err error) {
+	flags.Func("budget", "the memory limit, a `SIZE` such as 64MiB, 1.5GB or 512m (default: what is free)", func(text string) (err error) {
 		c.budget, err = parseSize(text)
 		return err
 	})
 	flags.Func("threads", "use `N` threads (default: all cores)", func(text string) (err error) {
-		if c.threads, err = strconv.Atoi(text); err != nil || c.threads < 1 {
-			return errors.New("it should be a number from 1 up")
+		c.threads, err = strconv.Atoi(text)
+		if err != nil || c.threads < 1 {
+			return errors.New("it should be a whole number, 1 or more")
 		}
 		return nil
 	})
-	flags.Func("device", "run on a `DEVICE`, in whose memory the budget then is: cpu, cuda or cuda:N (default cpu)", c.setDevice)
+	flags.Func("device", "run on a `DEVICE`: cpu, cuda or cuda:N; the budget applies to its memory (default cpu)", c.setDevice)
 	flags.Lookup("device").Annotations = map[string][]string{choicesKey: {"cpu", "cuda"}}
 	flags.DurationVar(&c.wait, "wait", mem.DefaultWait, "longest wait for memory")
 	flags.BoolVar(&c.json, "json", false, "print one JSON object and nothing else")
@@ -47,11 +48,12 @@ func (c *commonFlags) register(flags *pflag.FlagSet) {
 func (c *commonFlags) setDevice(text string) (err error) {
 	kind, number, numbered := strings.Cut(strings.ToLower(text), ":")
 	ordinal, err := strconv.ParseUint(cmp.Or(number, "0"), 10, 16)
-	switch c.device = nil; {
+	c.device = nil
+	switch {
 	case kind == "cpu" && !numbered:
 		return nil
 	case kind != "cuda" || err != nil:
-		return errors.New("it should be cpu, cuda or the like of cuda:1")
+		return errors.New("it should be cpu, cuda, or cuda:N as in cuda:1")
 	}
 	option, err := onGPU(int(ordinal))
 	c.device = append(c.device, option)
@@ -62,20 +64,20 @@ func (c *commonFlags) runtime(more ...ebb.Option) (*ebb.Runtime, error) {
 	return ebb.New(append(slices.Concat(more, c.device), ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait))...)
 }
 
-// parseSize takes a lone k, m, g or t as binary, as Docker and Java do.
+// parseSize reads a bare k, m, g or t as a power of 1024, as Docker and Java do.
 func parseSize(text string) (int64, error) {
 	text = strings.ToLower(strings.TrimSpace(text))
 	if strings.TrimRight(text, "kmgt") != text {
 		text += "i"
 	}
 	bytes, err := humanize.ParseBytes(text)
-	if err != nil || bytes == 0 || bytes > math.MaxInt64/2 || strings.Contains(text, ",") { // 1,5 could be either
+	if err != nil || bytes == 0 || bytes > math.MaxInt64/2 || strings.Contains(text, ",") { // a comma could mark decimals or thousands
 		return 0, errors.New("it should be a size such as 64MiB, 1.5GB, 512m or a number of bytes")
 	}
 	return int64(bytes), nil
 }
 
-// fileFlags are those of the commands that run one model on files.
+// fileFlags are the flags of the commands that run one model on files.
 type fileFlags struct {
 	inputs         []string
 	pictures       feed.PictureOptions
@@ -99,13 +101,14 @@ func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
 	flags.Func("std", "then divide them by `R,G,B`, or one number", byChannel(&f.pictures.Deviation, true))
 }
 
+// byChannel returns the parser of a flag that takes one number, or one per colour channel.
 func byChannel(to *[]float32, positive bool) func(string) error {
 	return func(text string) error {
 		*to = nil
 		for _, word := range strings.FieldsFunc(text, func(r rune) bool { return strings.ContainsRune(", []()", r) }) {
 			x, err := strconv.ParseFloat(word, 32)
 			if err != nil || !(math.Abs(x) <= 1) || positive && x <= 0 {
-				return fmt.Errorf("%q is no number for values of 0 to 1, such as 0.485: divide one for bytes by 255", word)
+				return fmt.Errorf("%q is not a number on the scale of 0 to 1, such as 0.485: if it is on the scale of bytes, divide it by 255", word)
 			}
 			*to = append(*to, float32(x))
 		}

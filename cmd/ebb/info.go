@@ -20,7 +20,7 @@ func infoCommand(common *commonFlags) *cobra.Command {
 		Short:   "List a model's inputs, outputs, operators and weights, and anything that ebb lacks",
 		Example: "  ebb info model.onnx",
 		Args:    cobra.ExactArgs(1),
-		RunE: job(func(c *cobra.Command, args []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			s, err := inspect.File(args[0])
 			if err != nil {
 				return err

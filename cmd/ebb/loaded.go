@@ -19,17 +19,21 @@ type loaded struct {
 	took   time.Duration // to load and to plan
 }
 
+// withModel loads a model, opens its input files, calls use, and closes everything.
 func withModel(ctx context.Context, common *commonFlags, file string, files fileFlags, use func(*loaded) error, options ...ebb.Option) (err error) {
 	l, began := new(loaded), time.Now()
-	if l.rt, err = common.runtime(options...); err != nil {
+	l.rt, err = common.runtime(options...)
+	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.rt.Close()) }()
-	if l.model, err = l.rt.Load(ctx, file); err != nil {
+	l.model, err = l.rt.Load(ctx, file)
+	if err != nil {
 		return err
 	}
 	l.took = time.Since(began)
-	if l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures); err != nil {
+	l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures)
+	if err != nil {
 		return err
 	}
 	defer l.inputs.Close()
@@ -45,11 +49,12 @@ func (l *loaded) specs() map[string]ebb.Spec {
 	return specs
 }
 
-// check fails unless a run fits, and its files can be saved.
+// check plans a run. It fails if the run does not fit the budget, or if its files could not be saved.
 func (l *loaded) check(inputs map[string]ebb.Spec, files fileFlags) (err error) {
 	began := time.Now()
 	l.plan, err = l.model.Plan(inputs)
-	if l.took += time.Since(began); err == nil && files.output != "" {
+	l.took += time.Since(began)
+	if err == nil && files.output != "" {
 		err = feed.CheckOutput(files.output, feed.OutputNames(l.model.Outputs()))
 	}
 	if err == nil && files.report != "" {
@@ -58,13 +63,13 @@ func (l *loaded) check(inputs map[string]ebb.Spec, files fileFlags) (err error) 
 	return err
 }
 
-// withInputs reads the inputs, unless the job is bound to fail.
+// withInputs checks the run first, so that a failure comes early, and then reads the inputs and calls use.
 func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.Scope, ebb.Inputs) error) (err error) {
 	if err := l.check(l.specs(), files); err != nil {
 		return l.inputs.Hint(err)
 	}
 	began := time.Now()
-	tidyAfter(l.plan, l.rt)
+	freePlanningMemory(l.plan, l.rt)
 	l.took += time.Since(began)
 	s := l.rt.Scope(ctx)
 	defer func() { err = errors.Join(err, s.Close()) }()

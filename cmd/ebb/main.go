@@ -26,15 +26,15 @@ const (
 )
 
 func main() {
-	limitGarbage(50)
+	setGCPercent(50)
 	runtime.MemProfileRate = 0
 	host.ShedCode()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // a second signal kills
+	context.AfterFunc(ctx, stop) // a second signal kills the process
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
-// A failure is an error of the job, rather than of the command line.
+// A failure is an error in doing the work, as opposed to a mistake on the command line.
 type failure struct{ error }
 
 func newRoot(stdout, stderr io.Writer) *cobra.Command {
@@ -73,8 +73,8 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return wrongUsage
 }
 
-// job marks the errors of a command's work as failures.
-func job(work func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
+// reportAsFailure wraps a command's work, so that its errors are told apart from wrong usage.
+func reportAsFailure(work func(*cobra.Command, []string) error) func(*cobra.Command, []string) error {
 	return func(c *cobra.Command, args []string) error {
 		if err := work(c, args); err != nil {
 			return failure{err}
@@ -83,7 +83,7 @@ func job(work func(*cobra.Command, []string) error) func(*cobra.Command, []strin
 	}
 }
 
-// printable keeps names from a file from steering the terminal.
+// printable replaces control characters, so that names read from a file cannot send commands to the terminal.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if r != '\n' && r != '\t' && !unicode.IsGraphic(r) {

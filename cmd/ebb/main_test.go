@@ -103,14 +103,14 @@ func TestBenchProfilesEachOperator(t *testing.T) {
 
 func TestThePlannedBudgetIsTheLeastThatRuns(t *testing.T) {
 	enterWorkshop(t)
-	least := figures(t, "plan m.onnx -i both.npz")["min_budget_bytes"].(float64)
-	if byShape := figures(t, "plan m.onnx --shape rows=2")["min_budget_bytes"]; byShape != least {
-		t.Errorf("by shape it is %v, and by file %v", byShape, least)
+	minBudget := figures(t, "plan m.onnx -i both.npz")["min_budget_bytes"].(float64)
+	if byShape := figures(t, "plan m.onnx --shape rows=2")["min_budget_bytes"]; byShape != minBudget {
+		t.Errorf("by shape it is %v, and by file %v", byShape, minBudget)
 	}
-	if peak := figures(t, fmt.Sprintf("run m.onnx -i both.npz --budget %.0f", least))["peak_bytes"]; peak != least {
-		t.Errorf("the peak is %v in a budget of %v", peak, least)
+	if peak := figures(t, fmt.Sprintf("run m.onnx -i both.npz --budget %.0f", minBudget))["peak_bytes"]; peak != minBudget {
+		t.Errorf("the peak is %v in a budget of %v", peak, minBudget)
 	}
-	if status, _, stderr := ebbCommand(t, fmt.Sprintf("run m.onnx -i both.npz --budget %.0f", least-1)); status != failed || !strings.Contains(stderr, fmt.Sprintf("%.0f bytes", least)) {
+	if status, _, stderr := ebbCommand(t, fmt.Sprintf("run m.onnx -i both.npz --budget %.0f", minBudget-1)); status != failed || !strings.Contains(stderr, fmt.Sprintf("%.0f bytes", minBudget)) {
 		t.Errorf("one byte less: status %d: %s", status, stderr)
 	}
 }
@@ -140,7 +140,7 @@ func TestFaultsHaveAStatusAndACauseAndLeaveNoFile(t *testing.T) {
 		"check .":                                                  "1 holds no folder",
 		"run -i both.npz":                                          "2 name the model",
 		"run m.onnx --budget 1,5GB":                                "2 64MiB",
-		"run m.onnx --threads 0":                                   "2 from 1 up",
+		"run m.onnx --threads 0":                                   "2 1 or more",
 		"plan m.onnx --shape rows=two":                             "2 not a shape",
 		"bench":                                                    "2 accepts 1 arg",
 		"fly":                                                      "2 unknown command",

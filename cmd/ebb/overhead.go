@@ -8,16 +8,18 @@ import (
 	"github.com/ebb/ebb/internal/sys/host"
 )
 
-// limitGarbage has Go collect often, since its heap is small and outside the budget.
-func limitGarbage(percent int) {
+// setGCPercent makes Go's collector run more often, unless the user has set GOGC. The heap is
+// outside the budget, and small enough for that to be cheap.
+func setGCPercent(percent int) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(percent)
 	}
 }
 
-// tidyAfter gives back the garbage and the code of planning, if the run will fill the budget.
-// A lean plan takes the most of both, and they would crowd the process's overhead.
-func tidyAfter(p *ebb.Plan, rt *ebb.Runtime) {
+// freePlanningMemory returns the planner's garbage and code pages to the system, if the run will
+// fill the budget. Planning for a tight budget uses the most of both, and they could push the
+// process past its allowed overhead.
+func freePlanningMemory(p *ebb.Plan, rt *ebb.Runtime) {
 	const planningBytes = 8 * ebb.MiB
 	if p.Peak+planningBytes >= rt.Stats().Budget {
 		debug.FreeOSMemory()

@@ -43,7 +43,7 @@ func TestAPictureBecomesWhatTheModelTakes(t *testing.T) {
 		"open -i p --labels two":                                "2 labels for 6 scores",
 		"last -i p --resize 5":                                  "not 5 wide",
 		"last -i p --mean 0.5":                                  "do not suit",
-		"open -i p --mean 123,116,103":                          "divide one for bytes by 255",
+		"open -i p --mean 123,116,103":                          "divide it by 255",
 		"flat -i p":                                             "not one picture",
 		"open -i cut.png":                                       "cut.png: the picture is damaged",
 		"open -i text.jpg":                                      "no PNG, JPEG or WebP",

@@ -48,7 +48,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 			}
 			return cobra.ExactArgs(1)(c, args)
 		},
-		RunE: job(func(c *cobra.Command, args []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			if buffers != "" {
 				return planBuffers(c, common, buffers, capacity, files.output)
 			}
@@ -69,7 +69,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 		return err
 	})
 	flags.StringVar(&buffers, "buffers", "", "in place of a model, place the id,lower,upper,size rows of a CSV `FILE`")
-	flags.Func("capacity", "the `SIZE` that the buffers must fit (default: as little as the search reaches)", func(text string) (err error) {
+	flags.Func("capacity", "the `SIZE` that the buffers must fit (default: the smallest that the search finds)", func(text string) (err error) {
 		capacity, err = parseSize(text)
 		return err
 	})
@@ -77,21 +77,21 @@ func planCommand(common *commonFlags) *cobra.Command {
 	return command
 }
 
-// planModel prints the leanest plan even if that does not fit, and then fails.
+// planModel prints the plan. If none fits the budget, it prints the smallest one and then fails.
 func planModel(c *cobra.Command, common *commonFlags, l *loaded, report string) error {
-	p, refusal := l.model.Plan(l.specs())
+	p, planErr := l.model.Plan(l.specs())
 	if p == nil {
-		return refusal
+		return planErr
 	}
-	least, err := l.model.MinBudget(l.specs())
+	minBudget, err := l.model.MinBudget(l.specs())
 	if err == nil {
 		err = saveReport(report, p)
 	}
 	if err != nil {
 		return err
 	}
-	result := planResult{p.Peak, least, p.Inputs, p.Weights, p.Streamed, p.Scratch, p.Outputs, p.Arena, p.Live, p.Slowdown, p.Exact, p.OnCPU}
-	return errors.Join(refusal, common.report(c, result, func(w io.Writer) {
-		fmt.Fprintf(w, "%vThe least budget is %s (%d bytes).\n", p, size(least), least)
+	result := planResult{p.Peak, minBudget, p.Inputs, p.Weights, p.Streamed, p.Scratch, p.Outputs, p.Arena, p.Live, p.Slowdown, p.Exact, p.OnCPU}
+	return errors.Join(planErr, common.report(c, result, func(w io.Writer) {
+		fmt.Fprintf(w, "%vThe minimum budget is %s (%d bytes).\n", p, size(minBudget), minBudget)
 	}))
 }

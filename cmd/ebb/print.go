@@ -16,13 +16,13 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// report prints a result as JSON, or else for people.
-func (c *commonFlags) report(command *cobra.Command, result any, forPeople func(w io.Writer)) error {
+// report prints a result as JSON if --json was given, and otherwise as text.
+func (c *commonFlags) report(command *cobra.Command, result any, printText func(w io.Writer)) error {
 	if c.json {
 		return json.NewEncoder(command.OutOrStdout()).Encode(result)
 	}
 	var text strings.Builder
-	forPeople(&text)
+	printText(&text)
 	_, err := io.WriteString(command.OutOrStdout(), printable(text.String()))
 	return err
 }
@@ -31,8 +31,8 @@ func size(bytes int64) string { return report.Size(bytes) }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-// A brief describes an output.
-type brief struct {
+// An outputSummary is an output's name, type, shape and first few values.
+type outputSummary struct {
 	Name  string `json:"name"`
 	Type  string `json:"type"`
 	Shape []int  `json:"shape"`
@@ -40,29 +40,29 @@ type brief struct {
 	values string
 }
 
-func (b brief) String() string {
+func (b outputSummary) String() string {
 	return fmt.Sprintf("%q %s%v  %s", b.Name, b.Type, tensor.Shape(b.Shape), b.values)
 }
 
-func describe(model *ebb.Model, outputs ebb.Outputs) (briefs []brief, err error) {
+func describe(model *ebb.Model, outputs ebb.Outputs) (summaries []outputSummary, err error) {
 	for _, name := range feed.OutputNames(model.Outputs()) {
 		if outputs[name] == nil {
 			continue
 		}
 		err := feed.View(outputs[name], func(d *tensor.Dense) error {
-			briefs = append(briefs, brief{name, d.Type.String(), d.Shape, firstValues(d)})
+			summaries = append(summaries, outputSummary{name, d.Type.String(), d.Shape, firstValues(d)})
 			return nil
 		})
 		if err != nil {
 			return nil, err
 		}
 	}
-	return briefs, nil
+	return summaries, nil
 }
 
 func firstValues(d *tensor.Dense) string {
-	const most = 6
-	n := min(d.Shape.Len(), most)
+	const maxValues = 6
+	n := min(d.Shape.Len(), maxValues)
 	if d.Type == tensor.String && n > 0 {
 		return fmt.Sprintf("%.60q …", box.OpenStrings(d.Data).At(0))
 	}
@@ -74,7 +74,8 @@ func firstValues(d *tensor.Dense) string {
 	if tensor.IsFloat(d.Type) || tensor.IsTinyFloat(d.Type) {
 		text = fmt.Sprintf("%.5g", tensor.Values[float64](head))
 	}
-	if text = strings.Trim(text, "[]"); n < d.Shape.Len() {
+	text = strings.Trim(text, "[]")
+	if n < d.Shape.Len() {
 		text += " …"
 	}
 	return text

@@ -12,7 +12,7 @@ const shownSteps = 15
 func printProfile(w io.Writer, r *timing.Report) {
 	fmt.Fprintf(w, "This machine, measured now (%s, %d threads): %.0f GFLOP/s, and %.1f GB/s from memory.\n", r.ISA, r.Threads, r.PeakGFLOPS, r.PeakGBPS)
 	table := func(title string, rows []timing.Row) {
-		fmt.Fprintf(w, "\n%8s %6s %6s %8s %8s %10s %7s  %s\n", "ms", "share", "calls", "GFLOP/s", "of peak", "bytes", "GB/s", title)
+		fmt.Fprintf(w, "\n%8s %6s %6s %8s %8s %10s %7s  %s\n", "ms", "time", "calls", "GFLOP/s", "of peak", "bytes", "GB/s", title)
 		for _, row := range rows {
 			rate, ofPeak := "", ""
 			if row.GFLOPS > 0 {

@@ -13,7 +13,7 @@ type progress struct {
 	w            io.Writer
 	terminal     bool
 	began, shown time.Time
-	first        int // the steps before this run, which may have resumed
+	first        int // the steps that were already done when this run resumed
 }
 
 func newProgress(w io.Writer, quiet bool) *progress {
@@ -30,17 +30,18 @@ func newProgress(w io.Writer, quiet bool) *progress {
 
 func (p *progress) show(step, steps int, label string) {
 	const width = 24
-	pause, format := 10*time.Second, "%s\n"
+	interval, format := 10*time.Second, "%s\n"
 	if p.terminal {
-		pause, format = 100*time.Millisecond, "\r%s\x1b[K"
+		interval, format = 100*time.Millisecond, "\r%s\x1b[K"
 	}
 	if p.shown.IsZero() {
 		p.first = max(step-1, 0)
 	}
-	if step < steps && time.Since(p.shown) < pause {
+	if step < steps && time.Since(p.shown) < interval {
 		return
 	}
-	if p.shown = time.Now(); step > p.first {
+	p.shown = time.Now()
+	if step > p.first {
 		left := time.Duration(float64(time.Since(p.began)) * float64(steps-step) / float64(step-p.first))
 		label += fmt.Sprintf(", %v left", left.Round(time.Second))
 	}

@@ -33,7 +33,8 @@ func TestTrainingGoesOnAfterCtrlCOrAKillToTheSameBits(t *testing.T) {
 		if command.Wait() == nil {
 			break
 		}
-		if interrupted++; signal == os.Interrupt && !strings.Contains(output.String(), "saved c.safetensors") {
+		interrupted++
+		if signal == os.Interrupt && !strings.Contains(output.String(), "saved c.safetensors") {
 			t.Errorf("Ctrl-C gave %s", &output)
 		}
 	}

@@ -13,11 +13,11 @@ import (
 )
 
 type runResult struct {
-	Outputs []brief        `json:"outputs"`
-	Classes []labels.Class `json:"classes,omitempty"`
-	Millis  float64        `json:"time_ms"`
-	Peak    int64          `json:"peak_bytes"`
-	Budget  int64          `json:"budget_bytes"`
+	Outputs []outputSummary `json:"outputs"`
+	Classes []labels.Class  `json:"classes,omitempty"`
+	Millis  float64         `json:"time_ms"`
+	Peak    int64           `json:"peak_bytes"`
+	Budget  int64           `json:"budget_bytes"`
 }
 
 func (r *runResult) print(w io.Writer) {
@@ -34,7 +34,7 @@ func runCommand(common *commonFlags) *cobra.Command {
 	var files fileFlags
 	command := &cobra.Command{
 		Use:   "run [MODEL]",
-		Short: "Run a model once, or with no model a built-in one",
+		Short: "Run a model once, or a built-in one if none is given",
 		Example: "  ebb run\n  ebb run ocr_det.onnx -i inputs.npz --budget 128MiB -o out.npz\n" +
 			"  ebb run resnet50.onnx -i photo.jpg --crop --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --labels imagenet.txt",
 		Args: cobra.MatchAll(cobra.MaximumNArgs(1), func(_ *cobra.Command, args []string) error {
@@ -42,11 +42,11 @@ func runCommand(common *commonFlags) *cobra.Command {
 				return errors.New("name the model that the inputs are for")
 			}
 			if files.top < 1 {
-				return errors.New("--top should be a number from 1 up")
+				return errors.New("--top should be 1 or more")
 			}
 			return nil
 		}),
-		RunE: job(func(c *cobra.Command, args []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			if len(args) == 0 {
 				return runBuiltIn(c, common, files)
 			}
@@ -63,7 +63,7 @@ func runCommand(common *commonFlags) *cobra.Command {
 	}
 	files.register(command.Flags())
 	files.registerReport(command.Flags())
-	command.Flags().StringVar(&files.labels, "labels", "", "print the top classes, whose names are the lines of a `FILE`, or in JSON")
+	command.Flags().StringVar(&files.labels, "labels", "", "print the top classes, with names from a `FILE`: one per line, or JSON")
 	command.Flags().IntVar(&files.top, "top", 5, "how many classes to print")
 	return command
 }
@@ -71,7 +71,8 @@ func runCommand(common *commonFlags) *cobra.Command {
 func (l *loaded) runOnce(s *ebb.Scope, inputs ebb.Inputs, files fileFlags) (_ *runResult, err error) {
 	var names []string
 	if files.labels != "" {
-		if names, err = labels.Read(files.labels); err != nil {
+		names, err = labels.Read(files.labels)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -82,11 +83,13 @@ func (l *loaded) runOnce(s *ebb.Scope, inputs ebb.Inputs, files fileFlags) (_ *r
 	}
 	stats := l.rt.Stats()
 	result := &runResult{Millis: milliseconds(l.took + time.Since(began)), Peak: stats.Peak, Budget: stats.Budget}
-	if result.Outputs, err = describe(l.model, outputs); err != nil {
+	result.Outputs, err = describe(l.model, outputs)
+	if err != nil {
 		return nil, err
 	}
 	if files.labels != "" {
-		if result.Classes, err = topClasses(l.model, outputs, names, files.top); err != nil {
+		result.Classes, err = topClasses(l.model, outputs, names, files.top)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", files.labels, err)
 		}
 	}

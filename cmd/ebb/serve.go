@@ -28,7 +28,7 @@ import (
 
 const (
 	defaultAddress = "127.0.0.1:8000"
-	// Connections live on the Go heap, so a crowd of requests leaves this much of the budget unused.
+	// Connections live on the Go heap, so concurrent requests leave this much of the budget unused.
 	connectionBytes = 12 * ebb.MiB
 )
 
@@ -48,12 +48,13 @@ func serveCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb serve ocr_det.onnx resnet=models/resnet50.onnx --budget 256MiB\n" +
 			"  ebb serve ocr_det.onnx --budget 256MiB --nats nats://localhost:4222",
 		Args: cobra.MinimumNArgs(1),
-		RunE: job(func(c *cobra.Command, args []string) (err error) {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
 			f.handler.Logger = slog.New(slog.NewTextHandler(c.ErrOrStderr(), nil))
 			if common.json {
 				f.handler.Logger = slog.New(slog.NewJSONHandler(c.ErrOrStderr(), nil))
 			}
-			if f.handler.Token, err = f.token(); err != nil {
+			f.handler.Token, err = f.token()
+			if err != nil {
 				return err
 			}
 			rt, err := common.runtime(func(s *settings.Settings) { s.Slack = connectionBytes })
@@ -69,14 +70,14 @@ func serveCommand(common *commonFlags) *cobra.Command {
 		}),
 	}
 	flags := command.Flags()
-	flags.StringVar(&f.listen.Address, "addr", "", "listen on `HOST:PORT` (default "+defaultAddress+", or with --nats nowhere)")
+	flags.StringVar(&f.listen.Address, "addr", "", "listen on `HOST:PORT` (default "+defaultAddress+", or no HTTP at all with --nats)")
 	flags.StringVar(&f.listen.Certificate, "tls-cert", "", "serve HTTPS with the certificate in a PEM `FILE`")
 	flags.StringVar(&f.listen.Key, "tls-key", "", "the certificate's key, in a PEM `FILE`")
 	flags.StringVar(&f.tokenFile, "token-file", "", "require the bearer token in a `FILE` (default: $EBB_TOKEN, if set)")
-	flags.IntVar(&f.handler.Queue, "queue", serve.DefaultQueue, "most requests that wait or run at once")
-	flags.DurationVar(&f.handler.Timeout, "timeout", serve.DefaultTimeout, "longest that a client may take to send, and again to receive")
-	flags.IntVar(&f.worker.Jobs, "jobs", jobs.DefaultJobs, "most NATS jobs at once")
-	flags.DurationVar(&f.worker.Lease, "lease", jobs.DefaultLease, "how soon a silent worker's NATS jobs go to others")
+	flags.IntVar(&f.handler.Queue, "queue", serve.DefaultQueue, "maximum number of requests that wait or run at once")
+	flags.DurationVar(&f.handler.Timeout, "timeout", serve.DefaultTimeout, "time limit for a client to send its request, and again to receive the reply")
+	flags.IntVar(&f.worker.Jobs, "jobs", jobs.DefaultJobs, "maximum number of NATS jobs at once")
+	flags.DurationVar(&f.worker.Lease, "lease", jobs.DefaultLease, "how long a worker may be silent before its NATS jobs go to others")
 	f.nats.register(flags)
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return command
@@ -114,7 +115,8 @@ func loadNamed(ctx context.Context, rt *ebb.Runtime, args []string) (map[string]
 			return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", name, file)
 		}
 		var err error
-		if models[name], err = rt.Load(ctx, file); err != nil {
+		models[name], err = rt.Load(ctx, file)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -130,7 +132,7 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models map[stri
 	if err != nil {
 		return err
 	}
-	limitGarbage(25) // the network's code and connections take a part of the overhead
+	setGCPercent(25) // network code and connections leave less of the overhead for garbage
 	host.ShedCode()
 	log.Info("loaded", "models", slices.Sorted(maps.Keys(models)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)
@@ -152,7 +154,8 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models map[stri
 		f.listen.Queue, f.listen.Timeout = cmp.Or(f.handler.Queue, serve.DefaultQueue), cmp.Or(f.handler.Timeout, serve.DefaultTimeout)
 		parts.Go(func() error { return listen.Serve(ctx, f.listen, handler) })
 	}
-	if err = parts.Wait(); err == nil {
+	err = parts.Wait()
+	if err == nil {
 		log.Info("drained")
 	}
 	return err

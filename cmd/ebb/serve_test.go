@@ -37,7 +37,8 @@ func spawn(t *testing.T, line string) *process {
 	ebbtest.Check(t, p.Start())
 	t.Cleanup(func() {
 		_ = p.Process.Kill()
-		if _ = p.Wait(); t.Failed() {
+		_ = p.Wait()
+		if t.Failed() {
 			t.Logf("ebb %s:\n%s", line, ebbtest.Must(os.ReadFile(p.log)))
 		}
 	})

@@ -25,7 +25,7 @@ type natsFlags struct{ url, credentials, authority string }
 func (f *natsFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.url, "nats", "", "the `URL` of a NATS server with JetStream")
 	flags.StringVar(&f.credentials, "nats-creds", "", "a `FILE` of NATS credentials")
-	flags.StringVar(&f.authority, "nats-ca", "", "a PEM `FILE` of the authority behind the NATS server's certificate")
+	flags.StringVar(&f.authority, "nats-ca", "", "a PEM `FILE` of the authority that signed the NATS server's certificate")
 }
 
 func (f *natsFlags) connect(log *slog.Logger) (*nats.Conn, error) {
@@ -64,7 +64,7 @@ func submitCommand(common *commonFlags) *cobra.Command {
 		Short:   "Send a folder of inputs to the workers of a model, and gather the outputs",
 		Example: "  ebb submit ocr_det pages --nats nats://localhost:4222 -o results",
 		Args:    cobra.ExactArgs(2),
-		RunE: job(func(c *cobra.Command, args []string) (err error) {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
 			files, err := listJobs(args[1], output)
 			if err != nil {
 				return err
@@ -87,8 +87,9 @@ func submitCommand(common *commonFlags) *cobra.Command {
 				}
 				bar.show(p.Done+len(p.Failures), len(files), label)
 			})
-			if bar.finish(); err != nil {
-				return errors.Join(append(p.Failures, fmt.Errorf("%w: run the same command to go on", err))...)
+			bar.finish()
+			if err != nil {
+				return errors.Join(append(p.Failures, fmt.Errorf("%w: run the same command to continue", err))...)
 			}
 			result := submitResult{len(files), p.Sent, p.Done, []string{}}
 			for _, failure := range p.Failures {

@@ -43,22 +43,23 @@ type trainFlags struct {
 }
 
 // choose registers a flag whose value is one of some names.
-func choose[T any](flags *pflag.FlagSet, to *T, name, usual string, options map[string]T) {
+func choose[T any](flags *pflag.FlagSet, to *T, name, defaultName string, options map[string]T) {
 	names := slices.Sorted(maps.Keys(options))
-	*to = options[usual]
-	flags.Func(name, fmt.Sprintf("one `NAME` of %v (default %s)", names, usual), func(text string) error {
-		var known bool
-		if *to, known = options[text]; !known {
+	*to = options[defaultName]
+	flags.Func(name, fmt.Sprintf("one `NAME` of %v (default %s)", names, defaultName), func(text string) error {
+		option, known := options[text]
+		if !known {
 			return fmt.Errorf("it should be one of %v", names)
 		}
+		*to = option
 		return nil
 	})
 	flags.Lookup(name).Annotations = map[string][]string{choicesKey: names}
 }
 
 func (t *trainFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&t.Data, "data", "", "the examples: a .npz, .csv, .txt or IDX `FILE`, or a folder of IDX files or with one of pictures for each class")
-	flags.StringVar(&t.Label, "label", "", "the `NAME` of the labels' array or column (default: label, or a table's column of text, or its last)")
+	flags.StringVar(&t.Data, "data", "", "the examples: a .npz, .csv, .txt or IDX `FILE`, a folder of IDX files, or a folder with a subfolder of pictures for each class")
+	flags.StringVar(&t.Label, "label", "", "the `NAME` of the labels' array or column (default: label, or in a table the text column or else the last one)")
 	choose(flags, &t.Squared, "loss", "cross-entropy", map[string]bool{"cross-entropy": false, "mse": true, "mean-squared-error": true})
 	choose(flags, &t.method, "optimizer", "sgd", map[string]func(float64) optim.Method{
 		"sgd":     func(m float64) optim.Method { return optim.SGD{Momentum: m} },
@@ -76,7 +77,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&t.Epochs, "epochs", 0, "stop after that many passes over the data (1, if --steps is not given either)")
 	flags.BoolVar(&t.noShuffle, "no-shuffle", false, "take the examples in their order")
 	flags.Uint64Var(&t.Seed, "seed", 0, "the seed of shuffling and dropout")
-	flags.StringArrayVar(&t.Freeze, "freeze", nil, "leave alone the weights whose names match a `PATTERN`, in which * is anything (repeatable)")
+	flags.StringArrayVar(&t.Freeze, "freeze", nil, "do not train the weights whose names match a `PATTERN`, in which * matches any text (repeatable)")
 	flags.StringVarP(&t.Output, "output", "o", "", "save the trained model, in inference mode, to an ONNX `FILE`")
 	flags.StringVar(&t.Checkpoint, "checkpoint", "", "resume from a safetensors `FILE` if it exists, and save to it now and then, on Ctrl-C and at the end")
 	flags.DurationVar(&t.Interval, "checkpoint-every", 5*time.Minute, "how often to save the checkpoint")
@@ -84,12 +85,12 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 }
 
 func (t *trainFlags) validate(*cobra.Command, []string) error {
-	const most = 1 << 30
+	const maxCount = 1 << 30
 	switch {
 	case t.Data == "":
 		return errors.New("name the examples with --data")
-	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > most:
-		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", most)
+	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > maxCount:
+		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", maxCount)
 	case t.Steps == 0 && t.Epochs == 0:
 		t.Epochs = 1
 	}
@@ -104,7 +105,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Short:   "Train or fine-tune a model inside the budget",
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
 		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
-		RunE: job(func(c *cobra.Command, args []string) (err error) {
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
 			rt, err := common.runtime(ebb.WithSeed(t.Seed))
 			if err != nil {
 				return err
@@ -113,7 +114,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 			result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
 			t.Model, t.Planned = args[0], func(p *ebb.Plan) error {
 				result.Recomputed = p.Recomputed
-				defer tidyAfter(p, rt)
+				defer freePlanningMemory(p, rt)
 				return saveReport(t.report, p)
 			}
 			t.Stepped = func(step, steps int, loss float32, took time.Duration) {
@@ -122,7 +123,8 @@ func trainCommand(common *commonFlags) *cobra.Command {
 				bar.show(step, steps, fmt.Sprintf("step %d of %d, loss %.5g", step, steps, loss))
 			}
 			err = t.Run(c.Context(), rt)
-			if bar.finish(); err != nil {
+			bar.finish()
+			if err != nil {
 				return err
 			}
 			result.Median, result.Peak, result.Resident = milliseconds(times.Median()), rt.Stats().Peak, host.PeakResident()

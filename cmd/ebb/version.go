@@ -17,7 +17,7 @@ func versionCommand(common *commonFlags) *cobra.Command {
 		Short:   "Print the version, and which kernels this machine runs",
 		Example: "  ebb version --json",
 		Args:    cobra.NoArgs,
-		RunE: job(func(c *cobra.Command, _ []string) error {
+		RunE: reportAsFailure(func(c *cobra.Command, _ []string) error {
 			isa, err := kernel.Choose()
 			if err != nil {
 				return err

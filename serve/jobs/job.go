@@ -19,41 +19,47 @@ import (
 )
 
 // A job is given up after this many deliveries, whether its workers failed or died.
-const mostTries = 5
+const maxAttempts = 5
 
-var errOvertaken = errors.New("another try has ended the job")
+var errAlreadyEnded = errors.New("another attempt has ended the job")
 
 // A job is a message that a worker has taken.
 type job struct {
 	*Worker
 	jetstream.Msg
-	source *source
-	share  int64 // of what the worker has promised
+	source      *source
+	reservation int64 // this job's part of Worker.reserved
 }
 
-func (j *job) promise(bytes int64) {
-	j.promised.Add(bytes - j.share)
-	j.share = bytes
+// reserve sets how much memory the worker expects this job to need.
+func (j *job) reserve(bytes int64) {
+	j.reserved.Add(bytes - j.reservation)
+	j.reservation = bytes
 }
 
 func (j *job) id() string { return j.Subject()[strings.LastIndexByte(j.Subject(), '.')+1:] }
 
+// do runs the job while renewing its lease, and then acknowledges it or hands it back.
 func (j *job) do(ctx context.Context) {
 	defer j.wake()
 	defer j.running.Add(-1)
-	defer j.promise(0)
+	defer j.reserve(0)
 	began, lease := time.Now(), j.source.consumer.CachedInfo().Config.AckWait
-	beating, stop := context.WithCancel(ctx)
+	heartbeatCtx, stop := context.WithCancel(ctx)
 	go func() {
-		for sleep(beating, lease/4) {
+		for sleep(heartbeatCtx, lease/4) {
 			_ = j.InProgress() // at worst the job is done twice
 		}
 	}()
-	outcome, err := j.settle(ctx)
-	if stop(); outcome == "retried" {
-		_ = j.NakWithDelay(lease / 8) // or else the lease runs out
-	} else if outcome != "overtaken" && j.DoubleAck(ctx) == nil && len(j.Data()) == 0 {
-		_ = j.queue.inputs.Delete(ctx, j.id()) // or else it expires
+	outcome, err := j.runAndStore(ctx)
+	stop()
+	if outcome == "retried" {
+		_ = j.NakWithDelay(lease / 8) // if this fails, the lease expires instead
+	} else if outcome != "overtaken" {
+		ackErr := j.DoubleAck(ctx)
+		if ackErr == nil && len(j.Data()) == 0 {
+			_ = j.queue.inputs.Delete(ctx, j.id()) // if this fails, the object expires instead
+		}
 	}
 	level, details := slog.LevelInfo, []any{"model", j.source.Name, "id", j.id(), "outcome", outcome, "took", time.Since(began)}
 	if err != nil {
@@ -63,40 +69,43 @@ func (j *job) do(ctx context.Context) {
 	j.ended.WithLabelValues(j.source.Name, outcome).Inc()
 }
 
-// settle stores the job's result or its failure, unless another try may go better.
-func (j *job) settle(ctx context.Context) (outcome string, err error) {
-	about, err := j.Metadata()
+// runAndStore runs the job and stores its result. It stores a failure only if another attempt could not do better.
+func (j *job) runAndStore(ctx context.Context) (outcome string, err error) {
+	metadata, err := j.Metadata()
 	if err != nil {
 		return "retried", err
 	}
-	if about.NumDelivered > mostTries {
-		err = fmt.Errorf("it was given up: %d workers took it, and none finished", mostTries)
-	} else if err = j.run(ctx, about); err == nil {
+	if metadata.NumDelivered > maxAttempts {
+		err = fmt.Errorf("it was given up: %d workers took it, and none finished", maxAttempts)
+	} else {
+		err = j.run(ctx, metadata)
+	}
+	if err == nil {
 		return "done", nil
 	}
-	if errors.Is(err, errOvertaken) || j.isOvertaken(ctx, about) {
+	if errors.Is(err, errAlreadyEnded) || j.hasEndedElsewhere(ctx, metadata) {
 		return "overtaken", nil
 	}
-	// Another worker may have a larger budget, or a sound copy of the model.
-	hopeful := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
-	if hopeful && about.NumDelivered < mostTries {
+	// Another worker may have a larger budget, or an intact copy of the model.
+	retryable := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
+	if retryable && metadata.NumDelivered < maxAttempts {
 		return "retried", err
 	}
 	report := nats.Header{formatKey: {format}, errorKey: {fmt.Sprintf("%.1000s", err)}}
-	if unstored := j.queue.results.put(ctx, j.id(), report, func(io.Writer) error { return nil }); unstored != nil {
-		return "retried", errors.Join(err, unstored)
+	if putErr := j.queue.results.put(ctx, j.id(), report, func(io.Writer) error { return nil }); putErr != nil {
+		return "retried", errors.Join(err, putErr)
 	}
 	return "failed", err
 }
 
-// isOvertaken reports whether the lease ran out and another try has ended the job. That one
-// has deleted the inputs, and its result must stand.
-func (j *job) isOvertaken(ctx context.Context, about *jetstream.MsgMetadata) bool {
-	_, err := j.queue.stream.GetMsg(ctx, about.Sequence.Stream)
+// hasEndedElsewhere reports whether the lease expired and another attempt has ended the job. That
+// attempt has deleted the inputs, and its result must not be overwritten.
+func (j *job) hasEndedElsewhere(ctx context.Context, metadata *jetstream.MsgMetadata) bool {
+	_, err := j.queue.stream.GetMsg(ctx, metadata.Sequence.Stream)
 	return errors.Is(err, jetstream.ErrMsgNotFound)
 }
 
-func (j *job) run(ctx context.Context, about *jetstream.MsgMetadata) error {
+func (j *job) run(ctx context.Context, metadata *jetstream.MsgMetadata) error {
 	head, err := headLength(j.Headers())
 	if err != nil {
 		return err
@@ -113,20 +122,21 @@ func (j *job) run(ctx context.Context, about *jetstream.MsgMetadata) error {
 	defer s.Close() // its errors have all been returned
 	v.Planned = func(p *ebb.Plan) {
 		j.source.peak.Store(p.Peak)
-		j.promise(p.Peak - p.Weights)
+		j.reserve(p.Peak - p.Weights)
 		j.wake()
 	}
 	reply, err := v.Infer(s, body)
 	if err != nil {
 		return err
 	}
-	j.promise(0)
+	j.reserve(0)
 	j.wake()
-	if head, _, err = reply.Sizes(); err != nil {
+	head, _, err = reply.Sizes()
+	if err != nil {
 		return err
 	}
-	if j.isOvertaken(ctx, about) {
-		return errOvertaken
+	if j.hasEndedElsewhere(ctx, metadata) {
+		return errAlreadyEnded
 	}
 	return j.queue.results.put(ctx, j.id(), headers(head), reply.Write)
 }

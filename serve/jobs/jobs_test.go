@@ -97,7 +97,7 @@ func TestAJobThatAlwaysFailsIsReported(t *testing.T) {
 	w, _ := y.worker(ebb.MiB)
 	deadly := y.file(0, 1)
 	y.leave(deadly)
-	for range mostTries { // as if it killed each worker that took it
+	for range maxAttempts { // as if it killed each worker that took it
 		ebbtest.Check(t, ebbtest.Must(w.sources[0].consumer.Next()).Nak())
 	}
 	y.start(w)
@@ -140,8 +140,8 @@ func TestAWorkerWithNoRoomLeavesTheJobForOthers(t *testing.T) {
 	y.start(w)
 	f := y.file(0, 50_000)
 	y.leave(f)
-	time.Sleep(4 * pause)
-	if info := ebbtest.Must(ebbtest.Must(w.queue.stream.Consumer(t.Context(), token(model))).Info(t.Context())); info.Delivered.Consumer != 0 {
+	time.Sleep(4 * pollInterval)
+	if info := ebbtest.Must(ebbtest.Must(w.queue.stream.Consumer(t.Context(), subjectToken(model))).Info(t.Context())); info.Delivered.Consumer != 0 {
 		t.Errorf("the job was taken: %+v", info)
 	}
 	ballast.Release()

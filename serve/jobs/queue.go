@@ -1,8 +1,8 @@
 // Package jobs spreads inference over machines, through NATS JetStream. A [Worker] takes a
-// job only when its budget has room, and acknowledges it only after the result is stored.
+// job only when its budget has enough free memory, and acknowledges it only after the result is stored.
 // [Submit] sends files as jobs, and gathers the results.
 //
-// Connect with nats.MaxReconnects(-1), so that a restart of the server is survived, and with
+// Connect with nats.MaxReconnects(-1), to survive a restart of the server, and with
 // nats.ReconnectBufSize(-1), so that tensors do not pile up outside the budget meanwhile.
 package jobs
 
@@ -34,10 +34,10 @@ const (
 )
 
 const (
-	// What nobody has come for is dropped after this long.
-	keepFor = 7 * 24 * time.Hour
-	// pause is the time between looks at a queue that had nothing new.
-	pause = 100 * time.Millisecond
+	// Jobs, inputs and results that nobody has collected are dropped after this long.
+	maxAge = 7 * 24 * time.Hour
+	// pollInterval is the time to wait before checking an idle queue again.
+	pollInterval = 100 * time.Millisecond
 )
 
 // A queue is the stream of jobs, with the stores of large inputs and of results.
@@ -47,15 +47,17 @@ type queue struct {
 	inputs, results *store
 }
 
-// openQueue makes what is missing, and leaves alone what an operator has set up.
+// openQueue creates the stream and the stores if they are missing. It keeps the settings of existing ones.
 func openQueue(ctx context.Context, conn *nats.Conn) (q *queue, err error) {
 	q = new(queue)
-	if q.js, err = jetstream.New(conn); err != nil {
+	q.js, err = jetstream.New(conn)
+	if err != nil {
 		return nil, err
 	}
-	if q.stream, err = q.js.Stream(ctx, streamName); errors.Is(err, jetstream.ErrStreamNotFound) {
+	q.stream, err = q.js.Stream(ctx, streamName)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		q.stream, err = q.js.CreateStream(ctx, jetstream.StreamConfig{
-			Name: streamName, Subjects: []string{subjectPrefix + ">"}, Retention: jetstream.WorkQueuePolicy, Storage: jetstream.FileStorage, MaxAge: keepFor,
+			Name: streamName, Subjects: []string{subjectPrefix + ">"}, Retention: jetstream.WorkQueuePolicy, Storage: jetstream.FileStorage, MaxAge: maxAge,
 		})
 	}
 	if err == nil {
@@ -73,12 +75,12 @@ func openQueue(ctx context.Context, conn *nats.Conn) (q *queue, err error) {
 	return q, nil
 }
 
-// consumer returns what all the workers of a model take their jobs from.
+// consumer returns the durable consumer that all the workers of a model take their jobs from.
 func (q *queue) consumer(ctx context.Context, model string, lease time.Duration) (jetstream.Consumer, error) {
-	c, err := q.stream.Consumer(ctx, token(model))
+	c, err := q.stream.Consumer(ctx, subjectToken(model))
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		c, err = q.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: token(model), FilterSubject: subject(model, "*"), AckPolicy: jetstream.AckExplicitPolicy, AckWait: lease,
+			Durable: subjectToken(model), FilterSubject: subject(model, "*"), AckPolicy: jetstream.AckExplicitPolicy, AckWait: lease,
 		})
 	}
 	if err != nil {
@@ -87,10 +89,10 @@ func (q *queue) consumer(ctx context.Context, model string, lease time.Duration)
 	return c, nil
 }
 
-// token returns a model's name as a part of a subject, and as the name of its consumer.
-func token(model string) string { return strings.ReplaceAll(url.QueryEscape(model), ".", "%2E") }
+// subjectToken escapes a model's name for use in a subject, and as the name of its consumer.
+func subjectToken(model string) string { return strings.ReplaceAll(url.QueryEscape(model), ".", "%2E") }
 
-func subject(model, id string) string { return subjectPrefix + token(model) + "." + id }
+func subject(model, id string) string { return subjectPrefix + subjectToken(model) + "." + id }
 
 func headers(head int64) nats.Header {
 	return nats.Header{formatKey: {format}, oip.HeadLength: {strconv.FormatInt(head, 10)}}
@@ -106,7 +108,7 @@ func headLength(h nats.Header) (int64, error) {
 	return -1, nil
 }
 
-// sleep reports whether ctx outlasted it.
+// sleep waits for d, and reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-ctx.Done():

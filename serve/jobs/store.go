@@ -18,7 +18,7 @@ import (
 
 const chunkBytes = 128 << 10
 
-// A transient error is the connection's or the server's, and says nothing of a job.
+// A transient error comes from the connection or the server, so the job itself may be fine.
 type transient struct{ error }
 
 func (t transient) Unwrap() error { return t.error }
@@ -28,7 +28,7 @@ func isTransient(err error) bool {
 	return is
 }
 
-// fromServer marks an error as transient, unless the server has refused for good.
+// fromServer marks an error as transient, unless a retry could not help.
 func fromServer(err error) error {
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	if err == nil || refused && refusal.Code < 500 || errors.Is(err, nats.ErrConnectionClosed) || errors.Is(err, jetstream.ErrObjectNotFound) {
@@ -48,8 +48,9 @@ type store struct {
 
 func openStore(ctx context.Context, js jetstream.JetStream, bucket string) (s *store, err error) {
 	s = &store{conn: js.Conn()}
-	if s.ObjectStore, err = js.ObjectStore(ctx, bucket); errors.Is(err, jetstream.ErrBucketNotFound) {
-		s.ObjectStore, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, TTL: keepFor, Storage: jetstream.FileStorage})
+	s.ObjectStore, err = js.ObjectStore(ctx, bucket)
+	if errors.Is(err, jetstream.ErrBucketNotFound) {
+		s.ObjectStore, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, TTL: maxAge, Storage: jetstream.FileStorage})
 	}
 	if err == nil {
 		s.chunks, err = js.Stream(ctx, "OBJ_"+bucket)
@@ -57,7 +58,7 @@ func openStore(ctx context.Context, js jetstream.JetStream, bucket string) (s *s
 	return s, err
 }
 
-// inlineBytes is the most that goes in one message, with room for its headers.
+// inlineBytes is the largest body to send in one message. It leaves space for the headers.
 func (s *store) inlineBytes() int { return int(min(chunkBytes, s.conn.MaxPayload()*3/4)) }
 
 func (s *store) put(ctx context.Context, name string, h nats.Header, write func(io.Writer) error) error {
@@ -74,8 +75,8 @@ func (s *store) put(ctx context.Context, name string, h nats.Header, write func(
 	return fromServer(err)
 }
 
-// body reads an object one chunk at a time. The library's reader has the server push
-// tens of megabytes ahead, onto the Go heap.
+// body reads an object one chunk at a time. The NATS library's own reader would prefetch
+// tens of megabytes onto the Go heap.
 func (s *store) body(ctx context.Context, info *jetstream.ObjectInfo, head int64) oip.Body {
 	r := &chunkReader{info: info, sum: sha256.New(), next: func(from uint64) (*jetstream.RawStreamMsg, error) {
 		return s.chunks.GetMsg(ctx, from, jetstream.WithGetMsgSubject(fmt.Sprintf("$O.%s.C.%s", info.Bucket, info.NUID)))

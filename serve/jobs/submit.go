@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// Jobs run about in order, so a round of looking stops after this many that still wait.
+	// Jobs finish roughly in order, so a round of polling stops after it finds this many unfinished.
 	lookAhead = 64
-	// Submit gives up on a server that has been away for this long.
-	patience = 2 * time.Minute
+	// Submit gives up on a server that has been unreachable for this long.
+	maxOutage = 2 * time.Minute
 )
 
 // File is a job: a .npz or .npy file of inputs, and the .npz file for its outputs.
@@ -33,7 +33,7 @@ type File struct{ Input, Output string }
 
 // Progress says how far [Submit] has come.
 type Progress struct {
-	// Sent is the jobs that this call has sent. Done includes those that were done before it.
+	// Sent counts the jobs that this call has sent. Done also counts those that earlier calls finished.
 	Sent, Done int
 	// Failures has an error for each job that failed.
 	Failures []error
@@ -55,9 +55,10 @@ type submission struct {
 }
 
 // Submit has the workers of a model run some files, and saves the outputs. It skips a file
-// whose output is newer, and sends none that is still queued or whose result is waiting, so
-// a call that was cut short can be repeated. One file at a time passes through rt.
-// Report, if set, is called as jobs are sent and end. A job that fails is no error of Submit.
+// whose output is newer, and does not resend a job that is still queued or whose result is
+// waiting, so an interrupted call can be repeated. Only one file at a time is held in rt.
+// Report, if set, is called as jobs are sent and end. A failed job goes into
+// [Progress.Failures], and does not make Submit return an error.
 func Submit(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, model string, files []File, report func(Progress)) (Progress, error) {
 	if err := oip.CheckName(model); err != nil {
 		return Progress{}, err
@@ -78,8 +79,8 @@ func Submit(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, model string,
 	if report == nil {
 		report = func(Progress) {}
 	}
-	for answered := time.Now(); len(tasks) > 0; sleep(ctx, pause) {
-		_, err = q.stream.Consumer(ctx, token(model))
+	for answered := time.Now(); len(tasks) > 0; sleep(ctx, pollInterval) {
+		_, err = q.stream.Consumer(ctx, subjectToken(model))
 		s.Unserved = errors.Is(err, jetstream.ErrConsumerNotFound)
 		tasks, err = s.round(ctx, tasks, func() {
 			answered = time.Now()
@@ -88,7 +89,7 @@ func Submit(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, model string,
 		if ctx.Err() != nil {
 			return s.Progress, context.Cause(ctx)
 		}
-		if err != nil && (conn.IsClosed() || time.Since(answered) > patience) {
+		if err != nil && (conn.IsClosed() || time.Since(answered) > maxOutage) {
 			return s.Progress, err
 		}
 	}
@@ -101,7 +102,7 @@ func (f File) isDone() bool {
 	return inErr == nil && outErr == nil && !out.ModTime().Before(in.ModTime())
 }
 
-// round advances tasks, and returns those that have not ended. It stops at an error of the server.
+// round advances tasks, and returns those that have not ended. It stops at an error from the server.
 func (s *submission) round(ctx context.Context, tasks []*task, advanced func()) (left []*task, _ error) {
 	waiting := 0
 	for i, t := range tasks {
@@ -114,7 +115,7 @@ func (s *submission) round(ctx context.Context, tasks []*task, advanced func()) 
 		case isTransient(err) || errors.Is(err, nats.ErrConnectionClosed) || ctx.Err() != nil:
 			return append(left, tasks[i:]...), err
 		case err != nil:
-			s.Failures = append(s.Failures, t.blame(err))
+			s.Failures = append(s.Failures, t.wrapError(err))
 		case done:
 			s.Done++
 		default:
@@ -125,29 +126,31 @@ func (s *submission) round(ctx context.Context, tasks []*task, advanced func()) 
 	return left, nil
 }
 
-// advance takes a task one step on from what the server has of it.
+// advance asks the server for a task's state, and then sends the job or saves its result if that is due.
 func (s *submission) advance(ctx context.Context, t *task) (done bool, err error) {
 	if t.id == "" {
-		if t.id, err = identify(s.model, t.Input); err != nil {
+		t.id, err = jobID(s.model, t.Input)
+		if err != nil {
 			return false, err
 		}
 	}
-	// A job leaves the queue after its result is stored, so in this order neither is missed.
+	// A job leaves the queue after its result is stored, so checking the queue first cannot miss both.
 	if _, err := s.stream.GetLastMsgForSubject(ctx, subject(s.model, t.id)); !errors.Is(err, jetstream.ErrMsgNotFound) {
 		return false, fromServer(err)
 	}
 	info, err := s.results.GetInfo(ctx, t.id)
-	if err = fromServer(err); err == nil {
+	err = fromServer(err)
+	if err == nil {
 		err = s.gather(ctx, t, info)
 	}
-	if lost := errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, errDamaged); lost && t.sends < mostTries {
+	if lost := errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, errDamaged); lost && t.sends < maxAttempts {
 		return false, s.send(ctx, t)
 	}
 	return err == nil, err
 }
 
-// identify names a job by what it asks for.
-func identify(model, input string) (string, error) {
+// jobID hashes the model's name with the file's name and contents, so that a repeated call finds the same job.
+func jobID(model, input string) (string, error) {
 	f, err := os.Open(input)
 	if err != nil {
 		return "", err
@@ -175,7 +178,7 @@ func (s *submission) gather(ctx context.Context, t *task, info *jetstream.Object
 		err = feed.Save(t.Output, names, outputs)
 	}
 	if err == nil {
-		_ = s.results.Delete(ctx, t.id) // or else it expires
+		_ = s.results.Delete(ctx, t.id) // if this fails, the object expires instead
 	}
 	return err
 }
@@ -200,7 +203,8 @@ func (s *submission) send(ctx context.Context, t *task) error {
 	if err != nil {
 		return err
 	}
-	if _, err = s.js.PublishMsg(ctx, &nats.Msg{Subject: subject(s.model, t.id), Header: headers(head), Data: inline.Bytes()}); err == nil {
+	_, err = s.js.PublishMsg(ctx, &nats.Msg{Subject: subject(s.model, t.id), Header: headers(head), Data: inline.Bytes()})
+	if err == nil {
 		s.Sent, t.sends = s.Sent+1, t.sends+1
 	}
 	return fromServer(err)
@@ -223,7 +227,8 @@ func readRequest(s *ebb.Scope, input string) (*oip.Message, error) {
 	return request, nil
 }
 
-func (f File) blame(err error) error {
+// wrapError adds the input's name to an error, unless it is there already.
+func (f File) wrapError(err error) error {
 	if strings.Contains(err.Error(), f.Input) {
 		return err
 	}

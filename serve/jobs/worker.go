@@ -21,15 +21,16 @@ import (
 
 // The defaults of a [Config].
 const (
-	DefaultJobs  = 2 // one can run while the other's tensors travel
+	DefaultJobs  = 2 // one can run while the other's tensors are transferred
 	DefaultLease = 15 * time.Second
 )
 
 // Config describes a worker. Its zero value is ready to use.
 type Config struct {
-	// Jobs is the most that the worker has at once, if its budget has room for them.
+	// Jobs is the maximum number of jobs that the worker holds at once, if they fit its budget.
 	Jobs int
-	// Lease is how long after a worker falls silent its jobs go to others. The first worker of a model sets it.
+	// Lease is how long a worker may be silent before its jobs go to other workers. The first
+	// worker of a model sets it for all of them.
 	Lease time.Duration
 	// Logger gets a line for each job. The default is [slog.Default].
 	Logger *slog.Logger
@@ -47,22 +48,23 @@ type Worker struct {
 	ended   *prometheus.CounterVec
 	freed   chan struct{}
 
-	// Promised is the memory of the jobs under way, some of which they have yet to take.
-	running, promised atomic.Int64
+	// Reserved is the memory that the running jobs are expected to need, allocated yet or not.
+	running, reserved atomic.Int64
 }
 
 // A source is one model's jobs.
 type source struct {
 	service.Service
 	consumer jetstream.Consumer
-	// Peak is what its latest job needed, which the next is taken to need too.
+	// Peak is the memory that the latest job needed. It is the estimate for the next one.
 	peak atomic.Int64
 }
 
-// NewWorker returns a worker for some of a runtime's models, by name. It closes nothing that it is given.
+// NewWorker returns a worker for some of a runtime's models, by name. The caller still has to
+// close the connection, the models and the runtime.
 func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (*Worker, error) {
-	if config.Jobs < 0 || config.Lease != 0 && config.Lease < pause {
-		return nil, fmt.Errorf("the jobs cannot be negative, nor the lease under %v", pause)
+	if config.Jobs < 0 || config.Lease != 0 && config.Lease < pollInterval {
+		return nil, fmt.Errorf("the number of jobs cannot be negative, and the lease must be at least %v", pollInterval)
 	}
 	config.Jobs, config.Lease, config.Logger = cmp.Or(config.Jobs, DefaultJobs), cmp.Or(config.Lease, DefaultLease), cmp.Or(config.Logger, slog.Default())
 	services, err := service.ForModels(rt, models)
@@ -70,14 +72,16 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 		return nil, err
 	}
 	w := &Worker{config: config, rt: rt, conn: conn, freed: make(chan struct{}, 1)}
-	if w.queue, err = openQueue(ctx, conn); err != nil {
+	w.queue, err = openQueue(ctx, conn)
+	if err != nil {
 		return nil, err
 	}
 	for name, v := range services {
 		from := &source{Service: *v}
 		from.Lenient = true
 		from.peak.Store(v.Budget)
-		if from.consumer, err = w.queue.consumer(ctx, name, config.Lease); err != nil {
+		from.consumer, err = w.queue.consumer(ctx, name, config.Lease)
+		if err != nil {
 			return nil, err
 		}
 		w.sources = append(w.sources, from)
@@ -89,8 +93,8 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 	return w, err
 }
 
-// Run takes jobs until ctx ends, finishes those that it has, and returns nil. It outlasts
-// a server that is away, and fails only if the connection is closed for good.
+// Run takes jobs until ctx ends, finishes those that it has, and returns nil. It keeps
+// trying while the server is unreachable, and fails only if the connection is closed for good.
 func (w *Worker) Run(ctx context.Context) error {
 	var jobs sync.WaitGroup
 	defer jobs.Wait()
@@ -102,7 +106,7 @@ func (w *Worker) Run(ctx context.Context) error {
 			select {
 			case <-ctx.Done():
 			case <-w.freed:
-			case <-time.After(pause):
+			case <-time.After(pollInterval):
 			}
 			idle = 0
 			continue
@@ -110,20 +114,22 @@ func (w *Worker) Run(ctx context.Context) error {
 		from := w.sources[turn%len(w.sources)]
 		need := from.peak.Load()
 		message := w.take(ctx, from, need)
-		if idle++; message != nil {
+		idle++
+		if message != nil {
 			idle = 0
 			w.running.Add(1)
 			j := &job{Worker: w, source: from, Msg: message}
-			j.promise(need)
+			j.reserve(need)
 			jobs.Go(func() { j.do(context.WithoutCancel(ctx)) })
 		}
 	}
 	return nil
 }
 
-// take asks for a job only while there is room, so that no request is left standing when there is none.
+// take fetches a job if the worker has capacity for it. The fetch does not wait, because a
+// pending fetch could deliver a job after that capacity has gone.
 func (w *Worker) take(ctx context.Context, from *source, need int64) jetstream.Msg {
-	if !w.hasRoom(need) || !w.conn.IsConnected() {
+	if !w.hasCapacity(need) || !w.conn.IsConnected() {
 		return nil
 	}
 	batch, err := from.consumer.FetchNoWait(1)
@@ -132,7 +138,8 @@ func (w *Worker) take(ctx context.Context, from *source, need int64) jetstream.M
 			return message
 		}
 	}
-	if _, err = openQueue(ctx, w.conn); err == nil { // the server may have come back without its files
+	_, err = openQueue(ctx, w.conn) // the server may have restarted without its files
+	if err == nil {
 		_, err = w.queue.consumer(ctx, from.Name, w.config.Lease)
 	}
 	if err != nil && sleep(ctx, time.Second) {
@@ -141,12 +148,12 @@ func (w *Worker) take(ctx context.Context, from *source, need int64) jetstream.M
 	return nil
 }
 
-func (w *Worker) hasRoom(need int64) bool {
+func (w *Worker) hasCapacity(need int64) bool {
 	stats, running := w.rt.Stats(), w.running.Load()
 	if running == 0 {
-		need = min(need, stats.Budget*3/4) // the program's own tensors must not starve it for good
+		need = min(need, stats.Budget*3/4) // so that the program's other tensors cannot block all jobs forever
 	}
-	used := max(stats.Used-stats.For(mem.Weights).Bytes, w.promised.Load()) // idle weights give way
+	used := max(stats.Used-stats.For(mem.Weights).Bytes, w.reserved.Load()) // idle weights can be evicted
 	return running < int64(w.config.Jobs) && stats.Queued == 0 && used+need <= stats.Budget
 }
 

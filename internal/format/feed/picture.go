@@ -56,7 +56,8 @@ func (o PictureOptions) newInput(file string, h *picture.Header, p Port) (*pictu
 		return nil, fmt.Errorf("input %q is %v%v, and not one picture of floats or bytes with 1 or 3 channels", p.Name, p.Type, tensor.Shape(p.Shape))
 	}
 	sides := axes[1:]
-	if s.Channels, s.channelsLast = axes[0], !isColours(axes[0]); s.channelsLast {
+	s.Channels, s.channelsLast = axes[0], !isColours(axes[0])
+	if s.channelsLast {
 		s.Channels, sides = axes[2], axes[:2]
 	}
 	for i, side := range [][2]int{{o.Size.Y, h.Size.Y}, {o.Size.X, h.Size.X}} {

@@ -165,7 +165,8 @@ func (r *reader[T]) describe(e *entry) (err error) {
 	if !e.named || e.Datatype == "" || e.Shape == nil {
 		return errors.New("it must have a name, a datatype and a shape")
 	}
-	if e.sent, err = typeOf(e.Datatype); err != nil {
+	e.sent, err = typeOf(e.Datatype)
+	if err != nil {
 		return err
 	}
 	if err := cmp.Or(tensor.Shape(e.Shape).Check(), r.check(e)); err != nil {

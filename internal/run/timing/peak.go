@@ -10,16 +10,16 @@ import (
 	"github.com/ebb/ebb/mem"
 )
 
-// best returns the highest rate a second, over a few trials, of work done by all threads at once.
-func best(threads int, work func(thread int) (amount int)) (rate float64) {
-	const trials, trialTime = 8, 15 * time.Millisecond
-	for range trials {
+// bestRate calls work on all threads at once, and returns the highest amount per second of a few attempts.
+func bestRate(threads int, work func(thread int) (amount int)) (rate float64) {
+	const attempts, attemptTime = 8, 15 * time.Millisecond
+	for range attempts {
 		var all sync.WaitGroup
 		amounts, began := make([]int, threads), time.Now()
 		for thread := range threads {
 			all.Go(func() {
 				amount := 0
-				for time.Since(began) < trialTime {
+				for time.Since(began) < attemptTime {
 					amount += work(thread)
 				}
 				amounts[thread] = amount
@@ -35,12 +35,12 @@ func best(threads int, work func(thread int) (amount int)) (rate float64) {
 	return rate
 }
 
-// PeakFlops returns the floating-point operations a second of multiply-adds that touch no memory.
+// PeakFlops returns the floating-point operations per second that the machine reaches on multiply-adds in registers.
 func PeakFlops(isa *kernel.ISA, threads int) float64 {
-	return best(threads, func(int) int { return isa.Spin(10_000) })
+	return bestRate(threads, func(int) int { return isa.Spin(10_000) })
 }
 
-// PeakBandwidth returns the bytes a second of reading far more than the caches hold.
+// PeakBandwidth returns the bytes per second that the machine reads from a buffer far larger than its caches.
 func PeakBandwidth(isa *kernel.ISA, threads int) (float64, error) {
 	const total, row = 256 << 20, 4 << 10
 	pool, err := mem.New(mem.Config{Budget: total})
@@ -56,7 +56,7 @@ func PeakBandwidth(isa *kernel.ISA, threads int) (float64, error) {
 	clear(block.Bytes())
 	data := tensor.As[float32](block.Bytes())
 	rows := len(data) / row / threads
-	return best(threads, func(thread int) int {
+	return bestRate(threads, func(thread int) int {
 		isa.Sum(kernel.Matrix{Data: make([]float32, 1)}, kernel.Matrix{Data: data[thread*rows*row:], Stride: row}, rows, row, 1)
 		return 4 * rows * row
 	}), nil

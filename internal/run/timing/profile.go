@@ -12,12 +12,12 @@ import (
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 )
 
-// Profile adds up the kernels of runs that take turns.
+// Profile adds up the time of each step over several runs. The runs must not overlap.
 type Profile struct {
-	steps map[*plan.Step]*tally
+	steps map[*plan.Step]*stepTotal
 }
 
-type tally struct {
+type stepTotal struct {
 	time  time.Duration
 	calls int64
 }
@@ -29,14 +29,14 @@ func (p *Profile) Observe(step *plan.Step, took time.Duration) {
 	}
 	t := p.steps[step]
 	if t == nil {
-		t = new(tally)
+		t = new(stepTotal)
 		p.steps[step] = t
 	}
 	t.time, t.calls = t.time+took, t.calls+1
 }
 
 // Reset forgets all that was observed.
-func (p *Profile) Reset() { p.steps = map[*plan.Step]*tally{} }
+func (p *Profile) Reset() { p.steps = map[*plan.Step]*stepTotal{} }
 
 // Report is where the time of an average run goes.
 type Report struct {
@@ -50,8 +50,8 @@ type Report struct {
 	Steps     []Row `json:"steps"`
 }
 
-// Row is some steps of one run. Bytes are the sizes of their operands, and GFLOPS counts
-// the arithmetic of an operator's plain definition.
+// Row is the total for a group of steps in one run. Bytes is the size of their operands. Flops
+// counts the arithmetic in the operator's definition, whichever algorithm the kernel uses.
 type Row struct {
 	Name   string  `json:"name"`
 	Calls  float64 `json:"calls"`
@@ -62,7 +62,8 @@ type Row struct {
 	GBPS   float64 `json:"gbps"`
 }
 
-// Report averages that many runs, and measures the machine with that many threads, or all if 0.
+// Report divides the observed totals by runs. It also benchmarks the machine on the given
+// number of threads, or on all cores if that is 0.
 func (p *Profile) Report(runs, threads int) (*Report, error) {
 	isa, err := kernel.Choose()
 	if err != nil {

@@ -1,4 +1,4 @@
-// Package timing times runs and operators, and finds what the machine can do at best.
+// Package timing times runs and operators, and measures the machine's peak arithmetic and bandwidth.
 package timing
 
 import (
@@ -9,7 +9,7 @@ import (
 
 const sampleSize = 1 << 14
 
-// Sample keeps a fair, bounded sample of durations.
+// Sample keeps a uniform random sample of durations, of bounded size (reservoir sampling).
 type Sample struct {
 	kept  []time.Duration
 	count int
@@ -17,7 +17,8 @@ type Sample struct {
 
 // Add records a duration.
 func (s *Sample) Add(d time.Duration) {
-	if s.count++; len(s.kept) < sampleSize {
+	s.count++
+	if len(s.kept) < sampleSize {
 		s.kept = append(s.kept, d)
 	} else if at := rand.N(s.count); at < sampleSize {
 		s.kept[at] = d
@@ -27,7 +28,7 @@ func (s *Sample) Add(d time.Duration) {
 // Count returns how many durations were added.
 func (s *Sample) Count() int { return s.count }
 
-// Median returns the middle duration of at least one.
+// Median returns the median of the sample, which must not be empty.
 func (s *Sample) Median() time.Duration {
 	slices.Sort(s.kept)
 	return (s.kept[(len(s.kept)-1)/2] + s.kept[len(s.kept)/2]) / 2

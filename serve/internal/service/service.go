@@ -120,7 +120,7 @@ func (a *admission) admit(shapes map[string][]int, size int64, complete bool) er
 	case a.admitted:
 		return nil
 	default:
-		size = max(size, min(a.bodyBytes/2, a.Budget)) // a float takes at least twice as many bytes as text
+		size = max(size, min(a.bodyBytes/2, a.Budget)) // the text of a float is at least twice its binary size
 	}
 	a.admitted = true
 	return a.scope.Admit(size, run)

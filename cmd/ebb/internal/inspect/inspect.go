@@ -21,7 +21,7 @@ type Summary struct {
 	Operators   map[string]int   `json:"operators"`
 	WeightBytes map[string]int64 `json:"weight_bytes"` // by type, as stored
 	Largest     []Weight         `json:"largest_weights"`
-	// Unsupported has a reason for each kind of node that ebb refuses, as far as that shows without inputs.
+	// Unsupported has a reason for each kind of node that ebb refuses, as far as can be told without inputs.
 	Unsupported []string `json:"unsupported"`
 }
 
@@ -57,11 +57,11 @@ func File(name string) (*Summary, error) {
 	s := &Summary{Inputs: portsOf(m.Inputs), Outputs: portsOf(m.Outputs), Operators: map[string]int{}, WeightBytes: map[string]int64{}, Unsupported: []string{}}
 	seen, refused := map[*graph.Value]bool{}, map[string]bool{}
 	err = m.Graph.Walk(func(g *graph.Graph) error {
-		s.weigh(g.Outputs, seen)
+		s.addWeights(g.Outputs, seen)
 		for _, n := range g.Nodes {
-			s.weigh(n.Inputs, seen)
+			s.addWeights(n.Inputs, seen)
 			s.Operators[n.Op], s.Opset = s.Operators[n.Op]+1, max(s.Opset, n.Origin.Opset)
-			if problem := check(n); problem != "" && !refused[n.Origin.Op] {
+			if problem := whyUnsupported(n); problem != "" && !refused[n.Origin.Op] {
 				s.Unsupported, refused[n.Origin.Op] = append(s.Unsupported, problem), true
 			}
 		}
@@ -72,7 +72,7 @@ func File(name string) (*Summary, error) {
 	return s, errors.Join(err, m.Close())
 }
 
-func (s *Summary) weigh(values []*graph.Value, seen map[*graph.Value]bool) {
+func (s *Summary) addWeights(values []*graph.Value, seen map[*graph.Value]bool) {
 	for _, v := range values {
 		if v != nil && v.Constant() && !seen[v] {
 			bytes := int64(v.Shape.Len()*tensor.Bits(v.Type)+7) / 8
@@ -82,7 +82,7 @@ func (s *Summary) weigh(values []*graph.Value, seen map[*graph.Value]bool) {
 	}
 }
 
-func check(n *graph.Node) string {
+func whyUnsupported(n *graph.Node) string {
 	if def := op.Lookup(n.Op); def == nil || def.Internal {
 		return fmt.Sprintf("ebb does not have the operator %q", n.Op)
 	}

@@ -15,9 +15,10 @@ import (
 )
 
 const (
-	// Connections beyond the queue's, for refusals, probes and idle clients. Any more wait in the kernel.
+	// The server accepts this many connections more than the queue holds, for refused requests,
+	// health checks and idle clients. Further ones wait in the kernel's backlog.
 	spareConnections = 64
-	mostHeaderBytes  = 8 << 10
+	maxHeaderBytes   = 8 << 10
 )
 
 // Config describes a server.
@@ -50,7 +51,7 @@ func Serve(ctx context.Context, config Config, handler http.Handler) error {
 			}
 		},
 		// The handler sets its own deadlines for an inference.
-		ReadTimeout: config.Timeout, WriteTimeout: config.Timeout, MaxHeaderBytes: mostHeaderBytes,
+		ReadTimeout: config.Timeout, WriteTimeout: config.Timeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelWarn),
 	}
 	listener, err := net.Listen("tcp", config.Address)
