@@ -58,7 +58,9 @@ func MaxPool(size int, w ebb.Window) Layer {
 
 // AveragePool is like MaxPool, for the mean.
 func AveragePool(size int, w ebb.Window) Layer {
-	return func(p Pass, x *ebb.Tensor) *ebb.Tensor { return p.AveragePool(x, []int{size}, withDefaultStride(size, w)) }
+	return func(p Pass, x *ebb.Tensor) *ebb.Tensor {
+		return p.AveragePool(x, []int{size}, withDefaultStride(size, w))
+	}
 }
 
 func withDefaultStride(size int, w ebb.Window) ebb.Window {
