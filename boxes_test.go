@@ -84,7 +84,7 @@ func TestRandomNumbersAreFreshUnlessSeeded(t *testing.T) {
 
 func TestNarrowWeightsStayNarrow(t *testing.T) {
 	for kind, want := range map[tensor.DType]int64{tensor.Float16: 512, tensor.BFloat16: 512, tensor.Int8: 256, tensor.Int4: 128} {
-		g, w := new(graphtest.Speller), tensor.NewDense(kind, tensor.Shape{512, 512})
+		g, w := new(graphtest.Builder), tensor.NewDense(kind, tensor.Shape{512, 512})
 		x := floatInput(&g.Graph, "x")
 		if g.Outputs = []*graph.Value{g.Do("MatMul", x, g.Do("Cast", graph.Of("to", 1), w))}; !tensor.IsHalf(kind) {
 			g.Outputs[0] = g.Do("MatMul", x, g.Do("DequantizeLinear", w, 0.5))

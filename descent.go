@@ -149,11 +149,11 @@ func locate(parameters []*Tensor, operands []operand) ([]int, error) {
 
 func (d *Descent) numbers() []float32 {
 	numbers := [op.Numbers]float64{
-		op.Rate: d.Rate, op.Keep: 1 - d.Rate*d.Decay, op.Penalty: d.Penalty, op.ClipValue: cmp.Or(d.ClipValue, math.Inf(1)), op.ClipNorm: d.ClipNorm,
-		op.Momentum: d.Momentum, op.Fresh: 1, op.Smoothing: d.Smoothing, op.FreshSquare: 1 - d.Smoothing, op.Floor: d.Epsilon, op.Correction: 1,
+		op.Rate: d.Rate, op.DecayFactor: 1 - d.Rate*d.Decay, op.Penalty: d.Penalty, op.ClipValue: cmp.Or(d.ClipValue, math.Inf(1)), op.ClipNorm: d.ClipNorm,
+		op.Momentum: d.Momentum, op.GradientWeight: 1, op.Smoothing: d.Smoothing, op.SquareWeight: 1 - d.Smoothing, op.Floor: d.Epsilon, op.Correction: 1,
 	}
 	if step := float64(d.AdamStep); step > 0 {
-		numbers[op.Fresh], numbers[op.Correction] = 1-d.Momentum, 1/math.Sqrt(1-math.Pow(d.Smoothing, step))
+		numbers[op.GradientWeight], numbers[op.Correction] = 1-d.Momentum, 1/math.Sqrt(1-math.Pow(d.Smoothing, step))
 		numbers[op.Rate] /= 1 - math.Pow(d.Momentum, step)
 	}
 	narrow := make([]float32, len(numbers))

@@ -32,7 +32,7 @@ func saved(t *testing.T, g *graph.Graph) string {
 
 // classifier has residual blocks with BatchNormalization and Dropout, in training mode.
 func classifier() *graph.Graph {
-	s := &graphtest.Speller{Random: rand.New(rand.NewPCG(5, 6))}
+	s := &graphtest.Builder{Random: rand.New(rand.NewPCG(5, 6))}
 	x := floatInput(&s.Graph, "x")
 	for range 8 {
 		y := s.Do("Conv", graph.Of("pads", []int{1, 1, 1, 1}), x, s.Weights(8, 8, 3, 3))
@@ -163,7 +163,7 @@ func TestEachGradientIsFreedAsSoonAsItIsUsedAndEmbeddingsAreSparse(t *testing.T)
 }
 
 func TestASavedModelIsInInferenceModeWithItsStatistics(t *testing.T) {
-	s := &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
+	s := &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}
 	mean, variance := graph.Const("mean", tensor.Vector[float32](0, 0)), graph.Const("variance", tensor.Vector[float32](1, 1))
 	gain, shift := graph.Const("gain", tensor.Vector[float32](1, 1)), graph.Const("frozen", tensor.Vector[float32](0, 10))
 	attrs := graph.Of("training_mode", 1, "momentum", float32(0.5), "epsilon", float32(0))
@@ -183,7 +183,7 @@ func TestASavedModelIsInInferenceModeWithItsStatistics(t *testing.T) {
 }
 
 func TestMissingGradientsAreNamedBeforeTheFirstStep(t *testing.T) {
-	s := &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
+	s := &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}
 	y := s.Do("Mul", s.Do("Mod", graph.Of("fmod", 1), floatInput(&s.Graph, "x"), s.Weights(24)), s.Do("ReduceProd", s.Weights(3)))
 	s.Outputs = []*graph.Value{s.Do("ReduceMean", graph.Of("keepdims", 0), y, []int{2, 3})}
 	r := newTrainer(t, saved(t, &s.Graph), ebb.GiB, func(s *settings.Settings) {

@@ -1,4 +1,4 @@
-"""Plot time against budget as SVG, from each model's least budget up to plenty."""
+"""Plot time against budget as SVG, from each model's minimum budget up to plenty."""
 
 import argparse
 import html

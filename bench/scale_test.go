@@ -15,7 +15,7 @@ import (
 // BenchmarkLoadAndPlan shows how the cost of a first plan grows with a graph of residual blocks, each with its own weight.
 func BenchmarkLoadAndPlan(b *testing.B) {
 	for _, blocks := range []int{250, 2500, 25000} {
-		s := &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
+		s := &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}
 		x := s.Input("x")
 		x.Type = tensor.Float32
 		for range blocks {

@@ -215,7 +215,7 @@ func TestMain(m *testing.M) {
 
 func TestInfoDescribesAModelThatCannotRun(t *testing.T) {
 	t.Chdir(t.TempDir())
-	s := &graphtest.Speller{}
+	s := &graphtest.Builder{}
 	s.Outputs = []*graph.Value{s.Do("Wobble", s.Do("Relu", graph.Of("sharp", 1), s.Input("x")), tensor.NewDense(tensor.Int4, tensor.Shape{2048}))}
 	write(t, "m.onnx", graphtest.Encode(&s.Graph))
 	status, stdout, _ := ebbCommand(t, "info m.onnx")

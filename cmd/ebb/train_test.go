@@ -20,7 +20,7 @@ import (
 func enterSchool(t *testing.T) {
 	t.Helper()
 	t.Chdir(t.TempDir())
-	s := &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
+	s := &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}
 	x, first, second := s.Input("x"), s.Weights(2, 8), s.Weights(8, 2)
 	x.Type, first.Name, second.Name = tensor.Float32, "body/0.weight", "head.weight"
 	s.Outputs = []*graph.Value{s.Do("MatMul", s.Do("MatMul", x, first), second)}

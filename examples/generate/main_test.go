@@ -16,7 +16,7 @@ import (
 // tinyDecoder is one head of attention, with the inputs and outputs of an exported decoder.
 func tinyDecoder() []byte {
 	const words, size = 50, 8
-	s, along := &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}, graph.Of("axis", 2)
+	s, along := &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}, graph.Of("axis", 2)
 	x := s.Do("Unsqueeze", s.Do("Add", s.Do("Gather", s.Weights(words, size), s.Input("input_ids")), s.Do("Gather", s.Weights(40, size), s.Input("position_ids"))), []int{1})
 	hidden := s.Do("Mul", s.Do("Sub", s.Do("Cast", graph.Of("to", 1), s.Input("attention_mask")), 1.0), 1e9)
 	keys := s.Do("Concat", along, s.Input(pastPrefix+"0.key"), s.Do("MatMul", x, s.Weights(size, size)))

@@ -73,7 +73,7 @@ func scatterToSources(r *backprop, n *graph.Node, dy value) value {
 }
 
 func sliceGradient(r *backprop, n *graph.Node, dy value) value {
-	x, cut := n.Inputs[0], op.CutOf(n)
+	x, cut := n.Inputs[0], op.SliceRangeOf(n)
 	var axes []int
 	for axis, step := range cut.Step {
 		if step != 1 {
@@ -140,10 +140,10 @@ func gatherElementsGradient(r *backprop, n *graph.Node, dy value) value {
 // interpolateGradient finds the operator's matrix by applying it to the identity.
 func interpolateGradient(r *backprop, n *graph.Node, dy value) value {
 	axis := n.Attrs.Int("axis", 0)
-	s := op.Stretches(n)[axis]
+	s := op.AxisResizes(n)[axis]
 	positions := r.count(0, s.In)
 	identity := op.Cast(r, r.do("Equal", op.Reshape(r, positions, s.In, 1), positions), tensor.Float32)
-	attrs := n.Attrs.Without("extrapolation_value").With("axis", 0).With("stretches", []op.Stretch{s, {In: s.In, Out: s.In}})
+	attrs := n.Attrs.Without("extrapolation_value").With("axis", 0).With("resizes", []op.AxisResize{s, {In: s.In, Out: s.In}})
 	order := tensor.LastOrder(len(dy.Shape), axis)
 	return r.transpose(r.do("MatMul", r.transpose(dy, order), r.Add("Interpolate", attrs, identity)), inverse(order))
 }

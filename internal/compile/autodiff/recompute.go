@@ -87,7 +87,7 @@ func (s *checkpointer) cheapest() *graph.Graph {
 func (s *checkpointer) keeping(keeps func(value) bool) *graph.Graph {
 	out, originals, forBackward := &graph.Graph{}, graph.Copier{}, graph.Copier{}
 	for _, v := range s.graph.Inputs {
-		out.Inputs = append(out.Inputs, originals.Fresh(v))
+		out.Inputs = append(out.Inputs, originals.NewCopy(v))
 		forBackward[v] = originals[v]
 	}
 	var provide func(values []value)

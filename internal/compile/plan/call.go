@@ -21,7 +21,7 @@ func (p *planner) planCall(n *graph.Node) {
 	case "Loop":
 		c.Kind, c.Carried = Loop, op.Carried(n)
 		if len(n.Outputs) > c.Carried && n.Outputs[c.Carried].Known() {
-			c.Trips = n.Outputs[c.Carried].Shape[0]
+			c.Iterations = n.Outputs[c.Carried].Shape[0]
 		}
 	default:
 		var singleNode *Program

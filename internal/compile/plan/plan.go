@@ -224,9 +224,9 @@ type Call struct {
 	Programs []*Program
 	Args     []Tensor
 	// Results are the slots for the blocks that the call makes.
-	Results []int
-	Carried int // how many values a Loop passes from one iteration to the next
-	Trips   int // the number of iterations of a Loop that stacks its results, if known
+	Results    []int
+	Carried    int // how many values a Loop passes from one iteration to the next
+	Iterations int // the number of iterations of a Loop that stacks its results, if known
 }
 
 // CallKind says how a call uses its programs.

@@ -37,7 +37,7 @@ func (p *planner) derive() (*graph.Graph, error) {
 		}
 		return g, rewrite.Fuse(p.device, g)
 	}
-	g, err := rewrite.Raise(p.device, source, inputs)
+	g, err := rewrite.SpecialiseForTraining(p.device, source, inputs)
 	if err != nil {
 		return nil, err
 	}

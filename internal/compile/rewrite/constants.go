@@ -79,7 +79,7 @@ func derivedWeight(n *graph.Node) *weight.Weight {
 		}
 		return weight.Join(out.Shape, parts)
 	case n.Op == "Slice":
-		kept, first := op.CutOf(n), 0
+		kept, first := op.SliceRangeOf(n), 0
 		strides := tensor.RowMajor(n.Inputs[0].Shape).Strides
 		for axis := range strides {
 			first += kept.Start[axis] * strides[axis]

@@ -91,6 +91,6 @@ func fixedIterations(n *graph.Node, body *graph.Graph) (int, bool) {
 	if count == nil || count.Const == nil || start != nil && !isTrue(start) || next != body.Inputs[1] && !isTrue(next) {
 		return 0, false
 	}
-	iterations, err := op.Trips(count.Const)
+	iterations, err := op.Iterations(count.Const)
 	return iterations, err == nil
 }

@@ -27,7 +27,7 @@ import (
 
 // TestGolden runs the cases in testdata. The input of a case is a graph in the form of graphtest.Parse.
 //
-// The command is the name of a pass, or one of Specialise, Fuse, Raise and Lower. The graph goes
+// The command is the name of a pass, or one of Specialise, Fuse, SpecialiseForTraining and Lower. The graph goes
 // through everything up to and including that step, and the output is the graph that results.
 // It is "unchanged" if the named pass made no difference. The arguments are:
 //
@@ -112,12 +112,12 @@ func rewriteUpTo(command string, g *graph.Graph, inclusive bool) (*graph.Graph, 
 		return nil, err
 	}
 	specialise := rewrite.Specialise
-	if command == "Raise" || command == "Lower" {
-		specialise = rewrite.Raise
+	if command == "SpecialiseForTraining" || command == "Lower" {
+		specialise = rewrite.SpecialiseForTraining
 	}
 	g, err := specialise(d, g, g.Inputs)
 	switch i := slices.Index(rewrite.FusionPassNames(), command); {
-	case err != nil, command == "Specialise", command == "Raise":
+	case err != nil, command == "Specialise", command == "SpecialiseForTraining":
 		return g, err
 	case command == "Lower":
 		return g, rewrite.Lower(d, g)

@@ -7,7 +7,7 @@
 //   - Specialise copies the graph for one set of input shapes, and infers the shape of each value.
 //   - Fuse merges operators of that copy, so that fewer kernels pass over memory.
 //
-// For training, Raise and Lower take the place of Specialise and Fuse, and gradients are added between them.
+// For training, SpecialiseForTraining and Lower take the place of Specialise and Fuse, and gradients are added between them.
 //
 // To add a pass, write its function, put it in one of the lists in passes.go, and add cases to
 // testdata where it applies and where it must not. With the build tag ebbcheck, the graph is

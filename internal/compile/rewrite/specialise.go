@@ -146,7 +146,7 @@ func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 	}
 	def.Infer(n)
 	switch {
-	case def.Fresh:
+	case def.Random:
 		return s.keep(n)
 	case def.Lower == nil:
 		return s.fold(n)

@@ -6,9 +6,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 )
 
-// Raise is Specialise and the recognition stages of Fuse, for a graph whose gradients will be added.
+// SpecialiseForTraining is Specialise and the recognition stages of Fuse, for a graph whose gradients will be added.
 // Recognition must come first, or the backward pass would keep every intermediate result of a decomposed operator.
-func Raise(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
+func SpecialiseForTraining(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
 	out, err := (&specialiser{device: d, forTraining: true}).specialise(g, inputs)
 	if err != nil {
 		return nil, err
@@ -16,7 +16,7 @@ func Raise(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph
 	return out, newFuser(d).run(out, recognitionStages)
 }
 
-// Lower is the rest of Fuse, for a graph from Raise whose gradients have been added.
+// Lower is the rest of Fuse, for a graph from SpecialiseForTraining whose gradients have been added.
 func Lower(d target.Target, g *graph.Graph) error {
 	g.Sweep()
 	if err := verifyAfter("that adds gradients", g); err != nil {

@@ -13,7 +13,7 @@ func init() { register(bindInterpolate, "Interpolate") }
 
 // A filter resizes one axis. Each output is a weighted sum of taps consecutive inputs.
 type filter struct {
-	op.Stretch
+	op.AxisResize
 	cubic, excludes bool
 	a               float64 // the cubic's coefficient
 	distanceScale   float64
@@ -29,7 +29,7 @@ func bindInterpolate(b *binder) {
 	}
 	n, axis := b.Node, b.Node.Attrs.Int("axis", 0)
 	f := &filter{
-		Stretch: op.Stretches(n)[axis], cubic: n.Attrs.Text("mode", "") == "cubic", excludes: n.Attrs.Flag("exclude_outside"),
+		AxisResize: op.AxisResizes(n)[axis], cubic: n.Attrs.Text("mode", "") == "cubic", excludes: n.Attrs.Flag("exclude_outside"),
 		a: float64(n.Attrs.Float("cubic_coeff_a", -0.75)), outside: n.Attrs.Float("extrapolation_value", 0),
 		inputs: n.Inputs[0].Shape[axis], outputs: n.Outputs[0].Shape[axis],
 	}

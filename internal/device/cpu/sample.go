@@ -219,7 +219,7 @@ func overlap(a, b []float32, centred bool) float32 {
 }
 
 func bindSuppress(b *binder) {
-	shape, limit, centred := b.In[1].Layout.Shape, b.Node.Attrs.Int("most", 0), b.Node.Attrs.Flag("center_point_box")
+	shape, limit, centred := b.In[1].Layout.Shape, b.Node.Attrs.Int("max_boxes", 0), b.Node.Attrs.Flag("center_point_box")
 	buffer := b.reserve(2*shape[2], 1)
 	b.serialRowMajor(func(c *target.Call, _, _ []*tensor.Dense) error {
 		found := tensor.As[int](c.Out[1])[:0]

@@ -69,7 +69,7 @@ func (u *update) bindSparse(b *binder, width int) {
 	})
 	b.ranges(rows, width, func(c *target.Call, first, end, slot int) {
 		numbers := floats(c.In[op.UpdateNumbers])
-		idle := u.States() == 0 && numbers[op.Keep] == 1 && numbers[op.Penalty] == 0
+		idle := u.States() == 0 && numbers[op.DecayFactor] == 1 && numbers[op.Penalty] == 0
 		start, _ := slices.BinarySearchFunc(entries(c), [2]int64{int64(first), 0}, order)
 		for row, rest := first, entries(c)[start:]; row < end; row++ {
 			matches := 0
@@ -117,12 +117,12 @@ func (u *update) apply(c *target.Call, slot, at int, gradient []float32) {
 	if u.MeanSquare {
 		squares = input(len(c.In) - 1)
 		isa.Map(&kernel.Func{Op: kernel.Square}, t, g, 1, n)
-		blend(squares, numbers[op.Smoothing], t, numbers[op.FreshSquare])
+		blend(squares, numbers[op.Smoothing], t, numbers[op.SquareWeight])
 	}
 	for _, stage := range [2]bool{!u.Late, u.Late} {
 		switch {
 		case stage && u.Momentum:
-			blend(input(op.UpdateState), numbers[op.Momentum], direction, numbers[op.Fresh])
+			blend(input(op.UpdateState), numbers[op.Momentum], direction, numbers[op.GradientWeight])
 			direction = input(op.UpdateState)
 			if u.Nesterov {
 				blend(g, 1, direction, numbers[op.Momentum])
@@ -135,5 +135,5 @@ func (u *update) apply(c *target.Call, slot, at int, gradient []float32) {
 			direction = g
 		}
 	}
-	blend(p, numbers[op.Keep], direction, -numbers[op.Rate])
+	blend(p, numbers[op.DecayFactor], direction, -numbers[op.Rate])
 }

@@ -31,7 +31,7 @@ func bindReshape(b *binder) {
 }
 
 func bindSlice(b *binder) {
-	cut, from := op.CutOf(b.Node), b.In[0].Layout
+	cut, from := op.SliceRangeOf(b.Node), b.In[0].Layout
 	if len(cut.Step) > 0 && slices.Min(cut.Step) < 0 { // strides are never negative
 		bindRemap(b)
 		return

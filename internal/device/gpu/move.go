@@ -63,7 +63,7 @@ func bindConcat(b *binder) bool {
 
 func bindRemap(b *binder) bool {
 	n, in := b.Node, b.input(0)
-	if len(in.Shape) == 0 || n.Op == "Slice" && slices.Min(op.CutOf(n).Step) > 0 { // which is a view
+	if len(in.Shape) == 0 || n.Op == "Slice" && slices.Min(op.SliceRangeOf(n).Step) > 0 { // which is a view
 		return false
 	}
 	sources, outside := op.Sources(n)

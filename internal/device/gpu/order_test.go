@@ -64,7 +64,7 @@ func TestWithoutTheEventWaitTheyGoWrong(t *testing.T) {
 
 func TestStreamedWeightsAreCopiedWhileEarlierLayersRun(t *testing.T) {
 	const layers = 60
-	gauges, s := onStandIn(t), &graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}
+	gauges, s := onStandIn(t), &graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}
 	x := s.Input("x")
 	x.Type = tensor.Float32
 	for range layers {
@@ -119,7 +119,7 @@ func TestAKernelsErrorReachesItsCallerAndChangesNothing(t *testing.T) {
 
 func TestThePlanSaysWhatRunsOnTheCPU(t *testing.T) {
 	rt, _ := ebbtest.Open(t, ebb.MiB, onGPU(t, gpu.Config{}))
-	s := &graphtest.Speller{}
+	s := &graphtest.Builder{}
 	x := s.Input("x")
 	x.Type = tensor.Float32
 	s.Outputs = append(s.Outputs, s.Do("Neg", s.Do("Det", s.Do("Abs", x))))

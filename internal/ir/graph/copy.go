@@ -16,8 +16,8 @@ func (c Copier) Values(values []*Value) []*Value {
 	return values
 }
 
-// Fresh makes and records a new copy of v, which has no producer yet.
-func (c Copier) Fresh(v *Value) *Value {
+// NewCopy makes and records a new copy of v, which has no producer yet.
+func (c Copier) NewCopy(v *Value) *Value {
 	c[v] = &Value{Name: v.Name, Type: v.Type, Shape: v.Shape}
 	return c[v]
 }
@@ -26,7 +26,7 @@ func (c Copier) Fresh(v *Value) *Value {
 func (c Copier) Node(to *Graph, n *Node) *Node {
 	copied := &Node{Op: n.Op, Attrs: n.Attrs, Origin: n.Origin, Role: n.Role, Inputs: c.Values(n.Inputs)}
 	for _, v := range n.Outputs {
-		copied.Outputs = append(copied.Outputs, c.Fresh(v))
+		copied.Outputs = append(copied.Outputs, c.NewCopy(v))
 	}
 	copied.Produce(copied.Outputs...)
 	to.Nodes = append(to.Nodes, copied)
@@ -37,7 +37,7 @@ func (c Copier) Node(to *Graph, n *Node) *Node {
 func (g *Graph) Clone() *Graph {
 	c, out := Copier{}, &Graph{}
 	for _, v := range g.Inputs {
-		out.Inputs = append(out.Inputs, c.Fresh(v))
+		out.Inputs = append(out.Inputs, c.NewCopy(v))
 	}
 	for _, n := range g.Nodes {
 		c.Node(out, n)

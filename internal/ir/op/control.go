@@ -44,8 +44,8 @@ func Truth(d *tensor.Dense) (bool, error) {
 	return d.Data[0] != 0, nil
 }
 
-// Trips reads a Loop's maximum number of iterations, which ONNX calls its trip count.
-func Trips(d *tensor.Dense) (int, error) {
+// Iterations reads a Loop's maximum number of iterations, which ONNX calls its trip count.
+func Iterations(d *tensor.Dense) (int, error) {
 	if d.Type != tensor.Int64 || d.Shape.Len() != 1 {
 		return 0, fmt.Errorf("the trip count is %v%v, and should be one int64", d.Type, d.Shape)
 	}

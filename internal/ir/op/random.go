@@ -26,7 +26,7 @@ func init() {
 	}), "Multinomial")
 	// Random fills a shape with uniform numbers in [0, 1), or with normal ones if "normal" is set. With a "seed"
 	// they are the same in each run.
-	define(Def{Internal: true, Fresh: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) { setOutput(n, 0, tensor.Float32, ints(n.Inputs[0])) }}, "Random")
+	define(Def{Internal: true, Random: true, ValueInputs: []int{0}, Infer: func(n *graph.Node) { setOutput(n, 0, tensor.Float32, ints(n.Inputs[0])) }}, "Random")
 }
 
 func decomposeRandom(s decomposer, n *graph.Node) value {

@@ -191,8 +191,8 @@ func (s *Span) narrowToTileTransposed(out *Tile) Tile {
 }
 
 func resizeRegion(n *graph.Node, r *Region) bool {
-	stretches := slices.Clone(Stretches(n))
-	s := &stretches[r.Out.Axis]
+	resizes := slices.Clone(AxisResizes(n))
+	s := &resizes[r.Out.Axis]
 	r.In[0] = r.Out
 	if s.Mode == "" {
 		return true
@@ -207,6 +207,6 @@ func resizeRegion(n *graph.Node, r *Region) bool {
 	start := func(x float64) int { return min(max(int(math.Floor(x))-half+1, 0), s.In-taps) }
 	r.In[0].From, r.In[0].To = start(first), start(last)+taps
 	s.SkipOut, s.SkipIn = r.Out.From, r.In[0].From
-	r.Attrs = r.Attrs.With("stretches", stretches)
+	r.Attrs = r.Attrs.With("resizes", resizes)
 	return s.Mode != "tf_crop_and_resize"
 }

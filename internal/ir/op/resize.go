@@ -17,10 +17,10 @@ func init() {
 			"keep_aspect_ratio_policy:s mode:s nearest_mode:s " + coordinateMode + ":s",
 	}, "Resize")
 	define(Def{Attrs: "mode:s scales:F", Moved: map[string]int{"scales": 1}, Upgrade: upgradeResize}, "Upsample")
-	// Nearest resizes all axes at once, and Interpolate resizes one. Stretches returns the parameters of both.
+	// Nearest resizes all axes at once, and Interpolate resizes one. AxisResizes returns the parameters of both.
 	infer := func(n *graph.Node) {
 		shape := make(tensor.Shape, len(n.Inputs[0].Shape))
-		for i, s := range Stretches(n) {
+		for i, s := range AxisResizes(n) {
 			shape[i] = s.Out
 		}
 		reshaped(n, shape)
@@ -36,8 +36,8 @@ func upgradeResize(n *graph.Node) {
 	}
 }
 
-// Stretch describes how one axis is resized.
-type Stretch struct {
+// AxisResize describes how one axis is resized.
+type AxisResize struct {
 	In, Out    int
 	Scale      float64
 	Start, End float64 // of the region to crop, as fractions
@@ -46,12 +46,12 @@ type Stretch struct {
 	SkipOut, SkipIn int
 }
 
-// Stretches returns what a Nearest or Interpolate does to each axis.
-func Stretches(n *graph.Node) []Stretch { return graph.Get[[]Stretch](n.Attrs, "stretches", nil) }
+// AxisResizes returns what a Nearest or Interpolate does to each axis.
+func AxisResizes(n *graph.Node) []AxisResize { return graph.Get[[]AxisResize](n.Attrs, "resizes", nil) }
 
 // Filter returns how many inputs an output of Interpolate reads on each side, and the factor by which
 // distances are multiplied before the filter is applied. A factor below 1 widens the filter, against aliasing.
-func (s *Stretch) Filter(n *graph.Node) (half int, squeeze float64) {
+func (s *AxisResize) Filter(n *graph.Node) (half int, squeeze float64) {
 	reach, squeeze := 1.0, 1.0
 	if n.Attrs.Flag("antialias") {
 		squeeze = min(s.Scale, 1)
@@ -63,7 +63,7 @@ func (s *Stretch) Filter(n *graph.Node) (half int, squeeze float64) {
 }
 
 // Source returns the input coordinate of output position o, and whether it is to be read at all.
-func (s *Stretch) Source(o int) (float64, bool) {
+func (s *AxisResize) Source(o int) (float64, bool) {
 	at, last := float64(o), float64(s.In-1)
 	switch s.Mode {
 	case "":
@@ -91,34 +91,34 @@ func (s *Stretch) Source(o int) (float64, bool) {
 }
 
 func expandResize(b Builder, n *graph.Node) []*graph.Value {
-	out, stretches := n.Inputs[0], stretchesOf(n)
+	out, resizes := n.Inputs[0], stretchesOf(n)
 	choice(n, "nearest_mode", "round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "simple")
 	if choice(n, "mode", "nearest", "linear", "bilinear", "cubic") == "nearest" {
 		commonType(tensor.Convertible, out)
-		return one(b.Add("Nearest", n.Attrs.With("stretches", stretches), out))
+		return one(b.Add("Nearest", n.Attrs.With("resizes", resizes), out))
 	}
 	if commonType(tensor.IsNumber, out) != tensor.Float32 {
 		return viaFloat32(tensor.IsNumber)(b, n)
 	}
-	for axis, s := range slices.Backward(stretches) {
+	for axis, s := range slices.Backward(resizes) {
 		if s.Mode != "" {
 			single := unchanged(out.Shape)
 			single[axis] = s
-			out = b.Add("Interpolate", n.Attrs.With("stretches", single).With("axis", axis), out)
+			out = b.Add("Interpolate", n.Attrs.With("resizes", single).With("axis", axis), out)
 		}
 	}
 	return one(out)
 }
 
-func unchanged(shape tensor.Shape) []Stretch {
-	out := make([]Stretch, len(shape))
+func unchanged(shape tensor.Shape) []AxisResize {
+	out := make([]AxisResize, len(shape))
 	for i, d := range shape {
-		out[i] = Stretch{In: d, Out: d, Scale: 1, End: 1}
+		out[i] = AxisResize{In: d, Out: d, Scale: 1, End: 1}
 	}
 	return out
 }
 
-func stretchesOf(n *graph.Node) []Stretch {
+func stretchesOf(n *graph.Node) []AxisResize {
 	shape := n.Inputs[0].Shape
 	axes := axesIn(n.Attrs.Ints("axes"), len(shape))
 	if len(axes) == 0 {

@@ -10,7 +10,7 @@ import (
 func init() {
 	define(Def{
 		In: Arity{3, 5}, Attrs: "starts:I ends:I axes:I", Moved: map[string]int{"starts": 1, "ends": 2, "axes": 3},
-		ValueInputs: []int{1, 2, 3, 4}, Moves: true, Infer: func(n *graph.Node) { reshaped(n, CutOf(n).Shape) },
+		ValueInputs: []int{1, 2, 3, 4}, Moves: true, Infer: func(n *graph.Node) { reshaped(n, SliceRangeOf(n).Shape) },
 		Region: across(func(n *graph.Node, axis int) bool { return !namesAxis(n.Input(3), n.Inputs[1].Shape.Len(), n, axis) }),
 	}, "Slice")
 	define(Def{
@@ -36,14 +36,14 @@ func namesAxis(list *graph.Value, count int, n *graph.Node, axis int) bool {
 	return list == nil && axis < count || slices.Contains(axesIn(ints(list), len(n.Inputs[0].Shape)), axis)
 }
 
-// Cut describes which elements a Slice keeps along each axis.
-type Cut struct {
+// SliceRange describes which elements a Slice keeps along each axis.
+type SliceRange struct {
 	Shape       tensor.Shape
 	Start, Step []int
 }
 
-// CutOf returns what a Slice keeps.
-func CutOf(n *graph.Node) Cut {
+// SliceRangeOf returns what a Slice keeps.
+func SliceRangeOf(n *graph.Node) SliceRange {
 	from := n.Inputs[0].Shape
 	starts, ends, axes, steps := ints(n.Inputs[1]), ints(n.Inputs[2]), ints(n.Input(3)), ints(n.Input(4))
 	if axes == nil {
@@ -55,7 +55,7 @@ func CutOf(n *graph.Node) Cut {
 	if len(ends) != len(starts) || len(axes) != len(starts) || len(steps) != len(starts) {
 		rejectf("its starts, ends, axes and steps differ in length")
 	}
-	cut := Cut{slices.Clone(from), make([]int, len(from)), slices.Repeat([]int{1}, len(from))}
+	cut := SliceRange{slices.Clone(from), make([]int, len(from)), slices.Repeat([]int{1}, len(from))}
 	for i, axis := range axesIn(axes, len(from)) {
 		size := from[axis]
 		step := min(max(steps[i], -tensor.MaxElements), tensor.MaxElements)

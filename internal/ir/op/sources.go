@@ -42,7 +42,7 @@ func Sources(n *graph.Node) (sources []Source, filler []byte) {
 			}
 		}
 	case "Slice":
-		cut := CutOf(n)
+		cut := SliceRangeOf(n)
 		for axis, step := range cut.Step {
 			if start := cut.Start[axis]; start != 0 || step != 1 {
 				sources[axis] = func(o int) int { return start + o*step }
@@ -88,7 +88,7 @@ func padded(mode string, at, size int) int {
 
 func nearestSources(n *graph.Node, sources []Source) {
 	mode := n.Attrs.Text("nearest_mode", "round_prefer_floor")
-	for axis, s := range Stretches(n) {
+	for axis, s := range AxisResizes(n) {
 		if s.Mode == "" {
 			continue
 		}

@@ -57,8 +57,8 @@ type Def struct {
 	Moves bool
 	// Boxes means that it accepts boxed values: strings, sequences and absent optionals. See package box.
 	Boxes bool
-	// Fresh means that its result may differ in each run, so it is never folded into a constant.
-	Fresh bool
+	// Random means that its result may differ in each run, so it is never folded into a constant.
+	Random bool
 	// Internal operators are made by rewrites, and may not appear in a file.
 	Internal bool
 }

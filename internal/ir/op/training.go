@@ -31,17 +31,17 @@ const (
 
 // The indices of the hyperparameters in Update's input of numbers.
 const (
-	Rate      = iota
-	Keep      // what the parameter is multiplied by, for decoupled weight decay
-	Penalty   // how much of the parameter is added to its gradient
-	ClipValue // infinity if elements are not clipped
+	Rate        = iota
+	DecayFactor // what the parameter is multiplied by, for decoupled weight decay
+	Penalty     // how much of the parameter is added to its gradient
+	ClipValue   // infinity if elements are not clipped
 	ClipNorm
 	Momentum
-	Fresh // how much of the gradient is added to the momentum
+	GradientWeight // how much of the gradient is added to the momentum
 	Smoothing
-	FreshSquare // 1 - Smoothing, computed before rounding to float32
-	Floor       // epsilon, which is added to the root of the mean square
-	Correction  // the bias correction of that root
+	SquareWeight // 1 - Smoothing, computed before rounding to float32
+	Floor        // epsilon, which is added to the root of the mean square
+	Correction   // the bias correction of that root
 	Numbers
 )
 

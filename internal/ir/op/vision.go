@@ -23,7 +23,7 @@ func init() {
 		inferRegions(n, 5, windowList(n, "pooled_shape", 2, 1)...)
 	}}, "MaxRoiPool")
 	define(decomposed(Arity{2, 5}, "center_point_box:i", func(s decomposer, n *graph.Node) value {
-		found := s.AddMany("Suppress", n.Attrs.With("most", max(single(n.Input(2), "the most boxes", 0), 0)), 2, n.Inputs[0], n.Inputs[1], n.Input(3), n.Input(4))
+		found := s.AddMany("Suppress", n.Attrs.With("max_boxes", max(single(n.Input(2), "the maximum number of boxes", 0), 0)), 2, n.Inputs[0], n.Inputs[1], n.Input(3), n.Input(4))
 		return s.firstRows(found[1], found[0])
 	}, 2), "NonMaxSuppression")
 	// Suppress takes boxes, scores and the two thresholds. It gives the number of boxes that it keeps, and a list
@@ -35,7 +35,7 @@ func init() {
 		needSingle(n.Input(2), "the overlap's threshold")
 		needSingle(n.Input(3), "the score's threshold")
 		setOutput(n, 0, tensor.Int64, tensor.Shape{1})
-		setOutput(n, 1, tensor.Int64, tensor.Shape{scores[0] * scores[1] * min(scores[2], n.Attrs.Int("most", 0)), 3})
+		setOutput(n, 1, tensor.Int64, tensor.Shape{scores[0] * scores[1] * min(scores[2], n.Attrs.Int("max_boxes", 0)), 3})
 	}}, "Suppress")
 }
 

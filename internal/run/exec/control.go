@@ -89,7 +89,7 @@ func (r *run) branch(c *plan.Call, args []Value) ([]Value, error) {
 func (r *run) loop(c *plan.Call, args []Value) (_ []Value, err error) {
 	limit, going := math.MaxInt, true
 	if args[0].Type != tensor.Invalid {
-		limit, err = decide(r.Executor, args[0], op.Trips)
+		limit, err = decide(r.Executor, args[0], op.Iterations)
 	}
 	if err == nil && args[1].Type != tensor.Invalid {
 		going, err = decide(r.Executor, args[1], op.Truth)
@@ -127,7 +127,7 @@ func (r *run) trip(c *plan.Call, args, results []Value, trip int) (going bool, e
 		args[op.LoopCarried+i].Block = nil
 	}
 	for i := c.Carried; i < len(results); i++ {
-		if err := r.stack(&results[i], out[1+i], trip, c.Trips); err != nil {
+		if err := r.stack(&results[i], out[1+i], trip, c.Iterations); err != nil {
 			return false, err
 		}
 	}

@@ -13,13 +13,13 @@ type value = *graph.Value
 
 // A testCase is a graph and the inputs to run it on.
 type testCase struct {
-	graphtest.Speller
+	graphtest.Builder
 	inputs    []*tensor.Dense
 	tolerance float64
 }
 
 func build(name string) *testCase {
-	c := &testCase{Speller: graphtest.Speller{Random: rand.New(rand.NewPCG(1, 1))}, tolerance: 2e-5}
+	c := &testCase{Builder: graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}, tolerance: 2e-5}
 	peerCases[name](c)
 	return c
 }

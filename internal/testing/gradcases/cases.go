@@ -13,7 +13,7 @@ type value = *graph.Value
 
 // A builder writes a case. Each x is another input, whose gradient is checked.
 type builder struct {
-	graphtest.Speller
+	graphtest.Builder
 	data []*tensor.Dense
 }
 

@@ -16,7 +16,7 @@ import (
 
 // Case is a graph with one output, and inputs for it.
 type Case struct {
-	*graphtest.Speller
+	*graphtest.Builder
 	Inputs []*tensor.Dense
 	// File is the graph as a model.
 	File string
@@ -27,9 +27,9 @@ func Names() []string { return slices.Sorted(maps.Keys(cases)) }
 
 // Build returns a case, with a file that lasts as long as the test.
 func Build(t *testing.T, name string) *Case {
-	s := &builder{Speller: graphtest.Speller{Random: rand.New(rand.NewPCG(3, 4))}}
+	s := &builder{Builder: graphtest.Builder{Random: rand.New(rand.NewPCG(3, 4))}}
 	s.Outputs = []value{cases[name](s)}
-	return &Case{&s.Speller, s.data, ebbtest.Write(t, filepath.Join(t.TempDir(), "model.onnx"), graphtest.Encode(&s.Graph))}
+	return &Case{&s.Builder, s.data, ebbtest.Write(t, filepath.Join(t.TempDir(), "model.onnx"), graphtest.Encode(&s.Graph))}
 }
 
 // Call runs the case in a new runtime, so that dropout draws the same each time. With

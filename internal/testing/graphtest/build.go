@@ -8,14 +8,14 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// Speller builds a graph from Go code, with plain Go values as constants. Parse builds one from text.
-type Speller struct {
+// Builder builds a graph from Go code, with plain Go values as constants. Parse builds one from text.
+type Builder struct {
 	graph.Graph
 	Random *rand.Rand
 }
 
 // Do adds a node. A float64 among its operands is a scalar, a []int a list, and nil an input that is left out.
-func (s *Speller) Do(name string, operands ...any) *graph.Value {
+func (s *Builder) Do(name string, operands ...any) *graph.Value {
 	var attrs graph.Attrs
 	var inputs []*graph.Value
 	for _, operand := range operands {
@@ -37,6 +37,6 @@ func (s *Speller) Do(name string, operands ...any) *graph.Value {
 }
 
 // Weights returns a random constant.
-func (s *Speller) Weights(shape ...int) *graph.Value {
+func (s *Builder) Weights(shape ...int) *graph.Value {
 	return graph.Const("", Normal(s.Random, 0.5, shape...))
 }
