@@ -80,7 +80,7 @@ func Eventually(t testing.TB, what string, condition func() bool) {
 	}
 }
 
-// Python returns a Python with NumPy, ONNX Runtime, safetensors and Triton's client, or skips the test.
+// Python returns a Python with the packages of .ci/python-packages.txt, or skips the test.
 func Python(t testing.TB) string {
 	python := os.Getenv("EBB_PYTHON")
 	if python == "" {
