@@ -2,8 +2,8 @@
 //
 // A [Pool] charges its budget for every page that a live [Block] touches, and for
 // open reservations. Pages that fall idle stay resident for reuse, and go back to
-// the system under pressure, on [Pool.Trim] and after a quiet spell. So holes
-// between live blocks never fail a request.
+// the system under pressure, on [Pool.Trim] and once they have gone unused for a
+// while (see [Config.Quiet]). So holes between live blocks never fail a request.
 //
 // A request that fits the budget but not right now waits, first come first served.
 // Blocks must not hold Go pointers, and their contents start out undefined.
@@ -39,6 +39,7 @@ type Config struct {
 	// wait for an open reservation to end. So only work that needs it alone does.
 	Slack int64
 	// Quiet is how long the pool must go unused before it trims itself. Zero means 5 s.
+	// While the pool is in use, each page goes back once it has been idle for two to four times as long.
 	Quiet time.Duration
 	// Memory, if set, is where the pages come from, in place of the process's own.
 	Memory Memory
@@ -81,6 +82,7 @@ type Pool struct {
 	quiet  *time.Timer
 	armed  bool
 	active bool // something was freed since the quiet timer last fired
+	ticks  int  // how often the quiet timer has found the pool in use
 }
 
 // New returns an empty pool. It maps nothing until the first request.

@@ -14,6 +14,7 @@ type region struct {
 	memory   Memory
 	data     []byte
 	resident []uint64 // a bit per page
+	stale    []uint64 // a bit per page that was free at the last sweep, and has not been used since
 	first    *span
 }
 
@@ -33,7 +34,8 @@ func newRegion(size int64, from Memory) (*region, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &region{memory: from, data: data, resident: make([]uint64, size>>pageShift/64+1)}, nil
+	words := size>>pageShift/64 + 1
+	return &region{memory: from, data: data, resident: make([]uint64, words), stale: make([]uint64, words)}, nil
 }
 
 // maskAt returns the bits of page's word from page up to end, and the page after them.
@@ -51,6 +53,54 @@ func (r *region) count(lo, hi int64) int64 {
 		page = next
 	}
 	return int64(n) << pageShift
+}
+
+// use records that the whole pages [lo, hi) are in use, and returns the bytes among them that are
+// not resident. It is on the path of every allocation, so it does both in one pass.
+func (r *region) use(lo, hi int64) int64 {
+	n := 0
+	for page, end := lo>>pageShift, hi>>pageShift; page < end; {
+		mask, next := maskAt(page, end)
+		if missing := mask &^ r.resident[page>>6]; missing != 0 {
+			n += bits.OnesCount64(missing)
+		}
+		r.stale[page>>6] &^= mask
+		page = next
+	}
+	return int64(n) << pageShift
+}
+
+// sweep decommits the stale pages among the free pages [lo, hi), and returns their bytes.
+// The other pages become stale, so the next sweep takes them unless they are used first.
+func (r *region) sweep(lo, hi int64) (got int64) {
+	first, end := lo>>pageShift, hi>>pageShift
+	for page := first; page < end; {
+		from := findPage(r.stale, page, end, true)
+		page = findPage(r.stale, from, end, false)
+		got += r.decommit(from<<pageShift, page<<pageShift, hi-lo)
+	}
+	for page := first; page < end; {
+		mask, next := maskAt(page, end)
+		r.stale[page>>6] |= mask
+		page = next
+	}
+	return got
+}
+
+// findPage returns the first page in [page, end) whose bit has the given value, or else end.
+func findPage(bitmap []uint64, page, end int64, set bool) int64 {
+	for page < end {
+		mask, next := maskAt(page, end)
+		word := bitmap[page>>6]
+		if !set {
+			word = ^word
+		}
+		if word&mask != 0 {
+			return page&^63 + int64(bits.TrailingZeros64(word&mask))
+		}
+		page = next
+	}
+	return end
 }
 
 func (r *region) mark(lo, hi int64, resident bool) {

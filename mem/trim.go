@@ -19,7 +19,7 @@ func (p *Pool) Trim() {
 // for them. Under a loose budget the cache may exceed the peak by a quarter at most,
 // so that changing sizes do not make it creep up to the budget.
 func (p *Pool) commit(r *region, lo, hi int64) error {
-	fresh := hi - lo - r.count(lo, hi)
+	fresh := r.use(lo, hi)
 	if fresh == 0 {
 		return nil
 	}
@@ -64,19 +64,40 @@ func (p *Pool) evict(limit int64) {
 func (p *Pool) armQuietTimer() {
 	p.armed, p.active = true, false
 	if p.quiet == nil {
-		p.quiet = time.AfterFunc(p.config.Quiet, p.trimIfQuiet)
+		p.quiet = time.AfterFunc(p.config.Quiet, p.tick)
 	} else {
 		p.quiet.Reset(p.config.Quiet)
 	}
 }
 
-func (p *Pool) trimIfQuiet() {
+// A pool in use is swept at every second tick of the quiet timer. A page goes back at the second
+// sweep that finds it idle, so work that repeats within two ticks never faults its pages in again.
+const ticksPerSweep = 2
+
+// tick trims a pool that was not used since the last tick, and sweeps one that was.
+func (p *Pool) tick() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.active && !p.closed {
-		p.armQuietTimer()
+	if !p.active || p.closed {
+		p.armed = false
+		p.evict(0)
 		return
 	}
-	p.armed = false
-	p.evict(0)
+	p.ticks++
+	if p.ticks%ticksPerSweep == 0 {
+		p.sweep()
+	}
+	p.armQuietTimer()
+}
+
+// sweep gives back the pages that have been idle since the sweep before.
+func (p *Pool) sweep() {
+	p.settle()
+	for _, h := range [...]*heap{&p.paged, &p.shared} {
+		for c := h.nextClass(classOf(pages.Size)); c < classes; c = h.nextClass(c + 1) {
+			for s := h.lists[c]; s != nil; s = s.next {
+				p.resident -= s.region.sweep(s.wholePages())
+			}
+		}
+	}
 }
