@@ -34,8 +34,14 @@ func (p *planner) planCall(n *graph.Node) {
 	if bound, known := p.bound(n, c); known {
 		p.bounds[len(p.plan.Steps)-1] = bound
 	} else {
-		p.plan.Dynamic = true
+		p.markUnbounded()
 	}
+}
+
+// markUnbounded records that the latest step is a call whose memory has no known bound.
+func (p *planner) markUnbounded() {
+	p.plan.Dynamic, p.plan.RestartableSteps = true, len(p.plan.Steps)
+	p.restartableNodes = len(p.stepsAfterNode) + 1
 }
 
 // invoke adds the step of a call. Its arguments and results are row-major.
@@ -88,7 +94,7 @@ func (p *planner) bound(n *graph.Node, c *Call) (need int64, known bool) {
 		}
 	}
 	for _, program := range c.Programs {
-		r := Request{Program: program, Stream: p.stream, Inputs: make([]Input, len(args))}
+		r := Request{Context: p.Context, Program: program, Stream: p.stream, Inputs: make([]Input, len(args))}
 		for i, v := range args {
 			r.Inputs[i] = Input{Type: v.Type, Layout: tensor.RowMajor(v.Shape)}
 			changes := c.Kind == Loop && i < op.LoopCarried+c.Carried

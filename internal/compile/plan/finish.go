@@ -162,6 +162,7 @@ func (p *planner) schedule(memory []stepMemory) {
 	plan.Need = needs[0]
 
 	steps, reserved := make([]Step, 0, len(plan.Steps)+4), plan.Need
+	restartable := plan.RestartableSteps
 	for i, step := range plan.Steps { // the end of the run releases the rest
 		m := memory[i]
 		if m.dead != nil || i > 0 && m.arena < memory[i-1].arena || worthwhile(reserved, needs[i]) {
@@ -169,6 +170,9 @@ func (p *planner) schedule(memory []stepMemory) {
 			steps = append(steps, Step{Name: "Release", Release: &Release{Slots: m.dead, Arena: m.arena, Need: reserved}})
 		}
 		steps = append(steps, step)
+		if i+1 == restartable {
+			plan.RestartableSteps = len(steps)
+		}
 	}
 	plan.Steps = steps
 }

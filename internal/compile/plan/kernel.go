@@ -93,7 +93,8 @@ func (p *planner) overwritable(b *target.Binding, in []location) location {
 		if s == nil || s.kind != arena && s.kind != donated || s.kept || s.bytes != out.Bytes() {
 			continue
 		}
-		later, safe := s.readers, true
+		node := len(p.stepsAfterNode)
+		later, safe := s.readers, s.kind != donated || node >= p.protectedNodes
 		for i, other := range in {
 			if v := n.Inputs[i]; v != nil && !v.Constant() && p.locations[v.ID].storage == s {
 				later--
@@ -103,6 +104,9 @@ func (p *planner) overwritable(b *target.Binding, in []location) location {
 			}
 		}
 		if safe && later == 0 {
+			if s.kind == donated {
+				p.firstOverwrite = min(p.firstOverwrite, node)
+			}
 			return location{storage: s, layout: b.Out[0]}
 		}
 	}

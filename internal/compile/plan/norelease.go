@@ -8,6 +8,9 @@ func MakeWithoutRelease(d target.Target, r Request) (*Plan, error) {
 	p := newPlanner(d, r)
 	p.extraReaders, p.separateConcats, p.planNested = 1, true, MakeWithoutRelease
 	p, err := p.start()
+	if cause := r.cancelled(); cause != nil {
+		return nil, cause
+	}
 	if err != nil {
 		return nil, err
 	}

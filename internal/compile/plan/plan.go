@@ -3,6 +3,7 @@
 package plan
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -18,6 +19,8 @@ import (
 
 // Request is everything that a plan depends on, besides the device.
 type Request struct {
+	// Context cancels planning, and may be nil. The plan neither depends on it nor keeps it.
+	Context context.Context
 	Program *Program
 	Inputs  []Input
 	// AnyLayout lets outputs have any layout, and be views of inputs.
@@ -70,8 +73,12 @@ type Plan struct {
 	// Blocks is how many blocks a run allocates. A run that makes calls may allocate more.
 	Blocks int
 	// Dynamic means that some sizes depend on data, and Need leaves those out.
-	Dynamic   bool
-	ReadsFile bool
+	Dynamic bool
+	// RestartableSteps is the number of leading Steps up to and including the last call whose memory has no known
+	// bound, or 0 if there is none. These steps neither overwrite nor release a donated input, so a run that
+	// runs out of memory in one of them can start again.
+	RestartableSteps int
+	ReadsFile        bool
 
 	// Backward is set for the forward half of a differentiable call.
 	Backward *Backward

@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"math"
+
 	"github.com/ebb/ebb/internal/compile/autodiff"
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/compile/tile"
@@ -29,6 +31,9 @@ type planner struct {
 	loads           map[WeightKey]int   // how often a run reads each weight that it streams
 	lastStreamedUse int                 // the latest step that read a streamed weight
 	stepsAfterNode  []int               // by node, how many steps there are once it is planned
+	// restartableNodes counts the leading nodes up to and including the last unbounded call. The first protectedNodes
+	// nodes may not overwrite a donated input, and firstOverwrite is the first node that did.
+	restartableNodes, protectedNodes, firstOverwrite int
 	// planNested plans the subgraph of an If or a Loop.
 	planNested func(target.Target, Request) (*Plan, error)
 	training   *autodiff.Training
@@ -48,7 +53,17 @@ type options struct {
 }
 
 // Make plans a request. If the fastest plan exceeds the limit, it trades time for memory.
+// If the request's context is cancelled, it returns the cause.
 func Make(d target.Target, r Request) (*Plan, error) {
+	p, err := makePlan(d, r)
+	// Errors in subgraphs are ignored until a run reaches them, so even a plan that was finished may be incomplete.
+	if cause := r.cancelled(); cause != nil {
+		return nil, cause
+	}
+	return p, err
+}
+
+func makePlan(d target.Target, r Request) (*Plan, error) {
 	first, err := newPlanner(d, r).start()
 	if err != nil {
 		return nil, err
@@ -63,7 +78,17 @@ func Make(d target.Target, r Request) (*Plan, error) {
 // planGraph plans the nodes of g with a new planner for the same request, and returns that planner. Call
 // finish on it to complete the plan.
 func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
+	next, err := p.planNodes(g, opts, 0)
+	if err == nil && next.firstOverwrite < next.restartableNodes { // only a whole pass shows which call is the last unbounded one
+		return p.planNodes(g, opts, next.restartableNodes)
+	}
+	return next, err
+}
+
+// planNodes is one pass of planGraph, in which the first protectedNodes nodes overwrite no donated input.
+func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*planner, error) {
 	p = &planner{
+		protectedNodes: protectedNodes, firstOverwrite: math.MaxInt,
 		Request: p.Request, device: p.device, nested: p.nested, planNested: p.planNested, training: p.training, backward: p.backward,
 		options: opts, graph: g, locations: make([]location, g.Sweep()),
 		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, len(g.Nodes)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
@@ -83,6 +108,9 @@ func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 	}
 	p.findConcats()
 	for _, n := range g.Nodes {
+		if err := p.cancelled(); err != nil {
+			return nil, err
+		}
 		if err := p.planNode(n); err != nil {
 			return nil, n.Explain(err)
 		}
@@ -93,6 +121,9 @@ func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 		if v.Producer == nil {
 			p.keepOutput(i, v, &graph.Node{Op: "Copy"})
 		}
+	}
+	for _, s := range p.storages[:len(p.Inputs)] {
+		s.last = max(s.last, p.plan.RestartableSteps-1)
 	}
 	return p, nil
 }
@@ -138,8 +169,8 @@ func (p *planner) keepOutput(i int, v *graph.Value, n *graph.Node) {
 	switch {
 	case !v.Known() && !s.kept:
 	case !v.Known():
-		p.plan.Dynamic = true
 		at = p.invoke(n, &Call{Programs: []*Program{Identity}}, []*graph.Value{v}, []*graph.Value{{}})[0]
+		p.markUnbounded()
 	case p.AnyLayout && (s.kind == borrowed || s.kind == donated):
 	case whole && !s.kept && (s.kind == arena || s.kind == donated || s.kind == result):
 		if s.kind == arena {

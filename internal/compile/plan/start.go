@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"context"
+
 	"github.com/ebb/ebb/internal/compile/autodiff"
 	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/compile/target"
@@ -8,7 +10,18 @@ import (
 )
 
 func newPlanner(d target.Target, r Request) *planner {
+	if r.Context == nil {
+		r.Context = context.Background()
+	}
 	return &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, planNested: Make, options: options{stream: r.Stream}}
+}
+
+// cancelled returns the cause of the cancellation of the request's context, or nil.
+func (r *Request) cancelled() error {
+	if r.Context == nil || r.Context.Err() == nil {
+		return nil
+	}
+	return context.Cause(r.Context)
 }
 
 // start derives the graph that the request asks for, and plans its nodes with no regard to the limit.
@@ -31,13 +44,13 @@ func (p *planner) derive() (*graph.Graph, error) {
 		inputs[i] = &graph.Value{Type: in.Type, Shape: in.Layout.Shape, Const: in.Value}
 	}
 	if p.Gradients == nil && p.Step == nil {
-		g, err := rewrite.Specialise(p.device, source, inputs)
+		g, err := rewrite.SpecialiseContext(p.Context, p.device, source, inputs)
 		if err != nil {
 			return nil, err
 		}
-		return g, rewrite.Fuse(p.device, g)
+		return g, rewrite.FuseContext(p.Context, p.device, g)
 	}
-	g, err := rewrite.SpecialiseForTraining(p.device, source, inputs)
+	g, err := rewrite.SpecialiseForTrainingContext(p.Context, p.device, source, inputs)
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ func (s *specialiser) trySpecialise(g *graph.Graph, args []*graph.Value) *graph.
 	if slices.ContainsFunc(args, isUnknown) {
 		return nil
 	}
-	out, err := Specialise(s.device, g, args)
+	out, err := SpecialiseContext(s.ctx, s.device, g, args)
 	if err != nil {
 		return nil
 	}

@@ -2,6 +2,7 @@ package rewrite
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 
@@ -12,7 +13,14 @@ import (
 )
 
 // Fuse merges the operators of a specialised graph, in place.
-func Fuse(d target.Target, g *graph.Graph) error { return newFuser(d).run(g, fuseStages) }
+func Fuse(d target.Target, g *graph.Graph) error { return FuseContext(context.Background(), d, g) }
+
+// FuseContext is like [Fuse], but stops with the context's cause once that is cancelled.
+func FuseContext(ctx context.Context, d target.Target, g *graph.Graph) error {
+	f := newFuser(d)
+	f.ctx = ctx
+	return f.run(g, fuseStages)
+}
 
 // A fuser applies fusion passes. A pass adds nodes before the current one through the embedded specialiser, which infers their shapes.
 type fuser struct {
@@ -49,6 +57,9 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 		}
 	}
 	for _, n := range g.Nodes {
+		if err := f.cancelled(); err != nil {
+			return err
+		}
 		if err := f.visit(passes, n); err != nil {
 			return err
 		}

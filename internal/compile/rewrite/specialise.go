@@ -1,6 +1,7 @@
 package rewrite
 
 import (
+	"context"
 	"fmt"
 	"slices"
 
@@ -14,7 +15,12 @@ import (
 // It computes shape arithmetic and inlines branches on constant conditions. A node whose shapes
 // depend on data stays as it is, with outputs that are not Known.
 func Specialise(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
-	return (&specialiser{device: d}).specialise(g, inputs)
+	return SpecialiseContext(context.Background(), d, g, inputs)
+}
+
+// SpecialiseContext is like [Specialise], but stops with the context's cause once that is cancelled.
+func SpecialiseContext(ctx context.Context, d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
+	return (&specialiser{ctx: ctx, device: d}).specialise(g, inputs)
 }
 
 func (s *specialiser) specialise(g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
@@ -43,6 +49,7 @@ func (s *specialiser) specialise(g *graph.Graph, inputs []*graph.Value) (*graph.
 // A specialiser builds a list of nodes. It infers the shapes of each node that it is given, and
 // decomposes the node or folds it into a constant where it can.
 type specialiser struct {
+	ctx    context.Context // nil if it cannot be cancelled
 	device target.Target
 	nodes  []*graph.Node
 	// New nodes get this origin and role.
@@ -52,6 +59,14 @@ type specialiser struct {
 	deriveWeights bool
 	// forTraining keeps whole the operators that have their own gradient rules.
 	forTraining bool
+}
+
+// cancelled returns the cause of the context's cancellation, or nil.
+func (s *specialiser) cancelled() error {
+	if s.ctx == nil || s.ctx.Err() == nil {
+		return nil
+	}
+	return context.Cause(s.ctx)
 }
 
 // inline adds the nodes of a swept graph, and returns its outputs.
@@ -67,6 +82,9 @@ func (s *specialiser) inline(g *graph.Graph, args []*graph.Value) ([]*graph.Valu
 		return out
 	}
 	for _, n := range g.Nodes {
+		if err := s.cancelled(); err != nil {
+			return nil, err
+		}
 		results, err := s.apply(n, resolve(n.Inputs))
 		if err != nil {
 			return nil, err

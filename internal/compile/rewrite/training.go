@@ -1,6 +1,8 @@
 package rewrite
 
 import (
+	"context"
+
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
@@ -9,11 +11,18 @@ import (
 // SpecialiseForTraining is Specialise and the recognition stages of Fuse, for a graph whose gradients will be added.
 // Recognition must come first, or the backward pass would keep every intermediate result of a decomposed operator.
 func SpecialiseForTraining(d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
-	out, err := (&specialiser{device: d, forTraining: true}).specialise(g, inputs)
+	return SpecialiseForTrainingContext(context.Background(), d, g, inputs)
+}
+
+// SpecialiseForTrainingContext is like [SpecialiseForTraining], but stops with the context's cause once that is cancelled.
+func SpecialiseForTrainingContext(ctx context.Context, d target.Target, g *graph.Graph, inputs []*graph.Value) (*graph.Graph, error) {
+	out, err := (&specialiser{ctx: ctx, device: d, forTraining: true}).specialise(g, inputs)
 	if err != nil {
 		return nil, err
 	}
-	return out, newFuser(d).run(out, recognitionStages)
+	f := newFuser(d)
+	f.ctx = ctx
+	return out, f.run(out, recognitionStages)
 }
 
 // Lower is the rest of Fuse, for a graph from SpecialiseForTraining whose gradients have been added.
