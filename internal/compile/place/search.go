@@ -95,18 +95,22 @@ var preferences = []func(a, b *item) int{
 
 func newSearch(buffers []Buffer, capacity int64) *search {
 	s := &search{capacity: capacity, items: make([]item, len(buffers))}
-	section, before := 0, 0
-	sweep(buffers, func(i int, live []int) {
-		if len(live) < before { // some have ended since the last began
-			section++
+	section, someEnded := 0, false
+	for i, starting := range events(buffers, byStart(buffers)) {
+		if !starting {
+			s.items[i].end, someEnded = section+1, true
+			continue
+		}
+		if someEnded {
+			section, someEnded = section+1, false
 		}
 		b := buffers[i]
-		s.items[i], before = item{first: section, end: section + 1, size: b.Size, steps: float64(b.Last) - float64(b.First) + 1}, len(live)+1
-		for _, other := range live {
-			s.items[other].end = section + 1
-		}
+		s.items[i] = item{first: section, size: b.Size, steps: float64(b.Last) - float64(b.First) + 1}
 		s.all = append(s.all, &s.items[i])
-	})
+	}
+	for _, it := range s.all {
+		it.end = cmp.Or(it.end, section+1) // it is still in use when the last one starts
+	}
 	s.unplaced, s.lowest = make([]int64, section+1), make([]int64, section+1)
 	for _, it := range s.all {
 		s.count(it, it.size)
