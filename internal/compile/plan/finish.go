@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/compile/place"
 	"github.com/ebb/ebb/internal/sys/pages"
 )
@@ -8,11 +10,14 @@ import (
 // A run gives memory back once its need has fallen by a quarter, and by at least this many bytes.
 const minShrinkBytes = 1 << 20
 
+// spareSteps is the capacity that a long plan starts with for copies and releases.
+const spareSteps = 8
+
 // finish places the arena's values, inserts the releases, and turns storages into slots.
 func (p *planner) finish() {
 	plan := p.plan
-	var buffers []place.Buffer
-	var placed []*storage
+	inArena := p.countStorages(func(s *storage) bool { return s.kind == arena && s.bytes > 0 })
+	buffers, placed := make([]place.Buffer, 0, inArena), make([]*storage, 0, inArena)
 	plan.ArenaSlot, plan.Slots = len(p.Inputs), len(p.Inputs)+1
 	for _, s := range p.storages {
 		switch {
@@ -37,9 +42,18 @@ func (p *planner) finish() {
 	p.schedule(p.timeline(placed))
 }
 
-func (p *planner) listValues() {
+func (p *planner) countStorages(matches func(*storage) bool) (count int) {
 	for _, s := range p.storages {
-		if s.bytes > 0 && (s.kind == arena || s.kind == block || s.kind == result) {
+		count += bit(matches(s))
+	}
+	return count
+}
+
+func (p *planner) listValues() {
+	listed := func(s *storage) bool { return s.bytes > 0 && (s.kind == arena || s.kind == block || s.kind == result) }
+	p.plan.Values = slices.Grow(p.plan.Values, p.countStorages(listed))
+	for _, s := range p.storages {
+		if listed(s) {
 			v := Value{place.Buffer{First: s.first, Last: s.last, Size: int64(s.bytes), Offset: int64(s.offset)}, s.name, s.kind != arena, s.weight}
 			if s.kept {
 				v.Last = len(p.plan.Steps) - 1
@@ -63,7 +77,8 @@ func (p *planner) resolve() {
 			r.Offset += s.offset
 		}
 	}
-	for _, step := range p.plan.Steps {
+	for i := range p.plan.Steps {
+		step := &p.plan.Steps[i]
 		for _, refs := range [][]Ref{step.In, step.Out} {
 			for i := range refs {
 				resolve(&refs[i])
@@ -161,18 +176,37 @@ func (p *planner) schedule(memory []stepMemory) {
 	}
 	plan.Need = needs[0]
 
-	steps, reserved := make([]Step, 0, len(plan.Steps)+4), plan.Need
-	restartable := plan.RestartableSteps
-	for i, step := range plan.Steps { // the end of the run releases the rest
-		m := memory[i]
+	var releases []pendingRelease
+	reserved := plan.Need
+	for i, m := range memory[:len(plan.Steps)] { // the end of the run releases the rest
 		if m.dead != nil || i > 0 && m.arena < memory[i-1].arena || worthwhile(reserved, needs[i]) {
 			reserved = needs[i]
-			steps = append(steps, Step{Name: "Release", Release: &Release{Slots: m.dead, Arena: m.arena, Need: reserved}})
-		}
-		steps = append(steps, step)
-		if i+1 == restartable {
-			plan.RestartableSteps = len(steps)
+			releases = append(releases, pendingRelease{i, &Release{Slots: m.dead, Arena: m.arena, Need: reserved}})
 		}
 	}
-	plan.Steps = steps
+	plan.insertReleases(releases)
+}
+
+// A pendingRelease is a release and the index of the step that it will precede.
+type pendingRelease struct {
+	before  int
+	release *Release
+}
+
+// insertReleases inserts releases, which are in order. Steps are most of a plan's heap, so it moves them in
+// place unless their slice is too small or far too large.
+func (p *Plan) insertReleases(releases []pendingRelease) {
+	old, total := p.Steps, len(p.Steps)+len(releases)
+	if cap(old) < total || cap(old) > total+total/4+spareSteps {
+		p.Steps = append(make([]Step, 0, total), old...)
+	}
+	p.Steps = p.Steps[:total]
+	end, restartable := len(old), p.RestartableSteps
+	for i, r := range slices.Backward(releases) {
+		copy(p.Steps[r.before+i+1:], p.Steps[r.before:end])
+		p.Steps[r.before+i], end = Step{Name: "Release", Release: r.release}, r.before
+		if r.before < restartable {
+			p.RestartableSteps++
+		}
+	}
 }

@@ -8,21 +8,19 @@ import (
 	"github.com/ebb/ebb/internal/compile/tile"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
-	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // planKernel plans a node whose shapes are known.
 func (p *planner) planKernel(n *graph.Node) error {
-	b, in := target.NewBinding(n), make([]location, len(n.Inputs))
+	in := append(p.operands[:0], make([]location, len(n.Inputs))...)
+	p.operands = in
 	for i, v := range n.Inputs {
 		if v != nil && !v.Constant() {
 			in[i] = p.locations[v.ID]
-			b.In[i].Layout = in[i].layout
 		}
 	}
-	destination := p.placeInConcat(b, in)
-	b.Method = graph.Get[any](n.Attrs, "method", nil)
-	if err := p.device.Bind(b); err != nil {
+	b, destination, err := p.bind(n, in)
+	if err != nil {
 		return err
 	}
 	if b.Method != nil && !n.Attrs.Has("method") { // so that lower-memory plans give the same bits
@@ -53,9 +51,9 @@ func (p *planner) planKernel(n *graph.Node) error {
 		p.lastStreamedUse = len(p.plan.Steps) - 1
 	}
 	for i, v := range n.Outputs {
-		at := *destination
+		at := destination
 		if i == 0 && at.storage == nil {
-			at = p.overwritable(b, in)
+			at = p.overwritable(n, b, in)
 		}
 		if i > 0 || at.storage == nil {
 			at = p.newInArena(v.Type, b.Out[i])
@@ -86,11 +84,11 @@ func (p *planner) operand(n *graph.Node, v *graph.Value, wanted target.Operand) 
 
 // overwritable returns the location of an input that output 0 can overwrite, or else the zero location.
 // The input must have no later readers, and must be laid out just as the output is.
-func (p *planner) overwritable(b *target.Binding, in []location) location {
-	n, out := b.Node, b.Node.Outputs[0]
-	for _, at := range in {
+func (p *planner) overwritable(n *graph.Node, b *target.Binding, in []location) location {
+	out := n.Outputs[0]
+	for candidate, at := range in {
 		s := at.storage
-		if s == nil || s.kind != arena && s.kind != donated || s.kept || s.bytes != out.Bytes() {
+		if s == nil || !b.In[candidate].Overwrite || s.kind != arena && s.kind != donated || s.kept || s.bytes != out.Bytes() {
 			continue
 		}
 		node := len(p.stepsAfterNode)
@@ -111,60 +109,4 @@ func (p *planner) overwritable(b *target.Binding, in []location) location {
 		}
 	}
 	return location{}
-}
-
-// findConcats notes the values that could be written straight into the Concat that reads them.
-func (p *planner) findConcats() {
-	for _, n := range p.graph.Nodes {
-		if n.Op != "Concat" || !n.Outputs[0].Known() || p.separateConcats && !n.Attrs.Has(tile.Tiled) {
-			continue
-		}
-		for _, v := range n.Inputs {
-			if v.Producer != nil && p.concats[v] == nil && p.outputs[v] == nil {
-				p.concats[v] = n
-			}
-		}
-	}
-}
-
-// placeInConcat avoids the copies of a Concat. If b produces a part of one, it lets the kernel write
-// straight into the Concat's result. If b is the Concat, it marks the parts that are there already. Once
-// the kernel is bound, the returned location is that of output 0, or is zero if any will do.
-func (p *planner) placeInConcat(b *target.Binding, in []location) *location {
-	n, destination := b.Node, new(location)
-	if whole := p.locations[n.Outputs[0].ID]; whole.storage != nil {
-		*destination, b.Out[0] = whole, whole.layout
-		for i, v := range n.Inputs {
-			b.In[i].Placed = in[i].storage == whole.storage && in[i].offset == partOffset(n, i) && p.concats[v] == n
-		}
-	}
-	part := n.Outputs[0]
-	concat := p.concats[part]
-	if concat == nil {
-		return destination
-	}
-	b.Place = func(order []int) tensor.Layout {
-		out := concat.Outputs[0]
-		whole, l := &p.locations[out.ID], tensor.Ordered(out.Shape, order)
-		// Parts along an outer axis are copied as fast as they are written, and placing
-		// them would only hold the whole result for longer.
-		if op.Axis(concat, 0) != order[len(order)-1] || whole.storage != nil && !whole.layout.Same(l) {
-			return tensor.Ordered(part.Shape, order)
-		}
-		if whole.storage == nil {
-			*whole = p.newInArena(out.Type, l)
-		}
-		*destination = location{whole.storage, partOffset(concat, slices.Index(concat.Inputs, part)), tensor.Layout{Shape: part.Shape, Strides: l.Strides}}
-		return destination.layout
-	}
-	return destination
-}
-
-// partOffset returns where a part starts, in bytes, in a Concat along the innermost axis.
-func partOffset(concat *graph.Node, part int) (offset int) {
-	axis := op.Axis(concat, 0)
-	for _, v := range concat.Inputs[:part] {
-		offset += v.Shape[axis] * v.Type.Size()
-	}
-	return offset
 }

@@ -30,75 +30,137 @@ func (p *planner) orders() ([]*graph.Graph, error) {
 	return graphs, nil
 }
 
+// nodeID numbers a node of a swept graph. The numbers are less than countValues.
+func nodeID(n *graph.Node) int { return n.Outputs[0].ID }
+
+func countValues(g *graph.Graph) int {
+	count := len(g.Inputs)
+	for _, n := range g.Nodes {
+		count += len(n.Outputs)
+	}
+	return count
+}
+
+func isComputed(v *graph.Value) bool { return v != nil && v.Producer != nil }
+
 // depthFirstOrder finishes each input of a node before it starts the next. It starts with the input whose
 // peak exceeds its result by the most, as Sethi-Ullman register allocation does.
-func depthFirstOrder(g *graph.Graph) (order []*graph.Node) {
-	peak, done := map[*graph.Node]int{}, map[*graph.Node]bool{}
-	sorted := func(values []*graph.Value) []*graph.Value {
-		values = slices.DeleteFunc(slices.Clone(values), func(v *graph.Value) bool { return v == nil || v.Producer == nil })
-		slices.SortStableFunc(values, func(a, b *graph.Value) int {
-			return cmp.Compare(peak[b.Producer]-b.Bytes(), peak[a.Producer]-a.Bytes())
+func depthFirstOrder(g *graph.Graph) []*graph.Node {
+	count := countValues(g)
+	peak, started := make([]int, count), make([]bool, count)
+	var buffer []*graph.Value
+	sorted := func(values []*graph.Value) []*graph.Value { // valid until the next call
+		buffer = slices.DeleteFunc(append(buffer[:0], values...), func(v *graph.Value) bool { return !isComputed(v) })
+		slices.SortStableFunc(buffer, func(a, b *graph.Value) int {
+			return cmp.Compare(peak[nodeID(b.Producer)]-b.Bytes(), peak[nodeID(a.Producer)]-a.Bytes())
 		})
-		return values
+		return buffer
 	}
 	for _, n := range g.Nodes {
-		held := 0
+		most, held := 0, 0
 		for _, v := range sorted(n.Inputs) {
-			peak[n], held = max(peak[n], held+peak[v.Producer]), held+v.Bytes()
+			most, held = max(most, held+peak[nodeID(v.Producer)]), held+v.Bytes()
 		}
-		peak[n] = max(peak[n], held+n.Outputs[0].Bytes())
+		peak[nodeID(n)] = max(most, held+n.Outputs[0].Bytes())
 	}
-	var visit func(values []*graph.Value)
-	visit = func(values []*graph.Value) {
-		for _, v := range sorted(values) {
-			if n := v.Producer; !done[n] {
-				done[n] = true
-				visit(n.Inputs)
-				order = append(order, n)
-			}
+
+	// The stack is explicit because a graph may be a million nodes deep.
+	type visit struct {
+		node       *graph.Node
+		inputsDone bool
+	}
+	var stack []visit
+	push := func(values []*graph.Value) {
+		for _, v := range slices.Backward(sorted(values)) {
+			stack = append(stack, visit{node: v.Producer})
 		}
 	}
-	visit(g.Outputs)
+	order := make([]*graph.Node, 0, len(g.Nodes))
+	for push(g.Outputs); len(stack) > 0; {
+		top := stack[len(stack)-1]
+		stack = stack[:len(stack)-1]
+		if top.inputsDone {
+			order = append(order, top.node)
+		} else if !started[nodeID(top.node)] {
+			started[nodeID(top.node)] = true
+			stack = append(stack, visit{top.node, true})
+			push(top.node.Inputs)
+		}
+	}
 	return order
 }
 
 // greedyOrder always runs next the ready node that adds the fewest live bytes.
-func greedyOrder(g *graph.Graph) (order []*graph.Node) {
+func greedyOrder(g *graph.Graph) []*graph.Node {
 	const maxCompared = 64
-	unread, missing := map[*graph.Value]int{}, map[*graph.Node]int{}
-	readers := map[*graph.Node][]*graph.Node{}
+	type nodeState struct {
+		growth  int // the bytes of its result, less those of the inputs that only it still has to read
+		missing int // inputs that are not computed yet
+		readers []*graph.Node
+	}
+	type valueState struct {
+		unread int
+		// readerSum adds up the IDs of the nodes that still have to read it, counting an output of the graph as -1.
+		// When one read is left, that is the reader's ID.
+		readerSum int
+	}
+	count := countValues(g)
+	nodes, values := make([]nodeState, count), make([]valueState, count)
+	creditLastReader := func(v *graph.Value) {
+		if state := values[v.ID]; state.unread == 1 && state.readerSum >= 0 {
+			nodes[state.readerSum].growth -= v.Bytes()
+		}
+	}
+	for _, v := range g.Outputs {
+		if isComputed(v) {
+			values[v.ID].unread++
+			values[v.ID].readerSum--
+		}
+	}
 	var ready []*graph.Node
 	for _, n := range g.Nodes {
+		state := &nodes[nodeID(n)]
+		state.growth = n.Outputs[0].Bytes()
 		for _, v := range n.Inputs {
-			if v != nil && v.Producer != nil {
-				unread[v], readers[v.Producer] = v.Readers, append(readers[v.Producer], n)
-				missing[n]++
+			if isComputed(v) {
+				producer := &nodes[nodeID(v.Producer)]
+				producer.readers = append(producer.readers, n)
+				values[v.ID].unread++
+				values[v.ID].readerSum += nodeID(n)
+				state.missing++
 			}
 		}
-		if missing[n] == 0 {
+		if state.missing == 0 {
 			ready = append(ready, n)
 		}
 	}
-	growth := func(n *graph.Node) int {
-		bytes := n.Outputs[0].Bytes()
-		for _, v := range n.Inputs {
-			if unread[v] == 1 {
-				bytes -= v.Bytes()
+	for _, n := range g.Nodes {
+		for _, v := range n.Outputs {
+			creditLastReader(v)
+		}
+	}
+
+	order := make([]*graph.Node, 0, len(g.Nodes))
+	for len(ready) > 0 {
+		best := max(len(ready)-maxCompared, 0)
+		for i := best + 1; i < len(ready); i++ {
+			if nodes[nodeID(ready[i])].growth < nodes[nodeID(ready[best])].growth {
+				best = i
 			}
 		}
-		return bytes
-	}
-	for len(ready) > 0 {
-		latest := ready[max(len(ready)-maxCompared, 0):]
-		n := slices.MinFunc(latest, func(a, b *graph.Node) int { return cmp.Compare(growth(a), growth(b)) })
-		at := len(ready) - len(latest) + slices.Index(latest, n)
-		ready, order = slices.Delete(ready, at, at+1), append(order, n)
+		n := ready[best]
+		ready, order = slices.Delete(ready, best, best+1), append(order, n)
 		for _, v := range n.Inputs {
-			unread[v]--
+			if isComputed(v) {
+				values[v.ID].unread--
+				values[v.ID].readerSum -= nodeID(n)
+				creditLastReader(v)
+			}
 		}
-		for _, reader := range readers[n] {
-			missing[reader]--
-			if missing[reader] == 0 {
+		for _, reader := range nodes[nodeID(n)].readers {
+			state := &nodes[nodeID(reader)]
+			state.missing--
+			if state.missing == 0 {
 				ready = append(ready, reader)
 			}
 		}

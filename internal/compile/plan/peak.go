@@ -15,7 +15,11 @@ func (p *Plan) Work() []Step {
 
 // LiveBytes returns the bytes of the values in use at each step of Work.
 func (p *Plan) LiveBytes() []int64 {
-	live := make([]int64, len(p.Work())+1)
+	steps := 0
+	for i := range p.Steps {
+		steps += bit(p.Steps[i].Release == nil)
+	}
+	live := make([]int64, steps+1)
 	for _, v := range p.Values {
 		live[v.First] += v.Size
 		live[v.Last+1] -= v.Size
@@ -38,9 +42,19 @@ func (p *Plan) Peak() int {
 // Blame adds the name of the operator at the peak to an out-of-memory error. It leaves other errors as
 // they are.
 func (p *Plan) Blame(err error) error {
-	at := p.Peak()
-	if at < 0 || p.Work()[at].origin == nil || !errors.Is(err, mem.ErrOutOfMemory) {
+	if !errors.Is(err, mem.ErrOutOfMemory) {
 		return err
 	}
-	return fmt.Errorf("%w; its peak is at %s", err, p.Work()[at].Label())
+	peak, number := p.Peak(), 0
+	for i := range p.Steps {
+		s := &p.Steps[i]
+		if s.Release != nil {
+			continue
+		}
+		if number == peak && s.origin != nil {
+			return fmt.Errorf("%w; its peak is at %s", err, s.Label())
+		}
+		number++
+	}
+	return err
 }

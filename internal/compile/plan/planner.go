@@ -22,12 +22,15 @@ type planner struct {
 	storages  []*storage
 	locations []location // by value ID
 	outputs   map[*graph.Value][]int
-	concats   map[*graph.Value]*graph.Node // the Concat that a value could be written into
+	concats   map[*graph.Value]concatPart
 	weights   map[WeightKey]*storage
 	bounds    map[int]int64 // by step, the most bytes that its call may hold
 
 	options
 	nested          map[nestedKey]*Plan // the plans of subgraphs, shared by all passes for one request
+	bindings        *bindingCache       // also shared, and nil if the device does not share kernels
+	operands        []location          // a buffer for planKernel
+	spareStorages   []storage           // allocated together, and not yet used
 	loads           map[WeightKey]int   // how often a run reads each weight that it streams
 	lastStreamedUse int                 // the latest step that read a streamed weight
 	stepsAfterNode  []int               // by node, how many steps there are once it is planned
@@ -89,11 +92,12 @@ func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*planner, error) {
 	p = &planner{
 		protectedNodes: protectedNodes, firstOverwrite: math.MaxInt,
-		Request: p.Request, device: p.device, nested: p.nested, planNested: p.planNested, training: p.training, backward: p.backward,
+		Request: p.Request, device: p.device, nested: p.nested, bindings: p.bindings, planNested: p.planNested, training: p.training, backward: p.backward,
 		options: opts, graph: g, locations: make([]location, g.Sweep()),
-		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, len(g.Nodes)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
-		outputs: map[*graph.Value][]int{}, concats: map[*graph.Value]*graph.Node{},
+		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, len(g.Nodes)+min(len(g.Nodes)/4, spareSteps)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
+		outputs: map[*graph.Value][]int{}, concats: map[*graph.Value]concatPart{},
 		weights: map[WeightKey]*storage{}, bounds: map[int]int64{}, loads: map[WeightKey]int{},
+		stepsAfterNode: make([]int, 0, len(g.Nodes)), storages: make([]*storage, 0, len(p.Inputs)+len(g.Nodes)),
 	}
 	for i, in := range p.Inputs {
 		s := p.newStorage(borrowed, tensor.Bytes(in.Type, in.Layout.Span()))

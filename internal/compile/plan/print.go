@@ -3,6 +3,7 @@ package plan
 import (
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 	"text/tabwriter"
 
@@ -19,7 +20,7 @@ import (
 func (p *Plan) String() string {
 	var table strings.Builder
 	w := tabwriter.NewWriter(&table, 0, 0, 2, ' ', 0)
-	slots, number := p.slotNames(), 0
+	slots, weights, number := p.slotNames(), p.streamedWeights(), 0
 	for i := range p.Steps {
 		s := &p.Steps[i]
 		if r := s.Release; r != nil {
@@ -27,7 +28,7 @@ func (p *Plan) String() string {
 			continue
 		}
 		in, out := slots.operands(s)
-		fmt.Fprintf(w, "%d\t%s\t%s\t-> %s\t%s\n", number, p.title(s, number), in, out, strings.Join(s.remarks(), ", "))
+		fmt.Fprintf(w, "%d\t%s\t%s\t-> %s\t%s\n", number, s.title(number, weights), in, out, strings.Join(s.remarks(), ", "))
 		number++
 	}
 	_ = w.Flush() // a strings.Builder cannot fail
@@ -46,10 +47,14 @@ func (p *Plan) String() string {
 }
 
 // title returns what a step computes. The step's number is its index in Work.
-func (p *Plan) title(s *Step, number int) string {
+func (s *Step) title(number int, weights map[int][]Value) string {
 	name := s.output
 	if s.Name == "Load" {
-		name = p.valueAt(s.Out[0], number).Name
+		here := weights[s.Out[0].Offset]
+		name = ""
+		if i := sort.Search(len(here), func(i int) bool { return here[i].Last >= number }); i < len(here) {
+			name = here[i].Name
+		}
 	}
 	if name != "" {
 		name += " = "
@@ -60,14 +65,15 @@ func (p *Plan) title(s *Step, number int) string {
 	return fmt.Sprintf("%s%s %v", name, s.Describe(), s.operands[2])
 }
 
-// valueAt returns the value that starts at a place in the arena during a step.
-func (p *Plan) valueAt(r Ref, step int) Value {
+// streamedWeights returns the streamed weights by their offsets in the arena, each list in order of time.
+func (p *Plan) streamedWeights() map[int][]Value {
+	weights := map[int][]Value{}
 	for _, v := range p.Values {
-		if !v.Own && v.Offset == int64(r.Offset) && v.First <= step && step <= v.Last {
-			return v
+		if v.Weight {
+			weights[int(v.Offset)] = append(weights[int(v.Offset)], v)
 		}
 	}
-	return Value{}
+	return weights
 }
 
 func (s *Step) remarks() (remarks []string) {

@@ -13,7 +13,11 @@ func newPlanner(d target.Target, r Request) *planner {
 	if r.Context == nil {
 		r.Context = context.Background()
 	}
-	return &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, planNested: Make, options: options{stream: r.Stream}}
+	p := &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, planNested: Make, options: options{stream: r.Stream}}
+	if len(r.Program.Graph.Nodes) > 1 && d.Traits().SharesKernels {
+		p.bindings = &bindingCache{bindings: map[string]*target.Binding{}, numbers: map[any]int{}}
+	}
+	return p
 }
 
 // cancelled returns the cause of the cancellation of the request's context, or nil.

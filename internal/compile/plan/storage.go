@@ -27,12 +27,12 @@ const (
 // A storage is memory that values share, as views of it or by overwriting each other.
 type storage struct {
 	kind        kind
-	id, bytes   int
-	first, last int  // the first and last steps that use it
-	readers     int  // reads still to come, through any of its values
 	kept        bool // it holds an output
-	name        string
 	weight      bool // it holds a streamed weight
+	id, bytes   int
+	first, last int // the first and last steps that use it
+	readers     int // reads still to come, through any of its values
+	name        string
 
 	slot, offset int
 }
@@ -52,7 +52,12 @@ func (at location) ref(t tensor.DType) Ref {
 }
 
 func (p *planner) newStorage(k kind, bytes int) *storage {
-	s := &storage{kind: k, id: len(p.storages), bytes: bytes, readers: p.extraReaders, first: math.MaxInt, last: len(p.plan.Steps) - 1}
+	if len(p.spareStorages) == 0 {
+		p.spareStorages = make([]storage, min(len(p.storages)+2, 64))
+	}
+	s := &p.spareStorages[0]
+	p.spareStorages = p.spareStorages[1:]
+	*s = storage{kind: k, id: len(p.storages), bytes: bytes, readers: p.extraReaders, first: math.MaxInt, last: len(p.plan.Steps) - 1}
 	p.storages = append(p.storages, s)
 	return s
 }

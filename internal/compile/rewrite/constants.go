@@ -38,7 +38,7 @@ func propagateConstants(d target.Target, g *graph.Graph) {
 		if subgraphs != nil || slices.ContainsFunc(n.Inputs, isVariable) {
 			continue
 		}
-		results, err := s.apply(n, slices.Clone(n.Inputs))
+		results, err := s.apply(n, n.Inputs)
 		if err == nil && !slices.ContainsFunc(results, isVariable) {
 			for i, v := range n.Outputs {
 				makeConstant(v, results[i])

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/compile/target"
@@ -27,6 +28,8 @@ type fuser struct {
 	specialiser
 	// aliases maps a result to the value that its readers should read instead.
 	aliases map[*graph.Value]*graph.Value
+	// spare is the list of nodes that the previous stage replaced, whose memory the next one reuses.
+	spare []*graph.Node
 	// lowering is set once gradients have been added, when operators that were kept whole for them can be decomposed.
 	lowering bool
 	// While verifying, verifier has seen the first verified of the nodes.
@@ -48,7 +51,7 @@ func (f *fuser) run(g *graph.Graph, stages []stage) error {
 }
 
 func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
-	f.nodes = make([]*graph.Node, 0, len(g.Nodes))
+	f.nodes = slices.Grow(f.spare[:0], len(g.Nodes))
 	if verifying {
 		f.verified = 0
 		f.verifier, err = graph.NewVerifier(g)
@@ -66,7 +69,7 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 	}
 	f.resolveAliases(g.Outputs)
 	clear(f.aliases)
-	g.Nodes = f.nodes
+	g.Nodes, f.spare = f.nodes, g.Nodes
 	g.Sweep()
 	if !verifying {
 		return nil
@@ -83,8 +86,8 @@ func (f *fuser) visit(passes stage, n *graph.Node) (err error) {
 	defer op.Catch(n, &err)
 	f.resolveAliases(n.Inputs)
 	f.origin, f.role = n.Origin, n.Role
-	if lower := op.Lookup(n.Op).Lower; f.lowering && lower != nil && n.Outputs[0].Known() {
-		f.alias(n, lower(f, n))
+	if f.lowering && op.Lookup(n.Op).Lower != nil && n.Outputs[0].Known() {
+		f.alias(n, op.Lookup(n.Op).Lower(f, n))
 		err = blame("Lower", f.verifyNode(n))
 	} else if fusable(n) {
 		for i := 0; i < len(passes) && err == nil; i++ {

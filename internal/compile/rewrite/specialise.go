@@ -72,26 +72,28 @@ func (s *specialiser) cancelled() error {
 // inline adds the nodes of a swept graph, and returns its outputs.
 func (s *specialiser) inline(g *graph.Graph, args []*graph.Value) ([]*graph.Value, error) {
 	byID := append(make([]*graph.Value, 0, len(args)+len(g.Nodes)), args...)
-	resolve := func(values []*graph.Value) []*graph.Value {
-		out := slices.Clone(values)
-		for i, v := range values {
+	resolve := func(out, values []*graph.Value) []*graph.Value {
+		for _, v := range values {
 			if isVariable(v) {
-				out[i] = byID[v.ID]
+				v = byID[v.ID]
 			}
+			out = append(out, v)
 		}
 		return out
 	}
+	var inputs []*graph.Value
 	for _, n := range g.Nodes {
 		if err := s.cancelled(); err != nil {
 			return nil, err
 		}
-		results, err := s.apply(n, resolve(n.Inputs))
+		inputs = resolve(inputs[:0], n.Inputs)
+		results, err := s.apply(n, inputs)
 		if err != nil {
 			return nil, err
 		}
 		byID = append(byID, results...)
 	}
-	return resolve(g.Outputs), nil
+	return resolve(nil, g.Outputs), nil
 }
 
 // apply emits a copy of a node that reads other inputs, and returns its results.
@@ -111,22 +113,21 @@ func (s *specialiser) apply(like *graph.Node, inputs []*graph.Value) (results []
 	return results, nil
 }
 
+// node returns a new node, with a copy of the list of inputs.
 func (s *specialiser) node(name string, attrs graph.Attrs, inputs []*graph.Value, outputs int) *graph.Node {
-	n := &graph.Node{Op: name, Attrs: attrs, Inputs: inputs, Origin: s.origin, Role: s.role, Outputs: make([]*graph.Value, outputs)}
-	for i := range n.Outputs {
-		n.Outputs[i] = &graph.Value{Producer: n}
-	}
+	n := graph.NewNode(name, inputs, outputs)
+	n.Attrs, n.Origin, n.Role = attrs, s.origin, s.role
 	return n
 }
 
 // Add implements op.Builder.
 func (s *specialiser) Add(name string, attrs graph.Attrs, inputs ...*graph.Value) *graph.Value {
-	return s.emit(s.node(name, attrs, slices.Clone(inputs), 1))[0]
+	return s.emit(s.node(name, attrs, inputs, 1))[0]
 }
 
 // AddMany implements op.Builder.
 func (s *specialiser) AddMany(name string, attrs graph.Attrs, outputs int, inputs ...*graph.Value) []*graph.Value {
-	return s.emit(s.node(name, attrs, slices.Clone(inputs), outputs))[:outputs]
+	return s.emit(s.node(name, attrs, inputs, outputs))[:outputs]
 }
 
 // keep appends n as it is.
@@ -194,11 +195,36 @@ func readValueInputs(n *graph.Node, def *op.Def) bool {
 	return true
 }
 
+// foldWithoutKernel folds the nodes that make up most shape arithmetic, which only rearrange lists of sizes.
+// That is much quicker than binding a kernel. It reports whether n was such a node.
+func foldWithoutKernel(n *graph.Node) bool {
+	out := n.Outputs[0]
+	var data []byte
+	switch {
+	case out.Type != tensor.Int64:
+		return false
+	case op.Reshapes(n):
+		data = n.Inputs[0].Const.Data
+	case n.Op == "Concat" && len(out.Shape) == 1:
+		data = tensor.Aligned(out.Bytes())[:0]
+		for _, v := range n.Inputs {
+			data = append(data, v.Const.Data...)
+		}
+	default:
+		return false
+	}
+	out.Const, out.Producer = &tensor.Dense{Type: out.Type, Shape: out.Shape, Data: data}, nil
+	return true
+}
+
 // fold replaces n by a small constant or a derived weight if it can, and otherwise keeps it.
 func (s *specialiser) fold(n *graph.Node) []*graph.Value {
 	small := !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Const == nil }) &&
 		!slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Bytes() > graph.SmallBytes })
 	if small {
+		if foldWithoutKernel(n) {
+			return n.Outputs
+		}
 		if err := target.Evaluate(s.device, n); err != nil {
 			op.Reject(err)
 		}

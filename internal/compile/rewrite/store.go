@@ -12,7 +12,7 @@ import (
 func fuseStore(_ *fuser, n *graph.Node) {
 	switch n.Op {
 	case "Map":
-		if layer := layerOf(n.Inputs[0]); layer != nil {
+		if layer := layerOf(n.Inputs[0]); layer != nil && len(op.Then(layer)) <= maxTerms {
 			funcs := slices.Concat(op.Then(layer), op.Then(n))
 			copyOpFrom(n, layer)
 			n.Attrs = n.Attrs.With("then", funcs)

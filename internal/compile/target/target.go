@@ -34,6 +34,10 @@ type Traits struct {
 	// SumOrderFollowsShape means that a kernel picks its order of summation from the shapes
 	// of its operands. Tiling would then change the bits of a result, so it is not used.
 	SumOrderFollowsShape bool
+	// SharesKernels means that one kernel serves all nodes with the same operator, attributes, types, layouts
+	// and small constants. It keeps no state, does not name its node, and depends on which weight an input is
+	// only if it marks that input Unread or sets ReadsFile.
+	SharesKernels bool
 }
 
 // Kernel computes one bound node. It is shared by concurrent runs.

@@ -41,6 +41,7 @@ type loader struct {
 	siblings  map[string]*weight.File
 	opset     int
 	functions map[string]*function
+	symbols   map[string]string
 	nodes     int
 
 	// These record where the main graph and each constant lie in the file, for Editable.
@@ -89,7 +90,7 @@ func newLoader(folder Folder, name string) (*loader, error) {
 	}
 	return &loader{
 		wire: newWire(file), folder: folder, files: []*weight.File{file},
-		siblings: map[string]*weight.File{}, functions: map[string]*function{},
+		siblings: map[string]*weight.File{}, functions: map[string]*function{}, symbols: map[string]string{},
 		positions: map[*graph.Value]int64{}, initializers: map[*graph.Value]bool{},
 	}, nil
 }

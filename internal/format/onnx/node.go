@@ -48,6 +48,16 @@ type rawNode struct {
 	started            bool
 }
 
+// symbol reads the name of an operator or an attribute. Equal names share their memory.
+func (l *loader) symbol(f field) string {
+	text := l.text(f)
+	if earlier, seen := l.symbols[text]; seen {
+		return earlier
+	}
+	l.symbols[text] = text
+	return text
+}
+
 // qualify prefixes an operator with its domain, unless that is the default one.
 func qualify(domain, op string) string {
 	if domain == "" || domain == "ai.onnx" {
@@ -71,7 +81,7 @@ func (l *loader) rawNode(message extent) *rawNode {
 		case nodeName:
 			n.name = l.text(f)
 		case nodeOp:
-			n.op = l.text(f)
+			n.op = l.symbol(f)
 		case nodeAttribute:
 			n.attributes = append(n.attributes, f.payload)
 		case nodeDomain:
@@ -87,13 +97,37 @@ func (l *loader) rawNode(message extent) *rawNode {
 	return n
 }
 
-// build adds a node to the scope's graph, after the nodes that it reads.
+// build adds a node to the scope's graph, after the nodes that it reads. It does not recurse into those, since
+// a file may list a long chain from its end.
 func (l *loader) build(s *scope, raw *rawNode) {
-	if raw.started || l.err != nil {
+	if raw.started {
 		return
 	}
+	type visit struct {
+		node      *rawNode
+		nextInput int
+	}
 	raw.started = true
-	n := &graph.Node{Op: raw.op, Origin: &graph.Origin{Op: raw.op, Name: raw.name, Opset: s.opset}}
+	stack := append(make([]visit, 0, 8), visit{node: raw})
+	for len(stack) > 0 && l.err == nil {
+		top := &stack[len(stack)-1]
+		if top.nextInput == len(top.node.inputs) {
+			l.add(s, top.node)
+			stack = stack[:len(stack)-1]
+			continue
+		}
+		name := top.node.inputs[top.nextInput]
+		top.nextInput++
+		if producer := s.pending[name]; name != "" && producer != nil && !producer.started {
+			producer.started = true
+			stack = append(stack, visit{node: producer})
+		}
+	}
+}
+
+// add adds a node whose inputs have been built.
+func (l *loader) add(s *scope, raw *rawNode) {
+	n := &graph.Node{Op: raw.op, Inputs: make([]*graph.Value, 0, len(raw.inputs)), Origin: &graph.Origin{Op: raw.op, Name: raw.name, Opset: s.opset}}
 	for _, name := range raw.inputs {
 		var v *graph.Value
 		if name != "" {
@@ -110,7 +144,9 @@ func (l *loader) build(s *scope, raw *rawNode) {
 			n.Attrs = append(n.Attrs, a)
 		}
 	}
-	passCaptures(n, subgraphs)
+	if subgraphs != nil {
+		passCaptures(n, subgraphs)
+	}
 
 	var outputs []*graph.Value
 	switch f := l.functions[raw.op+":"+raw.overload]; {
@@ -133,6 +169,7 @@ func (l *loader) build(s *scope, raw *rawNode) {
 	for i, name := range raw.outputs {
 		s.values[name] = outputs[i]
 	}
+	*raw = rawNode{started: true}
 }
 
 func (l *loader) constantNode(n *graph.Node, raw *rawNode) *graph.Value {
@@ -180,7 +217,7 @@ func (l *loader) attribute(s *scope, message extent, subgraphs *[]*scope) graph.
 	for f := range l.fields(message) {
 		switch f.number {
 		case attrName:
-			a.Name = l.text(f)
+			a.Name = l.symbol(f)
 		case attrType:
 			kind = f.value
 		case attrReference:

@@ -4,6 +4,7 @@ package graph
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/ir/weight"
@@ -80,6 +81,27 @@ type Node struct {
 	// Origin is the node of the model that this one was rewritten from, for error messages.
 	Origin *Origin
 	Role   Role
+}
+
+// NewNode returns a node with a copy of the list of inputs, and that many new outputs.
+func NewNode(op string, inputs []*Value, outputs int) *Node {
+	if outputs != 1 {
+		n := &Node{Op: op, Inputs: append([]*Value(nil), inputs...), Outputs: make([]*Value, outputs)}
+		for i := range n.Outputs {
+			n.Outputs[i] = &Value{Producer: n}
+		}
+		return n
+	}
+	// Most nodes have one output and at most two inputs, and take one allocation in place of four.
+	all := new(struct {
+		node    Node
+		value   Value
+		inputs  [2]*Value
+		outputs [1]*Value
+	})
+	all.value.Producer, all.outputs[0] = &all.node, &all.value
+	all.node.Op, all.node.Inputs, all.node.Outputs = op, slices.Clip(append(all.inputs[:0], inputs...)), all.outputs[:]
+	return &all.node
 }
 
 // Role is a node's part in training.
