@@ -65,7 +65,7 @@ func gradients(b *rewrite.Builder, g *graph.Graph, wanted []value, seeds []value
 	for i := len(forward) - 1; i >= 0 && err == nil; i-- {
 		n := forward[i]
 		err = b.Build(graph.Backward, n, func() {
-			if dy := r.sum(n.Outputs[0]); dy != nil && dy.Shape.Len() > 0 {
+			if dy := r.sum(n.Outputs[0]); dy != nil && dy.Shape.Len() > 0 || r.lastStateHasGradient(n) {
 				rules[n.Op](r, n, dy)
 			}
 		})

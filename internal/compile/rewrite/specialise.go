@@ -160,9 +160,6 @@ func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 			return results
 		}
 	}
-	if def.Unroll != nil && s.forTraining {
-		return def.Unroll(s, n)
-	}
 	def.Infer(n)
 	switch {
 	case def.Random:

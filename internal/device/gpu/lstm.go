@@ -22,6 +22,9 @@ type lstm struct {
 
 func bindLSTM(b *binder) bool {
 	n := b.Node
+	if op.SavesSteps(n) {
+		return false
+	}
 	directions := n.Inputs[op.LSTMRecurrence].Shape[0]
 	for i, a := range op.Activations(n, directions) {
 		if a.Name != []string{"sigmoid", "tanh", "tanh"}[i%3] {

@@ -20,18 +20,76 @@ const (
 	LSTMPeepholes
 )
 
+// RecurrentGrad has these inputs in place of the input, its weights and the bias. It also has the gradients of the
+// last states in place of the initial states. Each of the three gradients may be absent, which stands for zeros.
+const (
+	SavedSums      = LSTMInput
+	SavedStates    = LSTMWeights
+	ResultGradient = LSTMBias
+)
+
 // The other recurrent operators have the same inputs, as far as the initial hidden state.
 func init() {
 	const attrs = "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i layout:i "
-	define(Def{In: Arity{3, 8}, Out: Arity{0, 3}, Attrs: attrs + "input_forget:i", Expand: viaFloat32(isDouble), Infer: inferRecurrent, Unroll: unroll}, "LSTM")
-	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs + "linear_before_reset:i", Expand: unroll}, "GRU")
-	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs, Expand: unroll}, "RNN")
+	define(Def{In: Arity{3, 8}, Out: Arity{0, 3}, Attrs: attrs + "input_forget:i", Expand: viaFloat32(isDouble), Infer: inferRecurrent}, "LSTM")
+	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs + "linear_before_reset:i", Infer: inferRecurrent}, "GRU")
+	define(Def{In: Arity{3, 6}, Out: Arity{0, 2}, Attrs: attrs, Infer: inferRecurrent}, "RNN")
+	// RecurrentGrad runs the steps of the operator named by "cell" in reverse. It gives the gradients of the saved
+	// sums, of the initial hidden state and cell, and of the peephole weights for each direction and sequence.
+	define(Def{Internal: true, Infer: inferRecurrentGrad}, "RecurrentGrad")
 }
 
 var cells = map[string]struct {
 	gates       int
 	activations []string
 }{"LSTM": {4, []string{"sigmoid", "tanh", "tanh"}}, "GRU": {3, []string{"sigmoid", "tanh"}}, "RNN": {1, []string{"tanh"}}}
+
+// Cell describes one step of a recurrent operator.
+type Cell struct {
+	Name   string // LSTM, GRU or RNN
+	Gates  int
+	States int // the hidden state, and for an LSTM the cell
+	// ResetsLate means that a GRU applies its reset gate after the recurrent product.
+	ResetsLate bool
+	// Sums and Saved are how many vectors of the hidden size a step has in each output that SaveSteps adds.
+	Sums, Saved int
+}
+
+// IsRecurrent reports whether n is an LSTM, a GRU or an RNN.
+func IsRecurrent(n *graph.Node) bool { return cells[n.Op].gates > 0 }
+
+// CellOf returns the cell of a recurrent operator, or of its gradient.
+func CellOf(n *graph.Node) Cell {
+	name := n.Attrs.Text("cell", n.Op)
+	c := Cell{Name: name, Gates: cells[name].gates, States: 1, Sums: cells[name].gates, Saved: 1}
+	switch {
+	case name == "LSTM":
+		c.States, c.Saved = 2, 2
+	case name == "GRU" && n.Attrs.Flag("linear_before_reset"):
+		c.ResetsLate, c.Sums = true, 4
+	case name == "GRU":
+		c.Saved = 2
+	}
+	return c
+}
+
+// SaveSteps gives a recurrent operator two outputs after ONNX's, with what its gradient needs. Both have the shape
+// [directions, steps, batch, width], and are zero beyond the length of a sequence.
+//
+// The sums are those of each gate, before they are clipped and activated. A GRU that resets late adds the recurrent
+// product that it resets. The states are the hidden state before the step. An LSTM adds the cell before the step,
+// and a GRU that resets early adds the hidden state times the reset gate.
+func SaveSteps(n *graph.Node) (sums, states *graph.Value) {
+	first := 1 + CellOf(n).States
+	for len(n.Outputs) < first+2 {
+		n.Outputs = append(n.Outputs, &graph.Value{Producer: n})
+	}
+	inferRecurrent(n)
+	return n.Outputs[first], n.Outputs[first+1]
+}
+
+// SavesSteps reports whether n has the outputs that SaveSteps adds.
+func SavesSteps(n *graph.Node) bool { return len(n.Outputs) > 1+CellOf(n).States }
 
 // Activation is one of a recurrent cell's functions, by its ONNX name in lower case.
 type Activation struct {
@@ -49,7 +107,7 @@ var activationDefaults = map[string][]float32{
 // Activations returns a recurrent operator's functions for each direction.
 func Activations(n *graph.Node, directions int) []Activation {
 	names := graph.Get[[]string](n.Attrs, "activations", nil)
-	usual := slices.Repeat(cells[n.Op].activations, directions)
+	usual := slices.Repeat(cells[CellOf(n).Name].activations, directions)
 	if len(names) == 0 {
 		names = usual
 	}
@@ -84,7 +142,8 @@ func inferRecurrent(n *graph.Node) {
 		directions = 2
 	}
 	Activations(n, directions)
-	gates := cells[n.Op].gates
+	cell := CellOf(n)
+	gates := cell.Gates
 	steps, batch := x.Shape[0], x.Shape[1]
 	state, all := tensor.Shape{directions, batch, hidden}, tensor.Shape{steps, directions, batch, hidden}
 	if n.Attrs.Flag("layout") {
@@ -106,6 +165,24 @@ func inferRecurrent(n *graph.Node) {
 	}
 	t := commonType(tensor.IsFloat, x, r, n.Inputs[LSTMWeights], n.Input(LSTMBias), n.Input(LSTMHidden), n.Input(LSTMCell), n.Input(LSTMPeepholes))
 	setOutput(n, 0, t, all)
-	setOutput(n, 1, t, state)
-	setOutput(n, 2, t, state)
+	for k := range cell.States {
+		setOutput(n, 1+k, t, state)
+	}
+	if SavesSteps(n) {
+		setOutput(n, 1+cell.States, t, tensor.Shape{directions, steps, batch, cell.Sums * hidden})
+		setOutput(n, 2+cell.States, t, tensor.Shape{directions, steps, batch, cell.Saved * hidden})
+	}
+}
+
+func inferRecurrentGrad(n *graph.Node) {
+	likeInput(n)
+	sums := n.Inputs[SavedSums]
+	directions, batch, hidden := sums.Shape[0], sums.Shape[2], n.Inputs[LSTMRecurrence].Shape[2]
+	state := tensor.Shape{directions, batch, hidden}
+	if n.Attrs.Flag("layout") {
+		state = tensor.Shape{batch, directions, hidden}
+	}
+	setOutput(n, 1, sums.Type, state)
+	setOutput(n, 2, sums.Type, state)
+	setOutput(n, 3, sums.Type, tensor.Shape{directions, batch, 3 * hidden})
 }

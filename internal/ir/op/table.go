@@ -49,8 +49,6 @@ type Def struct {
 	Expand func(b Builder, n *graph.Node) []*graph.Value
 	// Lower is like Expand, but applies after differentiation, since the operator has a gradient rule of its own.
 	Lower func(b Builder, n *graph.Node) *graph.Value
-	// Unroll is like Expand, but applies only to a graph that is about to be differentiated.
-	Unroll func(b Builder, n *graph.Node) []*graph.Value
 	// Region says which parts of the inputs a part of the output needs. Without it, a node is never tiled.
 	Region func(n *graph.Node, r *Region) bool
 	// Moves means that the operator only moves elements, whatever their type.

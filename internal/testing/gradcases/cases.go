@@ -172,8 +172,13 @@ var cases = map[string]buildFunc{
 		return graph.Const("", tensor.Of(tensor.Shape{55, 70}, mask...))
 	}),
 
-	"MatMul LSTM": recurrent("LSTM", 4, nil), "MatMul GRU": recurrent("GRU", 3, nil), "MatMul RNN": recurrent("RNN", 1, nil),
-	"MatMul GRU reset later": recurrent("GRU", 3, with("linear_before_reset", 1)),
+	"LSTM": recurrent("LSTM", 4, nil), "GRU": recurrent("GRU", 3, nil), "RNN": recurrent("RNN", 1, nil),
+	"GRU reset later":      recurrent("GRU", 3, with("linear_before_reset", 1)),
+	"LSTM coupled gates":   recurrent("LSTM", 4, with("input_forget", 1, "clip", float32(2.5))),
+	"LSTM other functions": recurrent("LSTM", 4, with("activations", []string{"Sigmoid", "Softsign", "Elu", "Softsign", "ScaledTanh", "Softplus"})),
+	"GRU last state only": func(s *builder) value {
+		return graphtest.AddNode(&s.Graph, "GRU", with("layout", 1, "direction", "reverse"), 2, s.x(2, 4, 3), s.x(1, 6, 3), s.x(1, 6, 2))[1]
+	},
 	"LogSoftmax cross-entropy": func(s *builder) value {
 		return s.Do("SoftmaxCrossEntropyLoss", with("ignore_index", -100), s.x(4, 3), indices(tensor.Shape{4}, 2, -100, 0, 2), tensor.Vector[float32](1, 2, 3))
 	},

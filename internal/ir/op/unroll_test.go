@@ -9,9 +9,6 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-// maxUnrolledSteps bounds the size of the graph, since each step becomes a dozen nodes or more.
-const maxUnrolledSteps = 1 << 14
-
 // A direction builds the nodes for the steps of one direction of a recurrent operator.
 type direction struct {
 	Builder
@@ -22,8 +19,8 @@ type direction struct {
 	bias        *graph.Value // of the recurrence, or nil
 }
 
-// unroll decomposes a recurrent operator into separate nodes for each step.
-func unroll(b Builder, n *graph.Node) []*graph.Value {
+// Unroll decomposes a recurrent operator into separate nodes for each step. It is the oracle for the kernels.
+func Unroll(b Builder, n *graph.Node) []*graph.Value {
 	inferRecurrent(n)
 	directions, size, each := n.Inputs[LSTMRecurrence].Shape[0], n.Inputs[LSTMRecurrence].Shape[2], len(cells[n.Op].activations)
 	swapLayout := func(v *graph.Value, order ...int) *graph.Value { // between batch first and time first
@@ -33,9 +30,6 @@ func unroll(b Builder, n *graph.Node) []*graph.Value {
 		return b.Add("Transpose", graph.Of("perm", order), v)
 	}
 	x, initial := swapLayout(n.Inputs[0], 1, 0, 2), [2]*graph.Value{swapLayout(n.Input(LSTMHidden), 1, 0, 2), swapLayout(n.Input(LSTMCell), 1, 0, 2)}
-	if x.Shape[0] == 0 || x.Shape[0] > maxUnrolledSteps {
-		rejectf("it has %d steps, and may have from 1 to %d", x.Shape[0], maxUnrolledSteps)
-	}
 	var parts [3][]*graph.Value
 	for i := range directions {
 		d := &direction{Builder: b, node: n, index: i, size: size, functions: Activations(n, directions)[i*each:]}
