@@ -18,7 +18,8 @@ func init() {
 }
 
 // An embedding table of at least tableBytes, with rows of at least tableRowBytes, is never loaded
-// whole. The rows that a run needs are read from its file.
+// whole. The rows that a run needs are read from its file. The attribute "byRow" asks for that
+// even if the rows are shorter, as those of a quantized table's scales are.
 const (
 	tableBytes    = 1 << 20
 	tableRowBytes = 128
@@ -67,7 +68,8 @@ func (x indices) tuple(c *target.Call, i, line int, sizes tensor.Shape) int {
 func bindGather(b *binder) {
 	data, axis, x := b.Node.Inputs[0], op.Axis(b.Node, 0), b.indices()
 	size, count, row := data.Shape[axis], b.In[1].Layout.Shape.Len(), data.Shape[axis+1:].Len()*data.Type.Size()
-	if w := data.Weight; w != nil && axis == 0 && w.Bytes() >= tableBytes && row >= tableRowBytes && count <= size {
+	longRows := row >= tableRowBytes || row > 0 && b.Node.Attrs.Flag("byRow")
+	if w := data.Weight; w != nil && axis == 0 && w.Bytes() >= tableBytes && longRows && count <= size {
 		b.In[0].Unread, b.ReadsFile = true, true
 		elements := row / w.Type.Size()
 		b.ranges(count, b.width(count*readCycles), func(c *target.Call, first, end, _ int) {

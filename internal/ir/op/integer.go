@@ -6,7 +6,6 @@ import (
 
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
-	"github.com/ebb/ebb/internal/ir/weight"
 )
 
 // The inputs of IntegerMatMul and IntegerConv are a uint8 tensor, an 8-bit weight, a bias, a residual, and
@@ -48,38 +47,14 @@ func init() {
 		return true
 	}}, "NarrowMatMul")
 
-	const convAttrs = windowAttrs + "kernel_shape:I group:i"
 	define(decomposed(Arity{2, 4}, "", decomposeMatMulInteger), "MatMulInteger")
-	define(decomposed(Arity{2, 4}, convAttrs, decomposeConvInteger), "ConvInteger")
-	// These are decomposed into dequantization, a float operator and quantization. The fusion pass then turns that
-	// pattern into an integer kernel.
-	define(moving(decomposed(Arity{8, 8}, "", func(s decomposer, n *graph.Node) value {
-		return s.quantized(n, 6, s.do("MatMul", s.dequantized(n, 0, -2), s.dequantized(n, 3, -1)))
-	})), "QLinearMatMul")
-	define(decomposed(Arity{8, 9}, convAttrs, func(s decomposer, n *graph.Node) value {
-		return s.quantized(n, 6, s.do("Conv", n.Attrs, s.dequantized(n, 0, 1), s.dequantized(n, 3, 0), s.dequantizedBias(n, 8)))
-	}), "QLinearConv")
-	define(decomposed(Arity{6, 9}, "alpha:f transA:i transB:i", func(s decomposer, n *graph.Node) value {
-		attrs := n.Attrs.With("beta", n.Attrs.Float("alpha", 1))
-		return s.quantized(n, 7, s.do("Gemm", attrs, s.dequantized(n, 0, 0), s.dequantized(n, 3, 1-min(n.Attrs.Int("transB", 0), 1)), s.dequantizedBias(n, 6)))
-	}), microsoft+"QGemm")
-	for _, name := range []string{"Add", "Mul"} {
-		define(decomposed(Arity{2, 8}, "", func(s decomposer, n *graph.Node) value {
-			return s.quantized(n, 6, s.do(name, s.dequantized(n, 0, 0), s.dequantized(n, 3, 0)))
-		}), microsoft+"QLinear"+name)
-	}
-	define(decomposed(Arity{5, 5}, "channels_last:i", func(s decomposer, n *graph.Node) value {
-		unsupported(n, nil, "channels_last")
-		return s.quantized(n, 3, s.do("GlobalAveragePool", s.dequantized(n, 0, 0)))
-	}), microsoft+"QLinearGlobalAveragePool")
+	define(decomposed(Arity{2, 4}, convolutionAttrs, decomposeConvInteger), "ConvInteger")
 	define(decomposed(Arity{4, 7}, "", func(s decomposer, n *graph.Node) value {
 		return s.scaledProduct(n.Inputs[0], n.Inputs[1], n.Inputs[2], n.Inputs[3], n.Input(4), n.Input(5), n.Input(6))
 	}), microsoft+"MatMulIntegerToFloat")
 	define(decomposed(Arity{3, 5}, "", func(s decomposer, n *graph.Node) value {
-		x := s.AddMany("DynamicQuantizeLinear", nil, 3, n.Inputs[0])
-		return s.scaledProduct(x[0], n.Inputs[1], x[1], n.Inputs[2], x[2], n.Input(3), n.Input(4))
+		return s.dynamicProduct(n.Inputs[0], n.Inputs[1], n.Inputs[2], n.Input(3), n.Input(4))
 	}), microsoft+"DynamicQuantizeMatMul")
-	define(decomposed(Arity{3, 6}, "K:i! N:i! accuracy_level:i bits:i block_size:i!", decomposeMatMulNBits), microsoft+"MatMulNBits")
 }
 
 func integerRegion(rule func(*graph.Node, *Region) bool) func(*graph.Node, *Region) bool {
@@ -89,32 +64,14 @@ func integerRegion(rule func(*graph.Node, *Region) bool) func(*graph.Node, *Regi
 	}
 }
 
-// dequantized dequantizes the input at index first. The next two inputs are its scale and its zero point.
-func (s decomposer) dequantized(n *graph.Node, first, axis int) value {
-	if n.Input(first) == nil || n.Input(first+1) == nil {
-		rejectf("its input %d or the scale after it is missing", first)
-	}
-	return s.do("DequantizeLinear", graph.Of("axis", axis, "output_dtype", int(tensor.Float32)), n.Inputs[first], n.Inputs[first+1], n.Input(first+2))
-}
-
-// dequantizedBias multiplies an integer bias by the scale of the product of inputs 0 and 3.
-func (s decomposer) dequantizedBias(n *graph.Node, input int) value {
-	if n.Input(input) == nil {
-		return nil
-	}
-	return s.do("Mul", Floats(s, n.Inputs[input]), s.do("Mul", n.Inputs[1], n.Inputs[4]))
-}
-
-// quantized quantizes y with the scale at input index first and the zero point after it. Without a scale it returns y.
-func (s decomposer) quantized(n *graph.Node, first int, y value) value {
-	if n.Input(first) == nil {
-		return y
-	}
-	return s.do("QuantizeLinear", graph.Of("axis", -2, "output_dtype", int(n.Inputs[0].Type)), y, n.Inputs[first], n.Input(first+1))
-}
-
 func (s decomposer) scaledProduct(x, w, xScale, wScale, xZero, wZero, bias value) value {
 	return s.plus(s.do("Mul", Cast(s, s.do("MatMulInteger", x, w, xZero, wZero), tensor.Float32), s.do("Mul", xScale, wScale)), bias)
+}
+
+// dynamicProduct quantizes x by its own range, and multiplies it by a quantized weight.
+func (s decomposer) dynamicProduct(x, w, wScale, wZero, bias value) value {
+	q := s.AddMany("DynamicQuantizeLinear", nil, 3, x)
+	return s.scaledProduct(q[0], w, q[1], wScale, q[2], wZero, bias)
 }
 
 // PadChannels pads the channels of a uint8 tensor with its zero point, so that the kernels can take four at a time.
@@ -181,55 +138,4 @@ func decomposeConvInteger(s decomposer, n *graph.Node) value {
 	}
 	x, xZero = s.unsigned(x, xZero)
 	return s.do("IntegerConv", n.Attrs, PadChannels(s, x, xZero, 1), w, nil, nil, xZero, ByChannel(s, wZero, 1, len(w.Shape)))
-}
-
-// An unpacking describes how MatMulNBits reads a packed constant: as rows of length elements of type t, of
-// which the first kept are used and the rest are padding.
-type unpacking struct {
-	t                  tensor.DType
-	rows, length, kept int
-}
-
-func (u unpacking) of(v value) value {
-	if !v.Constant() || v.Type != tensor.Uint8 || u.length > tensor.MaxElements/u.rows || v.Shape.Len() != u.rows*u.length*tensor.Bits(u.t)/8 {
-		rejectf("it has %v%v, where it needs constant bytes for %d rows of %d %v", v.Type, v.Shape, u.rows, u.length, u.t)
-	}
-	return derived(v, u, func(w *weight.Weight) *weight.Weight {
-		if bits := tensor.Bits(u.t); u.t == tensor.Int8 || u.t == tensor.Int4 || u.t == tensor.Int2 { // stored with an offset of half the range
-			w = w.Xor(byte(0xff / (1<<bits - 1) << (bits - 1)))
-		}
-		shape := tensor.Shape{u.rows, u.length}
-		if u.t.Size()*8 == tensor.Bits(u.t) {
-			w = weight.New(w.Name, u.t, shape, w.Source)
-		} else {
-			w = w.Unpack(u.t, shape)
-		}
-		if u.kept < u.length {
-			w = w.Slice(1, 0, u.kept)
-		}
-		return w
-	})
-}
-
-func decomposeMatMulNBits(s decomposer, n *graph.Node) value {
-	unsupported(n, []int{4})
-	depth, cols, block, bits := size(n, "K", 0), size(n, "N", 0), size(n, "block_size", 0), n.Attrs.Int("bits", 4)
-	types, known := map[int][2]tensor.DType{2: {tensor.Int2, tensor.Uint2}, 4: {tensor.Int4, tensor.Uint4}, 8: {tensor.Int8, tensor.Uint8}}[bits]
-	if !known || block%8 != 0 {
-		rejectf("it cannot have %d bits in blocks of %d", bits, block)
-	}
-	blocks, t, zero := ceilDiv(depth, block), types[0], n.Input(3)
-	table := func(v value) value {
-		if shape := (tensor.Shape{cols, blocks}); v.Constant() && v.Shape.Len() == shape.Len() { // so that it stays a constant
-			return derived(v, [2]int{cols, blocks}, func(w *weight.Weight) *weight.Weight { return w.Reshape(shape) })
-		}
-		return Reshape(s, v, cols, blocks)
-	}
-	if zero != nil && zero.Type == tensor.Uint8 {
-		t, zero = types[1], unpacking{types[1], cols, ceilDiv(blocks*bits, 8) * 8 / bits, blocks}.of(zero)
-	} else if zero != nil {
-		t, zero = types[1], table(zero)
-	}
-	w := s.do("DequantizeLinear", graph.Of("block_size", block), unpacking{t, cols, blocks * block, depth}.of(n.Inputs[1]), table(n.Inputs[2]), zero)
-	return s.plus(s.do("MatMul", n.Inputs[0], s.transpose(w, 1, 0)), n.Input(5))
 }

@@ -121,6 +121,11 @@ func decomposeDequantize(s decomposer, n *graph.Node) value {
 	default:
 		y = DecomposeDequantize(s, n)
 	}
+	return s.narrowed(y, t)
+}
+
+// narrowed converts a float32 result to type t. If that has 16 bits, the next operator may still read y unrounded.
+func (s decomposer) narrowed(y value, t tensor.DType) value {
 	if tensor.IsHalf(t) {
 		return s.do("Cast", graph.Of("to", int(t), "widened", 1), y)
 	}

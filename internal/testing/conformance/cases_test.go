@@ -18,8 +18,12 @@ type testCase struct {
 	tolerance float64
 }
 
+func newCase() *testCase {
+	return &testCase{Builder: graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}, tolerance: 2e-5}
+}
+
 func build(name string) *testCase {
-	c := &testCase{Builder: graphtest.Builder{Random: rand.New(rand.NewPCG(1, 1))}, tolerance: 2e-5}
+	c := newCase()
 	peerCases[name](c)
 	return c
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,6 +14,8 @@ import (
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/format/npy"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/graphtest"
@@ -65,7 +68,10 @@ func TestFusedOperatorsAgreeWithTheirDecompositionInEveryBudget(t *testing.T) {
 						t.Errorf("output %d has different bits in the smallest budget", i)
 					}
 				}
-				c.compare(t, got, ebbtest.Must(graphtest.Reference(&c.Graph, c.inputs)))
+				// The reference cannot run an operator that is replaced when a file is loaded.
+				if !slices.ContainsFunc(c.Nodes, func(n *graph.Node) bool { return op.Lookup(n.Op).Replace != nil }) {
+					c.compare(t, got, ebbtest.Must(graphtest.Reference(&c.Graph, c.inputs)))
+				}
 			})
 		}
 	}
@@ -75,6 +81,7 @@ const runPeer = `
 import sys, numpy, onnxruntime
 settings = onnxruntime.SessionOptions()
 settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+settings.intra_op_num_threads = 1  # DynamicQuantizeLSTM quantizes each thread's part of a batch separately
 for case in sys.argv[1:]:
     try:
         numpy.savez(case + "-out", *onnxruntime.InferenceSession(case + ".onnx", settings).run(None, dict(numpy.load(case + ".npz"))))
