@@ -21,6 +21,7 @@ const (
 const (
 	infoName, infoType                     = 1, 2
 	typeTensor, typeSequence, typeOptional = 1, 4, 9
+	typeMap                                = 5
 	optionalElement                        = 1
 	tensorElement, tensorShape             = 1, 2
 	shapeDim, dimValue, dimName            = 1, 1, 2
@@ -193,8 +194,8 @@ func (l *loader) port(message extent) (p graph.Port) {
 
 func (l *loader) portType(message extent, p *graph.Port) {
 	for kind := range l.fields(message) {
-		if kind.number == typeSequence {
-			p.Type = tensor.Sequence
+		if kind.number == typeSequence || kind.number == typeMap {
+			l.containerType(kind, p)
 		}
 		if kind.number != typeTensor && kind.number != typeOptional {
 			continue

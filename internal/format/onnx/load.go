@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/ir/weight"
 )
 
@@ -43,6 +44,7 @@ type loader struct {
 	functions map[string]*function
 	symbols   map[string]string
 	nodes     int
+	mapValues map[string]tensor.DType // the declared type of the values of each map, by name
 
 	// These record where the main graph and each constant lie in the file, for Editable.
 	main         extent
@@ -91,6 +93,7 @@ func newLoader(folder Folder, name string) (*loader, error) {
 	return &loader{
 		wire: newWire(file), folder: folder, files: []*weight.File{file},
 		siblings: map[string]*weight.File{}, functions: map[string]*function{}, symbols: map[string]string{},
+		mapValues: map[string]tensor.DType{},
 		positions: map[*graph.Value]int64{}, initializers: map[*graph.Value]bool{},
 	}, nil
 }

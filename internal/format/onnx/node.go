@@ -140,9 +140,16 @@ func (l *loader) add(s *scope, raw *rawNode) {
 	}
 	var subgraphs []*scope
 	for _, message := range raw.attributes {
-		if a := l.attribute(s, message, &subgraphs); a.Value != nil {
+		a, isList := l.weightList(raw.op, message)
+		if !isList {
+			a = l.attribute(s, message, &subgraphs)
+		}
+		if a.Value != nil {
 			n.Attrs = append(n.Attrs, a)
 		}
+	}
+	if raw.op == "ai.onnx.ml.DictVectorizer" && n.Input(0) != nil { // its result has the type that the map declares
+		n.Attrs = n.Attrs.With("value_type", int(l.mapValues[n.Inputs[0].Name]))
 	}
 	if subgraphs != nil {
 		passCaptures(n, subgraphs)

@@ -158,13 +158,17 @@ func (l *loader) typed(w *weight.Weight, message extent) (weight.Source, error) 
 	if fields == 1 && last.kind == protowire.BytesType && s.kind != protowire.VarintType {
 		return l.file.At(last.payload.start), checkSize(w, last.payload.size()) // packed floats are raw bytes
 	}
-	count := int64(0)
+	return s, checkSize(w, s.mark(l.wire, message)*int64(s.size))
+}
+
+// mark records the positions that Read starts from, and returns how many numbers there are.
+func (s *repeated) mark(w *wire, message extent) (count int64) {
 	for at := (cursor{message: message}); ; count++ {
 		if count%markEvery == 0 {
 			s.marks = append(s.marks, at)
 		}
-		if _, ok := s.advance(l.wire, &at); !ok {
-			return s, checkSize(w, count*int64(s.size))
+		if _, ok := s.advance(w, &at); !ok {
+			return count
 		}
 	}
 }
@@ -179,6 +183,8 @@ type repeated struct {
 	kind   protowire.Type
 	size   int      // bytes that each number stands for
 	marks  []cursor // before every markEvery-th number
+	// decode is set for a field of strings, and returns the number that one stands for.
+	decode func(*wire, field) uint64
 }
 
 type cursor struct{ message, packed extent }
@@ -190,6 +196,8 @@ func (s *repeated) advance(w *wire, at *cursor) (uint64, bool) {
 		case !ok:
 			return 0, false
 		case f.number != s.number:
+		case s.decode != nil:
+			return s.decode(w, f), true
 		case f.kind == protowire.BytesType:
 			at.packed = f.payload
 		default:

@@ -106,9 +106,16 @@ func (l *loader) sparse(message extent) *weight.Weight {
 	return weight.New(name, values.Type, shape, s)
 }
 
-// value reads a TensorProto, SequenceProto or OptionalProto, depending on the port's type.
+// value reads a TensorProto, SequenceProto, MapProto or OptionalProto, depending on the port's type.
 func (l *loader) value(message extent, p graph.Port) *weight.Weight {
-	if !p.Optional && p.Type != tensor.Sequence {
+	switch {
+	case p.Optional:
+	case p.Type == tensor.Map:
+		name, keys, values := l.mapValue(message)
+		return weight.FromDense(name, box.NewMap(tensor.Map, keys, values))
+	case p.Type == tensor.MapSequence:
+		return weight.FromDense(l.mapSequence(message))
+	case p.Type != tensor.Sequence:
 		return l.tensor(message)
 	}
 	name, items := "", []*tensor.Dense(nil)

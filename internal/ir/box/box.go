@@ -5,6 +5,9 @@
 // Both encodings start with integers of 8 bytes. A tensor of strings has its rank, its sizes, the offset at
 // which each string ends, and then the text. A sequence has its length and the offset at which each item
 // starts. An item has its type, its rank, its sizes, and then its elements.
+//
+// A map is encoded as a sequence of two items: a vector of keys, and a vector of values. The maps of a sequence
+// share their keys, and their values are the rows of a matrix.
 package box
 
 import (
@@ -38,11 +41,14 @@ func OpenStrings(data []byte) Strings {
 }
 
 // At returns a copy of the string with a row-major index.
-func (s Strings) At(i int) string {
+func (s Strings) At(i int) string { return string(s.Bytes(i)) }
+
+// Bytes is like At, but does not copy.
+func (s Strings) Bytes(i int) []byte {
 	if i == 0 {
-		return string(s.text[:s.ends[0]])
+		return s.text[:s.ends[0]]
 	}
-	return string(s.text[s.ends[i-1]:s.ends[i]])
+	return s.text[s.ends[i-1]:s.ends[i]]
 }
 
 // All returns a copy of each string.
@@ -130,13 +136,16 @@ func NewSequence(items ...*tensor.Dense) *tensor.Dense {
 }
 
 // Shape returns a value's shape as its user sees it, rather than that of its encoding. The shape of a
-// sequence is its length.
+// sequence or a map is its length.
 func Shape(d *tensor.Dense) tensor.Shape {
 	switch d.Type {
 	case tensor.String:
 		return OpenStrings(d.Data).Shape
 	case tensor.Sequence:
 		return tensor.Shape{Sequence(d.Data).Len()}
+	case tensor.Map, tensor.MapSequence:
+		_, values := OpenMap(d.Data)
+		return Shape(values)[:1]
 	}
 	return d.Shape
 }

@@ -41,11 +41,13 @@ const (
 	Int2
 )
 
-// These types are ebb's additions. A Sequence, like a tensor of String, is held as one vector of bytes (see
-// package box). None is the type of an absent optional value, which has no elements.
+// These types are ebb's additions. A Sequence, a Map or a MapSequence, like a tensor of String, is held as one
+// vector of bytes (see package box). None is the type of an absent optional value, which has no elements.
 const (
 	Sequence DType = 62 + iota
 	None
+	Map
+	MapSequence
 )
 
 type class uint8
@@ -76,7 +78,7 @@ var dtypes = [...]struct {
 	Float8E5M2: {"float8e5m2", 8, tinyFloat}, Float8E5M2FNUZ: {"float8e5m2fnuz", 8, tinyFloat},
 	Float8E8M0: {"float8e8m0", 8, tinyFloat}, Float4E2M1: {"float4e2m1", 4, tinyFloat},
 	Uint4: {"uint4", 4, tinyInteger}, Int4: {"int4", 4, tinyInteger}, Uint2: {"uint2", 2, tinyInteger}, Int2: {"int2", 2, tinyInteger},
-	Sequence: {"sequence", 8, boxed}, None: {"none", 8, boxed},
+	Sequence: {"sequence", 8, boxed}, None: {"none", 8, boxed}, Map: {"map", 8, boxed}, MapSequence: {"maps", 8, boxed},
 }
 
 // FromCode returns the type that has this number in ONNX, or Invalid.
