@@ -37,15 +37,6 @@ var expectedFailures = []failureGroup{
 		test_momentum
 		test_momentum_multiple
 		test_nesterov_momentum`},
-	{reason: "ebb lacks the domain ai.onnx.ml", refused: true, names: `
-		test_ai_onnx_ml_array_feature_extractor
-		test_ai_onnx_ml_binarizer
-		test_ai_onnx_ml_label_encoder_string_int
-		test_ai_onnx_ml_label_encoder_string_int_no_default
-		test_ai_onnx_ml_label_encoder_tensor_mapping
-		test_ai_onnx_ml_label_encoder_tensor_value_only_mapping
-		test_ai_onnx_ml_tree_ensemble_set_membership
-		test_ai_onnx_ml_tree_ensemble_single_tree`},
 	{reason: "ebb lacks ImageDecoder", refused: true, names: `
 		test_image_decoder_decode_bmp_rgb
 		test_image_decoder_decode_jpeg2k_rgb
