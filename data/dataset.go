@@ -1,6 +1,6 @@
 // Package data streams examples from files into shuffled, prefetched batches that are
 // charged to the budget. Its memory does not grow with the number of examples, except that a
-// folder of pictures keeps the names of its files.
+// folder of pictures keeps the names of its files, which are charged too.
 package data
 
 import (
@@ -32,6 +32,9 @@ type Info struct {
 	Classes []string
 	// Sequential is set if reading an earlier example requires reading the file again from its start.
 	Sequential bool
+	// HeapBytes is the most that the data set takes on the Go heap while it is read, such as for
+	// a list of files and one decoded picture. A loader charges it to the budget.
+	HeapBytes int64
 }
 
 // Dataset is a collection of examples that are read by index. Only one loader may use it at a time.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"sync/atomic"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/heapcharge"
 )
 
 const maxWindowExamples = 1 << 16
@@ -24,6 +26,9 @@ type Config struct {
 	// default is 8 MiB. A data set of up to eight times that size is shuffled uniformly. A larger
 	// one is divided into segments of eight windows, and each segment is shuffled separately.
 	Window int64
+	// Uncharged leaves the data set's [Info.HeapBytes] outside the budget, with no warning.
+	// It is for a training step that would not fit beside them.
+	Uncharged bool
 }
 
 // Loader returns batches, epoch after epoch. It reads the next batch while the current one is in use.
@@ -43,12 +48,15 @@ type Loader struct {
 	prefetched chan error // delivers the result of reading the batch at position; nil if no read has started
 	stop       atomic.Bool
 
+	charge *ebb.Tensor // for the data set's heap memory, or nil
 	window *ebb.Tensor
 	loaded [2]int // the epoch and the position at which the window begins, or -1
 }
 
 // NewLoader returns a loader, which must be closed. It allocates all its memory at once in s:
-// two batches and the shuffle window. A training step in the same scope allows for that memory in its plan.
+// two batches, the shuffle window and a charge for [Info.HeapBytes]. A training step in the same scope
+// allows for that memory in its plan. If only the charge does not fit, it goes on without it, and logs
+// a warning with [slog.Default].
 func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 	l := &Loader{scope: s, set: set, info: set.Info(), config: config, loaded: [2]int{-1, -1}}
 	if config.Batch < 1 || l.info.Examples < 1 || len(l.info.Columns) == 0 {
@@ -81,7 +89,21 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 		l.Close()
 		return nil, fmt.Errorf("the loader's batches: %w", cmp.Or(errs...))
 	}
+	if !config.Uncharged {
+		l.chargeHeap()
+	}
 	return l, nil
+}
+
+func (l *Loader) chargeHeap() {
+	bytes := heapcharge.Bytes(l.info.HeapBytes)
+	if bytes == 0 {
+		return
+	}
+	l.charge = l.scope.Make(ebb.Uint8, []int{int(bytes)}, heapcharge.Untouched)
+	if errors.Is(l.charge.Err(), ebb.ErrOutOfMemory) {
+		slog.Warn(heapcharge.Warning(l.info.HeapBytes))
+	}
 }
 
 // Batches returns how many batches an epoch has.
@@ -221,5 +243,8 @@ func (l *Loader) load(window []byte, o order, chunk chunk) error {
 func (l *Loader) Close() {
 	l.cancelPrefetch()
 	l.views = slices.Concat(l.views, l.batches[0], l.batches[1], []*ebb.Tensor{l.window})
+	if l.charge != nil {
+		l.views = append(l.views, l.charge)
+	}
 	l.releaseViews()
 }

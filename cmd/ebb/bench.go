@@ -40,7 +40,7 @@ func benchCommand(common *commonFlags) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "bench MODEL",
 		Short:   "Time a model's cold start and its repeated runs",
-		Example: "  ebb bench resnet50.onnx -i inputs.npz --time 5s --profile",
+		Example: "  ebb bench resnet50.onnx -i inputs.npz --time 5s --profile\n  ebb bench ocr_det.onnx --shape x=1x3x960x960",
 		Args:    cobra.ExactArgs(1),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			profile := new(timing.Profile)
@@ -50,6 +50,9 @@ func benchCommand(common *commonFlags) *cobra.Command {
 				}
 			}
 			return withModel(c.Context(), common, args[0], files, func(l *loaded) error {
+				if err := l.inputs.Assume(files.shapes); err != nil {
+					return err
+				}
 				return l.withInputs(c.Context(), files, func(s *ebb.Scope, inputs ebb.Inputs) error {
 					result, err := l.repeat(s, inputs, duration, files.output, profile.Reset)
 					if err == nil && profiled {
@@ -64,6 +67,7 @@ func benchCommand(common *commonFlags) *cobra.Command {
 		}),
 	}
 	files.register(command.Flags())
+	files.registerShapes(command.Flags())
 	command.Flags().DurationVar(&duration, "time", time.Second, "how long to repeat the run (it runs at least five times)")
 	command.Flags().BoolVar(&profiled, "profile", false, "also print time, arithmetic and bytes by operator")
 	return command

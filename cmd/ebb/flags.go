@@ -80,6 +80,7 @@ func parseSize(text string) (int64, error) {
 // fileFlags are the flags of the commands that run one model on files.
 type fileFlags struct {
 	inputs         []string
+	shapes         []feed.Shape
 	pictures       feed.PictureOptions
 	output, report string
 	labels         string
@@ -87,7 +88,7 @@ type fileFlags struct {
 }
 
 func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy (repeatable), or a .npy, PNG, JPEG or WebP file for a model with one input")
+	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy or NAME=VALUE (repeatable), or a .npy, PNG, JPEG or WebP file for a model with one input")
 	flags.Func("resize", "resize pictures to `WIDTHxHEIGHT` (default: the model's size, or else their own)", func(text string) error {
 		shape, err := feed.ParseShape(text)
 		if sides := shape.Sizes; err == nil && len(sides) > 0 && len(sides) <= 2 && slices.Min(sides) > 0 && slices.Max(sides) <= 1<<16 {
@@ -99,6 +100,14 @@ func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.pictures.Crop, "crop", false, "keep a picture's proportions and cut off its sides, rather than stretch it")
 	flags.Func("mean", "subtract `R,G,B`, or one number, from a picture's values of 0 to 1", byChannel(&f.pictures.Mean, false))
 	flags.Func("std", "then divide them by `R,G,B`, or one number", byChannel(&f.pictures.Deviation, true))
+}
+
+func (f *fileFlags) registerShapes(flags *pflag.FlagSet) {
+	flags.Func("shape", "an input's shape in place of a file, as `NAME=1x3x224x224` (repeatable)", func(text string) error {
+		shape, err := feed.ParseShape(text)
+		f.shapes = append(f.shapes, shape)
+		return err
+	})
 }
 
 // byChannel returns the parser of a flag that takes one number, or one per colour channel.

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/ebb/ebb"
@@ -19,6 +21,14 @@ type loaded struct {
 	took   time.Duration // to load and to plan
 }
 
+// modelFile returns the file that a path on the command line stands for: for a folder, the model.onnx in it.
+func modelFile(path string) string {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return filepath.Join(path, "model.onnx")
+	}
+	return path
+}
+
 // withModel loads a model, opens its input files, calls use, and closes everything.
 func withModel(ctx context.Context, common *commonFlags, file string, files fileFlags, use func(*loaded) error, options ...ebb.Option) (err error) {
 	l, began := new(loaded), time.Now()
@@ -27,7 +37,7 @@ func withModel(ctx context.Context, common *commonFlags, file string, files file
 		return err
 	}
 	defer func() { err = errors.Join(err, l.rt.Close()) }()
-	l.model, err = l.rt.Load(ctx, file)
+	l.model, err = l.rt.Load(ctx, modelFile(file))
 	if err != nil {
 		return err
 	}
@@ -73,7 +83,11 @@ func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.
 	l.took += time.Since(began)
 	s := l.rt.Scope(ctx)
 	defer func() { err = errors.Join(err, s.Close()) }()
-	tensors, err := feed.Read(l.inputs, feed.NewAllocator(s, ebb.FromStrings), l.rt.Stats().Budget)
+	alloc := feed.NewAllocator(s, ebb.FromStrings)
+	tensors, err := feed.Read(l.inputs, alloc, l.rt.Stats().Budget)
+	if err == nil {
+		err = feed.Generate(l.inputs, alloc, tensors)
+	}
 	if err != nil {
 		return err
 	}

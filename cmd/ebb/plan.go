@@ -6,8 +6,6 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
-
-	"github.com/ebb/ebb/internal/format/feed"
 )
 
 type planResult struct {
@@ -28,7 +26,6 @@ type planResult struct {
 func planCommand(common *commonFlags) *cobra.Command {
 	var (
 		files    fileFlags
-		shapes   []feed.Shape
 		buffers  string
 		capacity int64
 	)
@@ -39,7 +36,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 			"  ebb plan --buffers buffers.csv --capacity 1MiB -o placed.csv",
 		Args: func(c *cobra.Command, args []string) error {
 			switch {
-			case buffers != "" && (len(args) > 0 || files.inputs != nil || shapes != nil || files.report != ""):
+			case buffers != "" && (len(args) > 0 || files.inputs != nil || files.shapes != nil || files.report != ""):
 				return errors.New("--buffers takes no model, inputs or report")
 			case buffers != "":
 				return nil
@@ -53,7 +50,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 				return planBuffers(c, common, buffers, capacity, files.output)
 			}
 			return withModel(c.Context(), common, args[0], files, func(l *loaded) error {
-				if err := l.inputs.Assume(shapes); err != nil {
+				if err := l.inputs.Assume(files.shapes); err != nil {
 					return err
 				}
 				return planModel(c, common, l, files.report)
@@ -63,11 +60,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 	flags := command.Flags()
 	files.registerInputs(flags)
 	files.registerReport(flags)
-	flags.Func("shape", "an input's shape in place of a file, as `NAME=1x3x224x224` (repeatable)", func(text string) error {
-		shape, err := feed.ParseShape(text)
-		shapes = append(shapes, shape)
-		return err
-	})
+	files.registerShapes(flags)
 	flags.StringVar(&buffers, "buffers", "", "in place of a model, place the id,lower,upper,size rows of a CSV `FILE`")
 	flags.Func("capacity", "the `SIZE` that the buffers must fit (default: the smallest that the search finds)", func(text string) (err error) {
 		capacity, err = parseSize(text)

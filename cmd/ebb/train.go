@@ -112,7 +112,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 			}
 			defer func() { err = errors.Join(err, rt.Close()) }()
 			result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
-			t.Model, t.Planned = args[0], func(p *ebb.Plan) error {
+			t.Model, t.Planned = modelFile(args[0]), func(p *ebb.Plan) error {
 				result.Recomputed = p.Recomputed
 				defer freePlanningMemory(p, rt)
 				return saveReport(t.report, p)
@@ -122,6 +122,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 				times.Add(took)
 				bar.show(step, steps, fmt.Sprintf("step %d of %d, loss %.5g", step, steps, loss))
 			}
+			t.Warn = func(message string) { fmt.Fprintln(c.ErrOrStderr(), "ebb: warning:", message) }
 			err = t.Run(c.Context(), rt)
 			bar.finish()
 			if err != nil {

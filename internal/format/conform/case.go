@@ -86,6 +86,7 @@ func eachTensor(set, kind string, ports []feed.Port, use func(port string, w *we
 	if kind == "output" && files == nil {
 		return errors.New("it has no output_0.pb")
 	}
+	fileOf := map[string]string{}
 	for i, file := range files {
 		var like graph.Port
 		if i < len(ports) {
@@ -95,13 +96,38 @@ func eachTensor(set, kind string, ports []feed.Port, use func(port string, w *we
 		if err != nil {
 			return err
 		}
-		port := w.Name
-		if !slices.ContainsFunc(ports, func(p feed.Port) bool { return p.Name == port }) && i < len(ports) {
-			port = ports[i].Name
+		port, err := portFor(w.Name, i, kind, ports)
+		if other := fileOf[port]; err == nil && other != "" && (kind == "input" || !listedTwice(port, ports)) {
+			err = fmt.Errorf("%s is for %s %q too", filepath.Base(other), kind, port)
 		}
+		if err != nil {
+			return errors.Join(fmt.Errorf("%s: %w", filepath.Base(file), err), closer())
+		}
+		fileOf[port] = file
 		if err := errors.Join(use(port, w), closer()); err != nil {
 			return fmt.Errorf("%s %q: %w", kind, port, err)
 		}
 	}
 	return nil
+}
+
+// portFor returns the port that a file's value is for. Only a value with no name is matched by its position.
+func portFor(name string, position int, kind string, ports []feed.Port) (string, error) {
+	names := make([]string, len(ports))
+	for i, p := range ports {
+		names[i] = p.Name
+	}
+	switch {
+	case name == "" && position < len(names):
+		return names[position], nil
+	case name == "":
+		return "", fmt.Errorf("it has no name, and the model has only the %ss %q", kind, names)
+	case kind == "output" && !slices.Contains(names, name): // the model itself refuses an unknown input
+		return "", fmt.Errorf("the model has no output %q, only %q", name, names)
+	}
+	return name, nil
+}
+
+func listedTwice(name string, ports []feed.Port) bool {
+	return len(slices.DeleteFunc(slices.Clone(ports), func(p feed.Port) bool { return p.Name != name })) > 1
 }

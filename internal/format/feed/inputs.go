@@ -31,13 +31,15 @@ type Inputs struct {
 	ports    []Port
 	arrays   map[string]*npy.Array
 	pictures map[string]*pictureInput
+	texts    map[string][]string
 	files    []io.Closer
 	options  PictureOptions
 }
 
-// Open matches files to a model's inputs. Each source is FILE or NAME=FILE.
+// Open matches files to a model's inputs. Each source is FILE or NAME=FILE, where
+// a literal value such as 0.5 or [1,2] may stand for a FILE that does not exist.
 func Open[P ~Port](ports []P, sources []string, options PictureOptions) (*Inputs, error) {
-	in := &Inputs{Specs: map[string]Spec{}, ports: Ports(ports), arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, options: options}
+	in := &Inputs{Specs: map[string]Spec{}, ports: Ports(ports), arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, texts: map[string][]string{}, options: options}
 	for _, source := range sources {
 		if err := in.open(source); err != nil {
 			return nil, errors.Join(err, in.Close())
@@ -85,6 +87,9 @@ func (in *Inputs) split(source string) (name, file string) {
 
 func (in *Inputs) open(source string) error {
 	name, file := in.split(source)
+	if isLiteral, err := in.openLiteral(name, file); isLiteral {
+		return err
+	}
 	if isPicture, err := in.openPicture(name, file); isPicture {
 		return err
 	}
@@ -115,12 +120,16 @@ func (in *Inputs) open(source string) error {
 	return nil
 }
 
-func (in *Inputs) errUnnamed(file string) error {
+func (in *Inputs) names() []string {
 	names := make([]string, len(in.ports))
 	for i, p := range in.ports {
 		names[i] = p.Name
 	}
-	return fmt.Errorf("say which input %s is for, as in -i NAME=FILE: the model takes %q", file, names)
+	return names
+}
+
+func (in *Inputs) errUnnamed(file string) error {
+	return fmt.Errorf("say which input %s is for, as in -i NAME=FILE: the model takes %q", file, in.names())
 }
 
 func (in *Inputs) add(name string, a *npy.Array) error {
@@ -147,11 +156,20 @@ func (in *Inputs) describe(name string, spec Spec) error {
 // A picture whose decoding would take more than the budget is refused.
 func Read[T Tensor](in *Inputs, alloc Allocator[T], budget int64) (_ map[string]T, err error) {
 	tensors := map[string]T{}
-	for _, p := range in.ports {
+	for _, p := range in.ports { // pictures go first, while most of the budget is free for decoding
 		if pic := in.pictures[p.Name]; pic != nil {
 			tensors[p.Name], err = readPicture(pic, alloc, p.Type, budget)
 			if err != nil {
 				return nil, err
+			}
+			budget -= pic.tensorBytes(p.Type)
+		}
+	}
+	for _, p := range in.ports {
+		if texts, given := in.texts[p.Name]; given {
+			tensors[p.Name], err = alloc.FromStrings(texts, in.Specs[p.Name].Shape)
+			if err != nil {
+				return nil, fmt.Errorf("input %q: %w", p.Name, err)
 			}
 		}
 		a, small := in.arrays[p.Name], in.Specs[p.Name].Data

@@ -14,10 +14,11 @@ import (
 	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/internal/format/picture"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/mem"
 )
 
-// Decoding a picture may take this many bytes more than the budget, out of the process's fixed overhead.
+// This much of the memory for decoding a picture comes out of the process's fixed overhead, and is not charged.
 const overheadBytes = 4 << 20
 
 // If a file with one of these extensions cannot be read, the error is the picture decoder's and not NumPy's.
@@ -76,45 +77,66 @@ func (o PictureOptions) newInput(file string, h *picture.Header, p Port) (*pictu
 	return s, nil
 }
 
-// readPicture decodes a picture into a tensor. The decoder allocates on the Go heap, so the
-// picture is refused unless the budget could cover that memory too.
-func readPicture[T Tensor](s *pictureInput, alloc Allocator[T], t tensor.DType, budget int64) (none T, _ error) {
+// readPicture decodes a picture into a tensor. The decoder allocates on the Go heap, so a tensor that is
+// never touched charges the budget for it meanwhile. The picture is refused if that does not fit.
+func readPicture[T Tensor](s *pictureInput, alloc Allocator[T], t tensor.DType, available int64) (none T, _ error) {
 	size, area := t.Size(), s.Fit.Size.X*s.Fit.Size.Y
-	if need := s.Header.Bytes + s.Fit.Bytes(s.Header) + int64(size*area*s.Channels); need > budget+overheadBytes {
-		return none, fmt.Errorf("%s: %w to decode its %dx%d pixels, which takes %s", s.file, mem.ErrTooLarge, s.Header.Size.X, s.Header.Size.Y, report.Size(need))
-	}
-	levels := make([][]byte, s.Channels) // for each channel, the element that each of the 256 pixel values becomes
-	for c := range levels {
-		forChannel := func(list []float32, fallback float32) float32 {
-			if len(list) == 0 {
-				return fallback
-			}
-			return list[c%len(list)]
+	decoding := s.Header.Bytes + s.Fit.Bytes(s.Header)
+	if charged := pages.Round(decoding - overheadBytes); charged > 0 {
+		if need := charged + s.tensorBytes(t); need > available {
+			return none, fmt.Errorf("%s: %w to decode its %dx%d pixels, which takes %s", s.file, mem.ErrTooLarge, s.Header.Size.X, s.Header.Size.Y, report.Size(need))
 		}
-		values := make([]float32, 256)
-		for i := range values {
-			values[i] = float32(i)
-			if t != tensor.Uint8 {
-				values[i] = (values[i]/255 - forChannel(s.mean, 0)) / forChannel(s.deviation, 1)
-			}
+		charge, err := alloc.Make(tensor.Uint8, []int{int(charged)}, func([]byte) error { return nil })
+		if err != nil {
+			return none, fmt.Errorf("%s: %w", s.file, err)
 		}
-		levels[c] = tensor.Vector(values...).To(t).Data
+		defer charge.Release()
 	}
 	defer debug.FreeOSMemory()
+	shift := 8
+	if s.Deep && t != tensor.Uint8 {
+		shift = 0
+	}
+	levels := make([][]byte, s.Channels)
+	for c := range levels {
+		levels[c] = s.levels(c, t, picture.White>>shift)
+	}
 	return alloc.Make(t, s.shape, func(data []byte) error {
 		decoded, err := s.Decode()
 		if err != nil {
 			return fmt.Errorf("%s: %w", s.file, err)
 		}
-		s.Each(decoded, func(c, pixel int, value uint8) {
+		s.Each(decoded, func(c, pixel int, value uint16) {
 			at := c*area + pixel
 			if s.channelsLast {
 				at = pixel*s.Channels + c
 			}
-			copy(data[at*size:][:size], levels[c][int(value)*size:])
+			copy(data[at*size:][:size], levels[c][int(value>>shift)*size:])
 		})
 		return nil
 	})
+}
+
+func (s *pictureInput) tensorBytes(t tensor.DType) int64 {
+	return pages.Round(int64(t.Size()) * int64(tensor.Shape(s.shape).Len()))
+}
+
+// levels returns the element of type t that each of a channel's values from 0 to white becomes.
+func (s *pictureInput) levels(channel int, t tensor.DType, white int) []byte {
+	forChannel := func(list []float32, fallback float32) float32 {
+		if len(list) == 0 {
+			return fallback
+		}
+		return list[channel%len(list)]
+	}
+	values := make([]float32, white+1)
+	for i := range values {
+		values[i] = float32(i)
+		if t != tensor.Uint8 {
+			values[i] = (values[i]/float32(white) - forChannel(s.mean, 0)) / forChannel(s.deviation, 1)
+		}
+	}
+	return tensor.Vector(values...).To(t).Data
 }
 
 // openPicture opens a file if its contents or its extension say that it is a picture, and reports whether they do.

@@ -46,7 +46,7 @@ func TestEachOrientationComesUpright(t *testing.T) {
 			}
 			decoded, _ := h.Decode()
 			scaled, fit := map[int]uint8{}, Fit{Channels: 1, Size: h.Size.Div(2)}
-			fit.Each(decoded, func(_, pixel int, value uint8) { scaled[pixel] = value })
+			fit.Each(decoded, func(_, pixel int, value uint16) { scaled[pixel] = uint8(value >> 8) })
 			var direct, fitted []byte
 			for y := 4; y < decoded.Bounds().Dy(); y += 8 {
 				for x := 4; x < decoded.Bounds().Dx(); x += 8 {
@@ -73,7 +73,7 @@ func FuzzPicture(f *testing.F) {
 		}
 		if decoded, err := h.Decode(); err == nil && !decoded.Bounds().Empty() {
 			count := 0
-			(Fit{Channels: 3, Size: image.Pt(5, 2), Crop: true}).Each(decoded, func(int, int, uint8) { count++ })
+			(Fit{Channels: 3, Size: image.Pt(5, 2), Crop: true}).Each(decoded, func(int, int, uint16) { count++ })
 			if count != 30 {
 				t.Errorf("%d values", count)
 			}

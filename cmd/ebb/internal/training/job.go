@@ -42,6 +42,8 @@ type Job struct {
 	// Planned is called with the plan of the first step, and Stepped is called after each step.
 	Planned func(*ebb.Plan) error
 	Stepped func(step, steps int, loss float32, took time.Duration)
+	// Warn is called if the job goes on with memory outside the budget.
+	Warn func(message string)
 }
 
 // Run trains the model and saves it. It first checks that the files can be written, so that

@@ -10,6 +10,8 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/checkpoint"
 	"github.com/ebb/ebb/data"
+	"github.com/ebb/ebb/internal/sys/heapcharge"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/optim"
 )
 
@@ -20,6 +22,9 @@ type training struct {
 	scope *ebb.Scope
 	loss  *ebb.Program
 	steps int
+
+	heapBytes   int64 // what reading the examples takes on the Go heap
+	loaderBytes int64 // what the loader holds in the budget
 }
 
 func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *ebb.Trainable, set data.Dataset) (err error) {
@@ -27,12 +32,14 @@ func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *ebb.Trainable, 
 	if j.Checkpoint != "" { // let a cancelled step finish, since a checkpoint can only be saved between steps
 		stepContext = context.WithoutCancel(ctx)
 	}
-	t := &training{Job: j, scope: rt.Scope(stepContext), state: checkpoint.Training{Weights: model.Tensors(), Runtime: rt}}
+	t := &training{Job: j, heapBytes: set.Info().HeapBytes, scope: rt.Scope(stepContext), state: checkpoint.Training{Weights: model.Tensors(), Runtime: rt}}
 	defer func() { err = errors.Join(err, t.scope.Close()) }()
-	if t.state.Data, err = data.NewLoader(t.scope, set, data.Config{Batch: j.Batch, Shuffle: j.Shuffle, Seed: j.Seed}); err != nil {
+	before := rt.Stats().Used
+	if t.state.Data, err = data.NewLoader(t.scope, set, data.Config{Batch: j.Batch, Shuffle: j.Shuffle, Seed: j.Seed, Uncharged: true}); err != nil {
 		return err
 	}
 	defer t.state.Data.Close()
+	t.loaderBytes = max(rt.Stats().Used-before, 0)
 	t.steps = j.Epochs * t.state.Data.Batches()
 	if j.Steps > 0 && (t.steps == 0 || j.Steps < t.steps) {
 		t.steps = j.Steps
@@ -78,12 +85,37 @@ func (t *training) run(ctx context.Context) error {
 	return nil
 }
 
+// plan charges the budget for the data set's heap memory, and plans a step beside it. If no step
+// fits that way, it warns and plans without the charge. The loader cannot decide this, as it does not know the step.
+func (t *training) plan(batch []*ebb.Tensor) (*ebb.Plan, error) {
+	rt, bytes := t.state.Runtime, heapcharge.Bytes(t.heapBytes)
+	if bytes == 0 {
+		return t.state.Optimizer.Plan(t.scope, t.loss, batch...)
+	}
+	rt.Trim() // or the charge could be given idle pages, which are resident
+	if stats := rt.Stats(); bytes < stats.Budget-stats.Used {
+		charge := t.scope.Make(ebb.Uint8, []int{int(bytes)}, heapcharge.Untouched)
+		if charge.Err() == nil {
+			plan, err := t.state.Optimizer.Plan(t.scope, t.loss, batch...)
+			if err == nil && plan.Peak+t.loaderBytes+pages.Round(bytes) <= stats.Budget { // a plan's peak leaves out the scope's other tensors
+				return plan, nil
+			}
+		}
+		charge.Release()
+	}
+	plan, err := t.state.Optimizer.Plan(t.scope, t.loss, batch...)
+	if err == nil {
+		t.Warn(heapcharge.Warning(t.heapBytes))
+	}
+	return plan, err
+}
+
 func (t *training) step(step int, first bool) error {
 	began, optimizer := time.Now(), t.state.Optimizer
 	batch, err := t.state.Data.Next()
 	if err == nil && first {
 		var plan *ebb.Plan
-		if plan, err = optimizer.Plan(t.scope, t.loss, batch...); plan != nil {
+		if plan, err = t.plan(batch); plan != nil {
 			err = errors.Join(err, t.Planned(plan))
 		}
 	}
