@@ -20,9 +20,15 @@ const (
 // A bindingCache lets nodes that differ only in the memory that they use share one kernel. Models repeat their
 // layers, and tiled graphs their tiles, so this saves most of the time and heap that binding would take.
 type bindingCache struct {
-	bindings map[string]*target.Binding
+	bindings map[string]*cachedBinding
 	numbers  map[any]int // stands in a key for an attribute of any other comparable type
 	key      []byte
+	passes   int // how many passes over a graph have begun
+}
+
+type cachedBinding struct {
+	target.Binding
+	lastPass int // the latest pass whose plan counts the kernel's heap
 }
 
 // bind chooses the kernel of a node whose variable inputs are at in. The binding may be that of an earlier
@@ -33,7 +39,11 @@ func (p *planner) bind(n *graph.Node, in []location) (*target.Binding, location,
 	keyed := c != nil && p.locations[out.ID].storage == nil && c.setKey(n, in, isPart)
 	if keyed {
 		if b := c.bindings[string(c.key)]; b != nil {
-			return b, location{}, nil
+			if b.lastPass != c.passes {
+				b.lastPass = c.passes
+				p.plan.countKernel(n, &b.Binding)
+			}
+			return &b.Binding, location{}, nil
 		}
 	}
 	b := target.NewBinding(n)
@@ -47,11 +57,12 @@ func (p *planner) bind(n *graph.Node, in []location) (*target.Binding, location,
 	if err := p.device.Bind(b); err != nil {
 		return nil, location{}, err
 	}
+	p.plan.countKernel(n, b)
 	if keyed && !placement.asked && !readsWeightItself(b) {
 		if len(c.bindings) == maxCachedBindings {
 			clear(c.bindings)
 		}
-		shared := *b
+		shared := cachedBinding{*b, c.passes}
 		shared.Node, shared.Place = nil, nil // they would keep this pass's graph alive
 		c.bindings[string(c.key)] = &shared
 	}

@@ -1,33 +1,52 @@
 package plan
 
-import "github.com/ebb/ebb/internal/ir/graph"
+import (
+	"reflect"
 
-// Estimates of the Go heap that the parts of a plan keep, and that planning takes.
-const (
-	planHeapBytes    = 512
-	stepHeapBytes    = 320
-	kernelHeapBytes  = 512 // the closures and layouts of a bound kernel
-	operandHeapBytes = 64
-	valueHeapBytes   = 64
-	programHeapBytes = 128
-
-	planningBytesPerNode    = 2048
-	planningBytesPerOperand = 256
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/ir/graph"
 )
+
+// Estimates of the Go heap that the parts of a plan keep, and that planning takes. Tests hold them to measurements.
+const (
+	planHeapBytes = 512
+	// A kernel keeps closures and layouts, more of them for each operand.
+	kernelHeapBytes, kernelOperandHeapBytes = 256, 128
+	copyHeapBytes, loadHeapBytes            = 512, 192
+	shapeHeapBytes                          = 24
+	callHeapBytes, programHeapBytes         = 192, 80
+
+	planningBytesPerNode, planningBytesPerOperand = 640, 320
+)
+
+// sliceBytes returns the size of the array behind a slice.
+func sliceBytes[T any](s []T) int64 { return int64(cap(s)) * int64(reflect.TypeFor[T]().Size()) }
+
+// countKernel adds the kernel of a binding to the plan's heap.
+func (p *Plan) countKernel(n *graph.Node, b *target.Binding) {
+	switch {
+	case b.View:
+	case n.Op == "Concat":
+		for _, in := range b.In {
+			p.kernelBytes += int64(copyHeapBytes * bit(!in.Placed))
+		}
+	default:
+		p.kernelBytes += int64(kernelHeapBytes + kernelOperandHeapBytes*(len(b.In)+len(b.Out)))
+	}
+}
 
 // Bytes estimates the Go heap that the plan keeps, besides the graph of its program.
 func (p *Plan) Bytes() int64 {
-	total := int64(planHeapBytes + stepHeapBytes*cap(p.Steps) + valueHeapBytes*cap(p.Values) + operandHeapBytes*(2*len(p.Outputs)+len(p.Weights)))
+	total := planHeapBytes + p.kernelBytes + sliceBytes(p.Steps) + sliceBytes(p.Values) +
+		sliceBytes(p.Outputs) + sliceBytes(p.Weights) + sliceBytes(p.Constants)
 	for _, c := range p.Constants {
-		total += int64(operandHeapBytes + len(c.Data))
+		total += int64(len(c.Data))
 	}
 	for i := range p.Steps {
 		s := &p.Steps[i]
-		if s.Run != nil {
-			total += int64(kernelHeapBytes + operandHeapBytes*(len(s.In)+len(s.Out)))
-		}
+		total += shapeHeapBytes + sliceBytes(s.Allocs) + sliceBytes(s.In[:len(s.In):len(s.In)]) + sliceBytes(s.Out) + sliceBytes(s.then)
 		if c := s.Call; c != nil {
-			total += int64(programHeapBytes + 2*operandHeapBytes*len(c.Args))
+			total += callHeapBytes + sliceBytes(c.Args) + sliceBytes(c.Results)
 			if c.Kind == Once && c.Programs[0] != Identity { // the program was made for this plan
 				total += programHeapBytes + c.Programs[0].Graph.HeapBytes()
 			}

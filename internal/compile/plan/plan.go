@@ -88,6 +88,7 @@ type Plan struct {
 	Values []Value
 
 	nestedOnHost []string
+	kernelBytes  int64 // the estimated heap of the kernels that nodes were bound to
 }
 
 // Backward is the other half of a differentiable call. Its inputs are as [autodiff.Call] says.

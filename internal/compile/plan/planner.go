@@ -90,6 +90,9 @@ func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 
 // planNodes is one pass of planGraph, in which the first protectedNodes nodes overwrite no donated input.
 func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*planner, error) {
+	if p.bindings != nil {
+		p.bindings.passes++
+	}
 	p = &planner{
 		protectedNodes: protectedNodes, firstOverwrite: math.MaxInt,
 		Request: p.Request, device: p.device, nested: p.nested, bindings: p.bindings, planNested: p.planNested, training: p.training, backward: p.backward,

@@ -15,7 +15,7 @@ func newPlanner(d target.Target, r Request) *planner {
 	}
 	p := &planner{Request: r, device: d, nested: map[nestedKey]*Plan{}, planNested: Make, options: options{stream: r.Stream}}
 	if len(r.Program.Graph.Nodes) > 1 && d.Traits().SharesKernels {
-		p.bindings = &bindingCache{bindings: map[string]*target.Binding{}, numbers: map[any]int{}}
+		p.bindings = &bindingCache{bindings: map[string]*cachedBinding{}, numbers: map[any]int{}}
 	}
 	return p
 }

@@ -119,6 +119,7 @@ func (p *planner) load(n *graph.Node, key WeightKey) *storage {
 		to.first = max(p.lastStreamedUse, to.first-maxPrefetchSteps)
 	}
 	p.loads[key]++
+	p.plan.kernelBytes += loadHeapBytes
 	plan := p.plan
 	plan.Scratch, plan.Tradeoffs.Streamed, plan.ReadsFile = max(plan.Scratch, int64(scratch)), sum(plan.Tradeoffs.Streamed, int64(key.Weight.Bytes())), true
 	return to
@@ -147,6 +148,7 @@ func (p *planner) copy(n *graph.Node, t tensor.DType, from location, l tensor.La
 
 func (p *planner) copyTo(n *graph.Node, t tensor.DType, from, to location) {
 	s := p.addStep("Copy", n)
+	p.plan.kernelBytes += copyHeapBytes
 	s.Run, s.In, s.Out = p.device.Copy(t, from.layout, to.layout), []Ref{p.markUsed(from, t)}, []Ref{p.markUsed(to, t)}
 }
 
