@@ -44,11 +44,14 @@ func Split(d target.Target, g *graph.Graph, wanted []int, results int) (*Call, e
 
 	call.Forward = &graph.Graph{Inputs: g.Inputs[:inputs], Outputs: slices.Clone(g.Outputs[:outputs])}
 	call.Backward = &graph.Graph{Outputs: g.Outputs[outputs:]}
-	saved := map[value]bool{}
+	saved, outputIndex := map[value]bool{}, map[value]int{}
+	for i, v := range slices.Backward(call.Forward.Outputs) {
+		outputIndex[v] = i
+	}
 	save := func(values []value) {
 		for _, v := range values {
 			if isVariable(v) && !saved[v] && (v.Producer == nil && v.ID < inputs || v.Producer != nil && v.Producer.Role == graph.Forward) {
-				saved[v], call.Backward.Inputs, call.Saved = true, append(call.Backward.Inputs, v), append(call.Saved, call.keep(v))
+				saved[v], call.Backward.Inputs, call.Saved = true, append(call.Backward.Inputs, v), append(call.Saved, call.keep(v, outputIndex))
 			}
 		}
 	}
@@ -68,15 +71,17 @@ func Split(d target.Target, g *graph.Graph, wanted []int, results int) (*Call, e
 }
 
 // keep makes a value an output of the forward graph, unless it is an input, and returns its index for
-// Saved.
-func (c *Call) keep(v value) int {
+// Saved. It is called once for each value. outputIndex has the values that were outputs from the start.
+func (c *Call) keep(v value, outputIndex map[value]int) int {
 	if v.Producer == nil {
 		return v.ID
 	}
-	if !slices.Contains(c.Forward.Outputs, v) {
+	at, isOutput := outputIndex[v]
+	if !isOutput {
+		at = len(c.Forward.Outputs)
 		c.Forward.Outputs = append(c.Forward.Outputs, v)
 	}
-	return len(c.Forward.Inputs) + slices.Index(c.Forward.Outputs, v)
+	return len(c.Forward.Inputs) + at
 }
 
 func isVariable(v value) bool { return v != nil && !v.Constant() }

@@ -16,6 +16,7 @@ import (
 type checkpointer struct {
 	graph   *graph.Graph
 	forward []*graph.Node
+	bases   map[value]value // for each forward view, the value that it is a view of
 	// kept has the values that are kept when there is no memory limit. Values of at most small bytes are
 	// always kept.
 	kept  map[value]bool
@@ -36,26 +37,24 @@ func isForward(v value) bool {
 }
 
 // base returns the value that v is a view of, or v.
-func base(v value) value {
-	for isForward(v) && isView(v.Producer) {
-		v = v.Producer.Inputs[0]
-	}
-	return v
-}
+func (s *checkpointer) base(v value) value { return cmp.Or(s.bases[v], v) }
 
 // newCheckpointer keeps the values that backward nodes read, except those that are cheap to recompute from
 // other kept values. inputsStay means that the inputs stay alive anyway, as they do in a whole training
 // step.
 func newCheckpointer(g *graph.Graph, inputsStay bool) *checkpointer {
-	s := &checkpointer{graph: g, kept: map[value]bool{}}
+	s := &checkpointer{graph: g, bases: map[value]value{}, kept: map[value]bool{}}
 	g.Sweep()
 	for _, n := range g.Nodes {
 		if n.Role == graph.Forward {
 			s.forward = append(s.forward, n)
+			if isView(n) {
+				s.bases[n.Outputs[0]] = s.base(n.Inputs[0])
+			}
 			continue
 		}
 		for _, v := range n.Inputs {
-			v = base(v)
+			v = s.base(v)
 			if isVariable(v) {
 				s.kept[v] = true
 				if isForward(v) {
@@ -66,12 +65,16 @@ func newCheckpointer(g *graph.Graph, inputsStay bool) *checkpointer {
 	}
 	recomputable := map[value]bool{} // without recomputing any value that backward nodes read
 	available := func(v value) bool {
-		v = base(v)
+		v = s.base(v)
 		return !isVariable(v) || s.kept[v] || recomputable[v] || v.Bytes() <= s.small || v.Producer == nil && inputsStay
+	}
+	isOutput := map[value]bool{}
+	for _, v := range g.Outputs {
+		isOutput[v] = true
 	}
 	for _, n := range s.forward {
 		out := n.Outputs[0]
-		if out.Known() && isCheap(n) && !slices.ContainsFunc(n.Inputs, func(v value) bool { return !available(v) }) && !slices.Contains(g.Outputs, out) {
+		if out.Known() && isCheap(n) && !slices.ContainsFunc(n.Inputs, func(v value) bool { return !available(v) }) && !isOutput[out] {
 			recomputable[out], s.kept[out] = !s.kept[out], false
 		}
 	}
@@ -138,7 +141,7 @@ func (t *Training) WithRecomputation(yield func(*graph.Graph) bool) {
 	saved, crossing := make([]int64, count+1), make([]int64, count+2)
 	for i, n := range t.forward {
 		for _, v := range n.Inputs {
-			lastRead[base(v)] = i
+			lastRead[t.base(v)] = i
 		}
 		saved[i+1] = saved[i]
 		for _, v := range n.Outputs {
@@ -158,8 +161,9 @@ func (t *Training) WithRecomputation(yield func(*graph.Graph) bool) {
 		crossing[i+1] += crossing[i]
 	}
 	var previous []int
+	boundaries := candidateBoundaries(crossing[:count])
 	for goal := saved[count] * 7 / 8; goal > 0; goal = goal * 7 / 8 {
-		starts := segmentStarts(goal, saved, crossing)
+		starts := segmentStarts(goal, boundaries, saved, crossing)
 		if starts == nil {
 			return
 		}
@@ -177,22 +181,41 @@ func (t *Training) WithRecomputation(yield func(*graph.Graph) bool) {
 	}
 }
 
+// maxBoundaries bounds the nodes at which a segment may start, since segmentStarts compares them in pairs.
+const maxBoundaries = 2048
+
+// candidateBoundaries returns node 0 and the nodes at which a segment may start. Those are all the nodes of a short
+// forward pass. A long one is divided evenly, and each part offers the node that the fewest bytes cross.
+func candidateBoundaries(crossing []int64) []int {
+	boundaries, size := []int{0}, len(crossing)/maxBoundaries+1
+	for first := 1; first < len(crossing); first += size {
+		part := crossing[first:min(first+size, len(crossing))]
+		boundaries = append(boundaries, first+slices.Index(part, slices.Min(part)))
+	}
+	return boundaries
+}
+
 // segmentStarts returns the nodes at which segments start, or nil if the goal cannot be met. Each
 // segment's saved bytes, plus the bytes that cross the earlier boundaries, must fit the goal. The last
 // segment, which is not recomputed, is as long as possible.
-func segmentStarts(goal int64, saved, crossing []int64) (starts []int) {
-	count := len(saved) - 1
-	held, from := make([]int64, count), make([]int, count) // for a segment that starts at each node
-	for start := 1; start < count; start++ {
-		held[start] = math.MaxInt64 / 2
-		for before := start - 1; before >= 0 && saved[start]-saved[before] <= goal; before-- {
-			if held[before]+saved[start]-saved[before] <= goal && held[before]+crossing[start] < held[start] {
-				held[start], from[start] = held[before]+crossing[start], before
+func segmentStarts(goal int64, boundaries []int, saved, crossing []int64) (starts []int) {
+	total := saved[len(saved)-1]
+	held, from := make([]int64, len(boundaries)), make([]int, len(boundaries)) // for a segment that starts at each boundary
+	for i := 1; i < len(boundaries); i++ {
+		start := boundaries[i]
+		held[i] = math.MaxInt64 / 2
+		for before := i - 1; before >= 0; before-- {
+			inSegment := saved[start] - saved[boundaries[before]]
+			if inSegment > goal {
+				break
+			}
+			if held[before]+inSegment <= goal && held[before]+crossing[start] < held[i] {
+				held[i], from[i] = held[before]+crossing[start], before
 			}
 		}
-		if held[start]+saved[count]-saved[start] <= goal {
-			for ; start > 0; start = from[start] {
-				starts = append(starts, start)
+		if held[i]+total-saved[start] <= goal {
+			for ; i > 0; i = from[i] {
+				starts = append(starts, boundaries[i])
 			}
 			slices.Reverse(starts)
 			return starts

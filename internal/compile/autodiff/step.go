@@ -71,6 +71,10 @@ func Train(d target.Target, g *graph.Graph, step *Step) (*Training, error) {
 
 // copyAliases copies a gradient that is itself a parameter, which another update would change.
 func copyAliases(g *graph.Graph, parameters []int) {
+	isParameter := map[int]bool{}
+	for _, at := range parameters {
+		isParameter[at] = true
+	}
 	for _, n := range g.Nodes {
 		if n.Op != "Update" {
 			continue
@@ -80,7 +84,7 @@ func copyAliases(g *graph.Graph, parameters []int) {
 		for root.Producer != nil && isView(root.Producer) {
 			root = root.Producer.Inputs[0]
 		}
-		if root.Producer == nil && !root.Constant() && slices.Contains(parameters, root.ID) {
+		if root.Producer == nil && !root.Constant() && isParameter[root.ID] {
 			copied := g.Add("Map", graph.Of("then", []op.Func{op.Affine(1, 0)}), gradient)
 			copied.Type, copied.Shape, copied.Producer.Role, n.Inputs[op.UpdateGradient] = gradient.Type, gradient.Shape, graph.Backward, copied
 		}

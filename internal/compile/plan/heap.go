@@ -16,7 +16,7 @@ const (
 	shapeHeapBytes                          = 24
 	callHeapBytes, programHeapBytes         = 192, 80
 
-	planningBytesPerNode, planningBytesPerOperand = 640, 320
+	planningBytesPerNode, planningBytesPerOperand = 960, 208
 )
 
 // sliceBytes returns the size of the array behind a slice.
@@ -59,7 +59,8 @@ func (p *Plan) Bytes() int64 {
 }
 
 // PlanningBytes estimates the most Go heap that is in use while [Make] plans the request, the plan included.
-// It leaves out garbage, and cannot foresee how many tiles a small limit will take.
+// It leaves out garbage. Trying smaller plans for a limit that the fastest one exceeds takes several times as
+// much, depending on how many tiles they have.
 func (r *Request) PlanningBytes() int64 {
 	nodes, operands := r.Program.size()
 	total := planHeapBytes + planningBytesPerNode*nodes + planningBytesPerOperand*operands

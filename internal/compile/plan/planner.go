@@ -93,14 +93,15 @@ func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*
 	if p.bindings != nil {
 		p.bindings.passes++
 	}
+	steps, weights := expectedCounts(g, opts)
 	p = &planner{
 		protectedNodes: protectedNodes, firstOverwrite: math.MaxInt,
 		Request: p.Request, device: p.device, nested: p.nested, bindings: p.bindings, planNested: p.planNested, training: p.training, backward: p.backward,
 		options: opts, graph: g, locations: make([]location, g.Sweep()),
-		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, len(g.Nodes)+min(len(g.Nodes)/4, spareSteps)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
+		plan:    &Plan{Outputs: make([]Tensor, len(g.Outputs)), Steps: make([]Step, 0, steps+min(steps/4, spareSteps)), Tradeoffs: Tradeoffs{Slowdown: 1}, Backward: p.backward},
 		outputs: map[*graph.Value][]int{}, concats: map[*graph.Value]concatPart{},
-		weights: map[WeightKey]*storage{}, bounds: map[int]int64{}, loads: map[WeightKey]int{},
-		stepsAfterNode: make([]int, 0, len(g.Nodes)), storages: make([]*storage, 0, len(p.Inputs)+len(g.Nodes)),
+		weights: make(map[WeightKey]*storage, weights), bounds: map[int]int64{}, loads: map[WeightKey]int{},
+		stepsAfterNode: make([]int, 0, len(g.Nodes)), storages: make([]*storage, 0, len(p.Inputs)+steps+weights),
 	}
 	for i, in := range p.Inputs {
 		s := p.newStorage(borrowed, tensor.Bytes(in.Type, in.Layout.Span()))
@@ -133,6 +134,20 @@ func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*
 		s.last = max(s.last, p.plan.RestartableSteps-1)
 	}
 	return p, nil
+}
+
+// expectedCounts guesses how many steps and resident weights a plan of g will have, so that its lists need not grow.
+func expectedCounts(g *graph.Graph, opts options) (steps, weights int) {
+	for _, n := range g.Nodes {
+		steps += bit(!op.Reshapes(n) && n.Op != "Transpose")
+		for _, v := range n.Inputs {
+			weights += bit(v != nil && v.Weight != nil && v.Const == nil)
+		}
+	}
+	if opts.stream { // each read of a weight is a step
+		return steps + weights, len(opts.resident)
+	}
+	return steps, weights
 }
 
 func (p *planner) planNode(n *graph.Node) error {
