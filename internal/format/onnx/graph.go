@@ -80,7 +80,13 @@ func (l *loader) body(message extent, s *scope) (inputs, outputs []graph.Port) {
 			s.values[v.Name] = v
 		}
 	}
-	// Old exporters list every weight as an input too.
+	// An input that is also an initializer has a default value. Before IR version 4 that meant nothing, since
+	// every initializer had to be listed as an input.
+	for _, p := range inputs {
+		if v := s.values[p.Name]; v != nil && message == l.main && l.irVersion >= 4 {
+			l.defaults = append(l.defaults, graph.Default{Port: p, Value: v})
+		}
+	}
 	inputs = slices.DeleteFunc(inputs, func(p graph.Port) bool { return s.values[p.Name] != nil })
 	for _, p := range inputs {
 		if s.values[p.Name] != nil {

@@ -25,6 +25,7 @@ const (
 
 // Fields of ModelProto and OperatorSetIdProto.
 const (
+	modelIRVersion = 1
 	modelGraph     = 7
 	modelOpset     = 8
 	modelFunctions = 25
@@ -41,6 +42,8 @@ type loader struct {
 	files     []*weight.File
 	siblings  map[string]*weight.File
 	opset     int
+	irVersion int
+	defaults  []graph.Default
 	functions map[string]*function
 	symbols   map[string]string
 	nodes     int
@@ -120,6 +123,8 @@ func (l *loader) model(m *graph.Model) {
 	var body *extent
 	for f := range l.fields(whole) {
 		switch f.number {
+		case modelIRVersion:
+			l.irVersion = int(f.value)
 		case modelGraph:
 			body = &f.payload
 		case modelOpset:
@@ -139,6 +144,7 @@ func (l *loader) model(m *graph.Model) {
 	}
 	l.main = *body
 	m.Graph, m.Inputs, m.Outputs = l.graph(*body, &scope{frame: &frame{opset: l.opset}})
+	m.Defaults = l.defaults
 }
 
 // defaultOpset returns the version in an operator set entry, or 0 if it is for another domain.

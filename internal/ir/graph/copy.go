@@ -45,3 +45,18 @@ func (g *Graph) Clone() *Graph {
 	out.Outputs = c.Values(g.Outputs)
 	return out
 }
+
+// CloneWithSubgraphs is like Clone, but copies subgraphs too, so that the copy can be rewritten at any depth.
+func (g *Graph) CloneWithSubgraphs() *Graph {
+	out := g.Clone()
+	out.Captures = g.Captures
+	for _, n := range out.Nodes {
+		n.Attrs = append(Attrs(nil), n.Attrs...)
+		for i, a := range n.Attrs {
+			if sub, ok := a.Value.(*Graph); ok {
+				n.Attrs[i].Value = sub.CloneWithSubgraphs()
+			}
+		}
+	}
+	return out
+}

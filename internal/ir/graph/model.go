@@ -14,7 +14,9 @@ import (
 type Model struct {
 	Graph           *Graph
 	Inputs, Outputs []Port
-	Files           []*weight.File
+	// Defaults are the inputs that need not be fed. They are not in Inputs.
+	Defaults []Default
+	Files    []*weight.File
 }
 
 // Verify fails if a file has changed since it was opened.
