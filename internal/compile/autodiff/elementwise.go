@@ -18,6 +18,7 @@ func simple(gradient func(r *backprop, input int, x []value, y, dy value) value)
 
 func init() {
 	register(mapGradient, "Map")
+	register(eluGradient, "Elu", "Celu")
 	for name, gradient := range map[string]func(r *backprop, i int, x []value, y, dy value) value{
 		"Add":  func(_ *backprop, _ int, _ []value, _, dy value) value { return dy },
 		"Sub":  func(r *backprop, i int, _ []value, _, dy value) value { return r.scale(dy, float64(1-2*i)) },
@@ -27,6 +28,15 @@ func init() {
 		"Sin":  func(r *backprop, _ int, x []value, _, dy value) value { return r.mul(dy, r.do("Cos", x[0])) },
 		"Cos": func(r *backprop, _ int, x []value, _, dy value) value {
 			return r.scale(r.mul(dy, r.do("Sin", x[0])), -1)
+		},
+		"Log1p": func(r *backprop, _ int, x []value, _, dy value) value {
+			return r.do("Div", dy, r.apply(x[0], op.Affine(1, 1)))
+		},
+		"Softplus": func(r *backprop, _ int, x []value, _, dy value) value {
+			return r.mul(dy, r.apply(x[0], op.Func{Name: "Sigmoid"}))
+		},
+		"Softsign": func(r *backprop, _ int, x []value, _, dy value) value {
+			return r.do("Div", dy, r.apply(x[0], op.Func{Name: "Abs"}, op.Affine(1, 1), op.Func{Name: "Square"}))
 		},
 		"Reciprocal": func(r *backprop, _ int, _ []value, y, dy value) value { return r.scale(r.mul(dy, r.mul(y, y)), -1) },
 		"Div": func(r *backprop, i int, x []value, y, dy value) value {
@@ -48,6 +58,17 @@ func init() {
 		register(simple(gradient), name)
 	}
 	register(func(*backprop, *graph.Node, value) {}, "Floor", "Ceil", "Round")
+}
+
+func eluGradient(r *backprop, n *graph.Node, dy value) {
+	x, height, rate := n.Inputs[0], float64(n.Attrs.Float("alpha", 1)), 1.0
+	if n.Op == "Celu" {
+		height, rate = 1, 1/height
+	}
+	r.addGradient(x, func() value {
+		below := r.apply(x, op.Func{Name: "Clamp", Low: -math.MaxFloat32}, op.Affine(rate, 0), op.Func{Name: "Exp"}, op.Affine(height, 0))
+		return r.mul(dy, r.do("Where", r.do("Greater", x, number(0)), number(1), below))
+	})
 }
 
 func (r *backprop) masked(condition, dy value, when bool) value {
@@ -116,6 +137,8 @@ func (r *backprop) slope(f op.Func, x, y, dy value) value {
 		return r.do("Div", dy, r.scale(y, 2))
 	case "Exp":
 		return r.mul(dy, y)
+	case "Expm1":
+		return r.mul(dy, r.apply(x, op.Func{Name: "Exp"}))
 	case "Sigmoid":
 		return r.mul(dy, logistic(y))
 	case "Tanh":

@@ -9,16 +9,16 @@ import (
 
 // recogniseActivation finds a GELU, SiLU or hard-swish that ends in a Mul. Exporters arrange the
 // factors and constants in many ways, so it compares what the nodes compute and not their pattern.
-func recogniseActivation(_ *fuser, n *graph.Node) {
-	if n.Op != "Mul" || n.Inputs[0].Constant() || n.Inputs[1].Constant() {
+func recogniseActivation(f *fuser, n *graph.Node) {
+	if n.Op != "Mul" || n.Inputs[0].Constant() || n.Inputs[1].Constant() || f.sensitive[n.Outputs[0]] {
 		return
 	}
 	const maxDepth = 10
 	for _, x := range n.Inputs {
 		// The activation's argument is one of the factors, or what that factor is a constant multiple of.
 		for tries, more := 0, true; more && tries < 3 && x.Shape.Equal(n.Outputs[0].Shape); tries++ {
-			if f, ok := expressionOf(n.Outputs[0], x, maxDepth); ok {
-				if funcs := f.recognise(); funcs != nil {
+			if e, ok := expressionOf(n.Outputs[0], x, maxDepth); ok {
+				if funcs := e.recognise(); funcs != nil {
 					replaceOp(n, "Map", graph.Of("then", funcs), x)
 					return
 				}
@@ -75,6 +75,11 @@ func (a expression) plus(b expression) (expression, bool) {
 	if a.isPolynomial() {
 		a, b = b, a
 	}
+	for i, c := range a.plain {
+		if c*b.plain[i] < 0 { // terms that cancel would have rounded what was added to them
+			return a, false
+		}
+	}
 	a.plain = a.plain.plus(b.plain)
 	return a, b.isPolynomial()
 }
@@ -94,7 +99,7 @@ func constantExpression(c float64) expression { return expression{plain: cubic{c
 // expressionOf writes v as a function of x, looking back through at most maxDepth nodes.
 func expressionOf(v, x *graph.Value, maxDepth int) (expression, bool) {
 	if c, ok := v.Scalar(); ok {
-		return constantExpression(c), !math.IsInf(c, 0)
+		return constantExpression(c), c == 0 || moderate(c)
 	}
 	if v == x {
 		return expression{plain: cubic{0, 1}}, true
@@ -135,10 +140,11 @@ func expressionOf(v, x *graph.Value, maxDepth int) (expression, bool) {
 // recognise returns the functions that compute the expression, or nil.
 func (a expression) recognise() []op.Func {
 	k, line := a.factor[1], cubic{a.argument[0], a.argument[1]}
-	if k == 0 || a.factor != (cubic{0, k}) {
+	if !moderate(k) || a.factor != (cubic{0, k}) {
 		return nil
 	}
-	gated, rootOfTwoOverPi := a.plain == cubic{} && a.argument == line, math.Sqrt(2/math.Pi)
+	const maxOffset = 16 // the line is multiplied out, which loses as many digits as its offset has
+	gated, rootOfTwoOverPi := a.plain == cubic{} && a.argument == line && math.Abs(line[0]) <= maxOffset, math.Sqrt(2/math.Pi)
 	core := a.f
 	switch {
 	case gated && core.Name == "Clamp":
@@ -154,5 +160,5 @@ func (a expression) recognise() []op.Func {
 	default:
 		return nil
 	}
-	return appendFunc([]op.Func{core}, op.Affine(k, 0))
+	return appendFunc([]op.Func{core}, op.Affine(k, 0), false)
 }

@@ -65,8 +65,10 @@ func unscaled(v *graph.Value) (*graph.Value, float64) {
 	if n.Op == "Div" {
 		c = 1 / c
 	}
-	x, inner := unscaled(x)
-	return x, inner * c
+	if earlier, inner := unscaled(x); moderate(inner * c) {
+		return earlier, inner * c
+	}
+	return x, c
 }
 
 // A maskNode is an Add or a Where that masks the scores, with the index of the input that holds them.

@@ -29,10 +29,11 @@ func foldIntoFilters(_ target.Target, g *graph.Graph) error {
 }
 
 func foldIntoFiltersOf(g *graph.Graph) error {
+	sensitive := sensitiveValues(g)
 	for _, n := range g.Nodes {
 		for side := range min(len(n.Inputs), 2) {
 			f := filterOf(n.Inputs[side])
-			if f == nil || !f.absorb(n, side) {
+			if f == nil || sensitive[n.Outputs[0]] || !f.absorb(n, side) {
 				continue
 			}
 			weights, err := graph.FromWeight(f.weights)
@@ -97,7 +98,11 @@ func (f *filter) absorb(n *graph.Node, side int) bool {
 		return false
 	}
 	if n.Op == "Mul" || n.Op == "Div" {
-		f.scale(weight.Zip(f.channels, arithmetic, weight.FromDense("", tensor.Scalar[float32](1)), weightOf(other)))
+		if !f.scale(weight.Zip(f.channels, arithmetic, weight.FromDense("", tensor.Scalar[float32](1)), weightOf(other))) {
+			return false
+		}
+	} else if !allElements(weightOf(other), moderateShift) {
+		return false
 	}
 	f.bias = weight.Zip(f.channels, arithmetic, f.bias, weightOf(other))
 	return true
@@ -116,18 +121,31 @@ func (f *filter) absorbBatchNorm(n *graph.Node) bool {
 	}
 	epsilon := float64(op.Epsilon(n))
 	gain := func(x []float64) float64 { return x[0] / math.Sqrt(x[1]+epsilon) }
-	f.scale(weight.Zip(f.channels, gain, p[0], p[3]))
+	if !f.scale(weight.Zip(f.channels, gain, p[0], p[3])) {
+		return false
+	}
 	f.bias = weight.Zip(f.channels, func(x []float64) float64 { return (x[2]-x[3])*gain(x) + x[4] }, p[0], p[3], f.bias, p[2], p[1])
 	return true
 }
 
-// scale multiplies the weights of each output channel by its factor.
-func (f *filter) scale(factors *weight.Weight) {
+// scale multiplies the weights of each output channel by its factor, and reports whether it could.
+// A huge factor could make weights infinite, and their sum NaN, where the scaled result is not.
+func (f *filter) scale(factors *weight.Weight) bool {
+	if !allElements(factors, func(c float64) bool { return math.Abs(c) < 1 || moderate(c) }) {
+		return false
+	}
 	shape := f.weights.Shape
 	if f.node.Op == "Conv" {
 		f.weights = f.weights.Scale(factors, shape[1:].Len(), func(run int) int { return run })
-		return
+		return true
 	}
 	runsPerGroup := shape[0] / f.groups * shape[1]
 	f.weights = f.weights.Scale(factors, shape[2:].Len(), func(run int) int { return run/runsPerGroup*shape[1] + run%shape[1] })
+	return true
+}
+
+// allElements reads a short vector and tests its elements. An error in reading is left for the run to report.
+func allElements(w *weight.Weight, test func(float64) bool) bool {
+	d, err := w.Dense()
+	return err == nil && !slices.ContainsFunc(tensor.Values[float64](d), func(c float64) bool { return !test(c) })
 }

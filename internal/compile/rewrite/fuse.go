@@ -32,6 +32,8 @@ type fuser struct {
 	spare []*graph.Node
 	// lowering is set once gradients have been added, when operators that were kept whole for them can be decomposed.
 	lowering bool
+	// sensitive is what sensitiveValues found before the first stage.
+	sensitive map[*graph.Value]bool
 	// While verifying, verifier has seen the first verified of the nodes.
 	verifier *graph.Verifier
 	verified int
@@ -52,6 +54,9 @@ func (f *fuser) run(g *graph.Graph, stages []stage) error {
 
 func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 	f.nodes = slices.Grow(f.spare[:0], len(g.Nodes))
+	if f.sensitive == nil {
+		f.sensitive = sensitiveValues(g)
+	}
 	if verifying {
 		f.verified = 0
 		f.verifier, err = graph.NewVerifier(g)

@@ -13,7 +13,7 @@ import (
 
 func init() {
 	register(bindElementwise,
-		"Map", "Formula", "Abs", "Add", "And", "Cast", "Clip", "Div", "Equal", "Erf", "Exp",
+		"Map", "Formula", "Abs", "Add", "And", "Cast", "Clip", "Div", "Equal", "Erf", "Exp", "Expm1",
 		"Gelu", "Greater", "GreaterOrEqual", "HardSigmoid", "HardSwish", "IsNaN", "LeakyRelu", "Less", "LessOrEqual",
 		"Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "Relu", "Sigmoid",
 		"Sqrt", "Sub", "Tanh", "Where", "Xor",
@@ -44,6 +44,8 @@ func bindElementwise(b *binder) {
 		row = b.cast(from, to)
 	case n.Op == "Flip":
 		row = each(func(x uint8) uint8 { return x ^ 0x80 })
+	case n.Attrs.Text("direction", "") == "RIGHT" && signedShifts[from] != nil:
+		row = signedShifts[from]
 	case strings.HasPrefix(n.Op, "Bit"):
 		row = bitwise[from.Size()](n.Op + n.Attrs.Text("direction", ""))
 	case from == tensor.Bool:
@@ -74,9 +76,9 @@ func bindElementwise(b *binder) {
 }
 
 var scalarFuncs = map[string]func(float64) float64{
-	"Ceil": math.Ceil, "Cos": math.Cos, "Floor": math.Floor, "Log": math.Log, "Round": math.RoundToEven, "Sin": math.Sin,
-	"Acos": math.Acos, "Acosh": math.Acosh, "Asin": math.Asin, "Asinh": math.Asinh, "Atan": math.Atan, "Atanh": math.Atanh,
-	"Cosh": math.Cosh, "Sinh": math.Sinh, "Tan": math.Tan,
+	"Ceil": math.Ceil, "Cos": math.Cos, "Floor": math.Floor, "Log": log, "Log1p": math.Log1p, "Round": math.RoundToEven, "Sin": math.Sin,
+	"Acos": acos, "Acosh": math.Acosh, "Asin": asin, "Asinh": math.Asinh, "Atan": math.Atan, "Atanh": math.Atanh,
+	"Cosh": cosh, "Sinh": sinh, "Tan": math.Tan,
 	"Reciprocal": func(x float64) float64 { return 1 / x },
 }
 
@@ -130,3 +132,11 @@ func bits[T tensor.Integer](name string) loop {
 		"BitShiftLEFT": func(a, b T) T { return a << b }, "BitShiftRIGHT": func(a, b T) T { return a >> b },
 	}[name])
 }
+
+// signedShifts shift right and extend the sign. A negative count acts like a huge one.
+var signedShifts = map[tensor.DType]loop{
+	tensor.Int8: pairs(shiftRight[int8]), tensor.Int16: pairs(shiftRight[int16]),
+	tensor.Int32: pairs(shiftRight[int32]), tensor.Int64: pairs(shiftRight[int64]),
+}
+
+func shiftRight[T tensor.Integer](a, b T) T { return a >> uint64(b) }

@@ -17,7 +17,7 @@ var unaries = map[string]struct {
 	"Affine": {kernel.Affine, 1}, "Clamp": {kernel.Clamp, 1}, "Ramp": {kernel.Ramp, 2}, "Gate": {kernel.Gate, 2},
 	"Leaky": {kernel.Leaky, 2}, "Abs": {kernel.Abs, 1}, "Square": {kernel.Square, 1}, "Sqrt": {kernel.Sqrt, 6},
 	"Exp": {kernel.Exp, 8}, "Sigmoid": {kernel.Sigmoid, 10}, "Swish": {kernel.Swish, 10}, "Tanh": {kernel.Tanh, 10},
-	"Erf": {kernel.Erf, 14}, "Gelu": {kernel.Gelu, 14}, "GeluTanh": {kernel.GeluTanh, 12},
+	"Erf": {kernel.Erf, 14}, "Gelu": {kernel.Gelu, 14}, "GeluTanh": {kernel.GeluTanh, 12}, "Expm1": {kernel.Expm1, 10},
 }
 
 var binaries = map[string]kernel.BinaryOp{"Add": kernel.Add, "Sub": kernel.Sub, "Mul": kernel.Mul, "Div": kernel.Div}

@@ -114,6 +114,9 @@ func (k typed[T]) remainder(truncated bool) func(a, b T) T {
 		if !truncated && r != 0 && r < 0 != (b < 0) {
 			r += b
 		}
+		if float && !truncated && r == 0 {
+			r = T(math.Copysign(0, float64(b)))
+		}
 		return r
 	}
 }

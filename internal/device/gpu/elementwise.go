@@ -27,7 +27,7 @@ var (
 		"Sign": "x0 > 0 ? 1 : x0 < 0 ? -1 : x0",
 	}
 	floatExpressions = map[string]string{
-		"Log": "logf(x0)", "Sin": "sinf(x0)", "Cos": "cosf(x0)", "Pow": "powf(x0, x1)", "Reciprocal": "1 / x0",
+		"Log": "logf(x0)", "Log1p": "log1pf(x0)", "Sin": "sinf(x0)", "Cos": "cosf(x0)", "Pow": "powf(x0, x1)", "Reciprocal": "1 / x0",
 		"Floor": "floorf(x0)", "Ceil": "ceilf(x0)", "Round": "rintf(x0)",
 	}
 )
@@ -39,7 +39,7 @@ func init() {
 	for name := range floatExpressions {
 		register(bindElementwise, name)
 	}
-	register(bindElementwise, "Map", "Formula", "Abs", "Cast", "Clip", "Div", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish",
+	register(bindElementwise, "Map", "Formula", "Abs", "Cast", "Clip", "Div", "Erf", "Exp", "Expm1", "Gelu", "HardSigmoid", "HardSwish",
 		"LeakyRelu", "Mod", "Relu", "Sigmoid", "Sqrt", "Tanh")
 	register(bindRange, "Range")
 	register(float32Only(bindDrop), "Drop")

@@ -11,18 +11,25 @@ func init() {
 	activation := func(name, attrs string, decompose func(s decomposer, n *graph.Node, x value) value) {
 		define(decomposed(Arity{}, attrs, func(s decomposer, n *graph.Node) value { return decompose(s, n, n.Inputs[0]) }), name)
 	}
-	activation("Elu", "alpha:f", func(s decomposer, n *graph.Node, x value) value { return s.elu(x, x, number(n, "alpha", 1)) })
-	activation("Celu", "alpha:f", func(s decomposer, n *graph.Node, x value) value {
-		return s.elu(x, s.do("Div", x, number(n, "alpha", 1)), number(n, "alpha", 1))
+	// The parts of these have corners at 0 where the whole has none, so they stay whole for their gradient rules.
+	smooth := func(name, attrs string, decompose func(s decomposer, n *graph.Node, x value) value) {
+		def := unary(tensor.IsFloat, attrs)
+		def.Lower = func(b Builder, n *graph.Node) value { return decompose(decomposer{b}, n, n.Inputs[0]) }
+		define(def, name)
+	}
+	smooth("Elu", "alpha:f", func(s decomposer, n *graph.Node, x value) value { return s.elu(x, 1, number(n, "alpha", 1)) })
+	smooth("Celu", "alpha:f", func(s decomposer, n *graph.Node, x value) value {
+		return s.elu(x, number(n, "alpha", 1), number(n, "alpha", 1))
+	})
+	smooth("Softplus", "", func(s decomposer, _ *graph.Node, x value) value {
+		return s.do("Add", s.do("Relu", x), s.do("Log1p", s.do("Exp", s.do("Neg", s.do("Abs", x)))))
+	})
+	smooth("Softsign", "", func(s decomposer, _ *graph.Node, x value) value {
+		x = s.do("Clip", x, -1e30, 1e30) // so that infinity gives 1
+		return s.do("Div", x, s.do("Add", s.do("Abs", x), 1))
 	})
 	activation("Selu", "alpha:f gamma:f", func(s decomposer, n *graph.Node, x value) value {
-		return s.do("Mul", s.elu(x, x, number(n, "alpha", 1.6732632)), number(n, "gamma", 1.050701))
-	})
-	activation("Softplus", "", func(s decomposer, _ *graph.Node, x value) value {
-		return s.do("Add", s.do("Relu", x), s.do("Log", s.do("Add", s.do("Exp", s.do("Neg", s.do("Abs", x))), 1)))
-	})
-	activation("Softsign", "", func(s decomposer, _ *graph.Node, x value) value {
-		return s.do("Div", x, s.do("Add", s.do("Abs", x), 1))
+		return s.do("Mul", s.do("Elu", graph.Of("alpha", n.Attrs.Float("alpha", 1.6732632)), x), number(n, "gamma", 1.050701))
 	})
 	activation("Mish", "", func(s decomposer, _ *graph.Node, x value) value {
 		e := s.do("Exp", s.do("Clip", x, nil, 20)) // above 20, the gate rounds to 1
@@ -30,6 +37,14 @@ func init() {
 		return s.do("Mul", x, s.do("Div", grown, s.do("Add", grown, 2)))
 	})
 	activation("Swish", "alpha:f", func(s decomposer, n *graph.Node, x value) value { return s.swish(x, number(n, "alpha", 1)) })
+	gated := func(name, attrs, gate string) {
+		define(decomposed(Arity{2, 2}, attrs, func(s decomposer, n *graph.Node) value {
+			needShape(n.Inputs[1], "the second input", n.Inputs[0].Shape...)
+			return s.do("Mul", s.do(gate, n.Attrs, n.Inputs[0]), n.Inputs[1])
+		}), name)
+	}
+	gated("SwiGLU", "alpha:f", "Swish")
+	gated("GeGLU", "approximate:s", "Gelu")
 	activation("ThresholdedRelu", "alpha:f", func(s decomposer, n *graph.Node, x value) value {
 		return s.do("Where", s.do("Greater", x, number(n, "alpha", 1)), x, 0)
 	})
@@ -60,8 +75,9 @@ func init() {
 	}), "Mean")
 }
 
-func (s decomposer) elu(x, exponent value, alpha float64) value {
-	return s.do("Add", s.do("Relu", x), s.do("Mul", s.do("Sub", s.do("Exp", s.do("Clip", exponent, nil, 0)), 1), alpha))
+// elu returns x, or alpha*(exp(x/width) - 1) below zero.
+func (s decomposer) elu(x value, width, alpha float64) value {
+	return s.do("Add", s.do("Relu", x), s.do("Mul", s.do("Expm1", s.do("Div", s.do("Clip", x, nil, 0), width)), alpha))
 }
 
 func (s decomposer) swish(x value, alpha float64) value {

@@ -10,7 +10,7 @@ import (
 
 func init() {
 	define(unary(tensor.IsFloat, ""),
-		"Ceil", "Cos", "Erf", "Exp", "Floor", "HardSwish", "Log", "Reciprocal", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh",
+		"Ceil", "Cos", "Erf", "Exp", "Expm1", "Floor", "HardSwish", "Log", "Log1p", "Reciprocal", "Round", "Sigmoid", "Sin", "Sqrt", "Tanh",
 		"Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cosh", "Sinh", "Tan")
 	define(unary(tensor.IsNumber, ""), "Abs", "Neg", "Relu", "Sign")
 	define(unary(tensor.IsFloat, "alpha:f"), "LeakyRelu")
@@ -112,6 +112,7 @@ func along(b Builder, v *graph.Value, axis, rank int) *graph.Value {
 }
 
 func skipCast(b Builder, n *graph.Node) []*graph.Value {
+	choice(n, "round_mode", "up", "down", "nearest")
 	switch n.Attrs.Int("to", 0) {
 	case int(n.Inputs[0].Type):
 		return n.Inputs
@@ -126,7 +127,6 @@ func inferCast(n *graph.Node) {
 	if !tensor.Convertible(from) || !tensor.Convertible(to) {
 		rejectf("converting %v to %v is not supported", from, to)
 	}
-	choice(n, "round_mode", "up", "down", "nearest")
 	setOutput(n, 0, to, n.Inputs[0].Shape)
 }
 

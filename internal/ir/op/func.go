@@ -7,7 +7,7 @@ import (
 )
 
 // Func is a function of one float that devices can chain and fuse. Its Name is Abs,
-// Square, Sqrt, Exp, Sigmoid, Tanh, Erf, Gelu, GeluTanh, or one with parameters:
+// Square, Sqrt, Exp, Expm1, Sigmoid, Tanh, Erf, Gelu, GeluTanh, or one with parameters:
 //
 //	Affine  Alpha*x + Beta
 //	Clamp   x within Low and High
@@ -33,7 +33,7 @@ func Affine(alpha, beta float64) Func {
 // FuncOf returns the Func that a node applies to each element of its first input, if it is such a node.
 func FuncOf(n *graph.Node) (Func, bool) {
 	switch n.Op {
-	case "Abs", "Sqrt", "Exp", "Sigmoid", "Tanh", "Erf":
+	case "Abs", "Sqrt", "Exp", "Expm1", "Sigmoid", "Tanh", "Erf":
 		return Func{Name: n.Op}, true
 	case "Neg":
 		return Affine(-1, 0), true

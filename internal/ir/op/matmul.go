@@ -1,6 +1,7 @@
 package op
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -43,25 +44,35 @@ func inferMatMul(n *graph.Node) {
 }
 
 func expandGemm(b Builder, n *graph.Node) []*graph.Value {
-	operand := func(i int, flag string) *graph.Value {
-		needRank(n.Inputs[i], "an operand", 2, 2)
-		if n.Attrs.Flag(flag) {
-			return b.Add("Transpose", nil, n.Inputs[i])
-		}
-		return n.Inputs[i]
+	left, right := n.Inputs[0], n.Inputs[1]
+	needRank(left, "the left operand", 1, tensor.MaxRank)
+	needRank(right, "the right operand", 2, 2)
+	if rank := len(left.Shape); n.Attrs.Flag("transA") && rank > 1 {
+		left = decomposer{b}.moveAxis(left, rank-1, rank-2)
 	}
-	scaled := func(v *graph.Value, name string) *graph.Value {
-		if factor := n.Attrs.Float(name, 1); factor != 1 {
-			return b.Add("Mul", nil, v, Number(v.Type, float64(factor)))
+	if n.Attrs.Flag("transB") {
+		right = b.Add("Transpose", nil, right)
+	}
+	alpha, beta := number(n, "alpha", 1), number(n, "beta", 1)
+	t := left.Type
+	if tensor.IsInteger(t) && (alpha != math.Trunc(alpha) || beta != math.Trunc(beta)) {
+		t = tensor.Float64 // only the result is truncated, and not the factors
+	}
+	scaled := func(v *graph.Value, factor float64) *graph.Value {
+		if t != left.Type {
+			v = Cast(b, v, t)
+		}
+		if factor != 1 {
+			return b.Add("Mul", nil, v, Number(v.Type, factor))
 		}
 		return v
 	}
-	out := scaled(b.Add("MatMul", nil, operand(0, "transA"), operand(1, "transB")), "alpha")
-	if c := n.Input(2); c != nil && n.Attrs.Float("beta", 1) != 0 {
+	out := scaled(b.Add("MatMul", nil, left, right), alpha)
+	if c := n.Input(2); c != nil && beta != 0 {
 		if !tensor.Covers(out.Shape, c.Shape) {
 			rejectf("a bias of shape %v does not suit a product of shape %v", c.Shape, out.Shape)
 		}
-		out = b.Add("Add", nil, out, scaled(c, "beta"))
+		out = b.Add("Add", nil, out, scaled(c, beta))
 	}
-	return one(out)
+	return one(Cast(b, out, left.Type))
 }

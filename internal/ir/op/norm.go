@@ -106,7 +106,7 @@ func expandBatchNorm(b Builder, n *graph.Node) []*graph.Value {
 
 func standardize(b Builder, x, scale, offset, mean, inverse *graph.Value) *graph.Value {
 	gain := b.Add("Mul", nil, scale, inverse)
-	return b.Add("Add", nil, b.Add("Mul", nil, x, gain), b.Add("Sub", nil, offset, b.Add("Mul", nil, mean, gain)))
+	return b.Add("Add", nil, b.Add("Mul", nil, b.Add("Sub", nil, x, mean), gain), offset)
 }
 
 // trainBatchNorm normalises with the statistics of the batch. ONNX's running variance is biased, and the

@@ -7,10 +7,11 @@ import (
 
 func init() {
 	define(moving(decomposed(Arity{}, "blocksize:i! mode:s", decomposeDepthToSpace)), "DepthToSpace")
-	define(moving(decomposed(Arity{}, "blocksize:i!", func(s decomposer, n *graph.Node) value {
+	define(moving(decomposed(Arity{}, "blocksize:i! mode:s", func(s decomposer, n *graph.Node) value {
 		d, k := shaped(n.Inputs[0], "the input", 4, 4), size(n, "blocksize", 0)
 		blocks := Reshape(s, n.Inputs[0], d[0], d[1], d[2]/k, k, d[3]/k, k)
-		return Reshape(s, s.transpose(blocks, 0, 3, 5, 1, 2, 4), d[0], d[1]*k*k, d[2]/k, d[3]/k)
+		order := map[string][]int{"DCR": {0, 3, 5, 1, 2, 4}, "CRD": {0, 1, 3, 5, 2, 4}}[choice(n, "mode", "DCR", "CRD")]
+		return Reshape(s, s.transpose(blocks, order...), d[0], d[1]*k*k, d[2]/k, d[3]/k)
 	})), "SpaceToDepth")
 	define(moving(decomposed(Arity{1, 2}, "upper:i", func(s decomposer, n *graph.Node) value {
 		x, keeps := n.Inputs[0], "GreaterOrEqual"

@@ -16,7 +16,7 @@ func init() {
 		Attrs: "antialias:i axes:I cubic_coeff_a:f exclude_outside:i extrapolation_value:f " +
 			"keep_aspect_ratio_policy:s mode:s nearest_mode:s " + coordinateMode + ":s",
 	}, "Resize")
-	define(Def{Attrs: "mode:s scales:F", Moved: map[string]int{"scales": 1}, Upgrade: upgradeResize}, "Upsample")
+	define(Def{In: Arity{2, 2}, Attrs: "mode:s scales:F", Moved: map[string]int{"scales": 1}, Upgrade: upgradeResize}, "Upsample")
 	// Nearest resizes all axes at once, and Interpolate resizes one. AxisResizes returns the parameters of both.
 	infer := func(n *graph.Node) {
 		shape := make(tensor.Shape, len(n.Inputs[0].Shape))
@@ -31,6 +31,7 @@ func init() {
 
 func upgradeResize(n *graph.Node) {
 	if n.Op == "Upsample" || n.Origin.Opset < 11 {
+		(&Def{In: Arity{2, 2}, Out: Arity{1, 1}}).checkArity(n)
 		n.Op, n.Inputs = "Resize", []*graph.Value{n.Input(0), nil, n.Input(1)}
 		n.Attrs = graph.Of("mode", n.Attrs.Text("mode", "nearest"), coordinateMode, "asymmetric", "nearest_mode", "simple")
 	}
@@ -97,7 +98,11 @@ func expandResize(b Builder, n *graph.Node) []*graph.Value {
 		commonType(tensor.Convertible, out)
 		return one(b.Add("Nearest", n.Attrs.With("resizes", resizes), out))
 	}
-	if commonType(tensor.IsNumber, out) != tensor.Float32 {
+	if t := commonType(tensor.IsNumber, out); tensor.IsInteger(t) {
+		resized := b.Add("Resize", n.Attrs, slices.Concat(one(Cast(b, out, tensor.Float32)), n.Inputs[1:])...)
+		return one(decomposer{b}.nearestInteger(resized, t))
+	}
+	if out.Type != tensor.Float32 {
 		return viaFloat32(tensor.IsNumber)(b, n)
 	}
 	for axis, s := range slices.Backward(resizes) {
@@ -108,6 +113,18 @@ func expandResize(b Builder, n *graph.Node) []*graph.Value {
 		}
 	}
 	return one(out)
+}
+
+// nearestInteger rounds x to an integer type. It saturates, since a cubic filter overshoots at an edge.
+func (s decomposer) nearestInteger(x value, t tensor.DType) value {
+	low, end := 0.0, math.Ldexp(1, tensor.Bits(t))
+	if slices.Contains([]tensor.DType{tensor.Int8, tensor.Int16, tensor.Int32, tensor.Int64}, t) {
+		low, end = -end/2, end/2
+	}
+	if tensor.Bits(t) > 16 { // float32 cannot hold the upper bound
+		x = Cast(s, x, tensor.Float64)
+	}
+	return Cast(s, s.do("Round", s.do("Clip", x, low, math.Floor(math.Nextafter(end, 0)))), t)
 }
 
 func unchanged(shape tensor.Shape) []AxisResize {
@@ -128,6 +145,9 @@ func stretchesOf(n *graph.Node) []AxisResize {
 		"align_corners", "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize")
 	scales, sizes := scalesOf(n, axes)
 	region := floats(n.Input(1))
+	if mode == "tf_crop_and_resize" && len(region) != 0 && len(region) != 2*len(axes) {
+		rejectf("its roi has %d elements, and needs two for each of %d axes", len(region), len(axes))
+	}
 	out := unchanged(shape)
 	for i, axis := range axes {
 		s := &out[axis]

@@ -28,7 +28,7 @@ func init() {
 	define(Def{Attrs: "value:t", ValueInputs: []int{0}, Infer: func(n *graph.Node) {
 		setOutput(n, 0, Filler(n).Type, ints(n.Inputs[0]))
 	}}, "ConstantOfShape")
-	define(Def{In: Arity{3, 3}, ValueInputs: []int{0, 1, 2}, Infer: inferRange}, "Range")
+	define(Def{In: Arity{3, 3}, Attrs: "stash_type:i", ValueInputs: []int{0, 1, 2}, Infer: inferRange}, "Range")
 }
 
 // Reshapes reports whether a node keeps its input's elements in their order.

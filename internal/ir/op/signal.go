@@ -10,7 +10,15 @@ import (
 
 func init() {
 	for name, terms := range map[string][]float64{"HannWindow": {0.5, -0.5}, "HammingWindow": {25.0 / 46, -21.0 / 46}, "BlackmanWindow": {0.42, -0.5, 0.08}} {
-		define(decomposed(Arity{}, "output_datatype:i periodic:i", func(s decomposer, n *graph.Node) value {
+		attrs := "output_datatype:i periodic:i"
+		if name == "HammingWindow" {
+			attrs += " alpha:f beta:f"
+		}
+		define(decomposed(Arity{}, attrs, func(s decomposer, n *graph.Node) value {
+			terms := terms
+			if name == "HammingWindow" && n.Origin != nil && n.Origin.Opset >= 29 { // which changed the defaults
+				terms = []float64{number(n, "alpha", 0.54), -number(n, "beta", 0.46)}
+			}
 			length := single(n.Inputs[0], "the size", 0)
 			period, sum := length-1+min(n.Attrs.Int("periodic", 1), 1), value(nil)
 			for k, term := range terms {

@@ -39,9 +39,9 @@ func init() {
 		rank, p := len(shaped(n.Inputs[0], "the input", 3, tensor.MaxRank)), size(n, "p", 2)
 		return s.root(s.do("ReduceSum", s.power(n.Inputs[0], p), tensor.Axes(rank)[2:]), p)
 	}), "GlobalLpPool")
-	define(decomposed(Arity{}, "axes:I", func(s decomposer, n *graph.Node) value {
+	define(decomposed(Arity{}, "axes:I epsilon:f", func(s decomposer, n *graph.Node) value {
 		mean, variance := moments(s, n.Inputs[0], graph.Get(n.Attrs, "axes", []int{0, 2, 3}))
-		return s.do("Div", s.do("Sub", n.Inputs[0], mean), s.do("Add", s.do("Sqrt", variance), 1e-9))
+		return s.do("Div", s.do("Sub", n.Inputs[0], mean), s.do("Add", s.do("Sqrt", variance), number(n, "epsilon", 1e-9)))
 	}), "MeanVarianceNormalization")
 	define(decomposed(Arity{3, 3}, "epsilon:f num_groups:i! stash_type:i", decomposeGroupNorm), "GroupNormalization")
 	define(decomposed(Arity{3, 3}, "epsilon:f", decomposeGroupNorm), "InstanceNormalization")

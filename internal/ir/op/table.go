@@ -6,6 +6,7 @@
 package op
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +16,7 @@ import (
 )
 
 // NewestOpset is the newest version of ONNX's default domain that the table implements.
-const NewestOpset = 26
+const NewestOpset = 29
 
 // MaxValueBytes limits an input that is a list of sizes, axes or the like.
 const MaxValueBytes = 1 << 20
@@ -110,6 +111,7 @@ func Upgrade(g *graph.Graph, n *graph.Node) (err error) {
 		n.Attrs = n.Attrs.Without("consumed_inputs")
 	}
 	def.checkAttrs(n)
+	refuseUnimplemented(n)
 	for name, i := range def.Moved {
 		if v := graph.Get[any](n.Attrs, name, nil); v != nil {
 			n.SetInput(i, constantOf(v))
@@ -134,7 +136,7 @@ func Upgrade(g *graph.Graph, n *graph.Node) (err error) {
 
 func (def *Def) checkArity(n *graph.Node) {
 	if len(n.Inputs) > def.In[1] {
-		rejectf("it has %d inputs, and takes at most %d", len(n.Inputs), def.In[1])
+		rejectf("it has %d inputs, and takes at most %d%s", len(n.Inputs), def.In[1], unsupportedInput(n.Inputs[def.In[1]:]))
 	}
 	needed := def.In[0]
 	if def.In[1] == many && needed > 0 {
@@ -148,6 +150,14 @@ func (def *Def) checkArity(n *graph.Node) {
 	if len(n.Outputs) < def.Out[0] || len(n.Outputs) > def.Out[1] {
 		rejectf("it cannot have %d outputs", len(n.Outputs))
 	}
+}
+
+// unsupportedInput names the first of a node's surplus inputs, for a message.
+func unsupportedInput(surplus []*graph.Value) string {
+	if v := cmp.Or(surplus...); v != nil && v.Name != "" {
+		return fmt.Sprintf(": its input %q is not supported", v.Name)
+	}
+	return ""
 }
 
 func (def *Def) checkAttrs(n *graph.Node) {

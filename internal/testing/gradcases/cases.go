@@ -96,6 +96,9 @@ var cases = map[string]buildFunc{
 		return s.Do("Mul", x, s.Do("Sigmoid", s.Do("Mul", x, 1.7)))
 	},
 	"Sin": unary("Sin"), "Cos": unary("Cos"), "Floor": unary("Floor"), "Ceil": unary("Ceil"), "Round": unary("Round"),
+	"Elu": unary("Elu"), "Celu": unary("Celu"), "Softplus": unary("Softplus"), "Softsign": unary("Softsign"), "Map Expm1": unary("Expm1"),
+
+	"Log1p":      func(s *builder) value { return s.Do("Log1p", s.positive(9)) },
 	"Log":        func(s *builder) value { return s.Do("Log", s.positive(9)) },
 	"Reciprocal": func(s *builder) value { return s.Do("Reciprocal", s.positive(9)) },
 	"Cast":       func(s *builder) value { return s.Do("Cast", with("to", 1), s.Do("Cast", with("to", 11), s.x(4))) },

@@ -43524,6 +43524,318 @@ l6:
 	BGT l1
 	RET
 
+TEXT mapExpm1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 256(R20), F29
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	WORD $0x4e3d1c2d // and v13, v1, v29
+	WORD $0x4e3d1c4e // and v14, v2, v29
+	WORD $0x4e3d1c6f // and v15, v3, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	WORD $0x4e21f781 // fmax v1, v28, v1
+	WORD $0x4e22f782 // fmax v2, v28, v2
+	WORD $0x4e23f783 // fmax v3, v28, v3
+	FMOVQ 64(R20), F27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4ea1f761 // fmin v1, v27, v1
+	WORD $0x4ea2f762 // fmin v2, v27, v2
+	WORD $0x4ea3f763 // fmin v3, v27, v3
+	FMOVQ 240(R20), F29
+	WORD $0x6e3ddc00 // fmul v0, v0, v29
+	WORD $0x6e3ddc21 // fmul v1, v1, v29
+	WORD $0x6e3ddc42 // fmul v2, v2, v29
+	WORD $0x6e3ddc63 // fmul v3, v3, v29
+	FMOVQ 80(R20), F28
+	FMOVQ 96(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebc1f85 // orr v5, v28, v28
+	WORD $0x4e3bcc25 // fmla v5, v1, v27
+	WORD $0x4ebc1f86 // orr v6, v28, v28
+	WORD $0x4e3bcc46 // fmla v6, v2, v27
+	WORD $0x4ebc1f87 // orr v7, v28, v28
+	WORD $0x4e3bcc67 // fmla v7, v3, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	WORD $0x4ebcd4a9 // fsub v9, v5, v28
+	WORD $0x4ebcd4ca // fsub v10, v6, v28
+	WORD $0x4ebcd4eb // fsub v11, v7, v28
+	FMOVQ 112(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	WORD $0x4e3dcd21 // fmla v1, v9, v29
+	WORD $0x4e3dcd42 // fmla v2, v10, v29
+	WORD $0x4e3dcd63 // fmla v3, v11, v29
+	FMOVQ 128(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	WORD $0x4e3ccd21 // fmla v1, v9, v28
+	WORD $0x4e3ccd42 // fmla v2, v10, v28
+	WORD $0x4e3ccd63 // fmla v3, v11, v28
+	FMOVQ 144(R20), F27
+	FMOVQ 160(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc08 // fmla v8, v0, v27
+	WORD $0x4ebd1fa9 // orr v9, v29, v29
+	WORD $0x4e3bcc29 // fmla v9, v1, v27
+	WORD $0x4ebd1faa // orr v10, v29, v29
+	WORD $0x4e3bcc4a // fmla v10, v2, v27
+	WORD $0x4ebd1fab // orr v11, v29, v29
+	WORD $0x4e3bcc6b // fmla v11, v3, v27
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 192(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 208(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x6e21dd29 // fmul v9, v9, v1
+	WORD $0x6e22dd4a // fmul v10, v10, v2
+	WORD $0x6e23dd6b // fmul v11, v11, v3
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ea11c3f // orr v31, v1, v1
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ea21c5f // orr v31, v2, v2
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ea31c7f // orr v31, v3, v3
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	FMOVQ 224(R20), F28
+	WORD $0x4ebcd480 // fsub v0, v4, v28
+	WORD $0x4ebcd4a1 // fsub v1, v5, v28
+	WORD $0x4ebcd4c2 // fsub v2, v6, v28
+	WORD $0x4ebcd4e3 // fsub v3, v7, v28
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e25cd21 // fmla v1, v9, v5
+	WORD $0x4e26cd42 // fmla v2, v10, v6
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4e21d425 // fadd v5, v1, v1
+	WORD $0x4e22d446 // fadd v6, v2, v2
+	WORD $0x4e23d467 // fadd v7, v3, v3
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51cbf // orr v31, v5, v5
+	WORD $0x4e21cc3f // fmla v31, v1, v1
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e22cc5f // fmla v31, v2, v2
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e23cc7f // fmla v31, v3, v3
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	WORD $0x4ead1c21 // orr v1, v1, v13
+	WORD $0x4eae1c42 // orr v2, v2, v14
+	WORD $0x4eaf1c63 // orr v3, v3, v15
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 256(R20), F27
+	WORD $0x4e3b1c0c // and v12, v0, v27
+	FMOVQ 272(R20), F29
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	FMOVQ 64(R20), F28
+	WORD $0x4ea0f780 // fmin v0, v28, v0
+	FMOVQ 240(R20), F27
+	WORD $0x6e3bdc00 // fmul v0, v0, v27
+	FMOVQ 80(R20), F29
+	FMOVQ 96(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	FMOVQ 112(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 128(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 144(R20), F28
+	FMOVQ 160(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 192(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 208(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	FMOVQ 224(R20), F29
+	WORD $0x4ebdd480 // fsub v0, v4, v29
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip953
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip953
+	VLD1.P 4(R15), V0.S[2]
+skip953:
+	FMOVQ 256(R20), F28
+	WORD $0x4e3c1c0c // and v12, v0, v28
+	FMOVQ 272(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 64(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 240(R20), F28
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	FMOVQ 80(R20), F27
+	FMOVQ 96(R20), F29
+	WORD $0x4ebb1f64 // orr v4, v27, v27
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	WORD $0x4ebbd488 // fsub v8, v4, v27
+	FMOVQ 112(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	FMOVQ 128(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 144(R20), F29
+	FMOVQ 160(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc08 // fmla v8, v0, v29
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 192(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 208(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	FMOVQ 224(R20), F27
+	WORD $0x4ebbd480 // fsub v0, v4, v27
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip954
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip954
+	VST1.P V0.S[2], 4(R15)
+skip954:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
 TEXT mapSigmoid<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
@@ -43552,12 +43864,12 @@ l2:
 	WORD $0x6e3d1c21 // eor v1, v1, v29
 	WORD $0x6e3d1c42 // eor v2, v2, v29
 	WORD $0x6e3d1c63 // eor v3, v3, v29
-	FMOVQ 272(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 288(R20), F27
+	FMOVQ 304(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
@@ -43695,9 +44007,9 @@ l4:
 	FMOVQ 0(R6), F0
 	FMOVQ 256(R20), F28
 	WORD $0x6e3c1c00 // eor v0, v0, v28
-	FMOVQ 272(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 288(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	FMOVQ 80(R20), F28
 	FMOVQ 96(R20), F27
@@ -43750,17 +44062,17 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip953
+	BLT skip955
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip953
+	BLT skip955
 	VLD1.P 4(R15), V0.S[2]
-skip953:
+skip955:
 	FMOVQ 256(R20), F27
 	WORD $0x6e3b1c00 // eor v0, v0, v27
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 288(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
 	FMOVQ 80(R20), F27
 	FMOVQ 96(R20), F29
@@ -43804,12 +44116,12 @@ skip953:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip954
+	BLT skip956
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip954
+	BLT skip956
 	VST1.P V0.S[2], 4(R15)
-skip954:
+skip956:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43858,12 +44170,12 @@ l2:
 	WORD $0x6e3c1ca5 // eor v5, v5, v28
 	WORD $0x6e3c1cc6 // eor v6, v6, v28
 	WORD $0x6e3c1ce7 // eor v7, v7, v28
-	FMOVQ 272(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 288(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
@@ -44003,9 +44315,9 @@ l4:
 	WORD $0x6e3cdc04 // fmul v4, v0, v28
 	FMOVQ 256(R20), F27
 	WORD $0x6e3b1c84 // eor v4, v4, v27
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 288(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
 	FMOVQ 80(R20), F27
 	FMOVQ 96(R20), F29
@@ -44057,20 +44369,20 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip955
+	BLT skip957
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip955
+	BLT skip957
 	VLD1.P 4(R15), V0.S[2]
-skip955:
+skip957:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc04 // fmul v4, v0, v27
 	FMOVQ 256(R20), F29
 	WORD $0x6e3d1c84 // eor v4, v4, v29
-	FMOVQ 272(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 288(R20), F27
+	FMOVQ 304(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
 	FMOVQ 80(R20), F29
 	FMOVQ 96(R20), F28
@@ -44113,12 +44425,12 @@ skip955:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip956
+	BLT skip958
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip956
+	BLT skip958
 	VST1.P V0.S[2], 4(R15)
-skip956:
+skip958:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44156,68 +44468,60 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 304(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	WORD $0x4e21f7a1 // fmax v1, v29, v1
-	WORD $0x4e22f7a2 // fmax v2, v29, v2
-	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	FMOVQ 256(R20), F29
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	WORD $0x4e3d1c2d // and v13, v1, v29
+	WORD $0x4e3d1c4e // and v14, v2, v29
+	WORD $0x4e3d1c6f // and v15, v3, v29
 	FMOVQ 320(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	WORD $0x4ea1f781 // fmin v1, v28, v1
-	WORD $0x4ea2f782 // fmin v2, v28, v2
-	WORD $0x4ea3f783 // fmin v3, v28, v3
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	WORD $0x4e21f781 // fmax v1, v28, v1
+	WORD $0x4e22f782 // fmax v2, v28, v2
+	WORD $0x4e23f783 // fmax v3, v28, v3
+	FMOVQ 336(R20), F27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4ea1f761 // fmin v1, v27, v1
+	WORD $0x4ea2f762 // fmin v2, v27, v2
+	WORD $0x4ea3f763 // fmin v3, v27, v3
 	WORD $0x4e20d400 // fadd v0, v0, v0
 	WORD $0x4e21d421 // fadd v1, v1, v1
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e23d463 // fadd v3, v3, v3
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebb1f65 // orr v5, v27, v27
-	WORD $0x4e3dcc25 // fmla v5, v1, v29
-	WORD $0x4ebb1f66 // orr v6, v27, v27
-	WORD $0x4e3dcc46 // fmla v6, v2, v29
-	WORD $0x4ebb1f67 // orr v7, v27, v27
-	WORD $0x4e3dcc67 // fmla v7, v3, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	WORD $0x4ebbd4a9 // fsub v9, v5, v27
-	WORD $0x4ebbd4ca // fsub v10, v6, v27
-	WORD $0x4ebbd4eb // fsub v11, v7, v27
-	FMOVQ 112(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	WORD $0x4e3ccd21 // fmla v1, v9, v28
-	WORD $0x4e3ccd42 // fmla v2, v10, v28
-	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 80(R20), F29
+	FMOVQ 96(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebd1fa5 // orr v5, v29, v29
+	WORD $0x4e3ccc25 // fmla v5, v1, v28
+	WORD $0x4ebd1fa6 // orr v6, v29, v29
+	WORD $0x4e3ccc46 // fmla v6, v2, v28
+	WORD $0x4ebd1fa7 // orr v7, v29, v29
+	WORD $0x4e3ccc67 // fmla v7, v3, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	WORD $0x4ebdd4a9 // fsub v9, v5, v29
+	WORD $0x4ebdd4ca // fsub v10, v6, v29
+	WORD $0x4ebdd4eb // fsub v11, v7, v29
+	FMOVQ 112(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	WORD $0x4ebc1f89 // orr v9, v28, v28
-	WORD $0x4e3dcc29 // fmla v9, v1, v29
-	WORD $0x4ebc1f8a // orr v10, v28, v28
-	WORD $0x4e3dcc4a // fmla v10, v2, v29
-	WORD $0x4ebc1f8b // orr v11, v28, v28
-	WORD $0x4e3dcc6b // fmla v11, v3, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 192(R20), F29
+	FMOVQ 128(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	WORD $0x4e3dcd21 // fmla v1, v9, v29
+	WORD $0x4e3dcd42 // fmla v2, v10, v29
+	WORD $0x4e3dcd63 // fmla v3, v11, v29
+	FMOVQ 144(R20), F28
+	FMOVQ 160(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	WORD $0x4ebb1f69 // orr v9, v27, v27
+	WORD $0x4e3ccc29 // fmla v9, v1, v28
+	WORD $0x4ebb1f6a // orr v10, v27, v27
+	WORD $0x4e3ccc4a // fmla v10, v2, v28
+	WORD $0x4ebb1f6b // orr v11, v27, v27
+	WORD $0x4e3ccc6b // fmla v11, v3, v28
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44230,7 +44534,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 208(R20), F28
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44241,6 +44545,19 @@ l2:
 	WORD $0x4e22cd5f // fmla v31, v10, v2
 	WORD $0x4ebf1fea // orr v10, v31, v31
 	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 208(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
 	WORD $0x6e20dd08 // fmul v8, v8, v0
@@ -44263,24 +44580,28 @@ l2:
 	VSHL $23, V5.S4, V5.S4
 	VSHL $23, V6.S4, V6.S4
 	VSHL $23, V7.S4, V7.S4
-	FMOVQ 224(R20), F27
-	WORD $0x4ebbd480 // fsub v0, v4, v27
-	WORD $0x4ebbd4a1 // fsub v1, v5, v27
-	WORD $0x4ebbd4c2 // fsub v2, v6, v27
-	WORD $0x4ebbd4e3 // fsub v3, v7, v27
+	FMOVQ 224(R20), F29
+	WORD $0x4ebdd480 // fsub v0, v4, v29
+	WORD $0x4ebdd4a1 // fsub v1, v5, v29
+	WORD $0x4ebdd4c2 // fsub v2, v6, v29
+	WORD $0x4ebdd4e3 // fsub v3, v7, v29
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e25cd21 // fmla v1, v9, v5
 	WORD $0x4e26cd42 // fmla v2, v10, v6
 	WORD $0x4e27cd63 // fmla v3, v11, v7
-	FMOVQ 336(R20), F29
-	WORD $0x4e3dd404 // fadd v4, v0, v29
-	WORD $0x4e3dd425 // fadd v5, v1, v29
-	WORD $0x4e3dd446 // fadd v6, v2, v29
-	WORD $0x4e3dd467 // fadd v7, v3, v29
+	FMOVQ 352(R20), F28
+	WORD $0x4e3cd404 // fadd v4, v0, v28
+	WORD $0x4e3cd425 // fadd v5, v1, v28
+	WORD $0x4e3cd446 // fadd v6, v2, v28
+	WORD $0x4e3cd467 // fadd v7, v3, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x6e25fc21 // fdiv v1, v1, v5
 	WORD $0x6e26fc42 // fdiv v2, v2, v6
 	WORD $0x6e27fc63 // fdiv v3, v3, v7
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	WORD $0x4ead1c21 // orr v1, v1, v13
+	WORD $0x4eae1c42 // orr v2, v2, v14
+	WORD $0x4eaf1c63 // orr v3, v3, v15
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -44295,34 +44616,36 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 304(R20), F28
-	WORD $0x4e20f780 // fmax v0, v28, v0
-	FMOVQ 320(R20), F27
-	WORD $0x4ea0f760 // fmin v0, v27, v0
+	FMOVQ 256(R20), F27
+	WORD $0x4e3b1c0c // and v12, v0, v27
+	FMOVQ 320(R20), F29
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	FMOVQ 336(R20), F28
+	WORD $0x4ea0f780 // fmin v0, v28, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
-	WORD $0x4ebd1fa4 // orr v4, v29, v29
-	WORD $0x4e3ccc04 // fmla v4, v0, v28
-	WORD $0x4ebdd488 // fsub v8, v4, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 80(R20), F27
+	FMOVQ 96(R20), F29
+	WORD $0x4ebb1f64 // orr v4, v27, v27
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	WORD $0x4ebbd488 // fsub v8, v4, v27
+	FMOVQ 112(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	FMOVQ 128(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 128(R20), F29
-	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc08 // fmla v8, v0, v28
-	FMOVQ 176(R20), F29
+	FMOVQ 144(R20), F29
+	FMOVQ 160(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc08 // fmla v8, v0, v29
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	WORD $0x6e20dd08 // fmul v8, v8, v0
@@ -44330,12 +44653,13 @@ l4:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 224(R20), F29
-	WORD $0x4ebdd480 // fsub v0, v4, v29
+	FMOVQ 224(R20), F27
+	WORD $0x4ebbd480 // fsub v0, v4, v27
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 336(R20), F28
-	WORD $0x4e3cd404 // fadd v4, v0, v28
+	FMOVQ 352(R20), F29
+	WORD $0x4e3dd404 // fadd v4, v0, v29
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x4eac1c00 // orr v0, v0, v12
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -44348,15 +44672,17 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip957
+	BLT skip959
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip957
+	BLT skip959
 	VLD1.P 4(R15), V0.S[2]
-skip957:
-	FMOVQ 304(R20), F27
+skip959:
+	FMOVQ 256(R20), F28
+	WORD $0x4e3c1c0c // and v12, v0, v28
+	FMOVQ 320(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 320(R20), F29
+	FMOVQ 336(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
 	FMOVQ 80(R20), F28
@@ -44392,18 +44718,19 @@ skip957:
 	FMOVQ 224(R20), F28
 	WORD $0x4ebcd480 // fsub v0, v4, v28
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 336(R20), F27
+	FMOVQ 352(R20), F27
 	WORD $0x4e3bd404 // fadd v4, v0, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x4eac1c00 // orr v0, v0, v12
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip958
+	BLT skip960
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip958
+	BLT skip960
 	VST1.P V0.S[2], 4(R15)
-skip958:
+skip960:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44446,13 +44773,13 @@ l2:
 	WORD $0x4e3d1c25 // and v5, v1, v29
 	WORD $0x4e3d1c46 // and v6, v2, v29
 	WORD $0x4e3d1c67 // and v7, v3, v29
-	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
 	WORD $0x4ea5f785 // fmin v5, v28, v5
 	WORD $0x4ea6f786 // fmin v6, v28, v6
 	WORD $0x4ea7f787 // fmin v7, v28, v7
-	FMOVQ 368(R20), F27
-	FMOVQ 384(R20), F29
+	FMOVQ 384(R20), F27
+	FMOVQ 400(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -44461,7 +44788,7 @@ l2:
 	WORD $0x4e3bccca // fmla v10, v6, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcceb // fmla v11, v7, v27
-	FMOVQ 400(R20), F28
+	FMOVQ 416(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44474,7 +44801,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44487,7 +44814,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44500,7 +44827,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 448(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44513,7 +44840,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44526,7 +44853,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44675,33 +45002,33 @@ l4:
 	FMOVQ 0(R6), F0
 	FMOVQ 32(R20), F28
 	WORD $0x4e3c1c04 // and v4, v0, v28
-	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 368(R20), F29
-	FMOVQ 384(R20), F28
+	FMOVQ 384(R20), F29
+	FMOVQ 400(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	FMOVQ 400(R20), F27
+	FMOVQ 416(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 448(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44756,41 +45083,41 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip959
+	BLT skip961
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip959
+	BLT skip961
 	VLD1.P 4(R15), V0.S[2]
-skip959:
+skip961:
 	FMOVQ 32(R20), F27
 	WORD $0x4e3b1c04 // and v4, v0, v27
-	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	FMOVQ 368(R20), F28
-	FMOVQ 384(R20), F27
+	FMOVQ 384(R20), F28
+	FMOVQ 400(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 400(R20), F29
+	FMOVQ 416(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 448(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44836,12 +45163,12 @@ skip959:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip960
+	BLT skip962
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip960
+	BLT skip962
 	VST1.P V0.S[2], 4(R15)
-skip960:
+skip962:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44880,39 +45207,35 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	FMOVQ 32(R20), F29
-	WORD $0x4e3d1c04 // and v4, v0, v29
-	WORD $0x4e3d1c25 // and v5, v1, v29
-	WORD $0x4e3d1c46 // and v6, v2, v29
-	WORD $0x4e3d1c67 // and v7, v3, v29
-	FMOVQ 496(R20), F28
-	WORD $0x4ea4f784 // fmin v4, v28, v4
-	WORD $0x4ea5f785 // fmin v5, v28, v5
-	WORD $0x4ea6f786 // fmin v6, v28, v6
-	WORD $0x4ea7f787 // fmin v7, v28, v7
-	FMOVQ 512(R20), F27
-	FMOVQ 528(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	WORD $0x4ebd1fa9 // orr v9, v29, v29
-	WORD $0x4e3bcca9 // fmla v9, v5, v27
-	WORD $0x4ebd1faa // orr v10, v29, v29
-	WORD $0x4e3bccca // fmla v10, v6, v27
-	WORD $0x4ebd1fab // orr v11, v29, v29
-	WORD $0x4e3bcceb // fmla v11, v7, v27
-	FMOVQ 544(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cd3f // fmla v31, v9, v5
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cd7f // fmla v31, v11, v7
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 560(R20), F27
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	WORD $0x4e3d1c2d // and v13, v1, v29
+	WORD $0x4e3d1c4e // and v14, v2, v29
+	WORD $0x4e3d1c6f // and v15, v3, v29
+	FMOVQ 512(R20), F28
+	WORD $0x4eacf784 // fmin v4, v28, v12
+	WORD $0x4eadf785 // fmin v5, v28, v13
+	WORD $0x4eaef786 // fmin v6, v28, v14
+	WORD $0x4eaff787 // fmin v7, v28, v15
+	FMOVQ 528(R20), F27
+	WORD $0x4eacf76c // fmin v12, v27, v12
+	WORD $0x4eadf76d // fmin v13, v27, v13
+	WORD $0x4eaef76e // fmin v14, v27, v14
+	WORD $0x4eaff76f // fmin v15, v27, v15
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	WORD $0x4ea5d5ad // fsub v13, v13, v5
+	WORD $0x4ea6d5ce // fsub v14, v14, v6
+	WORD $0x4ea7d5ef // fsub v15, v15, v7
+	FMOVQ 544(R20), F29
+	FMOVQ 560(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc88 // fmla v8, v4, v29
+	WORD $0x4ebc1f89 // orr v9, v28, v28
+	WORD $0x4e3dcca9 // fmla v9, v5, v29
+	WORD $0x4ebc1f8a // orr v10, v28, v28
+	WORD $0x4e3dccca // fmla v10, v6, v29
+	WORD $0x4ebc1f8b // orr v11, v28, v28
+	WORD $0x4e3dcceb // fmla v11, v7, v29
+	FMOVQ 576(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44925,7 +45248,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 576(R20), F29
+	FMOVQ 592(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44938,7 +45261,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 592(R20), F28
+	FMOVQ 608(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44951,7 +45274,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 608(R20), F27
+	FMOVQ 624(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44964,6 +45287,33 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 640(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cd3f // fmla v31, v9, v5
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 656(R20), F28
+	FMOVQ 672(R20), F27
+	WORD $0x4ebb1f70 // orr v16, v27, v27
+	WORD $0x4e3ccd90 // fmla v16, v12, v28
+	WORD $0x4ebb1f71 // orr v17, v27, v27
+	WORD $0x4e3ccdb1 // fmla v17, v13, v28
+	WORD $0x4ebb1f72 // orr v18, v27, v27
+	WORD $0x4e3ccdd2 // fmla v18, v14, v28
+	WORD $0x4ebb1f73 // orr v19, v27, v27
+	WORD $0x4e3ccdf3 // fmla v19, v15, v28
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	WORD $0x4e2dce29 // fmla v9, v17, v13
+	WORD $0x4e2ece4a // fmla v10, v18, v14
+	WORD $0x4e2fce6b // fmla v11, v19, v15
 	FMOVQ 80(R20), F29
 	FMOVQ 96(R20), F28
 	WORD $0x4ebd1fac // orr v12, v29, v29
@@ -45100,33 +45450,41 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	FMOVQ 32(R20), F28
-	WORD $0x4e3c1c04 // and v4, v0, v28
-	FMOVQ 496(R20), F27
-	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 512(R20), F29
-	FMOVQ 528(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	FMOVQ 544(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 560(R20), F29
+	WORD $0x4e3c1c0c // and v12, v0, v28
+	FMOVQ 512(R20), F27
+	WORD $0x4eacf764 // fmin v4, v27, v12
+	FMOVQ 528(R20), F29
+	WORD $0x4eacf7ac // fmin v12, v29, v12
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	FMOVQ 544(R20), F28
+	FMOVQ 560(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc88 // fmla v8, v4, v28
+	FMOVQ 576(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 576(R20), F28
+	FMOVQ 592(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 592(R20), F27
+	FMOVQ 608(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 608(R20), F29
+	FMOVQ 624(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 640(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 656(R20), F27
+	FMOVQ 672(R20), F29
+	WORD $0x4ebd1fb0 // orr v16, v29, v29
+	WORD $0x4e3bcd90 // fmla v16, v12, v27
+	WORD $0x4e2cce08 // fmla v8, v16, v12
 	FMOVQ 80(R20), F28
 	FMOVQ 96(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
@@ -45179,40 +45537,48 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip961
+	BLT skip963
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip961
+	BLT skip963
 	VLD1.P 4(R15), V0.S[2]
-skip961:
+skip963:
 	FMOVQ 32(R20), F27
-	WORD $0x4e3b1c04 // and v4, v0, v27
-	FMOVQ 496(R20), F29
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	FMOVQ 512(R20), F28
-	FMOVQ 528(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 544(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 560(R20), F28
+	WORD $0x4e3b1c0c // and v12, v0, v27
+	FMOVQ 512(R20), F29
+	WORD $0x4eacf7a4 // fmin v4, v29, v12
+	FMOVQ 528(R20), F28
+	WORD $0x4eacf78c // fmin v12, v28, v12
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	FMOVQ 544(R20), F27
+	FMOVQ 560(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc88 // fmla v8, v4, v27
+	FMOVQ 576(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 576(R20), F27
+	FMOVQ 592(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 592(R20), F29
+	FMOVQ 608(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 608(R20), F28
+	FMOVQ 624(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 640(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 656(R20), F29
+	FMOVQ 672(R20), F28
+	WORD $0x4ebc1f90 // orr v16, v28, v28
+	WORD $0x4e3dcd90 // fmla v16, v12, v29
+	WORD $0x4e2cce08 // fmla v8, v16, v12
 	FMOVQ 80(R20), F27
 	FMOVQ 96(R20), F29
 	WORD $0x4ebb1f6c // orr v12, v27, v27
@@ -45256,12 +45622,12 @@ skip961:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip962
+	BLT skip964
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip962
+	BLT skip964
 	VST1.P V0.S[2], 4(R15)
-skip962:
+skip964:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45303,8 +45669,8 @@ l2:
 	WORD $0x6e21dc25 // fmul v5, v1, v1
 	WORD $0x6e22dc46 // fmul v6, v2, v2
 	WORD $0x6e23dc67 // fmul v7, v3, v3
-	FMOVQ 624(R20), F29
-	FMOVQ 640(R20), F28
+	FMOVQ 688(R20), F29
+	FMOVQ 704(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3dcc9f // fmla v31, v4, v29
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
@@ -45321,12 +45687,12 @@ l2:
 	WORD $0x6e21dca5 // fmul v5, v5, v1
 	WORD $0x6e22dcc6 // fmul v6, v6, v2
 	WORD $0x6e23dce7 // fmul v7, v7, v3
-	FMOVQ 272(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 288(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
@@ -45462,15 +45828,15 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 624(R20), F28
-	FMOVQ 640(R20), F27
+	FMOVQ 688(R20), F28
+	FMOVQ 704(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e3ccc9f // fmla v31, v4, v28
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 288(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
 	FMOVQ 80(R20), F27
 	FMOVQ 96(R20), F29
@@ -45522,22 +45888,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip963
+	BLT skip965
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip963
+	BLT skip965
 	VLD1.P 4(R15), V0.S[2]
-skip963:
+skip965:
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 624(R20), F27
-	FMOVQ 640(R20), F29
+	FMOVQ 688(R20), F27
+	FMOVQ 704(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e3bcc9f // fmla v31, v4, v27
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 272(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 288(R20), F27
+	FMOVQ 304(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
 	FMOVQ 80(R20), F29
 	FMOVQ 96(R20), F28
@@ -45580,12 +45946,12 @@ skip963:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip964
+	BLT skip966
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip964
+	BLT skip966
 	VST1.P V0.S[2], 4(R15)
-skip964:
+skip966:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45659,32 +46025,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip965
+	BLT skip967
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip965
+	BLT skip967
 	VLD1.P 4(R15), V0.S[2]
-skip965:
+skip967:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip966
+	BLT skip968
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip966
+	BLT skip968
 	VLD1.P 4(R15), V4.S[2]
-skip966:
+skip968:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip967
+	BLT skip969
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip967
+	BLT skip969
 	VST1.P V0.S[2], 4(R15)
-skip967:
+skip969:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45754,22 +46120,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip968
+	BLT skip970
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip968
+	BLT skip970
 	VLD1.P 4(R15), V4.S[2]
-skip968:
+skip970:
 	WORD $0x4e24d780 // fadd v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip969
+	BLT skip971
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip969
+	BLT skip971
 	VST1.P V0.S[2], 4(R15)
-skip969:
+skip971:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45839,22 +46205,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip970
+	BLT skip972
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip970
+	BLT skip972
 	VLD1.P 4(R15), V0.S[2]
-skip970:
+skip972:
 	WORD $0x4e3bd400 // fadd v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip971
+	BLT skip973
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip971
+	BLT skip973
 	VST1.P V0.S[2], 4(R15)
-skip971:
+skip973:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45928,32 +46294,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip972
+	BLT skip974
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip972
+	BLT skip974
 	VLD1.P 4(R15), V0.S[2]
-skip972:
+skip974:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip973
+	BLT skip975
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip973
+	BLT skip975
 	VLD1.P 4(R15), V4.S[2]
-skip973:
+skip975:
 	WORD $0x4ea4d400 // fsub v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip974
+	BLT skip976
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip974
+	BLT skip976
 	VST1.P V0.S[2], 4(R15)
-skip974:
+skip976:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46023,22 +46389,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip975
+	BLT skip977
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip975
+	BLT skip977
 	VLD1.P 4(R15), V4.S[2]
-skip975:
+skip977:
 	WORD $0x4ea4d780 // fsub v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip976
+	BLT skip978
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip976
+	BLT skip978
 	VST1.P V0.S[2], 4(R15)
-skip976:
+skip978:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46108,22 +46474,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip977
+	BLT skip979
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip977
+	BLT skip979
 	VLD1.P 4(R15), V0.S[2]
-skip977:
+skip979:
 	WORD $0x4ebbd400 // fsub v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip978
+	BLT skip980
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip978
+	BLT skip980
 	VST1.P V0.S[2], 4(R15)
-skip978:
+skip980:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46197,32 +46563,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip979
+	BLT skip981
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip979
+	BLT skip981
 	VLD1.P 4(R15), V0.S[2]
-skip979:
+skip981:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip980
+	BLT skip982
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip980
+	BLT skip982
 	VLD1.P 4(R15), V4.S[2]
-skip980:
+skip982:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip981
+	BLT skip983
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip981
+	BLT skip983
 	VST1.P V0.S[2], 4(R15)
-skip981:
+skip983:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46292,22 +46658,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip982
+	BLT skip984
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip982
+	BLT skip984
 	VLD1.P 4(R15), V4.S[2]
-skip982:
+skip984:
 	WORD $0x6e24df80 // fmul v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip983
+	BLT skip985
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip983
+	BLT skip985
 	VST1.P V0.S[2], 4(R15)
-skip983:
+skip985:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46377,22 +46743,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip984
+	BLT skip986
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip984
+	BLT skip986
 	VLD1.P 4(R15), V0.S[2]
-skip984:
+skip986:
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip985
+	BLT skip987
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip985
+	BLT skip987
 	VST1.P V0.S[2], 4(R15)
-skip985:
+skip987:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46466,32 +46832,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip986
+	BLT skip988
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip986
+	BLT skip988
 	VLD1.P 4(R15), V0.S[2]
-skip986:
+skip988:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip987
+	BLT skip989
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip987
+	BLT skip989
 	VLD1.P 4(R15), V4.S[2]
-skip987:
+skip989:
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip988
+	BLT skip990
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip988
+	BLT skip990
 	VST1.P V0.S[2], 4(R15)
-skip988:
+skip990:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46561,22 +46927,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip989
+	BLT skip991
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip989
+	BLT skip991
 	VLD1.P 4(R15), V4.S[2]
-skip989:
+skip991:
 	WORD $0x6e24ff80 // fdiv v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip990
+	BLT skip992
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip990
+	BLT skip992
 	VST1.P V0.S[2], 4(R15)
-skip990:
+skip992:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46646,22 +47012,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip991
+	BLT skip993
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip991
+	BLT skip993
 	VLD1.P 4(R15), V0.S[2]
-skip991:
+skip993:
 	WORD $0x6e3bfc00 // fdiv v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip992
+	BLT skip994
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip992
+	BLT skip994
 	VST1.P V0.S[2], 4(R15)
-skip992:
+skip994:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46730,12 +47096,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip993
+	BLT skip995
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip993
+	BLT skip995
 	VLD1.P 4(R15), V0.S[2]
-skip993:
+skip995:
 	FMOVQ 0(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
@@ -46768,7 +47134,7 @@ l8:
 	WORD $0x4eb0d421 // fsub v1, v1, v16
 	WORD $0x4eb0d442 // fsub v2, v2, v16
 	WORD $0x4eb0d463 // fsub v3, v3, v16
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	WORD $0x4e21f7a1 // fmax v1, v29, v1
 	WORD $0x4e22f7a2 // fmax v2, v29, v2
@@ -46899,7 +47265,7 @@ l10:
 	BLT l11
 	FMOVQ 0(R6), F0
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	FMOVQ 80(R20), F28
 	FMOVQ 96(R20), F27
@@ -46949,14 +47315,14 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip994
+	BLT skip996
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip994
+	BLT skip996
 	VLD1.P 4(R15), V0.S[2]
-skip994:
+skip996:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 272(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	FMOVQ 80(R20), F28
 	FMOVQ 96(R20), F27
@@ -46996,12 +47362,12 @@ skip994:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip995
+	BLT skip997
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip995
+	BLT skip997
 	VST1.P V0.S[2], 4(R15)
-skip995:
+skip997:
 	FMOVQ 16(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
@@ -47057,22 +47423,22 @@ l17:
 	MOVD R5, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip996
+	BLT skip998
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip996
+	BLT skip998
 	VLD1.P 4(R15), V0.S[2]
-skip996:
+skip998:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip997
+	BLT skip999
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip997
+	BLT skip999
 	VST1.P V0.S[2], 4(R15)
-skip997:
+skip999:
 l18:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47141,12 +47507,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip998
+	BLT skip1000
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip998
+	BLT skip1000
 	VLD1.P 4(R15), V0.S[2]
-skip998:
+skip1000:
 	FMOVQ 16(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
@@ -47169,12 +47535,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip999
+	BLT skip1001
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip999
+	BLT skip1001
 	VST1.P V20.S[2], 4(R15)
-skip999:
+skip1001:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -47256,12 +47622,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1000
+	BLT skip1002
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1000
+	BLT skip1002
 	VLD1.P 4(R15), V0.S[2]
-skip1000:
+skip1002:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
@@ -47284,12 +47650,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1001
+	BLT skip1003
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1001
+	BLT skip1003
 	VST1.P V20.S[2], 4(R15)
-skip1001:
+skip1003:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -47367,12 +47733,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1002
+	BLT skip1004
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1002
+	BLT skip1004
 	VLD1.P 4(R15), V0.S[2]
-skip1002:
+skip1004:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	FMOVQ 16(R20), F27
 	WORD $0x6efe1f60 // bif v0, v27, v30
@@ -47466,45 +47832,45 @@ l13:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1003
+	BLT skip1005
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1003
+	BLT skip1005
 	VLD1.P 4(R15), V0.S[2]
-skip1003:
+skip1005:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1004
+	BLT skip1006
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1004
+	BLT skip1006
 	VLD1.P 4(R15), V4.S[2]
-skip1004:
+skip1006:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1005
+	BLT skip1007
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1005
+	BLT skip1007
 	VLD1.P 4(R15), V8.S[2]
-skip1005:
+skip1007:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1006
+	BLT skip1008
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1006
+	BLT skip1008
 	VST1.P V0.S[2], 4(R15)
-skip1006:
+skip1008:
 l14:
 	JMP l9
 l8:
@@ -47562,33 +47928,33 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1007
+	BLT skip1009
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1007
+	BLT skip1009
 	VLD1.P 4(R15), V0.S[2]
-skip1007:
+skip1009:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1008
+	BLT skip1010
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1008
+	BLT skip1010
 	VLD1.P 4(R15), V4.S[2]
-skip1008:
+skip1010:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1009
+	BLT skip1011
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1009
+	BLT skip1011
 	VST1.P V0.S[2], 4(R15)
-skip1009:
+skip1011:
 l20:
 l9:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -47658,12 +48024,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1010
+	BLT skip1012
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1010
+	BLT skip1012
 	VLD1.P 4(R15), V0.S[2]
-skip1010:
+skip1012:
 	FMOVQ 16(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
@@ -47730,12 +48096,12 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1011
+	BLT skip1013
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1011
+	BLT skip1013
 	VLD1.P 4(R15), V0.S[2]
-skip1011:
+skip1013:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	FMOVQ 16(R20), F28
@@ -47835,46 +48201,46 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1012
+	BLT skip1014
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1012
+	BLT skip1014
 	VLD1.P 4(R15), V0.S[2]
-skip1012:
+skip1014:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1013
+	BLT skip1015
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1013
+	BLT skip1015
 	VLD1.P 4(R15), V4.S[2]
-skip1013:
+skip1015:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1014
+	BLT skip1016
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1014
+	BLT skip1016
 	VLD1.P 4(R15), V8.S[2]
-skip1014:
+skip1016:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1015
+	BLT skip1017
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1015
+	BLT skip1017
 	VST1.P V0.S[2], 4(R15)
-skip1015:
+skip1017:
 l20:
 	JMP l15
 l14:
@@ -47937,34 +48303,34 @@ l25:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1016
+	BLT skip1018
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1016
+	BLT skip1018
 	VLD1.P 4(R15), V0.S[2]
-skip1016:
+skip1018:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1017
+	BLT skip1019
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1017
+	BLT skip1019
 	VLD1.P 4(R15), V4.S[2]
-skip1017:
+skip1019:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1018
+	BLT skip1020
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1018
+	BLT skip1020
 	VST1.P V0.S[2], 4(R15)
-skip1018:
+skip1020:
 l26:
 l15:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -48604,6 +48970,8 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_unary+8*(const_Sqrt))(R0)
 	MOVD $mapExp<>(SB), R1
 	MOVD R1, (table_unary+8*(const_Exp))(R0)
+	MOVD $mapExpm1<>(SB), R1
+	MOVD R1, (table_unary+8*(const_Expm1))(R0)
 	MOVD $mapSigmoid<>(SB), R1
 	MOVD R1, (table_unary+8*(const_Sigmoid))(R0)
 	MOVD $mapSwish<>(SB), R1
@@ -48740,103 +49108,119 @@ DATA constants<>+256(SB)/4, $0x80000000
 DATA constants<>+260(SB)/4, $0x80000000
 DATA constants<>+264(SB)/4, $0x80000000
 DATA constants<>+268(SB)/4, $0x80000000
-DATA constants<>+272(SB)/4, $0xc2b00f5c
-DATA constants<>+276(SB)/4, $0xc2b00f5c
-DATA constants<>+280(SB)/4, $0xc2b00f5c
-DATA constants<>+284(SB)/4, $0xc2b00f5c
-DATA constants<>+288(SB)/4, $0x42b175c3
-DATA constants<>+292(SB)/4, $0x42b175c3
-DATA constants<>+296(SB)/4, $0x42b175c3
-DATA constants<>+300(SB)/4, $0x42b175c3
-DATA constants<>+304(SB)/4, $0xc1200000
-DATA constants<>+308(SB)/4, $0xc1200000
-DATA constants<>+312(SB)/4, $0xc1200000
-DATA constants<>+316(SB)/4, $0xc1200000
-DATA constants<>+320(SB)/4, $0x41200000
-DATA constants<>+324(SB)/4, $0x41200000
-DATA constants<>+328(SB)/4, $0x41200000
-DATA constants<>+332(SB)/4, $0x41200000
-DATA constants<>+336(SB)/4, $0x40000000
-DATA constants<>+340(SB)/4, $0x40000000
-DATA constants<>+344(SB)/4, $0x40000000
-DATA constants<>+348(SB)/4, $0x40000000
-DATA constants<>+352(SB)/4, $0x40800000
-DATA constants<>+356(SB)/4, $0x40800000
-DATA constants<>+360(SB)/4, $0x40800000
-DATA constants<>+364(SB)/4, $0x40800000
-DATA constants<>+368(SB)/4, $0xb82ac011
-DATA constants<>+372(SB)/4, $0xb82ac011
-DATA constants<>+376(SB)/4, $0xb82ac011
-DATA constants<>+380(SB)/4, $0xb82ac011
-DATA constants<>+384(SB)/4, $0x39c7c32c
-DATA constants<>+388(SB)/4, $0x39c7c32c
-DATA constants<>+392(SB)/4, $0x39c7c32c
-DATA constants<>+396(SB)/4, $0x39c7c32c
-DATA constants<>+400(SB)/4, $0xbaa41333
-DATA constants<>+404(SB)/4, $0xbaa41333
-DATA constants<>+408(SB)/4, $0xbaa41333
-DATA constants<>+412(SB)/4, $0xbaa41333
-DATA constants<>+416(SB)/4, $0xb957a3b8
-DATA constants<>+420(SB)/4, $0xb957a3b8
-DATA constants<>+424(SB)/4, $0xb957a3b8
-DATA constants<>+428(SB)/4, $0xb957a3b8
-DATA constants<>+432(SB)/4, $0x3c9e4879
-DATA constants<>+436(SB)/4, $0x3c9e4879
-DATA constants<>+440(SB)/4, $0x3c9e4879
-DATA constants<>+444(SB)/4, $0x3c9e4879
-DATA constants<>+448(SB)/4, $0xbdd2905a
-DATA constants<>+452(SB)/4, $0xbdd2905a
-DATA constants<>+456(SB)/4, $0xbdd2905a
-DATA constants<>+460(SB)/4, $0xbdd2905a
-DATA constants<>+464(SB)/4, $0xbf22f94d
-DATA constants<>+468(SB)/4, $0xbf22f94d
-DATA constants<>+472(SB)/4, $0xbf22f94d
-DATA constants<>+476(SB)/4, $0xbf22f94d
-DATA constants<>+480(SB)/4, $0xbf906ebb
-DATA constants<>+484(SB)/4, $0xbf906ebb
-DATA constants<>+488(SB)/4, $0xbf906ebb
-DATA constants<>+492(SB)/4, $0xbf906ebb
-DATA constants<>+496(SB)/4, $0x40d00000
-DATA constants<>+500(SB)/4, $0x40d00000
-DATA constants<>+504(SB)/4, $0x40d00000
-DATA constants<>+508(SB)/4, $0x40d00000
-DATA constants<>+512(SB)/4, $0x37b075f4
-DATA constants<>+516(SB)/4, $0x37b075f4
-DATA constants<>+520(SB)/4, $0x37b075f4
-DATA constants<>+524(SB)/4, $0x37b075f4
-DATA constants<>+528(SB)/4, $0xba053eff
-DATA constants<>+532(SB)/4, $0xba053eff
-DATA constants<>+536(SB)/4, $0xba053eff
-DATA constants<>+540(SB)/4, $0xba053eff
-DATA constants<>+544(SB)/4, $0x3bb415ad
-DATA constants<>+548(SB)/4, $0x3bb415ad
-DATA constants<>+552(SB)/4, $0x3bb415ad
-DATA constants<>+556(SB)/4, $0x3bb415ad
-DATA constants<>+560(SB)/4, $0xbd16db50
-DATA constants<>+564(SB)/4, $0xbd16db50
-DATA constants<>+568(SB)/4, $0xbd16db50
-DATA constants<>+572(SB)/4, $0xbd16db50
-DATA constants<>+576(SB)/4, $0xbea2e4f3
-DATA constants<>+580(SB)/4, $0xbea2e4f3
-DATA constants<>+584(SB)/4, $0xbea2e4f3
-DATA constants<>+588(SB)/4, $0xbea2e4f3
-DATA constants<>+592(SB)/4, $0xbf4c4333
-DATA constants<>+596(SB)/4, $0xbf4c4333
-DATA constants<>+600(SB)/4, $0xbf4c4333
-DATA constants<>+604(SB)/4, $0xbf4c4333
-DATA constants<>+608(SB)/4, $0xbf317219
-DATA constants<>+612(SB)/4, $0xbf317219
-DATA constants<>+616(SB)/4, $0xbf317219
-DATA constants<>+620(SB)/4, $0xbf317219
-DATA constants<>+624(SB)/4, $0xbd922279
-DATA constants<>+628(SB)/4, $0xbd922279
-DATA constants<>+632(SB)/4, $0xbd922279
-DATA constants<>+636(SB)/4, $0xbd922279
-DATA constants<>+640(SB)/4, $0xbfcc422a
-DATA constants<>+644(SB)/4, $0xbfcc422a
-DATA constants<>+648(SB)/4, $0xbfcc422a
-DATA constants<>+652(SB)/4, $0xbfcc422a
-GLOBL constants<>(SB), RODATA|NOPTR, $656
+DATA constants<>+272(SB)/4, $0xc2200000
+DATA constants<>+276(SB)/4, $0xc2200000
+DATA constants<>+280(SB)/4, $0xc2200000
+DATA constants<>+284(SB)/4, $0xc2200000
+DATA constants<>+288(SB)/4, $0xc2b00f5c
+DATA constants<>+292(SB)/4, $0xc2b00f5c
+DATA constants<>+296(SB)/4, $0xc2b00f5c
+DATA constants<>+300(SB)/4, $0xc2b00f5c
+DATA constants<>+304(SB)/4, $0x42b175c3
+DATA constants<>+308(SB)/4, $0x42b175c3
+DATA constants<>+312(SB)/4, $0x42b175c3
+DATA constants<>+316(SB)/4, $0x42b175c3
+DATA constants<>+320(SB)/4, $0xc1200000
+DATA constants<>+324(SB)/4, $0xc1200000
+DATA constants<>+328(SB)/4, $0xc1200000
+DATA constants<>+332(SB)/4, $0xc1200000
+DATA constants<>+336(SB)/4, $0x41200000
+DATA constants<>+340(SB)/4, $0x41200000
+DATA constants<>+344(SB)/4, $0x41200000
+DATA constants<>+348(SB)/4, $0x41200000
+DATA constants<>+352(SB)/4, $0x40000000
+DATA constants<>+356(SB)/4, $0x40000000
+DATA constants<>+360(SB)/4, $0x40000000
+DATA constants<>+364(SB)/4, $0x40000000
+DATA constants<>+368(SB)/4, $0x40800000
+DATA constants<>+372(SB)/4, $0x40800000
+DATA constants<>+376(SB)/4, $0x40800000
+DATA constants<>+380(SB)/4, $0x40800000
+DATA constants<>+384(SB)/4, $0xb82ac011
+DATA constants<>+388(SB)/4, $0xb82ac011
+DATA constants<>+392(SB)/4, $0xb82ac011
+DATA constants<>+396(SB)/4, $0xb82ac011
+DATA constants<>+400(SB)/4, $0x39c7c32c
+DATA constants<>+404(SB)/4, $0x39c7c32c
+DATA constants<>+408(SB)/4, $0x39c7c32c
+DATA constants<>+412(SB)/4, $0x39c7c32c
+DATA constants<>+416(SB)/4, $0xbaa41333
+DATA constants<>+420(SB)/4, $0xbaa41333
+DATA constants<>+424(SB)/4, $0xbaa41333
+DATA constants<>+428(SB)/4, $0xbaa41333
+DATA constants<>+432(SB)/4, $0xb957a3b8
+DATA constants<>+436(SB)/4, $0xb957a3b8
+DATA constants<>+440(SB)/4, $0xb957a3b8
+DATA constants<>+444(SB)/4, $0xb957a3b8
+DATA constants<>+448(SB)/4, $0x3c9e4879
+DATA constants<>+452(SB)/4, $0x3c9e4879
+DATA constants<>+456(SB)/4, $0x3c9e4879
+DATA constants<>+460(SB)/4, $0x3c9e4879
+DATA constants<>+464(SB)/4, $0xbdd2905a
+DATA constants<>+468(SB)/4, $0xbdd2905a
+DATA constants<>+472(SB)/4, $0xbdd2905a
+DATA constants<>+476(SB)/4, $0xbdd2905a
+DATA constants<>+480(SB)/4, $0xbf22f94d
+DATA constants<>+484(SB)/4, $0xbf22f94d
+DATA constants<>+488(SB)/4, $0xbf22f94d
+DATA constants<>+492(SB)/4, $0xbf22f94d
+DATA constants<>+496(SB)/4, $0xbf906ebb
+DATA constants<>+500(SB)/4, $0xbf906ebb
+DATA constants<>+504(SB)/4, $0xbf906ebb
+DATA constants<>+508(SB)/4, $0xbf906ebb
+DATA constants<>+512(SB)/4, $0x40d00000
+DATA constants<>+516(SB)/4, $0x40d00000
+DATA constants<>+520(SB)/4, $0x40d00000
+DATA constants<>+524(SB)/4, $0x40d00000
+DATA constants<>+528(SB)/4, $0x4150cccd
+DATA constants<>+532(SB)/4, $0x4150cccd
+DATA constants<>+536(SB)/4, $0x4150cccd
+DATA constants<>+540(SB)/4, $0x4150cccd
+DATA constants<>+544(SB)/4, $0x37b075f4
+DATA constants<>+548(SB)/4, $0x37b075f4
+DATA constants<>+552(SB)/4, $0x37b075f4
+DATA constants<>+556(SB)/4, $0x37b075f4
+DATA constants<>+560(SB)/4, $0xba053eff
+DATA constants<>+564(SB)/4, $0xba053eff
+DATA constants<>+568(SB)/4, $0xba053eff
+DATA constants<>+572(SB)/4, $0xba053eff
+DATA constants<>+576(SB)/4, $0x3bb415ad
+DATA constants<>+580(SB)/4, $0x3bb415ad
+DATA constants<>+584(SB)/4, $0x3bb415ad
+DATA constants<>+588(SB)/4, $0x3bb415ad
+DATA constants<>+592(SB)/4, $0xbd16db50
+DATA constants<>+596(SB)/4, $0xbd16db50
+DATA constants<>+600(SB)/4, $0xbd16db50
+DATA constants<>+604(SB)/4, $0xbd16db50
+DATA constants<>+608(SB)/4, $0xbea2e4f3
+DATA constants<>+612(SB)/4, $0xbea2e4f3
+DATA constants<>+616(SB)/4, $0xbea2e4f3
+DATA constants<>+620(SB)/4, $0xbea2e4f3
+DATA constants<>+624(SB)/4, $0xbf4c4333
+DATA constants<>+628(SB)/4, $0xbf4c4333
+DATA constants<>+632(SB)/4, $0xbf4c4333
+DATA constants<>+636(SB)/4, $0xbf4c4333
+DATA constants<>+640(SB)/4, $0xbf317219
+DATA constants<>+644(SB)/4, $0xbf317219
+DATA constants<>+648(SB)/4, $0xbf317219
+DATA constants<>+652(SB)/4, $0xbf317219
+DATA constants<>+656(SB)/4, $0xbf00198f
+DATA constants<>+660(SB)/4, $0xbf00198f
+DATA constants<>+664(SB)/4, $0xbf00198f
+DATA constants<>+668(SB)/4, $0xbf00198f
+DATA constants<>+672(SB)/4, $0xc0cfd70a
+DATA constants<>+676(SB)/4, $0xc0cfd70a
+DATA constants<>+680(SB)/4, $0xc0cfd70a
+DATA constants<>+684(SB)/4, $0xc0cfd70a
+DATA constants<>+688(SB)/4, $0xbd922279
+DATA constants<>+692(SB)/4, $0xbd922279
+DATA constants<>+696(SB)/4, $0xbd922279
+DATA constants<>+700(SB)/4, $0xbd922279
+DATA constants<>+704(SB)/4, $0xbfcc422a
+DATA constants<>+708(SB)/4, $0xbfcc422a
+DATA constants<>+712(SB)/4, $0xbfcc422a
+DATA constants<>+716(SB)/4, $0xbfcc422a
+GLOBL constants<>(SB), RODATA|NOPTR, $720
 
 DATA masks<>+0(SB)/4, $0xffffffff
 DATA masks<>+4(SB)/4, $0xffffffff

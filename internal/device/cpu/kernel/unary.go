@@ -17,6 +17,7 @@ const (
 	Square
 	Sqrt
 	Exp
+	Expm1
 	Sigmoid
 	Swish // x*sigmoid(Alpha*x)
 	Tanh
@@ -110,6 +111,8 @@ func (f *Func) Exact(x float64) float64 {
 		return math.Sqrt(x)
 	case Exp:
 		return math.Exp(x)
+	case Expm1:
+		return math.Expm1(x)
 	case Sigmoid:
 		return 1 / (1 + math.Exp(-x))
 	case Swish:
@@ -119,7 +122,7 @@ func (f *Func) Exact(x float64) float64 {
 	case Erf:
 		return math.Erf(x)
 	case Gelu:
-		return x * math.Erfc(-x/math.Sqrt2) / 2
+		return x / 2 * math.Erfc(-x/math.Sqrt2)
 	case GeluTanh:
 		return x / (1 + math.Exp(-2*math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x)))
 	}

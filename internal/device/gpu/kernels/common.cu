@@ -71,6 +71,7 @@ struct Func {
   __device__ float Sqrt(float x) const { return sqrtf(x); }
   __device__ float Exp(float x) const { return expf(x); }
   __device__ float Sigmoid(float x) const { return 1 / (1 + expf(-x)); }
+  __device__ float Expm1(float x) const { return expm1f(x); }
   __device__ float Tanh(float x) const { return tanhf(x); }
   __device__ float Erf(float x) const { return erff(x); }
   __device__ float Gelu(float x) const { return 0.5f * x * erfcf(-0.70710678f * x); }

@@ -82,6 +82,7 @@ func (g *generator) unaries() []unary {
 		{"Square", func(r [6]group) { g.do(multiply, r[0], r[0], r[0]) }},
 		{"Sqrt", func(r [6]group) { g.each(g.sqrt, r[0], r[0]) }},
 		{"Exp", func(r [6]group) { g.wholeExp(r[0], r[1], r[2], r[3]) }},
+		{"Expm1", g.wholeExpm1},
 		{"Sigmoid", func(r [6]group) {
 			g.do(bitXor, r[0], r[0], g.bits(signBit))
 			g.overOnePlusExp(r[0], func() group { return g.number(1) }, r[0], r[1], r[2])

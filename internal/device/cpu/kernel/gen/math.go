@@ -13,6 +13,8 @@ var (
 	}
 	// The normal distribution's tail beyond a is exp(P(a)) for 0 <= a <= 6.5, within 2.5e-7.
 	tailTerms = []float32{-0.693147217, -0.797900361, -0.318152994, -0.0368302473, 0.00549574817, -0.000508293463, 2.1035761e-05}
+	// Further out, a*tail(a) falls by a factor exp(d*P(d)) for d = a - 6.5, within 1e-3 of itself.
+	farTailTerms = []float32{-6.495, -0.50039}
 )
 
 const (
@@ -80,6 +82,18 @@ func (g *generator) expm1(x, t, u group) {
 	g.fma(x, u, t, x)
 }
 
+// wholeExpm1 is right for every float. It uses expm1(x) = h*(h + 2), where h = expm1(x/2) cannot overflow.
+func (g *generator) wholeExpm1(r [6]group) {
+	x, sign := r[0], r[3]
+	g.do(bitAnd, sign, x, g.bits(signBit))
+	g.clamp(x, -40, 89)
+	g.do(multiply, x, x, g.number(0.5))
+	g.expm1(x, r[1], r[2])
+	g.do(add, r[1], x, x)
+	g.fma(x, x, x, r[1])
+	g.do(bitOr, x, x, sign) // for -0
+}
+
 // overOnePlusExp sets dst to top / (1 + exp(x)), and overwrites x.
 func (g *generator) overOnePlusExp(dst group, top func() group, x, t, u group) {
 	g.clamp(x, expLow, expHigh)
@@ -89,12 +103,14 @@ func (g *generator) overOnePlusExp(dst group, top func() group, x, t, u group) {
 }
 
 func (g *generator) tanh(r [6]group) {
-	x := r[0]
+	x, sign := r[0], r[3]
+	g.do(bitAnd, sign, x, g.bits(signBit))
 	g.clamp(x, -10, 10)
 	g.do(add, x, x, x)
 	g.expm1(x, r[1], r[2])
 	g.do(add, r[1], x, g.number(2))
 	g.do(divide, x, x, r[1])
+	g.do(bitOr, x, x, sign) // for -0
 }
 
 func (g *generator) erf(r [6]group) {
@@ -112,9 +128,14 @@ func (g *generator) erf(r [6]group) {
 // gelu is max(x, 0) - |x|*tail(|x|), which needs neither a division nor a branch.
 func (g *generator) gelu(r [6]group) {
 	x, a, y := r[0], r[1], r[2]
-	g.do(bitAnd, a, x, g.bits(signBit-1))
-	g.do(atMost, a, g.number(6.5), a)
+	d := r[3]
+	g.do(bitAnd, d, x, g.bits(signBit-1))
+	g.do(atMost, a, g.number(6.5), d)
+	g.do(atMost, d, g.number(13.05), d) // where exp gives exactly 0
+	g.do(subtract, d, d, a)
 	g.polynomial(y, a, tailTerms)
+	g.polynomial(r[4], d, farTailTerms)
+	g.fma(y, r[4], d, y)
 	g.exp(y, r[3], r[4])
 	g.do(atLeast, x, g.number(0), x)
 	g.do(bitXor, a, a, g.bits(signBit))
