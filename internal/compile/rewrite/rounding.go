@@ -54,6 +54,8 @@ func keepsElementsApart(n *graph.Node) bool {
 	switch n.Op {
 	case "Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Relu", "LeakyRelu", "Clip", "Max", "Min", "Tanh":
 		return true
+	case "Shape", "Size":
+		return false
 	}
 	def := op.Lookup(n.Op)
 	return def != nil && def.Moves
