@@ -13,8 +13,8 @@
 //	out, err := model.Run(s, ebb.Inputs{"image": ebb.FromSlice(s, pixels, 1, 3, 224, 224)})
 //	scores, err := ebb.ToSlice[float32](s.Softmax(out["output"].Move(), -1))
 //
-// Operations on tensors are queued, and return at once. An error rides on their result,
-// and on everything computed from that, to whoever reads it.
+// Operations on tensors are queued, and return at once. An error is carried by their result,
+// and by everything computed from that, to whoever reads it.
 //
 // Work that fits the budget but not right now waits its turn, and fails with [ErrBusy]
 // if the wait is too long. Work that could never fit fails at once with [ErrTooLarge].

@@ -3,7 +3,6 @@ package ebb
 import (
 	"fmt"
 
-	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run/exec"
 )
@@ -14,7 +13,7 @@ func (s *Scope) CrossEntropy(scores, labels *Tensor) *Tensor {
 	if shape := scores.Shape(); len(shape) > 2 && tensor.Shape(shape[:len(shape)-1]).Equal(labels.Shape()) {
 		scores, labels = s.Reshape(scores, -1, shape[len(shape)-1]).Move(), s.Reshape(labels, -1).Move()
 	} else if len(shape) > 2 && labels.Shape() != nil {
-		return s.refuse("CrossEntropy", fmt.Errorf("labels %v do not suit scores %v", labels, scores))
+		return s.refuse("CrossEntropy", fmt.Errorf("labels %v do not suit scores %v", labels, scores), scores, labels)
 	}
 	return s.apply("CrossEntropy", exec.Op{Name: "SoftmaxCrossEntropyLoss"}, scores, labels)
 }
@@ -45,28 +44,10 @@ func (s *Scope) targetFor(call string, predicted, target *Tensor) *Tensor {
 		return s.Cast(target, Float32)
 	}
 	if !want.Equal(got) && !want.Equal(append(got, 1)) {
-		return s.refuse(call, fmt.Errorf("the shapes of %v and %v differ", predicted, target))
+		return s.refuse(call, fmt.Errorf("the shapes of %v and %v differ", predicted, target), target)
 	}
 	if tensor.IsFloat(predicted.DType()) {
 		target = s.Cast(target, predicted.DType()).Move()
 	}
 	return s.Reshape(target, want...)
-}
-
-// Dropout zeroes a random ratio of x's elements, and scales the rest to keep the mean. Which
-// ones follows from the runtime's seed and from how many such calls came before.
-func (s *Scope) Dropout(x *Tensor, ratio float64) *Tensor {
-	if !(ratio >= 0 && ratio < 1) {
-		return s.refuse("Dropout", fmt.Errorf("the ratio %v is not from 0 to below 1", ratio))
-	}
-	return s.apply("Dropout", exec.Op{Name: "Drop", Attrs: graph.Of("ratio", float32(ratio))}, x, s.randomKey().Move())
-}
-
-// randomKey returns the input from which one call's random numbers follow.
-func (s *Scope) randomKey() *Tensor {
-	if t := s.state.tracer; t != nil {
-		return t.key()
-	}
-	rt := s.state.rt
-	return Borrow(s, []int64{int64(rt.draws.Add(1))}, 1)
 }

@@ -1,31 +1,20 @@
 package ebb
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
-	"sync"
 
-	"github.com/ebb/ebb/internal/compile/plan"
-	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/format/onnx"
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run/program"
 )
 
 // Model is a loaded network. Its weights are read when a run first needs them, are shared
-// by all runs, and give way under pressure while none is running. So its files stay open,
+// by all runs, and are evicted under pressure while none is running. So its files stay open,
 // and must not be written to.
-type Model struct {
-	lifetime
-	rt      *Runtime
-	source  *graph.Model
-	program *plan.Program
-	closing sync.Once
-}
+type Model struct{ core *program.Model }
 
 // Port is an input or an output, as a model declares it.
 type Port struct {
@@ -48,23 +37,11 @@ func (rt *Runtime) LoadFS(ctx context.Context, fsys fs.FS, file string) (*Model,
 }
 
 func (rt *Runtime) load(ctx context.Context, file string, open func(string) (*graph.Model, error)) (*Model, error) {
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	source, err := open(file)
+	core, err := program.Load(ctx, rt.core, file, open)
 	if err != nil {
 		return nil, err
 	}
-	if err = rewrite.Prepare(rt.device, source.Graph); err == nil {
-		m := &Model{lifetime: lifetime{name: file}, rt: rt, source: source, program: plan.NewProgram(source.Graph)}
-		rt.mu.Lock()
-		defer rt.mu.Unlock()
-		if err = ErrClosed; !rt.closed {
-			rt.models[m] = struct{}{}
-			return m, nil
-		}
-	}
-	return nil, errors.Join(fmt.Errorf("%s: %w", file, err), source.Close())
+	return &Model{core}, nil
 }
 
 func portsOf(declared []graph.Port) []Port {
@@ -76,53 +53,59 @@ func portsOf(declared []graph.Port) []Port {
 }
 
 // Inputs returns what the model takes.
-func (m *Model) Inputs() []Port { return portsOf(m.source.Inputs) }
+func (m *Model) Inputs() []Port { return portsOf(m.core.Source.Inputs) }
 
 // Outputs returns what the model gives.
-func (m *Model) Outputs() []Port { return portsOf(m.source.Outputs) }
+func (m *Model) Outputs() []Port { return portsOf(m.core.Source.Outputs) }
+
+// Inputs are a run's tensors, by the model's names for them.
+type Inputs map[string]*Tensor
+
+// Outputs are a run's results, by the model's names for them.
+type Outputs map[string]*Tensor
+
+// Run runs the model, and returns when its outputs are ready. They belong to the scope,
+// whose context can cancel the run. Inputs are left unchanged, unless they were moved.
+//
+// A run reserves its whole peak before it starts, and waits its turn for that. If it fails before
+// it starts, as with [ErrBusy], moved inputs stay usable.
+func (m *Model) Run(s *Scope, inputs Inputs) (Outputs, error) {
+	results, err := m.core.Run(s.core(), innerNamed(inputs))
+	if err != nil {
+		return nil, err
+	}
+	outputs := make(Outputs, len(results))
+	for i, p := range m.core.Source.Outputs {
+		if results[i] != nil {
+			outputs[p.Name].Release() // a model may list an output twice
+			outputs[p.Name] = outer(results[i])
+		}
+	}
+	return outputs, nil
+}
+
+// Call is like Run, with tensors in the order of [Model.Inputs] and [Model.Outputs]. An optional one that is absent is nil.
+func (m *Model) Call(s *Scope, inputs ...*Tensor) ([]*Tensor, error) {
+	named := Inputs{}
+	for i, t := range inputs {
+		switch {
+		case i >= len(m.core.Source.Inputs):
+			named[fmt.Sprint("number ", i+1)] = t // for Run to refuse
+		case t != nil:
+			named[m.core.Source.Inputs[i].Name] = t
+		}
+	}
+	outputs, err := m.Run(s, named)
+	if err != nil {
+		return nil, err
+	}
+	results := make([]*Tensor, len(m.core.Source.Outputs))
+	for i, p := range m.core.Source.Outputs {
+		results[i] = outputs[p.Name]
+	}
+	return results, nil
+}
 
 // Close waits for the runs under way, frees the model's weights and plans, and closes its
 // files. Outputs stay valid. Closing twice is harmless.
-func (m *Model) Close() (err error) {
-	m.closing.Do(func() {
-		m.end()
-		m.rt.executor.Forget(m.program)
-		err = m.source.Close()
-		m.rt.mu.Lock()
-		defer m.rt.mu.Unlock()
-		delete(m.rt.models, m)
-	})
-	return err
-}
-
-// inOrder lists what is given for each of the model's inputs.
-func inOrder[T any](m *Model, given map[string]T, absent func() T) ([]T, error) {
-	ports := m.source.Inputs
-	list, found, problem := make([]T, 0, len(ports)), 0, ""
-	for _, p := range ports {
-		if v, ok := given[p.Name]; ok {
-			list, found = append(list, v), found+1
-		} else if p.Optional {
-			list = append(list, absent())
-		} else if problem == "" {
-			problem = fmt.Sprintf("input %q is missing", p.Name)
-		}
-	}
-	if found < len(given) {
-		var unknown []string
-		for name := range given {
-			if !slices.ContainsFunc(ports, func(p graph.Port) bool { return p.Name == name }) {
-				unknown = append(unknown, name)
-			}
-		}
-		problem = fmt.Sprintf("there is no input %q", slices.Min(unknown))
-	}
-	if problem == "" {
-		return list, nil
-	}
-	wanted := make([]string, len(ports))
-	for i, p := range ports {
-		wanted[i] = p.String()
-	}
-	return nil, fmt.Errorf("%s: %s; the model takes %s", m.name, problem, cmp.Or(strings.Join(wanted, ", "), "none"))
-}
+func (m *Model) Close() error { return m.core.Close() }

@@ -1,15 +1,13 @@
 package ebb
 
 import (
+	"context"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
 
 	"github.com/ebb/ebb/internal/compile/report"
-	"github.com/ebb/ebb/internal/ir/tensor"
-	"github.com/ebb/ebb/internal/run/exec"
-	"github.com/ebb/ebb/mem"
+	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/run/program"
 )
 
 // Spec describes an input that a plan is for.
@@ -19,7 +17,7 @@ type Spec struct {
 	// that decides a shape or a branch.
 	Data []byte
 
-	absent bool
+	_ struct{} // so that fields can be added
 }
 
 // Plan is the memory that one run takes, in bytes, for the runtime's budget and threads and
@@ -37,7 +35,7 @@ type Plan struct {
 
 	// Recomputed is how many forward operators a step of training runs twice to fit.
 	Recomputed int
-	// Slowdown estimates the run's time as a multiple of what it would be with memory to spare.
+	// Slowdown estimates the run's time as a multiple of what it would be in an ample budget.
 	Slowdown float64
 	// Exact is false if some sizes depend on data. The figures leave those out.
 	Exact bool
@@ -50,91 +48,51 @@ type Plan struct {
 // Plan says what a run with such inputs would take, without running or allocating anything.
 // If the model does not fit the budget as it is, the plan reorders it, streams weights
 // and tiles operators, as far as it must. If even that is not enough, Plan returns the
-// leanest plan together with [ErrTooLarge].
+// smallest plan together with [ErrTooLarge].
 func (m *Model) Plan(inputs map[string]Spec) (*Plan, error) {
-	p, err := m.plan(inputs, m.rt.executor.Capacity())
-	if err != nil {
-		return nil, err
-	}
-	return p, m.rt.checkFit(p)
+	return m.PlanContext(context.Background(), inputs)
 }
 
-func (rt *Runtime) checkFit(p *Plan) error {
-	if p.Peak <= rt.executor.Capacity() {
-		return nil
-	}
-	return fmt.Errorf("%s: %w", p.report.Model, p.report.Plan.Blame(&mem.Error{Kind: ErrTooLarge, Need: p.Peak, Stats: rt.executor.Pool.Stats()}))
+// PlanContext is like Plan, and gives up when ctx ends.
+func (m *Model) PlanContext(ctx context.Context, inputs map[string]Spec) (*Plan, error) {
+	rt := m.core.Runtime()
+	r, err := m.core.Plan(ctx, innerSpecs(inputs), rt.Capacity())
+	return newPlan(rt, r, err)
 }
 
-// MinBudget returns the least budget that admits a run with such inputs. A run in that
+// MinBudget returns the smallest budget that admits a run with such inputs. A run in that
 // budget peaks at exactly that, and every larger budget runs, with the same results.
 func (m *Model) MinBudget(inputs map[string]Spec) (int64, error) {
-	p, err := m.plan(inputs, 0)
+	r, err := m.core.Plan(context.Background(), innerSpecs(inputs), 0)
 	if err != nil {
 		return 0, err
 	}
-	return p.Peak, nil
+	return r.Inputs + r.Plan.Total(), nil
 }
 
-func (m *Model) plan(inputs map[string]Spec, capacity int64) (*Plan, error) {
-	values, err := m.describe(inputs)
-	if err == nil {
-		err = m.enter()
+func innerSpecs(inputs map[string]Spec) map[string]*program.Spec {
+	specs := make(map[string]*program.Spec, len(inputs))
+	for name, spec := range inputs {
+		specs[name] = &program.Spec{Shape: spec.Shape, Data: spec.Data}
 	}
+	return specs
+}
+
+// newPlan returns the figures of a report, with [ErrTooLarge] if they exceed the budget.
+func newPlan(rt *run.Runtime, r *report.Report, err error) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer m.users.Done()
-	own := exec.Footprint(values)
-	p, err := m.rt.executor.Prepare(m.program, values, exec.Terms{Limit: max(capacity-own, 1)})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", m.name, err)
-	}
-	return m.rt.describe(m.name, own, p), nil
-}
-
-func (rt *Runtime) describe(name string, own int64, p *exec.Prepared) *Plan {
+	p := r.Plan
 	out := &Plan{
-		Peak: own + p.Total(), Weights: p.WeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: own, Scratch: p.Scratch,
+		Peak: r.Inputs + p.Total(), Weights: p.WeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: r.Inputs, Scratch: p.Scratch,
 		Arena: p.Arena, Live: p.Live, Slowdown: p.Tradeoffs.Slowdown, Exact: !p.Dynamic, Recomputed: p.Tradeoffs.Recomputed, OnCPU: p.OnHost(),
-		report: &report.Report{Model: name, Budget: rt.settings.Budget, Inputs: own, Plan: p.Plan},
+		report: r,
 	}
 	for _, t := range p.Outputs {
 		out.Outputs += int64(t.Size)
 	}
-	return out
-}
-
-func (m *Model) describe(inputs map[string]Spec) ([]exec.Value, error) {
-	specs, err := inOrder(m, inputs, func() Spec { return Spec{absent: true} })
-	if err != nil {
-		return nil, err
-	}
-	values := make([]exec.Value, len(specs))
-	for i, spec := range specs {
-		port, shape := m.source.Inputs[i], tensor.Shape(spec.Shape)
-		if spec.absent {
-			values[i] = exec.Value{Type: tensor.None, Layout: tensor.RowMajor(tensor.Shape{0})}
-			continue
-		}
-		if err := accepts(m.name, port, port.Type, shape); err != nil {
-			return nil, err
-		}
-		err := shape.Check()
-		switch {
-		case port.Type.Size() == 0:
-			err = errors.New("it is no tensor or sequence of a known type")
-		case tensor.IsBoxed(port.Type): // its size depends on data
-			shape, spec.Data = tensor.Shape{1}, nil
-		case err == nil && spec.Data != nil && len(spec.Data) != tensor.Bytes(port.Type, shape.Len()):
-			err = fmt.Errorf("%d bytes do not fill %v%v", len(spec.Data), port.Type, shape)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: input %q: %w", m.name, port.Name, err)
-		}
-		values[i] = exec.Value{Type: port.Type, Layout: tensor.RowMajor(shape), Data: slices.Clone(spec.Data)}
-	}
-	return values, nil
+	return out, program.CheckFit(rt, r)
 }
 
 // String describes the plan for people: the peak by purpose, the values alive at the peak,

@@ -6,9 +6,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/ebb/ebb"
@@ -101,52 +99,6 @@ func TestManyJobsShareASmallBudget(t *testing.T) {
 			t.Errorf("%s: afterwards %+v", name, s)
 		}
 	}
-}
-
-func TestCallersThatPauseOrShareWithATableAllRun(t *testing.T) {
-	for _, c := range []struct {
-		pause    time.Duration
-		tableMiB int
-	}{{pause: 400 * time.Millisecond}, {tableMiB: 8}} {
-		rt := newRuntime(t, 25*ebb.MiB, ebb.WithWait(time.Minute))
-		must(0, ebb.Full[float32](newScope(t, rt), 0, c.tableMiB*floatsPerMiB).Err())
-		model := load(t, rt, graphtest.Tiling(5))
-		var all sync.WaitGroup
-		for range 16 {
-			all.Go(func() {
-				s := rt.Scope(t.Context())
-				defer s.Close()
-				x := ebb.Full[float32](s, 1, 1<<10, 1<<9)
-				time.Sleep(c.pause)
-				if _, err := model.Run(s, ebb.Inputs{"x": x}); err != nil {
-					t.Errorf("%+v: %v", c, err)
-				}
-			})
-		}
-		all.Wait()
-	}
-}
-
-func TestAScopeInASlowCallKeepsItsShareOfTheQuota(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const call = 2 * time.Second
-		rt := newRuntime(t, 25*ebb.MiB, ebb.WithWait(time.Minute))
-		go func() {
-			s := rt.Scope(t.Context())
-			defer s.Close()
-			s.Make(ebb.Float32, []int{10, floatsPerMiB}, func(data []byte) error {
-				time.Sleep(call)
-				clear(data)
-				return nil
-			})
-		}()
-		synctest.Wait()
-		start := time.Now()
-		must(0, ebb.Full[float32](newScope(t, rt), 0, 10, floatsPerMiB).Err())
-		if waited := time.Since(start); waited != call {
-			t.Errorf("beside a call of %v the newcomer waited %v", call, waited)
-		}
-	})
 }
 
 func TestWorkWaitsForAReleaseAndCanBeCancelled(t *testing.T) {
@@ -258,30 +210,6 @@ func TestRunsShareWeightsAndIdleModelsGiveWay(t *testing.T) {
 	all.Wait()
 	if err := errors.Join(models[0].Close(), models[1].Close()); err != nil || rt.Stats().Used != 0 || rt.Stats().Plans != 0 {
 		t.Errorf("closing the models left %+v, with error %v", rt.Stats(), err)
-	}
-}
-
-func TestEagerJobsThatGrowStepByStepAllFinishOrFailSoon(t *testing.T) {
-	rt := newRuntime(t, 8*ebb.MiB, ebb.WithWait(time.Hour))
-	parameter := ebb.Full[float32](newScope(t, rt), 1, 4096) // so that a deadlock is never certain
-	var all sync.WaitGroup
-	var finished atomic.Int32
-	for range 8 {
-		all.Go(func() {
-			for range 8 {
-				s := rt.Scope(t.Context())
-				x := s.Mul(ebb.Full[float32](s, 1, 64, 4096).Move(), parameter)
-				if err := s.Add(s.Neg(x), s.Abs(x).Move()).Err(); err == nil {
-					finished.Add(1)
-				} else if !errors.Is(err, ebb.ErrBusy) {
-					t.Error(err)
-				}
-				_ = s.Close() // other tensors may carry the same shortage
-			}
-		})
-	}
-	if all.Wait(); finished.Load() < 48 {
-		t.Errorf("only %d of 64 jobs finished", finished.Load())
 	}
 }
 

@@ -2,211 +2,69 @@ package ebb
 
 import (
 	"context"
-	"errors"
-	"runtime"
-	"slices"
-	"sync"
-	"sync/atomic"
 
-	"github.com/ebb/ebb/internal/run/admit"
-	"github.com/ebb/ebb/internal/run/engine"
-	"github.com/ebb/ebb/mem"
+	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/run/exec"
 )
-
-const mostFaults = 8 // unseen ones that a scope keeps
 
 // Scope owns the tensors that are made through it, and has the operations on them as its
 // methods. Those run in order, and beside the operations of other scopes. They may read
 // tensors of any scope of the same runtime.
-type Scope struct {
-	state   *scope
-	cleanup runtime.Cleanup
-}
+type Scope run.Scope
 
-// The runtime knows a scope's state but not the Scope, so Go can tell when one is forgotten.
-type scope struct {
-	rt      *Runtime
-	ctx     context.Context //nolint:containedctx // a scope is one request's work
-	stream  *engine.Stream
-	account admit.Account
-	kept    bool // it exists for one kept tensor
-	// Owned means that its tensors are a program's, and no leak.
-	owned, noGradients atomic.Bool
-	tracer             *tracer
-
-	mu      sync.Mutex
-	handles *handle
-	faults  []*fault
-	closed  atomic.Bool // set under the lock
-	hoarded []*storage
-}
+func (s *Scope) core() *run.Scope { return (*run.Scope)(s) }
 
 // Scope returns a scope, which must be closed. When ctx ends, its work fails with the context's error.
-func (rt *Runtime) Scope(ctx context.Context) *Scope {
-	state := &scope{rt: rt, ctx: ctx}
-	state.stream = rt.engine.NewStream(ctx, &state.account.Callers)
-	rt.mu.Lock()
-	if state.closed.Store(rt.closed); !rt.closed {
-		rt.scopes[state] = struct{}{}
-	}
-	rt.mu.Unlock()
-	s := &Scope{state: state}
-	s.cleanup = runtime.AddCleanup(s, func(state *scope) {
-		state.end(true)
-		state.rt.quota.Return(&state.account, true)
-	}, state)
-	return s
-}
+func (rt *Runtime) Scope(ctx context.Context) *Scope { return (*Scope)(rt.core.Scope(ctx)) }
 
-// Admit waits until the scope may take inputs of that many bytes, beside those of other
-// scopes, and still leave room for a run that needs runBytes more. Its share lasts until
-// it closes. Call it first where inputs arrive slowly, as from a network: a scope's first
-// tensor waits in the same line, but its share lapses if the scope is idle.
-func (s *Scope) Admit(inputBytes, runBytes int64) error {
-	defer runtime.KeepAlive(s)
-	state := s.state
-	rt := state.rt
-	if err := state.usable(); err != nil {
-		return err
-	}
-	if inputBytes > rt.settings.Budget {
-		return &mem.Error{Kind: ErrTooLarge, Need: inputBytes, Stats: rt.executor.Pool.Stats()}
-	}
-	rt.quota.Expect(runBytes)
-	return rt.quota.Claim(state.ctx, &state.account, inputBytes)
-}
+// Admit declares what the scope will need, and waits until that is safe: inputBytes are set aside
+// for its inputs, and other scopes are let in only as far as it can still get runBytes more.
+// The declaration lasts until the scope closes or calls Admit again. Call it before reading
+// inputs that arrive slowly, as from a network. A [Plan] gives both sizes.
+func (s *Scope) Admit(inputBytes, runBytes int64) error { return s.core().Admit(inputBytes, runBytes) }
 
 // Wait waits for the scope's operations so far. It returns those of their errors that
 // nobody has seen yet.
-func (s *Scope) Wait() error {
-	defer runtime.KeepAlive(s)
-	state := s.state
-	state.stream.Drain()
-
-	state.mu.Lock()
-	defer state.mu.Unlock()
-	var errs []error
-	for _, f := range state.faults {
-		if !f.seen.Swap(true) {
-			errs = append(errs, f)
-		}
-	}
-	state.faults = nil
-	return errors.Join(errs...)
-}
+func (s *Scope) Wait() error { return s.core().Wait() }
 
 // Close releases the scope's tensors, and then is like Wait. Closing twice is harmless.
-func (s *Scope) Close() error {
-	s.cleanup.Stop()
-	s.state.end(false)
-	err := s.Wait()
-	s.state.rt.quota.Return(&s.state.account, true)
-	return err
+func (s *Scope) Close() error { return s.core().Close() }
+
+// RecordGradients says whether the scope's operations from now on record for Grad, as they do at first.
+func (s *Scope) RecordGradients(on bool) { s.core().RecordGradients(on) }
+
+// Grad returns the gradient of a loss of one element for each of some tensors, which
+// [Tensor.RequireGrad] has marked or which were computed from such. What the operations
+// saved is released as it is used, so their gradient cannot be taken again. It is an error if
+// a saved value has since been overwritten.
+func (s *Scope) Grad(loss *Tensor, of ...*Tensor) ([]*Tensor, error) {
+	return outerResults(s.core().Grad(loss.core(), inner(of), false))
 }
 
-// end releases all the scope's tensors, without waiting.
-func (s *scope) end(leaked bool) {
-	s.mu.Lock()
-	first, hoarded := s.handles, s.hoarded
-	s.handles, s.hoarded = nil, nil
-	s.closed.Store(true)
-	s.mu.Unlock()
-	for _, st := range hoarded {
-		st.release()
-	}
-	for h := first; h != nil; {
-		next := h.next
-		if h.previous, h.next = nil, nil; h.state.Swap(released) != released {
-			if leaked && !s.owned.Load() {
-				s.rt.leaked(h)
-			}
-			h.storage.unref()
-		}
-		h = next
-	}
-	s.rt.mu.Lock()
-	defer s.rt.mu.Unlock()
-	delete(s.rt.scopes, s)
+// GradAndKeep is like Grad, but keeps what was saved until its scope closes, so that it can be called again.
+func (s *Scope) GradAndKeep(loss *Tensor, of ...*Tensor) ([]*Tensor, error) {
+	return outerResults(s.core().Grad(loss.core(), inner(of), true))
 }
 
-// hoard puts off a release until the scope ends, and reports whether that is still to come.
-func (s *scope) hoard(st *storage) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.closed.Load() {
-		s.hoarded = append(s.hoarded, st)
+// Detach returns a view of x that has no gradient.
+func (s *Scope) Detach(x *Tensor) *Tensor { return outer(s.core().Detach(x.core())) }
+
+// apply queues an operator. Its errors are in the name of a method.
+func (s *Scope) apply(method string, op exec.Op, tensors ...*Tensor) *Tensor {
+	operands := make([]*run.Tensor, 0, 4) // on the stack
+	for _, t := range tensors {
+		operands = append(operands, t.core())
 	}
-	return !s.closed.Load()
+	return outer(s.core().Apply(method, op, operands...))
 }
 
-// usable returns why the scope takes no new work, or nil.
-func (s *scope) usable() error {
-	if s.closed.Load() {
-		return ErrClosed
-	}
-	return nil
+// applyAll is like apply, for an operator with several results.
+func (s *Scope) applyAll(method string, op exec.Op, tensors ...*Tensor) []*Tensor {
+	return outerAll(s.core().ApplyAll(method, op, inner(tensors)...))
 }
 
-// adopt makes the scope own a handle, and with it one reference to its storage.
-func (s *Scope) adopt(h *handle) *Tensor {
-	state := s.state
-	if h.owner = state; state.rt.settings.TrackLeaks {
-		h.made = new(capture(leakDepth))
-	}
-	state.mu.Lock()
-	closed := state.closed.Load()
-	if !closed {
-		if h.next = state.handles; h.next != nil {
-			h.next.previous = h
-		}
-		state.handles = h
-	}
-	if state.mu.Unlock(); closed {
-		h.storage.unref()
-		return s.failed(ErrClosed)
-	}
-	return &Tensor{s, h}
-}
-
-func (s *scope) disown(h *handle) {
-	s.mu.Lock()
-	if !s.closed.Load() { // or else the list is end's
-		if h.previous == nil {
-			s.handles = h.next
-		} else {
-			h.previous.next = h.next
-		}
-		if h.next != nil {
-			h.next.previous = h.previous
-		}
-		h.previous, h.next = nil, nil
-	}
-	if s.mu.Unlock(); s.kept {
-		s.end(false)
-	}
-}
-
-// failed returns a tensor that carries an error.
-func (s *Scope) failed(err error) *Tensor { return &Tensor{s, &handle{owner: s.state, err: err}} }
-
-// refuse returns a tensor that carries the error of a call. One that came with an operand passes through.
-func (s *Scope) refuse(call string, err error) *Tensor {
-	return s.failed(s.state.blame(call, nil, err))
-}
-
-// blame records an error as starting at a call, unless it began earlier. With no stack, the call is the current one.
-func (s *scope) blame(call string, from stack, cause error) error {
-	if _, inherited := errors.AsType[*fault](cause); inherited {
-		return cause
-	}
-	if from == nil {
-		from = capture(64)
-	}
-	f := &fault{call: call, stack: from, cause: cause}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.faults = slices.DeleteFunc(s.faults, func(f *fault) bool { return f.seen.Load() }); len(s.faults) < mostFaults {
-		s.faults = append(s.faults, f)
-	}
-	return f
+// refuse returns a tensor that carries the error of a call, and leaves the call's moved operands usable.
+func (s *Scope) refuse(method string, err error, operands ...*Tensor) *Tensor {
+	run.Unmove(inner(operands)...)
+	return outer(s.core().Refuse(method, err))
 }

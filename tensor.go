@@ -1,15 +1,8 @@
 package ebb
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"runtime"
-	"slices"
-	"sync/atomic"
-
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run"
 )
 
 // DType is the type of a tensor's elements. Its String is a name such as "float32", and
@@ -60,111 +53,65 @@ type Element interface {
 // Tensor is an array of elements in the runtime's memory, perhaps still to be computed, or
 // else the error of the operation that should have made it. It lives until it is released
 // or moved, or its scope closes. Any use after that is an error, never a fault.
-type Tensor struct {
-	scope  *Scope // reachable as long as any of its tensors is
-	handle *handle
-}
+type Tensor run.Tensor
 
-// A handle is a scope's claim on a view of some storage.
-type handle struct {
-	storage      *storage // nil if err is set
-	err          error
-	layout       tensor.Layout
-	offset, size int // in bytes
-	state        atomic.Int32
-	dtype        DType
-
-	owner          *scope
-	previous, next *handle
-	origin         atomic.Pointer[origin] // if it requires a gradient
-	made           *stack
-	boxShape       *tensor.Shape // of strings or a sequence, whose layout is that of their bytes
-}
-
-// The states of a handle.
-const (
-	live = iota
-	moving
-	released
-)
-
-var errNoTensor = errors.New("a tensor is nil")
-
-func (h *handle) shape() tensor.Shape { return *cmp.Or(h.boxShape, &h.layout.Shape) }
-
-func (h *handle) String() string { return fmt.Sprintf("%v%v", h.dtype, h.shape()) }
-
-func (t *Tensor) missing() bool { return t == nil || t.handle == nil }
+func (t *Tensor) core() *run.Tensor { return (*run.Tensor)(t) }
 
 // Shape returns the size of each axis, or nil if the operation that made t was refused.
 // That of a Sequence is its length.
-func (t *Tensor) Shape() []int {
-	if t.missing() {
-		return nil
-	}
-	return slices.Clone(t.handle.shape())
-}
+func (t *Tensor) Shape() []int { return t.core().Shape() }
 
 // DType returns the type of the elements.
-func (t *Tensor) DType() DType {
-	if t.missing() {
-		return tensor.Invalid
-	}
-	return t.handle.dtype
-}
+func (t *Tensor) DType() DType { return t.core().DType() }
 
 // String returns the like of "float32[2,3]".
-func (t *Tensor) String() string {
-	if t.DType() == tensor.Invalid {
-		return "no tensor"
-	}
-	return t.handle.String()
-}
+func (t *Tensor) String() string { return t.core().String() }
 
 // Err waits until t is computed, and returns the error that it carries, if any.
-func (t *Tensor) Err() error { return t.read(nil) }
+func (t *Tensor) Err() error { return t.core().Err() }
 
 // Release frees t as soon as the operations that are queued on it have run. It never
 // waits. Memory that views share is freed with the last of them. Releasing twice is harmless.
-func (t *Tensor) Release() {
-	if !t.missing() && t.handle.storage != nil && t.handle.state.Swap(released) != released {
-		t.handle.drop()
-	}
-	runtime.KeepAlive(t)
-}
-
-func (h *handle) drop() {
-	h.owner.disown(h)
-	h.storage.unref()
-}
+func (t *Tensor) Release() { t.core().Release() }
 
 // Move says that the next operation to take t is its last use. That releases it, and may
-// write its result over it. Move returns t.
-func (t *Tensor) Move() *Tensor {
-	if !t.missing() {
-		t.handle.state.CompareAndSwap(live, moving)
-	}
-	return t
-}
+// write its result over it. If the operation fails before it starts, t stays usable. Move returns t.
+func (t *Tensor) Move() *Tensor { return outer(t.core().Move()) }
 
 // Keep returns a tensor with the same memory that no scope owns. The caller must release it.
-func (t *Tensor) Keep() *Tensor {
-	if t.missing() {
-		return t
+func (t *Tensor) Keep() *Tensor { return outer(t.core().Keep()) }
+
+// RequireGrad makes operations on t, which must be Float32, record what [Scope.Grad] needs. It returns t.
+//
+// Such operations save some of their operands or results, which belong to their scope, and
+// they finish before they return.
+func (t *Tensor) RequireGrad() *Tensor { return outer(t.core().RequireGrad()) }
+
+// These convert between this package's tensors and the runtime's, which are the same pointers.
+
+func outer(t *run.Tensor) *Tensor { return (*Tensor)(t) }
+
+func outerAll(tensors []*run.Tensor) []*Tensor { return convert(tensors, outer) }
+
+func outerResults(tensors []*run.Tensor, err error) ([]*Tensor, error) { return outerAll(tensors), err }
+
+func inner(tensors []*Tensor) []*run.Tensor { return convert(tensors, (*Tensor).core) }
+
+func innerNamed(tensors map[string]*Tensor) map[string]*run.Tensor {
+	named := make(map[string]*run.Tensor, len(tensors))
+	for name, t := range tensors {
+		named[name] = t.core()
 	}
-	rt := t.handle.owner.rt
-	var operands [1]operand
-	if err := rt.take(operands[:], t); err != nil {
-		return t.scope.refuse("Keep", err)
-	}
-	s, h := rt.Scope(context.Background()), t.handle.view()
-	s.state.kept = true
-	operands[0].share()
-	h.origin.Store(t.handle.origin.Load())
-	return s.adopt(h)
+	return named
 }
 
-// view returns another handle on the same elements, for which the caller has a reference.
-func (h *handle) view() *handle {
-	return &handle{storage: h.storage, dtype: h.dtype, layout: h.layout, offset: h.offset, size: h.size, boxShape: h.boxShape}
+func convert[From, To any](list []From, f func(From) To) []To {
+	if list == nil {
+		return nil
+	}
+	converted := make([]To, len(list))
+	for i, x := range list {
+		converted[i] = f(x)
+	}
+	return converted
 }

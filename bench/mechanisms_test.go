@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/settings"
 )
 
@@ -19,11 +20,11 @@ var variants = []struct {
 	tight  bool
 }{
 	{"all on", func(*settings.Settings) {}, false},
-	{"no early release", func(s *settings.Settings) { s.Hoard = true }, false},
-	{"releases at normal priority", func(s *settings.Settings) { s.SlowRelease = true }, false},
-	{"no plan cache", func(s *settings.Settings) { s.NoPlanCache = true }, false},
+	{"no early release", func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisableEarlyRelease }, false},
+	{"releases at normal priority", func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisableReleasePriority }, false},
+	{"no plan cache", func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisablePlanCache }, false},
 	{"tight", func(*settings.Settings) {}, true},
-	{"tight, releases at normal priority", func(s *settings.Settings) { s.SlowRelease = true }, true},
+	{"tight, releases at normal priority", func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisableReleasePriority }, true},
 	{"tight, no waiting", ebb.WithWait(0), true},
 }
 

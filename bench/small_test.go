@@ -11,6 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/settings"
 	"github.com/ebb/ebb/internal/run/timing"
 	"github.com/ebb/ebb/internal/testing/graphtest"
@@ -47,7 +48,7 @@ func BenchmarkAllocateAndFree(b *testing.B) {
 
 // BenchmarkNewPlan reports what planning for a new shape costs, as a share of the run.
 func BenchmarkNewPlan(b *testing.B) {
-	warm, uncached := newSubject(b), newSubject(b, func(s *settings.Settings) { s.NoPlanCache = true })
+	warm, uncached := newSubject(b), newSubject(b, func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisablePlanCache })
 	var runs timing.Sample
 	for range 11 {
 		began := time.Now()

@@ -69,6 +69,7 @@ type Pool struct {
 	recent   *span // freed last, and kept whole in case the next request is for the same size
 	live     int64 // bytes of pages that blocks touch
 	reserved int64 // bytes promised to reservations and not yet drawn
+	external int64 // bytes charged for memory that is not the pool's
 	resident int64 // bytes of committed pages, live or idle
 	peak     int64
 	blocks   int
@@ -119,7 +120,9 @@ func (p *Pool) TryAlloc(size int64, purpose Purpose) (*Block, error) {
 }
 
 // room returns how many more bytes may be charged.
-func (p *Pool) room() int64 { return p.config.Budget - p.live - p.reserved }
+func (p *Pool) room() int64 { return p.config.Budget - p.used() }
+
+func (p *Pool) used() int64 { return p.live + p.reserved + p.external }
 
 // spare is the room for work that has not been admitted.
 func (p *Pool) spare() int64 {

@@ -33,7 +33,7 @@ func (u *Usage) add(n int64) {
 // Stats is a snapshot of a pool. Sizes are in bytes.
 type Stats struct {
 	Budget   int64
-	Used     int64 // pages that blocks touch, plus Reserved
+	Used     int64 // pages that blocks touch, plus Reserved and what TryCharge has charged
 	Peak     int64 // the highest that Used has been
 	Reserved int64 // promised to reservations and not yet drawn
 	Resident int64 // committed pages, idle ones included
@@ -63,7 +63,7 @@ func (p *Pool) Stats() Stats {
 func (p *Pool) stats() Stats {
 	p.settle()
 	s := Stats{
-		Budget: p.config.Budget, Used: p.live + p.reserved, Peak: p.peak, Reserved: p.reserved,
+		Budget: p.config.Budget, Used: p.used(), Peak: p.peak, Reserved: p.reserved,
 		Resident: p.resident, Blocks: p.blocks, Waiting: len(p.queue), Waits: p.waits, uses: p.uses,
 	}
 	for _, h := range [...]*heap{&p.paged, &p.shared} {

@@ -24,7 +24,7 @@ func (p *Pool) commit(r *region, lo, hi int64) error {
 		return nil
 	}
 	need := max(p.peak, p.live)
-	if limit := min(p.config.Budget-p.config.Slack, need+need/4) - fresh; p.resident > limit {
+	if limit := min(p.residentLimit(), need+need/4) - fresh; p.resident > limit {
 		p.evict(limit)
 	}
 	if err := r.commit(lo, hi); err != nil {
@@ -33,6 +33,9 @@ func (p *Pool) commit(r *region, lo, hi int64) error {
 	p.resident += fresh
 	return nil
 }
+
+// residentLimit returns the most that live and idle pages may add up to, unless the live ones alone are more.
+func (p *Pool) residentLimit() int64 { return p.config.Budget - p.config.Slack - p.external }
 
 // evict drops idle pages until at most limit bytes are resident, and unmaps regions
 // that are left with nothing. It starts with the largest spans, which best fit uses last.

@@ -102,7 +102,7 @@ func (p *Pool) try(r *request) bool {
 			p.reserved -= credit
 		}
 	}
-	p.peak = max(p.peak, p.live+p.reserved)
+	p.peak = max(p.peak, p.used())
 	return true
 }
 

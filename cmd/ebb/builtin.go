@@ -12,6 +12,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/demo"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/settings"
 )
 
@@ -22,19 +23,19 @@ func runBuiltIn(c *cobra.Command, common *commonFlags, files fileFlags) error {
 	}
 	unlimited := *common // the comparison is not held to the budget
 	unlimited.budget = 0
-	hoarding, err := runDemo(c.Context(), &unlimited, fileFlags{}, func(s *settings.Settings) { s.Hoard = true })
+	keeping, err := runDemo(c.Context(), &unlimited, fileFlags{}, func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisableEarlyRelease })
 	if err != nil {
 		return err
 	}
 	both := struct {
 		*runResult
-		Hoarding int64 `json:"peak_bytes_without_early_release"`
-	}{result, hoarding.Peak}
+		WithoutRelease int64 `json:"peak_bytes_without_early_release"`
+	}{result, keeping.Peak}
 	return common.report(c, both, func(w io.Writer) {
 		fmt.Fprintf(w, "No model given, so this is the built-in one: %s.\n", demo.Description)
 		fmt.Fprintf(w, "Its results are the probabilities of %s.\n", strings.Join(demo.Classes, ", "))
 		result.print(w)
-		fmt.Fprintf(w, "Without early release the peak is %s, %.1f times as much.\n", size(hoarding.Peak), float64(hoarding.Peak)/float64(result.Peak))
+		fmt.Fprintf(w, "Without early release the peak is %s, %.1f times as much.\n", size(keeping.Peak), float64(keeping.Peak)/float64(result.Peak))
 	})
 }
 

@@ -29,7 +29,6 @@ type Engine struct {
 	oldest, newest *Instruction
 	serial         uint64
 	workers        int // that are not in Yield
-	running        int // instructions that are ready and not in Yield
 	closed         bool
 	progress       chan struct{} // closed when an instruction finishes, if anyone listens
 	stopped        sync.WaitGroup
@@ -41,7 +40,8 @@ func New(config Config) *Engine { return &Engine{config: config} }
 // enter makes an instruction wait for its variables, and reports whether it is ready.
 func (e *Engine) enter(in *Instruction) bool {
 	e.serial++
-	if in.serial, in.older = e.serial, e.newest; e.newest == nil {
+	in.serial, in.older = e.serial, e.newest
+	if e.newest == nil {
 		e.oldest = in
 	} else {
 		e.newest.newer = in
@@ -59,7 +59,7 @@ func (e *Engine) enter(in *Instruction) bool {
 }
 
 func (e *Engine) ready(in *Instruction, urgent *queue) {
-	switch e.running++; {
+	switch {
 	case in.granted != nil:
 		close(in.granted)
 	case in.Priority == Top:
@@ -92,7 +92,7 @@ func (e *Engine) complete(in *Instruction, err error) {
 	var urgent queue
 	for i := range in.accesses {
 		a := &in.accesses[i]
-		if a.write && !a.whole && a.variable.err == nil {
+		if err != nil && a.variable.err == nil && a.keeps(err) {
 			a.variable.err = err
 		}
 		e.leave(a, &urgent)
@@ -100,7 +100,8 @@ func (e *Engine) complete(in *Instruction, err error) {
 	for urgent.head != nil {
 		_ = e.run(urgent.pop()) // its variables have the error
 	}
-	for e.finish(in, &urgent); urgent.head != nil; {
+	e.finish(in, &urgent)
+	for urgent.head != nil {
 		_ = e.run(urgent.pop())
 	}
 }
@@ -121,13 +122,13 @@ func (e *Engine) finish(in *Instruction, urgent *queue) {
 		in.newer.older = in.older
 	}
 	in.older, in.newer = nil, nil
-	if e.running--; e.progress != nil && (in.stream == nil || in.stream.queued <= e.config.MaxQueued/2 || e.closed) {
+	if e.progress != nil && (in.stream == nil || in.stream.queued <= e.config.MaxQueued/2 || e.closed) {
 		close(e.progress)
 		e.progress = nil
 	}
 }
 
-// dispatch starts workers for the waiting instructions, but for those that it is told someone will take.
+// dispatch starts workers for the waiting instructions, except for the first few, which are taken already.
 func (e *Engine) dispatch(taken int) {
 	for i := taken; i < e.waiting.length && e.workers < e.config.Workers; i++ {
 		e.workers++
@@ -171,57 +172,70 @@ func (e *Engine) await(ctx context.Context, done func() bool) error {
 // acquire waits until an instruction is ready for its caller to run. If ctx ends first,
 // the instruction is left to be skipped. The lock is held on entry and exit.
 func (e *Engine) acquire(ctx context.Context, in *Instruction) error {
-	if in.ctx = ctx; e.closed {
+	in.ctx = ctx
+	if e.closed {
 		return e.config.Closed
 	}
 	if e.enter(in) {
-		e.running++
 		return nil
 	}
 	granted := make(chan struct{})
 	in.granted = granted
+	in.notifyBlocked(+1)
+	defer in.notifyBlocked(-1)
 	e.mu.Unlock()
 	select {
 	case <-granted:
 	case <-ctx.Done():
 	}
-	if e.mu.Lock(); in.blockers > 0 {
+	e.mu.Lock()
+	if in.blockers > 0 {
 		in.granted, in.Priority = nil, Top
 		return context.Cause(ctx)
 	}
 	return nil
 }
 
-// Do waits until an instruction is ready, runs it in the caller, and returns its error.
-func (e *Engine) Do(ctx context.Context, in *Instruction) error {
+// Begin waits until an instruction is ready, so that its caller can do the work itself. If that
+// succeeds the caller has the instruction's variables, and must defer [Engine.End].
+func (e *Engine) Begin(ctx context.Context, in *Instruction) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err := e.acquire(ctx, in); err != nil {
 		return err
 	}
+	if in.inherited == nil && !e.closed && ctx.Err() == nil {
+		return nil
+	}
 	defer e.dispatch(0)
-	return e.run(in)
+	return e.run(in) // which skips the work, and returns why
+}
+
+// End ends an instruction that Begin started. Any error stays on the variables that it writes.
+func (e *Engine) End(in *Instruction, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.complete(in, err)
+	e.dispatch(0)
+}
+
+// Do waits until an instruction is ready, runs its Work in the caller, and returns its error.
+func (e *Engine) Do(ctx context.Context, in *Instruction) error {
+	return e.Hold(ctx, in, func() error { return nil })
 }
 
 // Hold is like Do, but if the work succeeds the instruction keeps its variables while use
-// runs. That is the caller's own code, whose panics are its own too.
+// runs. That is the caller's own code, whose panics and errors are its own too.
 func (e *Engine) Hold(ctx context.Context, in *Instruction, use func() error) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if err := e.acquire(ctx, in); err != nil {
+	if err := e.Begin(ctx, in); err != nil {
 		return err
 	}
-	err := e.perform(in)
-	defer func() {
-		e.complete(in, err)
-		e.dispatch(0)
-	}()
-	if err == nil {
-		e.mu.Unlock()
-		defer e.mu.Lock()
-		err = use()
+	err := in.perform(nil)
+	defer e.End(in, err)
+	if err != nil {
+		return err
 	}
-	return err
+	return use()
 }
 
 // Release runs free after everything that has been pushed to use v. It never waits, and
@@ -235,13 +249,14 @@ func (e *Engine) Release(v *Var, priority Priority, free Work) {
 	}
 	defer e.mu.Unlock()
 	in := &Instruction{Work: free, Priority: priority, release: true}
-	if in.Write(v); e.closed || e.config.Synchronous {
+	in.Write(v)
+	if e.closed || e.config.Synchronous {
 		in.Priority = Top
 	}
 	if !e.enter(in) {
 		return
 	}
-	if e.running++; in.Priority == Top {
+	if in.Priority == Top {
 		_ = e.run(in)
 	} else {
 		e.waiting.push(in)
@@ -264,28 +279,17 @@ func (e *Engine) WaitAll(ctx context.Context) error {
 	return e.await(ctx, func() bool { return e.oldest == nil || e.oldest.serial > last })
 }
 
-// Yield lets a running instruction wait for memory without taking up a worker.
-func (e *Engine) Yield(in *Instruction, wait func()) {
+// Yield lets an instruction on a worker wait for memory, while another goroutine takes the worker's place.
+func (e *Engine) Yield(wait func()) {
 	count := func(change int) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if e.running += change; in.onWorker {
-			e.workers += change
-		} else {
-			in.stream.block(int32(-change))
-		}
+		e.workers += change
 		e.dispatch(0)
 	}
 	count(-1)
 	defer count(+1)
 	wait()
-}
-
-// Busy reports whether any instruction is running or about to.
-func (e *Engine) Busy() bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.running > 0
 }
 
 // Close refuses new work and skips what is queued, but for releases. It returns when

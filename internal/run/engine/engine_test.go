@@ -47,17 +47,26 @@ func push(t *testing.T, s *Stream, w Work, read, write *Var) *Instruction {
 	return in
 }
 
-func TestACallerCountsAsBlockedWhileItRunsItsOwnWork(t *testing.T) {
-	var blocked atomic.Int32
-	var seen []int32
-	look := func() error {
-		seen = append(seen, blocked.Load())
-		return nil
+// A blockedCount passes on each change in the number of blocked callers.
+type blockedCount chan int32
+
+func (c blockedCount) Blocked(change int32) { c <- change }
+
+func TestAnObserverHearsOfACallerOnlyWhileItWaits(t *testing.T) {
+	changes, gate := make(blockedCount, 2), make(chan struct{})
+	s := newEngine(t, 1).NewStream(t.Context(), changes)
+	if err := s.Do(&Instruction{Work: Nothing}); err != nil || len(changes) != 0 {
+		t.Fatalf("work that was ready counted as a wait, or failed: %v", err)
 	}
-	s := newEngine(t, 1).NewStream(t.Context(), &blocked)
-	err := errors.Join(s.Do(&Instruction{Work: Func(look)}), s.Hold(&Instruction{Work: Func(look)}, look), look())
-	if want := []int32{1, 1, 1, 0}; err != nil || !slices.Equal(seen, want) {
-		t.Errorf("got %v, want %v, with error %v", seen, want, err)
+	push(t, s, work(func() { <-gate }), nil, nil)
+	go func() {
+		if change := <-changes; change != +1 {
+			t.Errorf("the wait began with a change of %d", change)
+		}
+		close(gate)
+	}()
+	if err := s.Do(&Instruction{Work: Nothing}); err != nil || <-changes != -1 {
+		t.Errorf("the wait did not end, or failed: %v", err)
 	}
 }
 
@@ -162,12 +171,12 @@ func TestBackPressureCountsInstructionsAndBytes(t *testing.T) {
 func TestAWaiterGivesUpItsWorker(t *testing.T) {
 	e, freed := newEngine(t, 1), make(chan struct{})
 	waiter := &Instruction{}
-	waiter.Work = work(func() { e.Yield(waiter, func() { <-freed }) })
+	waiter.Work = work(func() { e.Yield(func() { <-freed }) })
 	if err := e.NewStream(t.Context(), nil).Push(waiter); err != nil {
 		t.Fatal(err)
 	}
 	push(t, e.NewStream(t.Context(), nil), work(func() { close(freed) }), nil, nil)
-	if err := e.WaitAll(t.Context()); err != nil || e.Busy() {
+	if err := e.WaitAll(t.Context()); err != nil {
 		t.Errorf("got %v, or the engine is still busy", err)
 	}
 }

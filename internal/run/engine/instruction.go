@@ -53,10 +53,12 @@ type Instruction struct {
 	Small bool
 	// Bytes is the memory that it will allocate, which counts towards back-pressure.
 	Bytes int64
+	// Observer, if set, is told while a caller waits to run the instruction. It defaults to the stream's.
+	Observer Observer
 
 	accesses []access
-	room     [3]access
-	turn     access // its place on its stream
+	inline   [3]access // spares most instructions an allocation
+	turn     access    // its place on its stream
 	stream   *Stream
 	ctx      context.Context //nolint:containedctx // it runs after the call that had the context
 
@@ -76,24 +78,34 @@ func (in *Instruction) Read(v *Var) { in.declare(v, false) }
 func (in *Instruction) Write(v *Var) { in.declare(v, true) }
 
 // Update is like Write for work that changes v whole or not at all, so that its error does not stay on v.
-func (in *Instruction) Update(v *Var) {
-	in.declare(v, true)
-	for i := range in.accesses {
-		in.accesses[i].whole = in.accesses[i].whole || in.accesses[i].variable == v
+func (in *Instruction) Update(v *Var) { in.declare(v, true).atomic = true }
+
+// Overwrite is like Write for a variable that has a value already. If the work is cancelled, v keeps that value.
+func (in *Instruction) Overwrite(v *Var) { in.declare(v, true).survivesCancel = true }
+
+// OnWorker reports whether the instruction runs on one of the engine's goroutines, and not in its caller.
+func (in *Instruction) OnWorker() bool { return in.onWorker }
+
+func (in *Instruction) notifyBlocked(change int32) {
+	if in.Observer != nil {
+		in.Observer.Blocked(change)
+	} else if in.stream != nil {
+		in.stream.notifyBlocked(change)
 	}
 }
 
-func (in *Instruction) declare(v *Var, write bool) {
+func (in *Instruction) declare(v *Var, write bool) *access {
 	if in.accesses == nil {
-		in.accesses = in.room[:0]
+		in.accesses = in.inline[:0]
 	}
 	for i := range in.accesses {
 		if a := &in.accesses[i]; a.variable == v {
 			a.write = a.write || write
-			return
+			return a
 		}
 	}
 	in.accesses = append(in.accesses, access{instruction: in, variable: v, write: write})
+	return &in.accesses[len(in.accesses)-1]
 }
 
 // Check panics unless the instruction declared this use of v.
@@ -114,19 +126,24 @@ type PanicError struct {
 
 func (p *PanicError) Error() string { return fmt.Sprintf("panic: %v", p.Value) }
 
+// Recover turns a panic into a [*PanicError]. Work that runs between Begin and End defers it.
+func Recover(err *error) {
+	if cause := recover(); cause != nil {
+		*err = &PanicError{cause, debug.Stack()}
+	}
+}
+
 // perform runs the work, unless there is a reason to skip it.
 func (in *Instruction) perform(skip error) (err error) {
 	if in.inherited != nil {
 		return in.inherited
 	}
 	defer func() {
-		if cause := recover(); cause != nil {
-			err = &PanicError{cause, debug.Stack()}
-		}
 		if err != nil {
 			err = in.Work.Explain(err)
 		}
 	}()
+	defer Recover(&err)
 	switch {
 	case in.release:
 	case skip != nil:
@@ -144,7 +161,8 @@ type queue struct {
 }
 
 func (q *queue) push(in *Instruction) {
-	if q.length++; q.head == nil {
+	q.length++
+	if q.head == nil {
 		q.head = in
 	} else {
 		q.tail.next = in
@@ -154,7 +172,8 @@ func (q *queue) push(in *Instruction) {
 
 func (q *queue) pop() *Instruction {
 	in := q.head
-	if q.head, in.next = in.next, nil; q.head == nil {
+	q.head, in.next = in.next, nil
+	if q.head == nil {
 		q.tail = nil
 	}
 	q.length--

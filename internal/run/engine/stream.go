@@ -1,37 +1,41 @@
 package engine
 
-import (
-	"context"
-	"sync/atomic"
-)
+import "context"
 
 // Stream runs one caller's instructions on a device, in the order that they were pushed.
 // So they take memory in that order, and fit every budget that running them one by one
 // would. Different streams run side by side. An error does not stop a stream.
 type Stream struct {
-	engine  *Engine
-	ctx     context.Context //nolint:containedctx // queued work outlives the call that pushed it
-	order   Var
-	queued  int
-	bytes   int64
-	blocked *atomic.Int32
+	engine   *Engine
+	ctx      context.Context //nolint:containedctx // queued work outlives the call that pushed it
+	order    Var
+	queued   int
+	bytes    int64
+	observer Observer
 }
 
-// NewStream returns a stream whose work is skipped once ctx ends. It counts in blocked, if
-// that is not nil, the callers who are waiting for it, or running its work in Do or Hold.
-func (e *Engine) NewStream(ctx context.Context, blocked *atomic.Int32) *Stream {
-	return &Stream{engine: e, ctx: ctx, blocked: blocked}
+// Observer is told when callers start and stop waiting for queued work. It must not use the engine.
+type Observer interface {
+	Blocked(change int32)
 }
 
-func (s *Stream) block(change int32) {
-	if s != nil && s.blocked != nil {
-		s.blocked.Add(change)
+// NewStream returns a stream whose work is skipped once ctx ends. The observer may be nil.
+func (e *Engine) NewStream(ctx context.Context, observer Observer) *Stream {
+	return &Stream{engine: e, ctx: ctx, observer: observer}
+}
+
+func (s *Stream) notifyBlocked(change int32) {
+	if s.observer != nil {
+		s.observer.Blocked(change)
 	}
 }
 
 func (s *Stream) await(ctx context.Context, done func() bool) error {
-	s.block(+1)
-	defer s.block(-1)
+	if done() {
+		return nil
+	}
+	s.notifyBlocked(+1)
+	defer s.notifyBlocked(-1)
 	return s.engine.await(ctx, done)
 }
 
@@ -42,8 +46,8 @@ func (s *Stream) Push(in *Instruction) error {
 	in.stream, in.ctx = s, s.ctx
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !s.hasRoom(in) {
-		if err := s.await(s.ctx, func() bool { return s.hasRoom(in) }); err != nil {
+	if !s.hasSpace(in) {
+		if err := s.await(s.ctx, func() bool { return s.hasSpace(in) }); err != nil {
 			return err
 		}
 	}
@@ -53,7 +57,6 @@ func (s *Stream) Push(in *Instruction) error {
 	ready := e.enter(in)
 	switch inline := in.Small || in.Priority == Top || e.config.Synchronous; {
 	case ready && inline:
-		e.running++
 		_ = e.run(in)
 	case ready:
 		in.Work.Queued()
@@ -61,30 +64,33 @@ func (s *Stream) Push(in *Instruction) error {
 	default:
 		in.Work.Queued()
 	}
-	if e.dispatch(0); e.config.Synchronous {
+	e.dispatch(0)
+	if e.config.Synchronous {
 		_ = s.await(s.ctx, func() bool { return s.queued == 0 }) // it is queued, whatever ends the wait
 	}
 	return nil
 }
 
-func (s *Stream) hasRoom(in *Instruction) bool {
+func (s *Stream) hasSpace(in *Instruction) bool {
 	limits := &s.engine.config
 	return s.queued == 0 || s.queued < limits.MaxQueued && in.Bytes <= limits.MaxBytes-s.bytes
+}
+
+// Begin is like [Engine.Begin], in the stream's order.
+func (s *Stream) Begin(in *Instruction) error {
+	in.stream = s
+	return s.engine.Begin(s.ctx, in)
 }
 
 // Do is like [Engine.Do], in the stream's order.
 func (s *Stream) Do(in *Instruction) error {
 	in.stream = s
-	s.block(+1)
-	defer s.block(-1)
 	return s.engine.Do(s.ctx, in)
 }
 
 // Hold is like [Engine.Hold], in the stream's order.
 func (s *Stream) Hold(in *Instruction, use func() error) error {
 	in.stream = s
-	s.block(+1)
-	defer s.block(-1)
 	return s.engine.Hold(s.ctx, in, use)
 }
 

@@ -2,32 +2,25 @@ package exec
 
 import (
 	"container/list"
+	"context"
 	"fmt"
 	"sync"
 
 	"github.com/ebb/ebb/internal/compile/plan"
 )
 
-// The cache holds plans of this many steps in all, a few megabytes. The latest few stay
-// whatever their size, so that a huge model is not planned for every run.
 const (
-	cachedSteps = 2500
-	leastPlans  = 4
+	cachedSteps    = 2500
+	minCachedPlans = 4
 )
 
-// Prepared is a plan with its weights' entries in the cache.
-type Prepared struct {
-	*plan.Plan
-	weights []*resident
-	// An operator that makes one block at most needs no reservation, and may share a page.
-	unreserved bool
-	// Single means that it is also just one kernel, on inputs and that block.
-	single bool
-}
-
-// A planCache keeps the plans that were used last. Those who want the same missing plan
+// PlanCache keeps the plans that were used last. Callers who want the same missing plan
 // wait for one of them to make it.
-type planCache struct {
+type PlanCache struct {
+	// The cache holds plans of MaxSteps in all. The latest MinPlans stay whatever their size, so
+	// that a huge model is not planned for every run.
+	MaxSteps, MinPlans int
+
 	mu           sync.Mutex
 	entries      map[string]*cached
 	recent       list.List
@@ -38,68 +31,91 @@ type planCache struct {
 type cached struct {
 	key     string
 	root    *plan.Program
-	made    sync.WaitGroup
+	done    chan struct{}
 	element *list.Element // nil until it is made
 	plan    *Prepared
 	err     error
+	// abandoned means that its maker's context ended, which says nothing about the plan.
+	abandoned bool
 }
 
 func (c *cached) steps() int { return 2 + len(c.plan.Steps) + len(c.key)/256 }
 
-func (c *planCache) get(key []byte, root *plan.Program, build func() (*Prepared, error)) (*Prepared, error) {
-	c.mu.Lock()
-	entry := c.entries[string(key)]
-	if entry == nil {
-		entry = &cached{key: string(key), root: root}
-		c.make(entry, build)
-		return entry.plan, entry.err
+// get returns the plan for a key, and calls build if nobody has made it or is making it.
+func (c *PlanCache) get(ctx context.Context, key []byte, root *plan.Program, build func() (*Prepared, error)) (*Prepared, error) {
+	for {
+		entry, ready, missing := c.lookUp(key, root)
+		if missing {
+			c.fill(ctx, entry, build)
+		}
+		if ready || missing {
+			return entry.plan, entry.err
+		}
+		select {
+		case <-entry.done:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if !entry.abandoned {
+			return entry.plan, entry.err
+		}
 	}
-	c.hits++
-	made := entry.element != nil
-	if made {
-		c.recent.MoveToFront(entry.element)
-	}
-	if c.mu.Unlock(); !made {
-		entry.made.Wait()
-	}
-	return entry.plan, entry.err
 }
 
-// make is called with the lock held, and gives it up.
-func (c *planCache) make(entry *cached, build func() (*Prepared, error)) {
-	if c.entries == nil {
-		c.entries = map[string]*cached{}
+// lookUp returns the entry for a key. If it was missing, the caller must fill it.
+func (c *PlanCache) lookUp(key []byte, root *plan.Program) (entry *cached, ready, missing bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry = c.entries[string(key)]
+	if entry == nil {
+		if c.entries == nil {
+			c.entries = map[string]*cached{}
+		}
+		entry = &cached{key: string(key), root: root, done: make(chan struct{})}
+		c.entries[entry.key] = entry
+		c.misses++
+		return entry, false, true
 	}
-	c.entries[entry.key] = entry
-	c.misses++
-	entry.made.Add(1)
-	c.mu.Unlock()
+	c.hits++
+	if entry.element != nil {
+		c.recent.MoveToFront(entry.element)
+	}
+	return entry, entry.element != nil, false
+}
+
+func (c *PlanCache) fill(ctx context.Context, entry *cached, build func() (*Prepared, error)) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			entry.err = fmt.Errorf("panic while planning: %v", cause)
 		}
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		defer entry.made.Done()
-		if entry.err != nil {
-			delete(c.entries, entry.key)
-			return
-		}
-		entry.element = c.recent.PushFront(entry)
-		for c.steps += entry.steps(); c.steps > cachedSteps && c.recent.Len() > leastPlans; {
-			c.drop(c.recent.Back().Value.(*cached))
-		}
+		entry.abandoned = entry.err != nil && ctx.Err() != nil
+		c.store(entry)
+		close(entry.done)
 	}()
 	entry.plan, entry.err = build()
 }
 
-func (c *planCache) drop(entry *cached) {
+func (c *PlanCache) store(entry *cached) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if entry.err != nil {
+		delete(c.entries, entry.key)
+		return
+	}
+	entry.element = c.recent.PushFront(entry)
+	c.steps += entry.steps()
+	for c.steps > c.MaxSteps && c.recent.Len() > c.MinPlans {
+		c.drop(c.recent.Back().Value.(*cached))
+	}
+}
+
+func (c *PlanCache) drop(entry *cached) {
 	c.recent.Remove(entry.element)
 	delete(c.entries, entry.key)
 	c.steps -= entry.steps()
 }
 
-func (c *planCache) forget(root *plan.Program) {
+func (c *PlanCache) forget(root *plan.Program) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, entry := range c.entries {
@@ -109,9 +125,8 @@ func (c *planCache) forget(root *plan.Program) {
 	}
 }
 
-// PlanCounts returns how many plans are cached, and how often one was found and was not.
-func (e *Executor) PlanCounts() (plans int, hits, misses int64) {
-	c := &e.plans
+// Counts returns how many plans are cached, and how often one was found and was not.
+func (c *PlanCache) Counts() (plans int, hits, misses int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.recent.Len(), c.hits, c.misses

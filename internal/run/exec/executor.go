@@ -1,5 +1,5 @@
-// Package exec runs plans. It keeps the caches of plans and of resident weights, and
-// the collector through which all tensor memory is freed.
+// Package exec runs plans. It chooses a plan for each call, gets the plan's memory through the
+// admission controller, and executes its steps. It keeps the caches of plans and of resident weights.
 package exec
 
 import (
@@ -8,24 +8,24 @@ import (
 	"time"
 
 	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/mem"
 )
 
 // Config describes an executor.
 type Config struct {
-	Device device.Device
-	Memory mem.Config
-	// Loaders is how many goroutines read weights at once.
-	Loaders int
+	// Budget is in bytes. Slack is as in [mem.Config].
+	Budget, Slack int64
+	// Wait is the longest that one call waits for memory in all. At 0 it does not wait.
+	Wait time.Duration
+	// Threads is how many goroutines may work for one call.
+	Threads int
 	// Batch is the collector's threshold in bytes, or 0 to free at once.
 	Batch int64
-
-	// These switch mechanisms off, to measure what they buy.
-	Hoard, NoPlanCache bool
-	// Postpone, if set, is handed a run's releases to do later.
-	Postpone func(release func())
 
 	// Observe, if set, is told of each kernel that has run.
 	Observe func(step *plan.Step, took time.Duration)
@@ -37,17 +37,19 @@ type Config struct {
 type Executor struct {
 	Device    device.Device
 	Pool      *mem.Pool
+	Admission *admit.Controller
 	Collector Collector
+	// MakePlan is the planner.
+	MakePlan func(target.Target, plan.Request) (*plan.Plan, error)
+	Plans    PlanCache
 
-	config Config
-	// Shrinking a model takes megabytes of Go's heap, outside the budget, so plans for a room are made in turn.
-	planning sync.Mutex
-
-	plans   planCache
-	weights weightCache
-	gate    chan struct{} // held by the run that is next to be admitted
-	frames  sync.Pool
-	stopped atomic.Bool
+	config   Config
+	planning planningLimit
+	weights  weightCache
+	frames   sync.Pool
+	// reservations counts the runs that have one open, which is when the pool holds its slack back.
+	reservations atomic.Int32
+	stopped      atomic.Bool
 }
 
 // Value is a tensor in memory.
@@ -57,35 +59,44 @@ type Value struct {
 	Data   []byte
 	// Block is set if whoever has the value owns its memory.
 	Block *mem.Block
-	// Foreign memory is not charged to the budget.
+	// Foreign memory is not the pool's.
 	Foreign bool
 	// Donated means that a run may overwrite it, and takes its block.
 	Donated bool
 }
 
 // New returns an executor with an empty pool.
-func New(config Config) (*Executor, error) {
-	e := &Executor{config: config, gate: make(chan struct{}, 1)}
-	config.Memory.Reclaim = e.reclaim
-	e.Device, config.Memory.Memory, e.weights.memory = config.Device, config.Device.Pages(), config.Device
-	var err error
-	e.Pool, err = mem.New(config.Memory)
-	e.Collector.pool, e.Collector.threshold = e.Pool, config.Batch
+func New(d device.Device, config Config) (*Executor, error) {
+	// Callers wait in the admission controller, which retries the pool whenever memory is freed.
+	pool, err := mem.New(mem.Config{Budget: config.Budget, Slack: config.Slack, Memory: d.Pages(), Wait: -1})
+	if err != nil {
+		return nil, err
+	}
+	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config, planning: newPlanningLimit()}
+	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Free: e.free}, config.Wait, pool.Stats)
+	e.Collector.threshold, e.Plans.MaxSteps, e.Plans.MinPlans, e.weights.memory = config.Batch, cachedSteps, minCachedPlans, d
 	e.frames.New = func() any { return new(frame) }
-	return e, err
+	return e, nil
 }
 
-// reclaim relieves pressure, the cheapest way first. The pool has already counted its idle pages as room.
-func (e *Executor) reclaim(int64) {
-	e.Collector.Flush()
-	e.weights.evict(e.Pool.Shortfall())
-}
+// Capacity returns the whole pages of the budget, in bytes.
+func (e *Executor) Capacity() int64 { return e.config.Budget &^ (pages.Size - 1) }
 
 // Forget drops a program's plans and weights. None of them may be running.
 func (e *Executor) Forget(program *plan.Program) {
-	e.plans.forget(program)
+	e.Plans.forget(program)
 	e.weights.forget(program)
 }
 
-// Stop makes runs end after their current kernel, with [mem.ErrClosed].
-func (e *Executor) Stop() { e.stopped.Store(true) }
+// Stop fails the calls that wait for memory, and makes runs end after their current kernel, with [mem.ErrClosed].
+func (e *Executor) Stop() {
+	e.stopped.Store(true)
+	e.Admission.Close()
+}
+
+// Close frees all memory, and closes the device. Nothing may be running.
+func (e *Executor) Close() error {
+	e.Collector.Close()
+	e.Pool.Close()
+	return e.Device.Close()
+}

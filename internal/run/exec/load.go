@@ -14,8 +14,8 @@ import (
 
 const (
 	// A part spans a huge page or two, so that loaders seldom wait for each other's faults.
-	partBytes   = 4 << 20
-	mostLoaders = 4
+	partBytes  = 4 << 20
+	maxLoaders = 4
 )
 
 // A part is rows of a weight that are loaded together. Whichever run first needs one
@@ -38,7 +38,7 @@ func partsOf(r *resident, memory device.Memory) []part {
 }
 
 // load fills the blocks of pinned weights.
-func (r *run) load(weights []*resident) error {
+func (j *Job) load(weights []*resident) error {
 	var parts []*part
 	for _, w := range weights {
 		for i := range w.parts {
@@ -50,13 +50,13 @@ func (r *run) load(weights []*resident) error {
 	if parts == nil {
 		return nil
 	}
-	return r.loadParts(r.Job, parts)
+	return j.loadParts(parts)
 }
 
-func (e *Executor) loadParts(job Job, parts []*part) error {
+func (j *Job) loadParts(parts []*part) error {
 	var loaders errgroup.Group
 	var next atomic.Int64
-	for range min(e.config.Loaders, mostLoaders, len(parts)) {
+	for range min(j.config.Threads, maxLoaders, len(parts)) {
 		loaders.Go(func() (err error) {
 			defer func() {
 				if cause := recover(); cause != nil {
@@ -65,8 +65,9 @@ func (e *Executor) loadParts(job Job, parts []*part) error {
 			}()
 			var staging []byte
 			for i := next.Add(1) - 1; i < int64(len(parts)) && err == nil; i = next.Add(1) - 1 {
-				if err = e.interrupted(job.Context); err == nil {
-					err = parts[i].load(e.Device, &staging, job.Verify)
+				err = j.interrupted()
+				if err == nil {
+					err = parts[i].load(j.Device, &staging, j.Verify)
 				}
 			}
 			return err

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"context"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -24,7 +25,8 @@ type Terms struct {
 func appendFlags(key []byte, flags ...bool) []byte {
 	bits := byte(0)
 	for _, flag := range flags {
-		if bits <<= 1; flag {
+		bits <<= 1
+		if flag {
 			bits++
 		}
 	}
@@ -42,9 +44,15 @@ func (t *Terms) appendKey(key []byte) []byte {
 
 // Prepare returns the plan of a program for some inputs. Of their data it reads only what
 // decides shapes, and does without if that is nil.
-func (e *Executor) Prepare(program *plan.Program, inputs []Value, terms Terms) (*Prepared, error) {
-	var room [256]byte
-	key := appendInputs(terms.appendKey(binary.AppendUvarint(room[:0], program.ID)), inputs)
+func (e *Executor) Prepare(ctx context.Context, program *plan.Program, inputs []Value, terms Terms) (*Prepared, error) {
+	return e.prepare(ctx, program, inputs, terms, false)
+}
+
+// prepare is Prepare. If forRun is set, making a plan counts as running work: the caller holds its
+// inputs and is about to ask for memory, so that others had better wait to see how much.
+func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []Value, terms Terms, forRun bool) (*Prepared, error) {
+	var buffer [256]byte
+	key := appendInputs(terms.appendKey(binary.AppendUvarint(buffer[:0], program.ID)), inputs)
 	keyed := func(i int) bool {
 		v := &inputs[i]
 		return program.KeyedBy(i, v.Type, v.Layout.Shape) && (v.Data != nil || v.Layout.Shape.Len() == 0)
@@ -61,7 +69,11 @@ func (e *Executor) Prepare(program *plan.Program, inputs []Value, terms Terms) (
 		elements = append(elements, v.appendElements(nil))
 		key = append(binary.AppendUvarint(key, uint64(i)), elements[len(elements)-1]...)
 	}
-	return e.prepared(key, program.Root, func() plan.Request {
+	return e.Plans.get(ctx, key, program.Root, func() (*Prepared, error) {
+		if forRun {
+			e.Admission.Working(+1)
+			defer e.Admission.Working(-1)
+		}
 		r := request(program, inputs)
 		r.Limit, r.Stream, r.AnyLayout, r.Gradients, r.Results, r.Step = terms.Limit, terms.Stream, terms.AnyLayout, terms.Gradients, terms.Results, terms.Step
 		for i, v := range inputs {
@@ -71,7 +83,7 @@ func (e *Executor) Prepare(program *plan.Program, inputs []Value, terms Terms) (
 				elements = elements[1:]
 			}
 		}
-		return r
+		return e.makePlan(ctx, r, program.Root)
 	})
 }
 
@@ -87,11 +99,12 @@ type Op struct {
 
 // PrepareOp returns the plan of one operator, which reads no data. Its result may have any
 // layout. With gradients, it is the forward half of a differentiable call.
-func (e *Executor) PrepareOp(o *Op, inputs []Value, gradients []int) (*Prepared, error) {
-	var room [256]byte
-	key := append(append(append(room[:0], 0), o.Name...), 0, byte(len(o.Attrs)), byte(len(o.Lists)), byte(o.Extra), byte(o.Gap))
+func (e *Executor) PrepareOp(ctx context.Context, o *Op, inputs []Value, gradients []int) (*Prepared, error) {
+	var buffer [256]byte
+	key := append(append(append(buffer[:0], 0), o.Name...), 0, byte(len(o.Attrs)), byte(len(o.Lists)), byte(o.Extra), byte(o.Gap))
 	for _, a := range o.Attrs {
-		switch key = append(append(key, a.Name...), 0); v := a.Value.(type) {
+		key = append(append(key, a.Name...), 0)
+		switch v := a.Value.(type) {
 		case int:
 			key = binary.AppendVarint(key, int64(v))
 		case float32:
@@ -105,10 +118,10 @@ func (e *Executor) PrepareOp(o *Op, inputs []Value, gradients []int) (*Prepared,
 	for _, list := range o.Lists {
 		key = appendList(key, list)
 	}
-	return e.prepared(appendInputs(appendList(key, gradients), inputs), nil, func() plan.Request {
+	return e.Plans.get(ctx, appendInputs(appendList(key, gradients), inputs), nil, func() (*Prepared, error) {
 		r := request(plan.NewProgram(o.Graph(len(inputs))), inputs)
 		r.AnyLayout, r.Gradients, r.Results = true, gradients, 1+o.Extra
-		return r
+		return e.makePlan(ctx, r, nil)
 	})
 }
 
@@ -137,32 +150,6 @@ func (o *Op) Graph(inputs int) *graph.Graph {
 	g.Outputs = slices.Clone(n.Outputs)
 	g.Sweep()
 	return g
-}
-
-func (e *Executor) prepared(key []byte, root *plan.Program, ask func() plan.Request) (*Prepared, error) {
-	build := func() (*Prepared, error) {
-		r := ask()
-		if r.Limit > 0 {
-			e.planning.Lock()
-			defer e.planning.Unlock()
-		}
-		r.Slack = e.config.Memory.Slack
-		makePlan := plan.Make
-		if e.config.Hoard {
-			makePlan = plan.MakeWithoutRelease
-		}
-		p, err := makePlan(e.config.Device, r)
-		if err != nil {
-			return nil, err
-		}
-		unreserved := r.AnyLayout && p.Blocks <= 1 && !p.Dynamic && p.Weights == nil
-		single := unreserved && len(p.Steps) == 1 && p.Steps[0].Run != nil && p.Arena+p.Scratch == 0 && p.Constants == nil && len(p.Steps[0].Out) == 1
-		return &Prepared{p, e.weights.entries(root, p.Weights), unreserved, single && e.config.Observe == nil}, nil
-	}
-	if e.config.NoPlanCache {
-		return build()
-	}
-	return e.plans.get(key, root, build)
 }
 
 func request(program *plan.Program, inputs []Value) plan.Request {

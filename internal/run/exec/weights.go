@@ -16,7 +16,8 @@ import (
 type weightCache struct {
 	mu       sync.Mutex
 	programs map[*plan.Program]map[plan.WeightKey]*resident
-	clock    uint64
+	clock    uint64 // counts the calls of pin, to order weights by their last use
+	idle     int64  // the bytes that are in memory and not pinned
 	memory   device.Memory
 }
 
@@ -60,9 +61,12 @@ func (c *weightCache) pin(weights []*resident) (missing int64) {
 	defer c.mu.Unlock()
 	c.clock++
 	for _, r := range weights {
-		if r.pins, r.used = r.pins+1, c.clock; r.block == nil {
+		if r.block == nil {
 			missing += r.size()
+		} else if r.pins == 0 {
+			c.idle -= r.size()
 		}
+		r.pins, r.used = r.pins+1, c.clock
 	}
 	return missing
 }
@@ -72,16 +76,26 @@ func (c *weightCache) unpin(weights []*resident) {
 	defer c.mu.Unlock()
 	for _, r := range weights {
 		r.pins--
+		if r.pins == 0 && r.block != nil {
+			c.idle += r.size()
+		}
 	}
 }
 
-// house gives each pinned weight a block, if it has none.
-func (c *weightCache) house(weights []*resident, from *mem.Reservation, alloc func(size int64) (*mem.Block, error)) error {
+// idleBytes returns how much evict could free.
+func (c *weightCache) idleBytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.idle
+}
+
+// allocate gives each pinned weight a block, if it has none.
+func (c *weightCache) allocate(weights []*resident, from *mem.Reservation, alloc func(size int64) (*mem.Block, error)) error {
 	for _, r := range weights {
 		c.mu.Lock()
-		housed := r.block != nil
+		allocated := r.block != nil
 		c.mu.Unlock()
-		if housed {
+		if allocated {
 			continue
 		}
 		b, err := alloc(int64(r.Bytes()))
@@ -99,18 +113,17 @@ func (c *weightCache) house(weights []*resident, from *mem.Reservation, alloc fu
 	return nil
 }
 
-func (r *resident) evict() {
+// drop frees a weight that is not pinned.
+func (c *weightCache) drop(r *resident) {
 	if r.block != nil {
+		c.idle -= r.size()
 		r.block.Free()
 		r.block, r.parts = nil, nil
 	}
 }
 
-// evict frees about that many bytes, if it can.
-func (c *weightCache) evict(bytes int64) {
-	if bytes <= 0 {
-		return
-	}
+// evict frees about that many bytes, if it can, and reports whether it freed any.
+func (c *weightCache) evict(bytes int64) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var idle []*resident
@@ -124,15 +137,16 @@ func (c *weightCache) evict(bytes int64) {
 	slices.SortFunc(idle, func(a, b *resident) int { return cmp.Compare(a.used, b.used) })
 	for i := 0; i < len(idle) && bytes > 0; i++ {
 		bytes -= idle[i].size()
-		idle[i].evict()
+		c.drop(idle[i])
 	}
+	return len(idle) > 0
 }
 
 func (c *weightCache) forget(root *plan.Program) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, r := range c.programs[root] {
-		r.evict()
+		c.drop(r)
 	}
 	delete(c.programs, root)
 }

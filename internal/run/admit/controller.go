@@ -1,0 +1,181 @@
+package admit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/ebb/ebb/mem"
+)
+
+// Controller is a [Machine] that is safe for concurrent use, and on which callers can wait.
+// Its methods other than Acquire never wait, and are the machine's events of the same names.
+type Controller struct {
+	limit time.Duration
+	stats func() mem.Stats
+
+	mu      sync.Mutex
+	machine *Machine
+	waits   Waits
+}
+
+// Waits counts the callers who have had to wait.
+type Waits struct {
+	// Now is how many are waiting, Ended how many waits are over, and Total how long those took.
+	Now   int
+	Ended int64
+	Total time.Duration
+}
+
+// NewController returns a controller in which a call waits at most limit in all. Its errors
+// describe the memory with stats.
+func NewController(config Config, limit time.Duration, stats func() mem.Stats) *Controller {
+	config.NeverWaits = limit <= 0
+	return &Controller{limit: limit, stats: stats, machine: NewMachine(config)}
+}
+
+// Call is a request, with what it takes to wait for it.
+type Call struct {
+	Request
+	// Worker is set for a call that occupies one of a few goroutines while it runs.
+	Worker interface {
+		// Yield calls wait, and lets another goroutine take over meanwhile.
+		Yield(wait func())
+	}
+	waited time.Duration
+}
+
+// Acquire submits a request, and waits until its State is Granted, Replan or Restart, or until it
+// fails with the error that it returns. Whatever happens, the caller must call Finish in the end.
+func (c *Controller) Acquire(ctx context.Context, call *Call) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	r := &call.Request
+	c.machine.Submit(r)
+	if r.State == Waiting && call.waited < c.limit {
+		c.wait(ctx, call)
+	}
+	switch {
+	case r.State != Waiting:
+	case ctx.Err() != nil:
+		c.machine.Cancel(r, context.Cause(ctx))
+	default:
+		c.machine.Expire(r)
+	}
+	if r.State == Failed {
+		return c.explain(r)
+	}
+	return nil
+}
+
+// wait sleeps until the request is decided, or its context or the rest of its wait limit ends.
+// The lock is held on entry and on return.
+func (c *Controller) wait(ctx context.Context, call *Call) {
+	decided, began := make(chan struct{}, 1), time.Now()
+	call.decided = decided
+	c.waits.Now++
+	c.mu.Unlock()
+
+	deadline := time.NewTimer(c.limit - call.waited)
+	defer deadline.Stop()
+	sleep := func() {
+		select {
+		case <-decided:
+		case <-ctx.Done():
+		case <-deadline.C:
+		}
+	}
+	if call.Worker != nil {
+		call.Worker.Yield(sleep)
+	} else {
+		sleep()
+	}
+
+	took := time.Since(began)
+	c.mu.Lock()
+	call.decided = nil
+	call.waited += took
+	c.waits = Waits{Now: c.waits.Now - 1, Ended: c.waits.Ended + 1, Total: c.waits.Total + took}
+}
+
+func (c *Controller) explain(r *Request) error {
+	switch {
+	case errors.Is(r.Err, errNeverFits):
+		return &mem.Error{Kind: mem.ErrTooLarge, Need: r.MinNeed + r.Account.held - r.credit(), Stats: c.stats()}
+	case errors.Is(r.Err, ErrExpired), errors.Is(r.Err, ErrDeadlock):
+		return fmt.Errorf("%w (%w)", &mem.Error{Kind: mem.ErrBusy, Need: r.Need, Stats: c.stats()}, r.Err)
+	}
+	return r.Err
+}
+
+// Finish ends a request, and charges its account for the tensors that the call has made.
+func (c *Controller) Finish(r *Request, kept int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Finish(r, kept)
+}
+
+// Charge is [Machine.Charge].
+func (c *Controller) Charge(a *Account, bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Charge(a, bytes)
+}
+
+// Release is [Machine.Release].
+func (c *Controller) Release(a *Account, bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Release(a, bytes)
+}
+
+// Freed is [Machine.Freed].
+func (c *Controller) Freed() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Freed()
+}
+
+// Working is [Machine.Working].
+func (c *Controller) Working(change int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Working(change)
+}
+
+// Blocked is [Machine.Blocked].
+func (c *Controller) Blocked(a *Account, change int32) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Blocked(a, change)
+}
+
+// CloseAccount is [Machine.CloseAccount].
+func (c *Controller) CloseAccount(a *Account) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.CloseAccount(a)
+}
+
+// Close is [Machine.Close].
+func (c *Controller) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.machine.Close()
+}
+
+// Usage returns the bytes of an account's tensors, and the most that its latest job wanted at once.
+func (c *Controller) Usage(a *Account) (held, peak int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return a.held - a.claim, a.job.peak
+}
+
+// Waits returns the counts so far.
+func (c *Controller) Waits() Waits {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.waits
+}

@@ -1,0 +1,156 @@
+package admit
+
+import "slices"
+
+// decide makes every decision that the state allows. It follows each event.
+func (m *Machine) decide() {
+	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.breakDeadlock()) {
+		continue // one decision may allow the next
+	}
+}
+
+// serveNext grants one request, or asks it for a smaller plan, and reports whether it did.
+//
+// Urgent requests go first, then the other work that holds memory, and then the oldest of the rest.
+// Work that holds memory overtakes an urgent request only while nothing is running, because the
+// urgent one may then be waiting for the very memory that the other would free by finishing.
+func (m *Machine) serveNext() bool {
+	anyUrgent := false
+	for i, r := range m.queue {
+		if !r.urgent() || i > 0 && !r.holds() {
+			continue
+		}
+		if (!anyUrgent || r.growing || m.running == 0) && m.serve(r) {
+			return true
+		}
+		anyUrgent = true
+	}
+	if anyUrgent && m.running > 0 {
+		return false
+	}
+	anyHolder := false
+	for _, r := range m.queue {
+		if r.holds() && !r.urgent() && m.serve(r) {
+			return true
+		}
+		anyHolder = anyHolder || r.holds()
+	}
+	first := m.queue[0]
+	return !anyHolder && !first.urgent() && m.serve(first)
+}
+
+// serve grants a request. If nothing is running, no more memory is on its way, so a request that
+// does not fit is asked to make do with what is free.
+func (m *Machine) serve(r *Request) bool {
+	if r.State != Waiting {
+		return false
+	}
+	if m.tryGrant(r) {
+		return true
+	}
+	if m.running > 0 || r.MinNeed >= r.Need || !m.safe(r) {
+		return false
+	}
+	offer := min(m.free(), m.available()+r.credit())
+	if offer < r.MinNeed || offer >= r.Need {
+		return false
+	}
+	r.Offer = offer
+	m.setState(r, Replan)
+	return true
+}
+
+// tryGrant gives a request its memory if that is safe and there is enough. It reports whether the
+// request is decided, which it also is if its allocator fails.
+func (m *Machine) tryGrant(r *Request) bool {
+	if r.Need-r.credit() > m.available() || !m.safe(r) {
+		return false
+	}
+	a := r.Account
+	if r.declares() {
+		m.add(a, r.Keeps-a.claim)
+		a.claim, a.declared = r.Keeps, min(a.held+r.declared, m.capacity)
+	} else if allocated, err := r.Allocator.TryAlloc(); err != nil {
+		m.fail(r, err)
+		return true
+	} else if !allocated {
+		return false
+	}
+	if r.growing {
+		m.dequeue(r)
+		m.setState(r, Granted)
+		return true
+	}
+	if !r.declares() {
+		claimed := min(a.claim, r.Keeps)
+		m.add(a, r.Keeps-claimed)
+		a.claim, r.promised = a.claim-claimed, r.Keeps
+	}
+	at, _ := m.position(r)
+	for _, earlier := range m.queue[:at] {
+		earlier.overtaken++
+	}
+	m.dequeue(r)
+	m.setState(r, Granted)
+	return true
+}
+
+// restartYoungest has the youngest run that waits for more memory give back what it has, if
+// nothing is running. A run has no side effects, so it loses only time.
+func (m *Machine) restartYoungest() bool {
+	if m.running > 0 {
+		return false
+	}
+	for _, r := range slices.Backward(m.queue) {
+		if r.growing {
+			m.setState(r, Restart)
+			return true
+		}
+	}
+	return false
+}
+
+// stuck reports whether a request's scope can release nothing until the request is decided.
+func stuck(r *Request) bool { return r.State == Waiting && (!r.Background || r.Account.blocked > 0) }
+
+// breakDeadlock fails one request if some can never be granted, whatever the scopes that are not
+// waiting may release. It reports whether it did.
+func (m *Machine) breakDeadlock() bool {
+	var youngest *Request
+	stuckBytes, minNeed := int64(0), m.capacity
+	m.visits++
+	for _, r := range m.queue {
+		a := r.Account
+		if !stuck(r) {
+			continue
+		}
+		if r.MinNeed+a.held-r.credit() > m.capacity {
+			m.fail(r, errNeverFits)
+			return true
+		}
+		if a.held == 0 {
+			continue
+		}
+		minNeed = min(minNeed, r.MinNeed-r.credit())
+		if a.visited != m.visits { // a scope that several goroutines share may be in the queue twice
+			a.visited, stuckBytes = m.visits, stuckBytes+a.held
+		}
+		if youngest == nil || a.job.began > youngest.Account.job.began {
+			youngest = r
+		}
+	}
+	if youngest == nil || slices.ContainsFunc(m.queue, func(r *Request) bool { return r.growing }) {
+		return false
+	}
+	// Small tensors share pages, so the allocator can be full although the sums say otherwise.
+	everyoneWaits := m.running == 0 && stuckBytes == m.held
+	if minNeed <= m.capacity-stuckBytes && !everyoneWaits {
+		return false
+	}
+	if stuckBytes == youngest.Account.held && everyoneWaits {
+		m.fail(youngest, errNeverFits)
+	} else {
+		m.fail(youngest, ErrDeadlock)
+	}
+	return true
+}

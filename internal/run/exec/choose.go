@@ -1,0 +1,102 @@
+package exec
+
+import (
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/sys/pages"
+)
+
+// Smaller plans are made for limits that are this many even steps below the budget, so that a
+// model has few of them, however the free memory varies.
+const limitSteps = 16
+
+// Choose makes a job run a program, with the plan for all that its inputs leave of the budget.
+// That plan does not depend on what other callers do, so latency stays predictable.
+func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms Terms) (err error) {
+	j.begin(e, inputs)
+	j.run = &run{program: program, terms: terms}
+	j.run.preferred, err = j.planFor(j.limit())
+	j.run.plan = j.run.preferred
+	return err
+}
+
+// Use makes a job run one particular plan.
+func (e *Executor) Use(j *Job, p *Prepared, inputs []Value) {
+	j.begin(e, inputs)
+	j.run = &run{preferred: p, plan: p}
+}
+
+// Plan returns the job's plan, which may change until it has run.
+func (j *Job) Plan() *Prepared { return j.run.plan }
+
+// limit returns the most that the job could ever get beside its inputs.
+func (j *Job) limit() int64 { return j.Capacity() - Footprint(j.inputs) }
+
+// planFor returns the fastest of the cached sizes of plan that needs at most bytes, or else the smallest.
+func (j *Job) planFor(bytes int64) (*Prepared, error) {
+	r, whole := j.run, j.limit()
+	if r.program == nil {
+		return r.plan, nil
+	}
+	step, terms := max(whole/limitSteps, pages.Size), r.terms
+	terms.Limit = max(whole-(whole-bytes+step-1)/step*step, 1)
+	return j.prepare(j.Context, r.program, j.inputs, terms, true)
+}
+
+// ShrinkTo exchanges the job's plan for a smaller one if it needs more than bytes, and there is one.
+func (j *Job) ShrinkTo(bytes int64) error {
+	if j.run.plan.Total() <= bytes {
+		return nil
+	}
+	smaller, err := j.planFor(bytes)
+	if err == nil && smaller.Total() < j.run.plan.Total() {
+		j.run.plan = smaller
+	}
+	return err
+}
+
+// admit waits until the job has the memory of a plan. That is the preferred one, unless
+// waiting will not bring enough for it.
+func (j *Job) admit() error {
+	if err := j.injectedFault(); err != nil {
+		return err
+	}
+	r, limit := j.run, j.limit()
+	// Where sizes depend on data, the last run is the best guess of what the plan leaves out.
+	expected := max(r.required, r.preferred.learnedNeed.Load())
+	if expected > 0 {
+		if err := j.ShrinkTo(limit - expected); err != nil {
+			return err
+		}
+	}
+	if need := r.plan.Total() + r.required; need > limit {
+		return r.plan.Blame(j.tooLarge(need + Footprint(j.inputs)))
+	}
+	j.Allocator, j.Need, j.MinNeed = (*planAllocator)(j), min(r.plan.Total()+expected, limit), 0
+	for {
+		j.Keeps = min(max(r.plan.outputBytes, r.preferred.learnedOutputs.Load()), j.Need)
+		if err := j.Admission.Acquire(j.Context, &j.Call); err != nil {
+			return r.plan.Blame(err)
+		}
+		if j.State == admit.Granted {
+			return nil
+		}
+		if err := j.replan(expected); err != nil {
+			return err
+		}
+	}
+}
+
+// replan answers the controller's offer: with a plan that fits it, or with the least that the job could do with.
+func (j *Job) replan(expected int64) error {
+	r, before := j.run, j.run.plan
+	if err := j.ShrinkTo(j.Offer - r.required); err != nil {
+		return err
+	}
+	if need := r.plan.Total() + r.required; need > j.Offer {
+		r.plan, j.MinNeed = before, need // if it has to wait, it may as well wait for the better plan
+	} else {
+		j.Need = min(r.plan.Total()+expected, j.Offer)
+	}
+	return nil
+}

@@ -1,0 +1,76 @@
+package exec
+
+import (
+	"context"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/sys/pages"
+)
+
+// Prepared is a plan, with what the executor knows of it.
+type Prepared struct {
+	*plan.Plan
+	weights []*resident
+	// outputBytes is the part of its need that it leaves behind.
+	outputBytes int64
+	// Where sizes depend on data, these are the need beyond the plan's and the outputs of the last run.
+	learnedNeed, learnedOutputs atomic.Int64
+	// An operator that allocates one block at most needs no reservation, and may share a page.
+	unreserved bool
+	// single means that it is also just one kernel, on inputs and that block.
+	single bool
+}
+
+// Planning takes memory from Go's heap, so the planners at work share a fixed amount. Small
+// programs have an amount of their own, and so never wait behind a large one.
+const (
+	smallPlanningBytes = 1 << 20
+	largePlanningBytes = 4 << 20
+	// A program is small if this many like it can be planned at once.
+	minSmallPlanners = 4
+)
+
+type planningLimit struct{ small, large *semaphore.Weighted }
+
+func newPlanningLimit() planningLimit {
+	return planningLimit{semaphore.NewWeighted(smallPlanningBytes), semaphore.NewWeighted(largePlanningBytes)}
+}
+
+// acquire waits until a program may be planned. One that needs more than the limit is planned alone.
+func (l planningLimit) acquire(ctx context.Context, r *plan.Request) (release func(), err error) {
+	lane, bytes := l.small, r.PlanningBytes()
+	if bytes > smallPlanningBytes/minSmallPlanners {
+		lane, bytes = l.large, min(bytes, largePlanningBytes)
+	}
+	if lane.Acquire(ctx, bytes) != nil {
+		return nil, context.Cause(ctx)
+	}
+	return func() { lane.Release(bytes) }, nil
+}
+
+// makePlan plans a request. The plan's weights belong to root, which is nil for an eager operator.
+func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program) (*Prepared, error) {
+	release, err := e.planning.acquire(ctx, &r)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	r.Context, r.Slack = ctx, e.config.Slack
+	made, err := e.MakePlan(e.Device, r)
+	if err != nil {
+		return nil, err
+	}
+	p := &Prepared{Plan: made, weights: e.weights.entries(root, made.Weights)}
+	for _, out := range p.Outputs {
+		if out.Slot >= len(r.Inputs) {
+			p.outputBytes += pages.Span(int64(out.Size))
+		}
+	}
+	p.unreserved = r.AnyLayout && p.Blocks <= 1 && !p.Dynamic && p.Weights == nil
+	p.single = p.unreserved && len(p.Steps) == 1 && p.Steps[0].Run != nil && len(p.Steps[0].Out) == 1 &&
+		p.Arena+p.Scratch == 0 && p.Constants == nil && e.config.Observe == nil
+	return p, nil
+}

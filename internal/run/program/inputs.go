@@ -1,0 +1,51 @@
+package program
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// inOrder lists what is given for each of the model's inputs.
+func inOrder[T any](m *Model, given map[string]T, absent func() T) ([]T, error) {
+	ports := m.Source.Inputs
+	list, found, problem := make([]T, 0, len(ports)), 0, ""
+	for _, p := range ports {
+		if v, ok := given[p.Name]; ok {
+			list, found = append(list, v), found+1
+		} else if p.Optional {
+			list = append(list, absent())
+		} else if problem == "" {
+			problem = fmt.Sprintf("input %q is missing", p.Name)
+		}
+	}
+	if found < len(given) {
+		var unknown []string
+		for name := range given {
+			if !slices.ContainsFunc(ports, func(p graph.Port) bool { return p.Name == name }) {
+				unknown = append(unknown, name)
+			}
+		}
+		problem = fmt.Sprintf("there is no input %q", slices.Min(unknown))
+	}
+	if problem == "" {
+		return list, nil
+	}
+	wanted := make([]string, len(ports))
+	for i, p := range ports {
+		wanted[i] = p.String()
+	}
+	return nil, fmt.Errorf("%s: %s; the model takes %s", m.Name, problem, cmp.Or(strings.Join(wanted, ", "), "none"))
+}
+
+// accepts fails unless a value of that type and shape may be given for a port.
+func accepts(model string, p graph.Port, t tensor.DType, shape tensor.Shape) error {
+	if t != tensor.None && (p.Type != t && p.Type != tensor.Invalid || !p.Accepts(shape)) {
+		return fmt.Errorf("%s: input %q is %v%v, but the model wants %v", model, p.Name, t, shape, p)
+	}
+	return nil
+}

@@ -1,0 +1,98 @@
+// Package program is what runs as one planned call: a loaded model, a traced function, a model
+// that is being trained, and a step of gradient descent. Each checks its inputs, and then has
+// its scope invoke a graph.
+package program
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run"
+)
+
+// Model is a graph with named inputs and outputs, whose weights are in its files.
+type Model struct {
+	*run.Graph
+	Source *graph.Model
+}
+
+// Load opens a model with the reader of its format, checks it, and does the rewrites that need no shapes.
+func Load(ctx context.Context, rt *run.Runtime, file string, open func(string) (*graph.Model, error)) (*Model, error) {
+	if ctx.Err() != nil {
+		return nil, context.Cause(ctx)
+	}
+	source, err := open(file)
+	if err != nil {
+		return nil, err
+	}
+	g, err := rt.NewGraph(file, source.Close)
+	if err != nil {
+		return nil, err
+	}
+	g.Files = []*graph.Model{source}
+	err = rewrite.Prepare(rt.Device, source.Graph)
+	if err == nil {
+		err = g.Define(source.Graph)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), g.Close())
+	}
+	return &Model{g, source}, nil
+}
+
+// Run runs the model on named inputs, and returns its outputs in order. An optional one that is absent is nil.
+func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor, error) {
+	var absent []*run.Tensor
+	defer func() { release(absent) }()
+	tensors, err := inOrder(m, inputs, func() *run.Tensor {
+		absent = append(absent, s.Absent())
+		return absent[len(absent)-1]
+	})
+	if err == nil {
+		err = m.check(s, tensors)
+	}
+	if err == nil {
+		err = m.Enter()
+	}
+	if err != nil {
+		run.Unmove(slices.Collect(maps.Values(inputs))...)
+		return nil, run.Seen(err)
+	}
+	defer m.Leave()
+
+	outputs, err := s.Invoke(&run.Invocation{Name: m.Name, Graph: m.Graph, Inputs: tensors, Results: len(m.Source.Outputs)})
+	for i, t := range outputs {
+		if t.DType() == tensor.None {
+			t.Release()
+			outputs[i] = nil
+		}
+	}
+	return outputs, run.Seen(err)
+}
+
+func (m *Model) check(s *run.Scope, tensors []*run.Tensor) error {
+	if s.Runtime() != m.Runtime() {
+		return fmt.Errorf("%s: the scope belongs to another runtime", m.Name)
+	}
+	for i, t := range tensors {
+		if err := m.Runtime().Check(t); err != nil {
+			return err
+		}
+		if err := accepts(m.Name, m.Source.Inputs[i], t.DType(), t.Shape()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func release(tensors []*run.Tensor) {
+	for _, t := range tensors {
+		t.Release()
+	}
+}

@@ -1,0 +1,168 @@
+// Package run is the runtime behind package ebb: scopes, tensors and the calls on them.
+//
+// A [Tensor] is a scope's handle on a storage (storage.go), whose last reference queues its release.
+// A call takes its tensors as operands (operand.go), and becomes an instruction of the engine. It is
+// either one operator, which is queued (eager.go), or a whole graph, which its caller runs
+// (invoke.go). Both get their plan and their memory from package exec. Calls on tensors that require
+// a gradient are recorded on a tape (tape.go).
+package run
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ebb/ebb/internal/device"
+	"github.com/ebb/ebb/internal/device/cpu"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/engine"
+	"github.com/ebb/ebb/internal/run/exec"
+)
+
+const (
+	maxThreads = 1 << 10
+	// A scope's operations wait while this many, or a budget's worth of results, are queued.
+	maxQueued = 1 << 10
+)
+
+// Config describes a runtime. A Budget or Threads of 0 means all that there is.
+type Config struct {
+	exec.Config
+	Seed                    uint64
+	Synchronous, TrackLeaks bool
+	// Open, if set, opens the device that takes the CPU's place.
+	Open func(cpu device.Device) (device.Device, error)
+}
+
+// Runtime is a device, a budget, and everything that is open on them.
+type Runtime struct {
+	*exec.Executor
+	Config Config
+	// RandomState counts the calls that have drawn random numbers, from where the seed puts it.
+	RandomState atomic.Uint64
+
+	engine          *engine.Engine
+	releasePriority engine.Priority
+	afterAdopt      func(*scope, *handle) // or nil
+	operations      sync.Pool
+	recordedCalls   atomic.Uint64
+	shared          sync.Map
+
+	mu      sync.Mutex
+	closed  bool
+	scopes  map[*scope]struct{}
+	graphs  map[*Graph]struct{}
+	leaks   Leaks
+	closing sync.Once
+}
+
+// New returns a runtime, which must be closed.
+func New(config Config) (*Runtime, error) {
+	switch {
+	case tensor.Raw([]uint16{1})[0] == 0:
+		return nil, errors.New("ebb does not run on big-endian machines: it reads weights straight from their files, which are little-endian")
+	case config.Threads < 0 || config.Threads > maxThreads:
+		return nil, fmt.Errorf("the number of threads must be from 1 to %d, not %d", maxThreads, config.Threads)
+	case config.Budget < 0:
+		return nil, fmt.Errorf("the budget must be positive, not %d", config.Budget)
+	}
+	config.Threads = cmp.Or(config.Threads, runtime.GOMAXPROCS(0))
+	d, err := openDevice(&config)
+	if err != nil {
+		return nil, err
+	}
+	if config.Budget == 0 {
+		config.Budget = d.Free()
+	}
+	config.Slack = min(config.Slack, config.Budget/4)
+	executor, err := exec.New(d, config.Config)
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	rt := &Runtime{
+		Executor: executor, Config: config, releasePriority: engine.Top, operations: sync.Pool{New: func() any { return new(operation) }},
+		scopes: map[*scope]struct{}{}, graphs: map[*Graph]struct{}{},
+		engine: engine.New(engine.Config{
+			Workers: config.Threads, Synchronous: config.Synchronous, MaxQueued: maxQueued, MaxBytes: config.Budget, Closed: ErrClosed,
+		}),
+	}
+	rt.RandomState.Store(config.Seed * 0x9e3779b97f4a7c15)
+	return rt, nil
+}
+
+func openDevice(config *Config) (device.Device, error) {
+	isa, err := kernel.Choose()
+	if err != nil {
+		return nil, err
+	}
+	host := cpu.New(isa, config.Threads)
+	if config.Open == nil {
+		return host, nil
+	}
+	return config.Open(host)
+}
+
+// Shared returns the runtime's one value for a key, such as a program that all its callers use.
+// If several callers create it at once, all but one of their values are dropped.
+func (rt *Runtime) Shared(key any, create func() any) any {
+	value, found := rt.shared.Load(key)
+	if !found {
+		value, _ = rt.shared.LoadOrStore(key, create())
+	}
+	return value
+}
+
+// Wait waits for everything that has been queued so far, in any scope.
+func (rt *Runtime) Wait(ctx context.Context) error {
+	if err := rt.engine.WaitAll(ctx); err != nil {
+		return err
+	}
+	return rt.Device.Wait()
+}
+
+// Close shuts the runtime down in order: waiters fail, queued work is skipped while releases still
+// run, and then scopes, graphs and memory go. It returns the tensors that were never released.
+// Further calls wait for the first, and return nothing.
+func (rt *Runtime) Close() (leaks Leaks, err error) {
+	rt.closing.Do(func() {
+		rt.mu.Lock()
+		rt.closed = true
+		rt.mu.Unlock()
+		scopes, graphs := rt.open()
+
+		rt.Stop()
+		rt.engine.Close()
+		for _, s := range scopes {
+			s.end(true)
+		}
+		for _, g := range graphs {
+			err = errors.Join(err, g.Close())
+		}
+		err = errors.Join(err, rt.Executor.Close())
+
+		rt.mu.Lock()
+		defer rt.mu.Unlock()
+		leaks = rt.leaks
+	})
+	return leaks, err
+}
+
+// open returns the scopes and graphs that have not been closed.
+func (rt *Runtime) open() ([]*scope, []*Graph) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	return slices.Collect(maps.Keys(rt.scopes)), slices.Collect(maps.Keys(rt.graphs))
+}
+
+func (rt *Runtime) isClosed() bool {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	return rt.closed
+}
