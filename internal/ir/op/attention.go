@@ -13,6 +13,10 @@ func init() {
 		"is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode:i scale:f softcap:f softmax_precision:i", decomposeAttention), "Attention")
 	define(decomposed(Arity{3, 4}, "interleaved:i num_heads:i rotary_embedding_dim:i", func(s decomposer, n *graph.Node) value {
 		x := s.splitHeads(n.Inputs[0], n.Attrs.Int("num_heads", 0))
+		angles := shaped(n.Inputs[1], "the cosines", 2, 3)
+		if rotated := n.Attrs.Int("rotary_embedding_dim", 0); rotated != 0 && rotated != 2*angles[len(angles)-1] {
+			rejectf("its rotary_embedding_dim %d does not suit cosines of shape %v", rotated, angles)
+		}
 		return s.mergeHeads(s.rotate(x, n.Inputs[1], n.Inputs[2], n.Input(3), n.Attrs.Flag("interleaved")), n.Inputs[0])
 	}), "RotaryEmbedding")
 }

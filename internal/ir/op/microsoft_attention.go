@@ -40,11 +40,17 @@ func (s decomposer) padding(n *graph.Node, mask value, batch, keys int) value {
 	return s.do("Mul", s.do("Clip", seen, -1, 0), -number(n, "mask_filter_value", -10000))
 }
 
-// attend is the part that Attention and MultiHeadAttention have in common.
-func (s decomposer) attend(n *graph.Node, q, k, v, padding, bias value) value {
+// attend is the part that Attention and MultiHeadAttention have in common. The first query comes after
+// the given number of keys of earlier steps.
+func (s decomposer) attend(n *graph.Node, q, k, v, padding, bias value, earlier int) value {
 	mask := s.padding(n, padding, q.Shape[0], k.Shape[2])
 	if n.Attrs.Flag("unidirectional") && q.Shape[2] > 1 {
-		mask = s.plus(mask, s.causal(q.Shape[2], k.Shape[2], k.Shape[2]-q.Shape[2]))
+		queries, keys := q.Shape[2], k.Shape[2]
+		causal := s.causal(queries, keys, earlier)
+		if earlier+queries < keys { // ONNX Runtime hides nothing from the last query, even if more keys follow it
+			causal = s.concat(2, Slice(s, causal, 2, 0, queries-1), Full(s, causal.Type, 0, 1, 1, 1, keys))
+		}
+		mask = s.plus(mask, causal)
 	}
 	return s.mergeHeads(s.mix(s.do("Softmax", s.masked(s.masked(s.scores(n, q, k), bias), mask)), v), &graph.Value{})
 }
@@ -75,7 +81,7 @@ func (s decomposer) attendPacked(n *graph.Node, packed, padding, past, bias valu
 			parts[i] = s.appendToPast(s.do("Gather", past, Number(tensor.Int64, float64(i-1))), parts[i])
 		}
 	}
-	results := one(s.attend(n, parts[0], parts[1], parts[2], padding, bias))
+	results := one(s.attend(n, parts[0], parts[1], parts[2], padding, bias, parts[1].Shape[2]-parts[0].Shape[2]))
 	if len(n.Outputs) > 1 {
 		results = append(results, s.concat(0, s.do("Unsqueeze", parts[1], []int{0}), s.do("Unsqueeze", parts[2], []int{0})))
 	}
@@ -102,7 +108,7 @@ func decomposeMultiHeadAttention(s decomposer, n *graph.Node) []value {
 		parts[i] = s.splitHeads(x, n.Attrs.Int("num_heads", 0))
 	}
 	k, v := s.appendToPast(n.Input(6), parts[1]), s.appendToPast(n.Input(7), parts[2])
-	return []value{s.attend(n, parts[0], k, v, n.Input(4), n.Input(5)), k, v}
+	return []value{s.attend(n, parts[0], k, v, n.Input(4), n.Input(5), k.Shape[2]-parts[1].Shape[2]), k, v}
 }
 
 // decomposeOffsetRotary also accepts a single position, which is then that of the first step.

@@ -15,12 +15,12 @@ import (
 const quantizedLSTMScales = LSTMPeepholes + 1
 
 // The outputs of QuantizedLSTMStart, which are also the inputs of QuantizedLSTMStep: the Scan's two states, its two
-// scanned inputs, and what its body captures.
+// scanned inputs, and what its body captures. One more output has the lengths of the sequences.
 const (
 	scanHidden = iota
 	scanCell
-	scanSums    // what the input and the biases add to each gate
-	scanRunning // whether a sequence is long enough to have this step
+	scanSums      // what the input and the biases add to each gate
+	scanRemaining // how many steps each sequence has left, this one included
 	scanRecurrence
 	scanRecurrenceScale
 	scanRecurrenceZero
@@ -33,7 +33,7 @@ func init() {
 		In: Arity{3, quantizedLSTMScales + 4}, Out: Arity{0, 3}, Replace: replaceQuantizedLSTM,
 		Attrs: "activation_alpha:F activation_beta:F activations:S clip:f direction:s hidden_size:i input_forget:i",
 	}, microsoft+"DynamicQuantizeLSTM")
-	// Both have the operator's attributes, and the number of their direction in "index".
+	// Both have the operator's attributes, and the number of their direction in "index" and whether it is "reversed".
 	define(Def{Internal: true, Expand: expandQuantizedLSTMStart}, "QuantizedLSTMStart")
 	define(Def{Internal: true, Expand: expandQuantizedLSTMStep}, "QuantizedLSTMStep")
 }
@@ -51,16 +51,19 @@ func replaceQuantizedLSTM(g *graph.Graph, n *graph.Node) {
 	backwards := map[string][]int{"forward": {0}, "reverse": {1}, "bidirectional": {0, 1}}[choice(n, "direction", "forward", "reverse", "bidirectional")]
 	var parts [3][]value
 	for index, reversed := range backwards {
-		attrs, body := n.Attrs.With("index", index), &graph.Graph{Captures: scanInputs - scanRecurrence}
+		attrs, body := n.Attrs.With("index", index).With("reversed", reversed), &graph.Graph{Captures: scanInputs - scanRecurrence}
 		for range scanInputs {
 			body.Input("")
 		}
 		body.Outputs = add(body, "QuantizedLSTMStep", attrs, 3, body.Inputs...)
-		scan := &graph.Node{Op: "Scan", Inputs: add(g, "QuantizedLSTMStart", attrs, scanInputs, n.Inputs...), Attrs: graph.Of(
-			"body", body, "num_scan_inputs", 2, "scan_input_directions", []int{reversed, reversed}, "scan_output_directions", []int{reversed})}
+		start := add(g, "QuantizedLSTMStart", attrs, scanInputs+1, n.Inputs...)
+		scan := &graph.Node{Op: "Scan", Inputs: start[:scanInputs], Attrs: graph.Of("body", body, "num_scan_inputs", 2)}
 		hidden, cell, all := new(graph.Value), new(graph.Value), new(graph.Value)
 		scan.Produce(hidden, cell, all)
 		replaceScan(g, scan)
+		if reversed == 1 {
+			all = g.Add("ReverseSequence", nil, all, start[scanInputs])
+		}
 		for k, v := range []value{all, hidden, cell} {
 			parts[k] = append(parts[k], g.Add("Unsqueeze", nil, v, Ints(-3)))
 		}
@@ -104,15 +107,21 @@ func expandQuantizedLSTMStart(b Builder, n *graph.Node) []value {
 	if lengths == nil {
 		lengths = Full(s, tensor.Int32, float64(steps), batch)
 	}
+	lengths = Cast(s, lengths, tensor.Int64)
+	sums := s.dynamicProduct(x, part(LSTMWeights), part(quantizedLSTMScales), part(quantizedLSTMScales+1), bias)
+	if n.Attrs.Flag("reversed") {
+		sums = s.do("ReverseSequence", sums, lengths)
+	}
 	return []value{
 		scanHidden:          part(LSTMHidden, batch, width),
 		scanCell:            part(LSTMCell, batch, width),
-		scanSums:            s.dynamicProduct(x, part(LSTMWeights), part(quantizedLSTMScales), part(quantizedLSTMScales+1), bias),
-		scanRunning:         s.do("Less", along(s, s.count(tensor.Int32, steps), 0, 3), along(s, lengths, 1, 3)),
+		scanSums:            sums,
+		scanRemaining:       s.do("Sub", along(s, lengths, 1, 3), along(s, s.count(tensor.Int64, steps), 0, 3)),
 		scanRecurrence:      part(LSTMRecurrence),
 		scanRecurrenceScale: part(quantizedLSTMScales + 2),
 		scanRecurrenceZero:  part(quantizedLSTMScales + 3),
 		scanPeepholes:       part(LSTMPeepholes, 3*width),
+		scanInputs:          lengths,
 	}
 }
 
@@ -121,8 +130,9 @@ func expandQuantizedLSTMStep(b Builder, n *graph.Node) []value {
 	const inputGate, outputGate, forgetGate, candidate = 0, 1, 2, 3
 	s, in, index := decomposer{b}, n.Inputs, n.Attrs.Int("index", 0)
 	functions, width := Activations(&graph.Node{Op: "LSTM", Attrs: n.Attrs}, index+1)[3*index:], in[scanHidden].Shape[1]
-	// A sequence that has ended must not widen the range by which the others are quantized.
-	previous := s.do("Where", in[scanRunning], in[scanHidden], 0)
+	// The whole batch is quantized by the range of the last step's results, which are 0 where a sequence had ended.
+	previous := s.do("Where", s.do("Less", in[scanRemaining], 0), 0, in[scanHidden])
+	running := s.do("Greater", in[scanRemaining], 0)
 	sums := s.plus(s.dynamicProduct(previous, in[scanRecurrence], in[scanRecurrenceScale], in[scanRecurrenceZero], nil), in[scanSums])
 	gate := func(i int, f Activation, cell value) value {
 		x := Slice(s, sums, 1, i*width, (i+1)*width)
@@ -141,9 +151,9 @@ func expandQuantizedLSTMStep(b Builder, n *graph.Node) []value {
 	cell := s.plus(s.do("Mul", keep, in[scanCell]), s.do("Mul", admit, gate(candidate, functions[1], nil)))
 	hidden := s.do("Mul", gate(outputGate, functions[0], cell), s.activated(functions[2], cell))
 	return []value{
-		s.do("Where", in[scanRunning], hidden, in[scanHidden]),
-		s.do("Where", in[scanRunning], cell, in[scanCell]),
-		s.do("Where", in[scanRunning], hidden, 0),
+		s.do("Where", running, hidden, in[scanHidden]),
+		s.do("Where", running, cell, in[scanCell]),
+		s.do("Where", running, hidden, 0),
 	}
 }
 

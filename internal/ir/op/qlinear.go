@@ -1,6 +1,8 @@
 package op
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
@@ -111,6 +113,10 @@ func (s decomposer) quantizedMean(n *graph.Node, axes []int, keepAxes int) value
 
 func decomposeQLinearAveragePool(s decomposer, n *graph.Node) value {
 	mean := s.do("AveragePool", n.Attrs, s.dequantized(n, 0, 0))
+	padded := slices.ContainsFunc(n.Attrs.Ints("pads"), func(pad int) bool { return pad != 0 })
+	if image := n.Inputs[0].Shape[2:]; !padded && mean.Shape[2:].Len() == 1 && image.Equal(n.Attrs.Ints("kernel_shape")) && n.Attrs.Text("auto_pad", "NOTSET") == "NOTSET" {
+		return s.quantizedMean(n, tensor.Axes(len(mean.Shape))[2:], 1)
+	}
 	return s.rounded(n, s.plus(s.do("Div", mean, resultScale(n, 3)), Floats(s, n.Input(4))), nil)
 }
 

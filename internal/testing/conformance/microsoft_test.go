@@ -60,6 +60,7 @@ var microsoftCases = map[string]func(c *testCase){
 			for last := range 2 {
 				attrs := graph.Of("channels_last", last)
 				add("GlobalAveragePool", attrs, x, 0.031)
+				add("AveragePool", attrs.With("kernel_shape", []int{2, 2}), c.quantization(t, 0.031, 9, 2, 2, 2), 0.031)
 				add("AveragePool", attrs.With("kernel_shape", []int{2, 2}), c.quantization(t, 1.0/32, 2, 3, 4, 6), 1.0/32)
 				add("AveragePool", attrs.With("kernel_shape", []int{3, 3}).With("pads", []int{1, 1, 1, 1}).With("count_include_pad", last), x, 0.0237)
 			}
@@ -89,7 +90,7 @@ var microsoftCases = map[string]func(c *testCase){
 		attrs, s, u := graph.Of("hidden_size", 5), tensor.Int8, tensor.Uint8
 		c.out(3, name, attrs.With("direction", "bidirectional"), c.x(6, 2, 7), c.bytes(s, 2, 7, 20), c.bytes(s, 2, 5, 20), c.Weights(2, 40), nil,
 			c.x(2, 2, 5), c.x(2, 2, 5), c.Weights(2, 15), c.scales(2, 20), tensor.NewDense(s, tensor.Shape{2, 20}), c.scales(2, 20), tensor.NewDense(s, tensor.Shape{2, 20}))
-		c.out(3, name, attrs.With("input_forget", 1).With("activations", []string{"Sigmoid", "Softsign", "Relu"}), c.x(4, 2, 7), c.bytes(u, 1, 7, 20), c.bytes(u, 1, 5, 20),
+		c.out(3, name, attrs.With("input_forget", 1).With("activations", []string{"Sigmoid", "Softsign", "Relu"}).With("direction", "reverse"), c.x(4, 2, 7), c.bytes(u, 1, 7, 20), c.bytes(u, 1, 5, 20),
 			nil, c.given(int32s(4, 2)), nil, nil, nil, c.scales(1), c.bytes(u, 1), c.scales(1), c.bytes(u, 1))
 	},
 	"quantized transformer": func(c *testCase) {
@@ -104,6 +105,9 @@ var microsoftCases = map[string]func(c *testCase){
 		heads, mask := graph.Of("num_heads", 2), c.given(int32s(5, 3, 0, 5, 8, 0, 5, 8))
 		c.out(1, ms+"Attention", heads, c.x(2, 5, 8), c.Weights(8, 24), c.Weights(24), mask)
 		c.out(1, ms+"MultiHeadAttention", heads, c.x(2, 5, 8), c.x(2, 5, 8), c.x(2, 5, 8), nil, mask)
+	},
+	"causal attention to other keys": func(c *testCase) {
+		c.out(1, ms+"MultiHeadAttention", graph.Of("num_heads", 2, "unidirectional", 1), c.x(2, 3, 8), c.x(2, 5, 8), c.x(2, 5, 8))
 	},
 	"partial rotary": func(c *testCase) {
 		for interleaved := range 2 {
@@ -216,6 +220,13 @@ func TestWhatIsNotImplementedIsRefusedByName(t *testing.T) {
 		_, err := graphtest.Reference(&c.Graph, c.inputs)
 		ebbtest.Says(t, err, test.name)
 	}
+}
+
+func TestRotaryTablesMustSuitTheRotatedSize(t *testing.T) {
+	c := newCase()
+	c.out(1, "RotaryEmbedding", graph.Of("rotary_embedding_dim", 4), c.x(1, 2, 3, 8), c.x(1, 3, 4), c.x(1, 3, 4))
+	_, err := graphtest.Reference(&c.Graph, c.inputs)
+	ebbtest.Says(t, err, "rotary_embedding_dim")
 }
 
 func TestAQuantizedTableIsReadByRow(t *testing.T) {
