@@ -12,8 +12,8 @@ import (
 
 // planKernel plans a node whose shapes are known.
 func (p *planner) planKernel(n *graph.Node) error {
-	in := append(p.operands[:0], make([]location, len(n.Inputs))...)
-	p.operands = in
+	p.operands = append(p.operands[:0], make([]location, len(n.Inputs))...)
+	in := p.operands
 	for i, v := range n.Inputs {
 		if v != nil && !v.Constant() {
 			in[i] = p.locations[v.ID]

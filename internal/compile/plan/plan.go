@@ -20,7 +20,7 @@ import (
 // Request is everything that a plan depends on, besides the device.
 type Request struct {
 	// Context cancels planning, and may be nil. The plan neither depends on it nor keeps it.
-	Context context.Context
+	Context context.Context //nolint:containedctx // a request lasts for one call of Make
 	Program *Program
 	Inputs  []Input
 	// AnyLayout lets outputs have any layout, and be views of inputs.

@@ -49,7 +49,7 @@ func (s *specialiser) specialise(g *graph.Graph, inputs []*graph.Value) (*graph.
 // A specialiser builds a list of nodes. It infers the shapes of each node that it is given, and
 // decomposes the node or folds it into a constant where it can.
 type specialiser struct {
-	ctx    context.Context // nil if it cannot be cancelled
+	ctx    context.Context //nolint:containedctx // a specialiser lasts for one call; nil if that cannot be cancelled
 	device target.Target
 	nodes  []*graph.Node
 	// New nodes get this origin and role.
