@@ -55,6 +55,17 @@ func portsOf(declared []graph.Port) []Port {
 // Inputs returns what the model takes.
 func (m *Model) Inputs() []Port { return portsOf(m.core.Source.Inputs) }
 
+// Defaults returns the inputs that have a default value. [Model.Inputs] does not list them, but [Model.Run] and
+// [Model.Plan] take them by name. Each set of them that is fed gets plans of its own, up to 64 sets.
+func (m *Model) Defaults() []Port {
+	var declared []graph.Port
+	for _, d := range m.core.Source.Defaults {
+		d.Optional = true
+		declared = append(declared, d.Port)
+	}
+	return portsOf(declared)
+}
+
 // Outputs returns what the model gives.
 func (m *Model) Outputs() []Port { return portsOf(m.core.Source.Outputs) }
 

@@ -42,7 +42,7 @@ func withModel(ctx context.Context, common *commonFlags, file string, files file
 		return err
 	}
 	l.took = time.Since(began)
-	l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures)
+	l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures, l.model.Defaults()...)
 	if err != nil {
 		return err
 	}

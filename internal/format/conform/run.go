@@ -29,6 +29,7 @@ type (
 	// Model is *ebb.Model.
 	Model[S, Port, Inputs, Outputs any] interface {
 		Inputs() []Port
+		Defaults() []Port
 		Outputs() []Port
 		Run(S, Inputs) (Outputs, error)
 		Close() error
@@ -63,11 +64,16 @@ func Run[T Tensor[T], S Scope[T], M Model[S, P, I, O], P ~feed.Port, I, O ~map[s
 	if sets == nil {
 		return errors.New("it has no folder test_data_set_0")
 	}
+	inputs := feed.Ports(model.Inputs())
+	for _, p := range feed.Ports(model.Defaults()) {
+		p.Optional = false // its file holds a plain value, and not one of ONNX's optional type
+		inputs = append(inputs, p)
+	}
 	for _, set := range sets {
 		s := rt.Scope(ctx)
 		r := setRunner[T]{
 			scope: s, alloc: feed.NewAllocator(s, fromStrings),
-			inputs: feed.Ports(model.Inputs()), outputs: feed.Ports(model.Outputs()),
+			inputs: inputs, outputs: feed.Ports(model.Outputs()),
 			runModel: func(inputs map[string]T) (map[string]T, error) { return model.Run(s, inputs) },
 		}
 		if err := errors.Join(r.run(set, tolerance), s.Close()); err != nil {

@@ -29,6 +29,7 @@ type Inputs struct {
 	Specs map[string]Spec
 
 	ports    []Port
+	declared int // how many of the ports have no default value; those come first
 	arrays   map[string]*npy.Array
 	pictures map[string]*pictureInput
 	texts    map[string][]string
@@ -38,8 +39,11 @@ type Inputs struct {
 
 // Open matches files to a model's inputs. Each source is FILE or NAME=FILE, where
 // a literal value such as 0.5 or [1,2] may stand for a FILE that does not exist.
-func Open[P ~Port](ports []P, sources []string, options PictureOptions) (*Inputs, error) {
-	in := &Inputs{Specs: map[string]Spec{}, ports: Ports(ports), arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, texts: map[string][]string{}, options: options}
+func Open[P ~Port](ports []P, sources []string, options PictureOptions, defaults ...P) (*Inputs, error) {
+	in := &Inputs{
+		Specs: map[string]Spec{}, ports: Ports(slices.Concat(ports, defaults)), declared: len(ports),
+		arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, texts: map[string][]string{}, options: options,
+	}
 	for _, source := range sources {
 		if err := in.open(source); err != nil {
 			return nil, errors.Join(err, in.Close())
@@ -107,7 +111,7 @@ func (in *Inputs) open(source string) error {
 			return in.add(name, f.Arrays[i])
 		}
 		return fmt.Errorf("%s has several arrays, and none is called %q", file, name)
-	case single && len(in.ports) == 1 && (first.Name == "" || first.Name == "arr_0"):
+	case single && in.declared == 1 && (first.Name == "" || first.Name == "arr_0"):
 		return in.add(in.ports[0].Name, first)
 	case first.Name == "":
 		return in.errUnnamed(file)

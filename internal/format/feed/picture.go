@@ -155,7 +155,7 @@ func (in *Inputs) openPicture(name, file string) (bool, error) {
 		return hasPictureSuffix || !errors.Is(err, picture.ErrFormat), fmt.Errorf("%s: %w", file, err)
 	}
 	p, known := in.port(name)
-	if name == "" && len(in.ports) == 1 {
+	if name == "" && in.declared == 1 {
 		p = in.ports[0]
 	} else if !known {
 		return true, in.errUnnamed(file)

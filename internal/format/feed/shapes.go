@@ -38,14 +38,14 @@ func ParseShape(text string) (Shape, error) {
 // the shapes that the model declares, where those are fixed.
 func (in *Inputs) Assume(shapes []Shape) error {
 	for _, s := range shapes {
-		if s.Name == "" && len(in.ports) == 1 {
+		if s.Name == "" && in.declared == 1 {
 			s.Name = in.ports[0].Name
 		}
 		if err := in.describe(s.Name, Spec{Shape: s.Sizes}); err != nil {
 			return err
 		}
 	}
-	for _, p := range in.ports {
+	for _, p := range in.ports[:in.declared] {
 		if _, given := in.Specs[p.Name]; !given && p.Shape != nil && !slices.Contains(p.Shape, -1) {
 			in.Specs[p.Name] = Spec{Shape: p.Shape}
 		}

@@ -75,7 +75,7 @@ func portNames(ports []feed.Port) (all []string) {
 // match finds the model input that an entry is for, and checks its type and shape.
 func (r *requestReader[T]) match(e *entry) error {
 	at := slices.Index(portNames(r.Inputs), e.Name)
-	if at < 0 && r.Lenient && len(r.Inputs) == 1 && (e.Name == "" || e.Name == "arr_0") {
+	if at < 0 && r.Lenient && r.hasOneInput() && (e.Name == "" || e.Name == "arr_0") {
 		at = 0
 	}
 	if at < 0 {
@@ -94,6 +94,11 @@ func (r *requestReader[T]) match(e *entry) error {
 	}
 	e.Name, e.wanted = p.Name, wanted
 	return nil
+}
+
+// hasOneInput reports whether the model needs no input but its first.
+func (r *requestReader[T]) hasOneInput() bool {
+	return len(r.Inputs) > 0 && !slices.ContainsFunc(r.Inputs[1:], func(p feed.Port) bool { return !p.Optional })
 }
 
 // declaredType returns the only type that the model accepts for an entry, or 0 if there are several.

@@ -19,7 +19,8 @@ import (
 // Model is a graph with named inputs and outputs, whose weights are in its files.
 type Model struct {
 	*run.Graph
-	Source *graph.Model
+	Source   *graph.Model
+	variants *variants
 }
 
 // Load opens a model with the reader of its format, checks it, and does the rewrites that need no shapes.
@@ -31,7 +32,17 @@ func Load(ctx context.Context, rt *run.Runtime, file string, open func(string) (
 	if err != nil {
 		return nil, err
 	}
-	g, err := rt.NewGraph(file, source.Close)
+	variants := newVariants(source)
+	m, err := prepare(rt, file, source, func() error { return errors.Join(variants.close(), source.Close()) })
+	if err == nil {
+		m.variants = variants
+	}
+	return m, err
+}
+
+// prepare makes a model from a graph as it was loaded. cleanUp is called when the model closes, or if prepare fails.
+func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() error) (*Model, error) {
+	g, err := rt.NewGraph(file, cleanUp)
 	if err != nil {
 		return nil, err
 	}
@@ -43,11 +54,16 @@ func Load(ctx context.Context, rt *run.Runtime, file string, open func(string) (
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), g.Close())
 	}
-	return &Model{g, source}, nil
+	return &Model{Graph: g, Source: source}, nil
 }
 
 // Run runs the model on named inputs, and returns its outputs in order. An optional one that is absent is nil.
 func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor, error) {
+	m, err := variantFor(m, inputs)
+	if err != nil {
+		run.Unmove(slices.Collect(maps.Values(inputs))...)
+		return nil, run.Seen(err)
+	}
 	var absent []*run.Tensor
 	defer func() { release(absent) }()
 	tensors, err := inOrder(m, inputs, func() *run.Tensor {

@@ -22,6 +22,10 @@ type Spec struct {
 
 // Plan returns the plan that a run on such inputs would prefer within capacity bytes, or else the smallest.
 func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int64) (*report.Report, error) {
+	m, err := variantFor(m, inputs)
+	if err != nil {
+		return nil, err
+	}
 	specs, err := inOrder(m, inputs, func() *Spec { return nil })
 	if err != nil {
 		return nil, err

@@ -57,7 +57,7 @@ func checkTypes(model *ebb.Model) error {
 // Infer reads a request into a scope and runs it. The reply's tensors belong to the scope.
 func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	a := &admission{Service: v, scope: s, bodyBytes: body.Size}
-	options := oip.RequestOptions{Inputs: feed.Ports(v.Model.Inputs()), Lenient: v.Lenient, Admit: a.admit}
+	options := oip.RequestOptions{Inputs: feed.Ports(append(v.Model.Inputs(), v.Model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit}
 	request, err := oip.ReadRequest(feed.NewAllocator(s, ebb.FromStrings), body, options)
 	if err != nil {
 		return nil, err
