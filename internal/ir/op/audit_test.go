@@ -45,7 +45,11 @@ func TestEveryAttributeIsReadOrIsAHint(t *testing.T) {
 	for _, name := range op.Names() {
 		def := op.Lookup(name)
 		for spec := range strings.FieldsSeq(def.Attrs) {
-			if attr, _, _ := strings.Cut(spec, ":"); !isRead(attr) && !slices.Contains(op.Hints, attr) {
+			attr, _, _ := strings.Cut(spec, ":")
+			if strings.Contains(name, "TreeEnsemble") { // which renames its attributes before it reads them
+				attr = strings.Replace(strings.TrimSuffix(attr, "_as_tensor"), "class_", "target_", 1)
+			}
+			if !isRead(attr) && !slices.Contains(op.Hints, attr) {
 				t.Errorf("%s accepts the attribute %s, which nothing reads: implement it, or take it out of the table", name, attr)
 			}
 		}

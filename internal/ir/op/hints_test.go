@@ -39,7 +39,8 @@ func TestEveryOperatorRefusesAnUnknownAttributeOrInputByName(t *testing.T) {
 			return op.Upgrade(&graph.Graph{}, n)
 		}
 		ebbtest.Says(t, upgrade(required.With("novel", 1)), `"novel"`)
-		if def.In[1] < 100 {
+		// The operators of ai.onnx.ml would refuse these made-up attributes before they came to the inputs.
+		if def.In[1] < 100 && !strings.HasPrefix(name, "ai.onnx.ml.") {
 			inputs := slices.Repeat([]*graph.Value{op.Ints(1)}, def.In[1])
 			ebbtest.Says(t, upgrade(required, append(inputs, &graph.Value{Name: "novel"})...), `"novel"`)
 		}
