@@ -16,12 +16,8 @@ const lowestScore = -1e30
 // recogniseAttention replaces softmax(scale*Q*K + mask)*V by a BlockAttention, which never holds
 // all the scores in memory. It applies only if nothing else reads the scores.
 func recogniseAttention(f *fuser, n *graph.Node) {
-	if n.Op != "MatMul" || n.Attrs.Flag("transB") || n.Inputs[0].Shape.Len() == 0 {
-		return
-	}
-	weights, zeroesNaN := withoutNaNGuard(n.Inputs[0])
-	softmax := producer(weights, "Softmax")
-	if softmax == nil || weights.Readers != 1+zeroesNaN || op.Axis(softmax, -1) != len(weights.Shape)-1 {
+	softmax, zeroesNaN := attentionSoftmax(n)
+	if softmax == nil {
 		return
 	}
 	product, scale, masks := scoresOf(softmax.Inputs[0], 0)
@@ -31,13 +27,26 @@ func recogniseAttention(f *fuser, n *graph.Node) {
 	q, qScale := unscaled(product.Inputs[0])
 	k, kScale := unscaled(product.Inputs[1])
 	operands := []*graph.Value{q, k, n.Inputs[1]}
-	if mask := f.additiveMask(masks, weights.Shape); mask != nil {
+	if mask := f.additiveMask(masks, softmax.Inputs[0].Shape); mask != nil {
 		operands = append(operands, mask)
 	}
 	attrs := graph.Of("scale", float32(scale*qScale*kScale), "zeroesNaN", zeroesNaN)
 	if !f.groupHeads(n, attrs, operands) {
 		replaceOp(n, "BlockAttention", attrs, operands...)
 	}
+}
+
+// attentionSoftmax returns the Softmax of rows that only n reads, if n is a MatMul, and 1 if its NaNs are replaced by zeros on the way.
+func attentionSoftmax(n *graph.Node) (softmax *graph.Node, zeroesNaN int) {
+	if n.Op != "MatMul" || n.Attrs.Flag("transB") || n.Inputs[0].Shape.Len() == 0 {
+		return nil, 0
+	}
+	weights, zeroesNaN := withoutNaNGuard(n.Inputs[0])
+	softmax = producer(weights, "Softmax")
+	if softmax == nil || weights.Readers != 1+zeroesNaN || op.Axis(softmax, -1) != len(weights.Shape)-1 {
+		return nil, 0
+	}
+	return softmax, zeroesNaN
 }
 
 // withoutNaNGuard returns x and 1 if v is Where(IsNaN(x), 0, x), and otherwise v and 0. The number

@@ -30,6 +30,10 @@ type fuser struct {
 	aliases map[*graph.Value]*graph.Value
 	// spare is the list of nodes that the previous stage replaced, whose memory the next one reuses.
 	spare []*graph.Node
+	// masks holds the expressions that the current stage has found for masks.
+	masks map[*graph.Value]*maskExpr
+	// beforeGradients is set if gradients will be added, so that every new operator needs a rule for them.
+	beforeGradients bool
 	// lowering is set once gradients have been added, when operators that were kept whole for them can be decomposed.
 	lowering bool
 	// sensitive is what sensitiveValues found before the first stage.
@@ -40,7 +44,7 @@ type fuser struct {
 }
 
 func newFuser(d target.Target) *fuser {
-	return &fuser{specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}}
+	return &fuser{specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}, masks: map[*graph.Value]*maskExpr{}}
 }
 
 func (f *fuser) run(g *graph.Graph, stages []stage) error {
@@ -74,6 +78,7 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 	}
 	f.resolveAliases(g.Outputs)
 	clear(f.aliases)
+	clear(f.masks)
 	g.Nodes, f.spare = f.nodes, g.Nodes
 	g.Sweep()
 	if !verifying {
@@ -127,7 +132,11 @@ func (f *fuser) verifyNode(n *graph.Node) error {
 }
 
 func fusable(n *graph.Node) bool {
-	return len(n.Outputs) == 1 && (n.Outputs[0].Type == tensor.Float32 || n.Op == "Rescale") && n.Outputs[0].Shape.Len() > 0
+	if len(n.Outputs) != 1 {
+		return n.Op == "AttentionGrad"
+	}
+	out := n.Outputs[0]
+	return (out.Type == tensor.Float32 || n.Op == "Rescale" || isSelection(n) && out.Known()) && out.Shape.Len() > 0
 }
 
 // alias makes later readers of n's result read v instead.

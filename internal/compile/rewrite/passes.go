@@ -42,9 +42,10 @@ var (
 	}
 )
 
-// A fusionPass is called for each node that has one float32 result, and for each Rescale. It
-// matches a pattern that ends at that node, and may change the node to compute the same result
-// another way. It never changes earlier nodes: those that still have a reader stay as they are,
+// A fusionPass is called for each node that has one float32 result, and for each Rescale,
+// Slice, Gather, GatherND and AttentionGrad. It matches a pattern that ends at that node, and may
+// change the node to compute the same result another way.
+// It never changes earlier nodes: those that still have a reader stay as they are,
 // and the rest are swept away.
 type fusionPass struct {
 	name  string
@@ -67,7 +68,12 @@ var (
 			{"recogniseNorm", recogniseNorm},
 			{"recogniseActivation", recogniseActivation},
 		},
-		{{"recogniseAttention", recogniseAttention}},
+		{
+			{"recogniseAttention", recogniseAttention},
+			{"inlineScores", inlineScores},
+			{"selectRowsEarly", selectRowsEarly},
+			{"gatherBeforeConverting", gatherBeforeConverting},
+		},
 		mergeFuncsStage,
 	}
 	mergeFuncsStage = stage{{"mergeFuncs", mergeFuncs}}
@@ -77,6 +83,7 @@ var (
 		{
 			{"fuseStore", fuseStore},
 			{"hoistReshape", hoistReshape},
+			{"inlineMask", inlineMask},
 		},
 		{
 			{"useIntegers", useIntegers},

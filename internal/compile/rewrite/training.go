@@ -21,7 +21,7 @@ func SpecialiseForTrainingContext(ctx context.Context, d target.Target, g *graph
 		return nil, err
 	}
 	f := newFuser(d)
-	f.ctx = ctx
+	f.ctx, f.beforeGradients = ctx, true
 	return out, f.run(out, recognitionStages)
 }
 

@@ -38,6 +38,8 @@ type Traits struct {
 	// and small constants. It keeps no state, does not name its node, and depends on which weight an input is
 	// only if it marks that input Unread or sets ReadsFile.
 	SharesKernels bool
+	// EvaluatesMasks means that the attention kernels accept an op.MaskFormula in place of a mask.
+	EvaluatesMasks bool
 }
 
 // Kernel computes one bound node. It is shared by concurrent runs.

@@ -5,24 +5,28 @@ import (
 
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func init() { register(bindAttention, "BlockAttention") }
 
 const (
-	maskInput   = 3
 	scoreFloats = 8 << 10
+	// Threads share one packed copy of keys and values that have this many elements.
+	longHeadFloats = 256 << 10
 	// A mask value this low gives a key zero weight, provided that some other key is not masked.
 	maskedOut = -1e30
 )
 
 // attention processes a block of queries of one head at a time, so the full matrix of scores never
 // exists. A thread packs a head's keys and values once, and reuses them for all its blocks of that
-// head.
+// head. Long heads are instead computed one after another, by all threads from one packed copy.
 type attention struct {
 	keys, values       panels
 	q, k, v, mask, out matrixStack
+	formula            *maskFormula // in place of mask
+	sharesHeads        bool
 	kSteps, vSteps     rightOperand
 	queries, block     int
 	perHead            int // blocks of queries
@@ -39,8 +43,28 @@ func bindAttention(b *binder) {
 	a, width := b.attention(b.Out[0].Shape)
 	a.out = b.outputWithHeadOrder(0, 0)
 	batch := a.q.batch.Shape.Len()
+	if a.sharesHeads {
+		for head := range batch {
+			b.add(2, width, func(c *target.Call, i, _ int) {
+				if i == 0 {
+					a.packKeys(c, head, 0)
+				} else {
+					a.packValues(c, head, 0)
+				}
+			})
+			// Under a causal mask the last blocks take longest, so they go first.
+			b.add(a.perHead, width, func(c *target.Call, i, slot int) { a.attend(c, head, a.perHead-1-i, slot) })
+		}
+		return
+	}
 	parts := min(tasksPerProduct(width, batch), a.perHead, width)
-	b.add(batch*parts, width, func(c *target.Call, i, slot int) { a.head(c, i/parts, i%parts, parts, slot) })
+	b.add(batch*parts, width, func(c *target.Call, i, slot int) {
+		a.packKeys(c, i/parts, slot)
+		a.packValues(c, i/parts, slot)
+		for block := i % parts; block < a.perHead; block += parts {
+			a.attend(c, i/parts, block, slot)
+		}
+	})
 }
 
 // outputWithHeadOrder gives an output the same order of heads in memory as an input, so that merging
@@ -72,15 +96,18 @@ func (b *binder) attention(shape tensor.Shape) (a *attention, width int) {
 	}
 	a.k, a.kSteps = b.panelSource(1, batch)
 	a.v, a.vSteps = b.panelSource(2, batch)
-	if b.has(maskInput) {
-		a.mask = stackOf(b.rowsOf(maskInput, batch).Broadcast(append(shape[:last:last], keys)))
+	if b.has(op.MaskInput) {
+		a.mask = stackOf(b.rowsOf(op.MaskInput, batch).Broadcast(append(shape[:last:last], keys)))
 	}
 	depth := a.keys.depth + a.values.cols
 	b.Flops = 2 * int64(batch.Len()*a.queries) * int64(keys*depth)
 	width = b.width(b.productCycles(batch.Len()*a.queries, keys, depth))
 	a.block = evenPartSize(a.queries, min(max(scoreFloats/keys, 4*kernel.TileRows), shortBlock), kernel.TileRows)
 	a.perHead = ceilDiv(a.queries, a.block)
-	a.packedK, a.packedV = b.reserve(a.keys.size(), width), b.reserve(a.values.size(), width)
+	a.formula = b.maskFormula(append(shape[:last:last], keys), width)
+	a.sharesHeads = n.Op == "BlockAttention" && keys*depth >= longHeadFloats && a.perHead >= 2*width
+	copies := a.packedSlot(width-1) + 1
+	a.packedK, a.packedV = b.reserve(a.keys.size(), copies), b.reserve(a.values.size(), copies)
 	a.scores, a.seen = b.reserve(a.block*a.scoreStride(), width), b.reserve(2*(1+a.perHead), width)
 	b.serial(func(c *target.Call) {
 		for slot := range width {
@@ -93,6 +120,14 @@ func (b *binder) attention(shape tensor.Shape) (a *attention, width int) {
 // scoreStride is never a large power of two, which would put all rows in one cache set.
 func (a *attention) scoreStride() int { return roundUp(a.keys.cols, 32) + 16 }
 
+// packedSlot returns the slot that has the packed keys and values for a thread's slot.
+func (a *attention) packedSlot(slot int) int {
+	if a.sharesHeads {
+		return 0
+	}
+	return slot
+}
+
 // packKeys packs a head's keys, scaled.
 func (a *attention) packKeys(c *target.Call, head, slot int) {
 	keys := kernel.Matrix{Data: a.packedK.floats(c, slot)}
@@ -100,51 +135,73 @@ func (a *attention) packKeys(c *target.Call, head, slot int) {
 	if a.scale != 1 {
 		a.keys.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: a.scale}, keys, keys, 1, a.keys.size())
 	}
-	if known, at := a.seen.ints(c, slot), a.mask.batch.Offset(head); known[0] != at { // heads mostly share their mask
-		clear(known)
-		known[0] = at
-	}
 }
 
-// times computes p.C = p.Start + p.A*B for the first cols columns, where B is the first p.Depth rows
-// of packed.
-func (m panels) times(p kernel.Product, packed []float32, cols int) {
+func (a *attention) packValues(c *target.Call, head, slot int) {
+	a.values.fill(a.packedV.floats(c, slot), a.v.matrix(floats(c.In[2]), head).Data, a.vSteps.rowStep, a.vSteps.colStep, 0, a.values.depth)
+}
+
+// times computes p.C = p.Start + p.A*B, where B is the part of packed that has p.Depth rows from firstRow on,
+// and columns [firstCol, endCol). firstCol must start a panel.
+func (m panels) times(p kernel.Product, packed []float32, firstRow, firstCol, endCol int) {
 	c, start := p.C, p.Start
-	for col := 0; col < cols; col += m.isa.Panel {
-		p.B, p.Cols, p.C, p.Start = m.at(packed, 0, col).Data, min(m.isa.Panel, m.cols-col), c.From(0, col), start.From(0, col)
+	for col := firstCol; col < endCol; col += m.isa.Panel {
+		p.B, p.Cols = m.at(packed, firstRow, col).Data, min(m.isa.Panel, m.cols-col)
+		p.C, p.Start = c.From(0, col-firstCol), start.From(0, col-firstCol)
 		m.isa.Multiply(&p)
 	}
 }
 
-// attentionWeights returns the softmax weights of a block of queries, and the number of leading keys
-// that they cover. All later keys have zero weight.
-func (a *attention) attentionWeights(c *target.Call, head, row, rows, slot int) (weights kernel.Matrix, seen int) {
-	mask, known := a.mask.matrix(optional(c, maskInput), head).From(row, 0), &a.seen.ints(c, slot)[1+row/a.block]
+// blockMask returns the mask of a block of queries, and the range of keys that it does not let them skip.
+// A mask from a formula is written to scores.
+func (a *attention) blockMask(c *target.Call, head, row, rows, slot int, scores kernel.Matrix) (mask kernel.Matrix, first, end int) {
+	if a.formula != nil && a.formula.readsScores {
+		return kernel.Matrix{}, 0, a.keys.cols
+	}
+	if a.formula != nil {
+		block := maskBlock{maskFormula: a.formula, call: c, head: head, row: row, rows: rows, slot: slot, out: scores}
+		first, end = block.write(a.keys.cols)
+		return scores, first, end
+	}
+	cache := a.seen.ints(c, slot)
+	if at := a.mask.batch.Offset(head); cache[0] != at { // heads mostly share their mask
+		clear(cache)
+		cache[0] = at
+	}
+	mask, known := a.mask.matrix(optional(c, op.MaskInput), head).From(row, 0), &cache[1+row/a.block]
 	if *known == 0 {
 		*known = a.visibleKeys(mask, rows)
 	}
-	weights, seen = kernel.Matrix{Data: a.scores.floats(c, slot), Stride: a.scoreStride()}, *known
-	q := a.q.matrix(floats(c.In[0]), head).From(row, 0)
-	a.keys.times(kernel.Product{A: q, Depth: a.keys.depth, Rows: rows, C: weights, Start: mask}, a.packedK.floats(c, slot), seen)
+	return mask, 0, *known
+}
+
+// attentionWeights returns the softmax weights of a block of queries for keys [first, first+seen). All
+// other keys have zero weight.
+func (a *attention) attentionWeights(c *target.Call, head, row, rows, slot int) (weights kernel.Matrix, first, seen int) {
+	scores := kernel.Matrix{Data: a.scores.floats(c, slot), Stride: a.scoreStride()}
+	mask, first, end := a.blockMask(c, head, row, rows, slot, scores)
+	weights, seen = scores.From(0, first), end-first
+	q, keys := a.q.matrix(floats(c.In[0]), head).From(row, 0), a.packedK.floats(c, a.packedSlot(slot))
+	a.keys.times(kernel.Product{A: q, Depth: a.keys.depth, Rows: rows, C: weights, Start: mask.From(0, first)}, keys, 0, first, end)
+	if a.formula != nil && a.formula.readsScores {
+		block := maskBlock{maskFormula: a.formula, call: c, head: head, row: row, rows: rows, slot: slot, out: scores}
+		block.writeKeys(seen, false)
+	}
 	a.keys.isa.Softmax(weights, weights, rows, seen)
 	for r := 0; r < rows && a.zeroesNaN; r++ {
 		if line := weights.From(r, 0).Data[:seen]; math.IsNaN(float64(line[0])) {
 			clear(line)
 		}
 	}
-	return weights, seen
+	return weights, first, seen
 }
 
-// head computes every parts-th block of a head's queries.
-func (a *attention) head(c *target.Call, head, part, parts, slot int) {
-	values, out := a.packedV.floats(c, slot), a.out.matrix(floats(c.Out[0]), head)
-	a.packKeys(c, head, slot)
-	a.values.fill(values, a.v.matrix(floats(c.In[2]), head).Data, a.vSteps.rowStep, a.vSteps.colStep, 0, a.values.depth)
-	for row := part * a.block; row < a.queries; row += parts * a.block {
-		rows := min(a.block, a.queries-row)
-		weights, seen := a.attentionWeights(c, head, row, rows, slot)
-		a.values.times(kernel.Product{A: weights, Depth: seen, Rows: rows, C: out.From(row, 0)}, values, a.values.cols)
-	}
+// attend computes one block of a head's queries.
+func (a *attention) attend(c *target.Call, head, block, slot int) {
+	row := block * a.block
+	rows, out := min(a.block, a.queries-row), a.out.matrix(floats(c.Out[0]), head).From(row, 0)
+	weights, first, seen := a.attentionWeights(c, head, row, rows, slot)
+	a.values.times(kernel.Product{A: weights, Depth: seen, Rows: rows, C: out}, a.packedV.floats(c, a.packedSlot(slot)), first, 0, a.values.cols)
 }
 
 // visibleKeys returns how many leading keys a block of queries must attend to. A causal or padding

@@ -52,21 +52,21 @@ func (g *attentionGrad) compute(c *target.Call, head, slot int) {
 	terms := scoreGrads.From(g.block, 0)
 	for row := 0; row < g.queries; row += g.block {
 		rows := min(g.block, g.queries-row)
-		weights, seen := g.attentionWeights(c, head, row, rows, slot)
+		weights, first, seen := g.attentionWeights(c, head, row, rows, slot)
 		// addTransposed adds the transpose of a block of scores, times the block's rows of m, to sum.
 		addTransposed := func(sum, scores, m kernel.Matrix, cols int) {
 			block, packed := panels{isa, rows, cols}, g.rows.floats(c, slot)
 			block.fill(packed, m.From(row, 0).Data, m.Stride, 1, 0, rows)
-			block.times(kernel.Product{A: kernel.Matrix{Data: scores.Data, Stride: 1}, StepA: scores.Stride, Depth: rows, Rows: seen, C: sum, Start: sum}, packed, cols)
+			block.times(kernel.Product{A: kernel.Matrix{Data: scores.Data, Stride: 1}, StepA: scores.Stride, Depth: rows, Rows: seen, C: sum, Start: sum}, packed, 0, 0, cols)
 		}
-		addTransposed(dv, weights, dy, g.values.cols)
-		g.transposedValues.times(kernel.Product{A: dy.From(row, 0), Depth: g.values.cols, Rows: rows, C: scoreGrads}, v, seen)
+		addTransposed(dv.From(first, 0), weights, dy, g.values.cols)
+		g.transposedValues.times(kernel.Product{A: dy.From(row, 0), Depth: g.values.cols, Rows: rows, C: scoreGrads}, v, 0, first, first+seen)
 		isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: g.scale}, weights, weights, rows, seen)
 		isa.Zip(kernel.Mul, kernel.NoBroadcast, terms, weights, scoreGrads, rows, seen)
 		isa.Sum(sums, terms, rows, seen, 1/g.scale)
 		isa.Zip(kernel.Sub, kernel.BroadcastB, scoreGrads, scoreGrads, sums, rows, seen)
 		isa.Zip(kernel.Mul, kernel.NoBroadcast, scoreGrads, scoreGrads, weights, rows, seen)
-		g.transposedKeys.times(kernel.Product{A: scoreGrads, Depth: seen, Rows: rows, C: dq.From(row, 0)}, k, size)
-		addTransposed(dk, scoreGrads, q, size)
+		g.transposedKeys.times(kernel.Product{A: scoreGrads, Depth: seen, Rows: rows, C: dq.From(row, 0)}, k, first, 0, size)
+		addTransposed(dk.From(first, 0), scoreGrads, q, size)
 	}
 }

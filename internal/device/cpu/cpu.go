@@ -35,7 +35,7 @@ func (d *CPU) Close() error {
 func (d *CPU) Host() target.Target { return d }
 
 // Traits implements target.Target.
-func (*CPU) Traits() target.Traits { return target.Traits{SharesKernels: true} }
+func (*CPU) Traits() target.Traits { return target.Traits{SharesKernels: true, EvaluatesMasks: true} }
 
 // A rule binds one operator: it adds phases to the binder, or makes the output a view.
 type rule func(b *binder)

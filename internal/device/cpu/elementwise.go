@@ -35,26 +35,7 @@ func bindElementwise(b *binder) {
 		bindFormula(b, steps)
 		return
 	}
-	from, to, inputs := n.Inputs[0].Type, n.Outputs[0].Type, len(b.In)
-	var row loop
-	switch {
-	case n.Op == "Where":
-		row = bySize[to.Size()].where()
-	case n.Op == "Cast":
-		row = b.cast(from, to)
-	case n.Op == "Flip":
-		row = each(func(x uint8) uint8 { return x ^ 0x80 })
-	case n.Attrs.Text("direction", "") == "RIGHT" && signedShifts[from] != nil:
-		row = signedShifts[from]
-	case strings.HasPrefix(n.Op, "Bit"):
-		row = bitwise[from.Size()](n.Op + n.Attrs.Text("direction", ""))
-	case from == tensor.Bool:
-		row = logic(n.Op)
-	case inputs == 2:
-		row = numerics[from].binary(n.Op, n.Attrs.Flag("fmod"))
-	default:
-		row = numerics[from].unary(n.Op, scalarFunc(b))
-	}
+	row, to, inputs := b.elementLoop(), n.Outputs[0].Type, len(b.In)
 	order := b.ElementOrder(inputs)
 	b.output(order)
 	g, sizes := b.elementGrid(order, inputs).tileBy(tileElements), [4]int{to.Size()}
@@ -73,6 +54,31 @@ func bindElementwise(b *binder) {
 			t.row++
 		}
 	})
+}
+
+// elementLoop returns the loop of an element-wise node.
+func (b *binder) elementLoop() (row loop) {
+	n := b.Node
+	from, to, inputs := n.Inputs[0].Type, n.Outputs[0].Type, len(n.Inputs)
+	switch {
+	case n.Op == "Where":
+		row = bySize[to.Size()].where()
+	case n.Op == "Cast":
+		row = b.cast(from, to)
+	case n.Op == "Flip":
+		row = each(func(x uint8) uint8 { return x ^ 0x80 })
+	case n.Attrs.Text("direction", "") == "RIGHT" && signedShifts[from] != nil:
+		row = signedShifts[from]
+	case strings.HasPrefix(n.Op, "Bit"):
+		row = bitwise[from.Size()](n.Op + n.Attrs.Text("direction", ""))
+	case from == tensor.Bool:
+		row = logic(n.Op)
+	case inputs == 2:
+		row = numerics[from].binary(n.Op, n.Attrs.Flag("fmod"))
+	default:
+		row = numerics[from].unary(n.Op, scalarFunc(b))
+	}
+	return row
 }
 
 var scalarFuncs = map[string]func(float64) float64{

@@ -17,13 +17,12 @@ func init() {
 	register(bindLocate, "Locate")
 }
 
-// An embedding table of at least tableBytes, with rows of at least tableRowBytes, is never loaded
-// whole. The rows that a run needs are read from its file. The attribute "byRow" asks for that
-// even if the rows are shorter, as those of a quantized table's scales are.
+// An embedding table of at least tableBytes is not loaded whole. The rows that a run needs are read from
+// its file, unless that would read more than the table, with each read counted as at least minReadBytes.
 const (
-	tableBytes    = 1 << 20
-	tableRowBytes = 128
-	readCycles    = 3000
+	tableBytes   = 1 << 20
+	minReadBytes = 128
+	readCycles   = 3000
 )
 
 // indices reads input 1, whichever index type it has.
@@ -68,8 +67,7 @@ func (x indices) tuple(c *target.Call, i, line int, sizes tensor.Shape) int {
 func bindGather(b *binder) {
 	data, axis, x := b.Node.Inputs[0], op.Axis(b.Node, 0), b.indices()
 	size, count, row := data.Shape[axis], b.In[1].Layout.Shape.Len(), data.Shape[axis+1:].Len()*data.Type.Size()
-	longRows := row >= tableRowBytes || row > 0 && b.Node.Attrs.Flag("byRow")
-	if w := data.Weight; w != nil && axis == 0 && w.Bytes() >= tableBytes && longRows && count <= size {
+	if w := data.Weight; w != nil && axis == 0 && w.Bytes() >= tableBytes && count*max(row, minReadBytes) <= size*row {
 		b.In[0].Unread, b.ReadsFile = true, true
 		elements := row / w.Type.Size()
 		b.ranges(count, b.width(count*readCycles), func(c *target.Call, first, end, _ int) {

@@ -147,7 +147,7 @@ func decomposeGatherBlockQuantized(s decomposer, n *graph.Node) value {
 		if table == nil {
 			return nil
 		}
-		return s.do("Gather", graph.Of("axis", gathered, "byRow", 1), table, rows)
+		return s.do("Gather", graph.Of("axis", gathered), table, rows)
 	}
 	x := gather(data, rows)
 	if gathered == quantized { // each chosen row then has scales of its own
