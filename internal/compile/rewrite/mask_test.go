@@ -99,3 +99,17 @@ func TestAttentionGradientsEvaluateMasks(t *testing.T) {
 		ebbtest.Check(t, graphtest.Compare(got, want[i], 1e-5))
 	}
 }
+
+// Keys and values this large are packed once for all threads.
+func TestLongHeadsUnderAWindow(t *testing.T) {
+	const text = `input q float32[1,2,100,8]
+input k float32[1,2,4200,8]
+input v float32[1,2,4200,56]
+age = Sub(Unsqueeze(Range(100, 4100, 40), [1]), Range(0, 4200, 1))
+return Attention(q, k, v, And(GreaterOrEqual(age, 0), Less(age, 300)))`
+	plain := parse(t, text, 23)
+	ebbtest.Check(t, rewrite.Check(plain))
+	inputs := graphtest.RandomInputs(plain)
+	got, _ := runAsModel(t, parse(t, text, 23), inputs)
+	ebbtest.Check(t, graphtest.Compare(got[0], ebbtest.Must(graphtest.Reference(plain, inputs))[0], 1e-4))
+}
