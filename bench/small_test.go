@@ -63,6 +63,16 @@ func BenchmarkNewPlan(b *testing.B) {
 	b.ReportMetric(100*b.Elapsed().Seconds()/float64(b.N)/runs.Median().Seconds(), "%-of-run")
 }
 
+// BenchmarkNewShrunkPlan plans for a new shape in a budget of 32 MiB.
+func BenchmarkNewShrunkPlan(b *testing.B) {
+	m := newSubject(b, ebb.WithBudget(32*ebb.MiB), func(s *settings.Settings) { s.NoPlanCache = true })
+	b.ReportAllocs()
+	for b.Loop() {
+		_, err := m.model.Plan(m.specs)
+		check(b, err)
+	}
+}
+
 // BenchmarkMatMul multiplies by a weight, and by a tensor that is packed in each run.
 func BenchmarkMatMul(b *testing.B) {
 	isa, err := kernel.Choose()

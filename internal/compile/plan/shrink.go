@@ -15,10 +15,12 @@ import (
 const (
 	// Each tiled candidate aims at goalRatio times the peak of the one before. When a goal cannot be met, the
 	// step down is halved, up to refinements times.
-	goalRatio, refinements = 0.8, 2
+	goalRatio, refinements = 0.8, 5
 	minGoal                = 32 << 10
 	// Resident weights leave 1/headroomDivisor of the limit free for the caller's other tensors.
 	headroomDivisor = 8
+	// minGain is the least part of the running time that is worth another candidate.
+	minGain = 0.01
 )
 
 // A candidate is one way to run the request in less memory, with its finished plan.
@@ -35,7 +37,8 @@ type candidate struct {
 func (p *planner) shrink() (*Plan, error) {
 	var best *Plan
 	smallest := p.plan
-	for c, err := range p.candidates {
+	search := &search{plain: p}
+	for c, err := range search.candidates {
 		if err != nil {
 			return nil, err
 		}
@@ -51,78 +54,134 @@ func (p *planner) shrink() (*Plan, error) {
 			return nil, err
 		}
 		c.setTradeoffs(fitted, p)
-		if best != nil && fitted.Tradeoffs.Slowdown > best.Tradeoffs.Slowdown-0.01 {
+		if best != nil && fitted.Tradeoffs.Slowdown > best.Tradeoffs.Slowdown-minGain {
 			break // it keeps more weights resident, but is no faster
 		}
-		best = fitted
-		if best.Tradeoffs.Streamed == 0 {
+		best, search.fitted = fitted, true
+		// The next candidate can only be faster by keeping weights resident in the memory that it saves.
+		saved := min(float64(best.Tradeoffs.Streamed), (1-goalRatio)*float64(c.plan.Arena))
+		if tile.ReadCost(saved) <= minGain*p.plan.cost() {
 			break
 		}
 	}
 	return cmp.Or(best, smallest), nil
 }
 
+// A search produces the candidates for one request.
+type search struct {
+	plain *planner // of the plan with no limit
+	// fitted is set once a candidate has met the limit.
+	fitted bool
+	yield  func(candidate, error) bool
+}
+
+// try plans a graph and yields the result. It reports whether the search goes on.
+func (s *search) try(c candidate, g *graph.Graph, opts options) (more bool) {
+	var err error
+	c.planner, err = s.plain.planGraph(g, opts)
+	if err != nil {
+		return s.succeeded(err)
+	}
+	c.finish()
+	return s.yield(c, nil)
+}
+
+// succeeded reports whether err is nil, and otherwise yields it.
+func (s *search) succeeded(err error) bool {
+	if err != nil {
+		s.yield(candidate{}, err)
+	}
+	return err == nil
+}
+
 // candidates yields plans that need less and less memory: first reordered or recomputed, then with weights
 // streamed, and then tiled for lower and lower goals.
-func (p *planner) candidates(yield func(candidate, error) bool) {
-	try := func(c candidate, g *graph.Graph, opts options) (more bool) {
-		var err error
-		c.planner, err = p.planGraph(g, opts)
-		if err == nil {
-			c.finish()
-		}
-		return yield(c, err) && err == nil
-	}
-	valid := func(pass string, g *graph.Graph) bool {
-		err := verifyAfter(pass, g)
-		if err != nil {
-			yield(candidate{}, err)
-		}
-		return err == nil
-	}
-	graphs, reordered := []*graph.Graph{p.graph}, func(*graph.Graph) bool { return false }
+func (s *search) candidates(yield func(candidate, error) bool) {
+	s.yield = yield
+	p := s.plain
+	graphs := []*graph.Graph{p.graph}
 	if p.training != nil { // a training step is not reordered, since its updates depend on the order
 		for graphs[0] = range p.training.WithRecomputation {
-			if !valid("recomputation", graphs[0]) || !try(candidate{}, graphs[0], options{}) {
+			if !s.succeeded(verifyAfter("recomputation", graphs[0])) || !s.try(candidate{}, graphs[0], options{}) {
 				return
 			}
 		}
 	} else {
 		var err error
 		graphs, err = p.orders()
-		if err != nil {
-			yield(candidate{}, err)
+		if !s.succeeded(err) {
 			return
 		}
-		reordered = func(g *graph.Graph) bool { return g != p.graph }
 	}
-	best := candidate{reordered: reordered(graphs[0])}
-	if best.reordered && !try(best, graphs[0], options{}) || !try(best, graphs[0], options{stream: true}) {
+	best := candidate{reordered: s.isReordered(graphs[0])}
+	if best.reordered && !s.try(best, graphs[0], options{}) || !s.try(best, graphs[0], options{stream: true}) {
 		return
 	}
-	if p.device.Traits().SumOrderFollowsShape {
-		return
+	if !p.device.Traits().SumOrderFollowsShape {
+		s.tiledCandidates(graphs)
 	}
-	// The order that holds the least need not be the one that tiles best.
+}
+
+func (s *search) isReordered(g *graph.Graph) bool {
+	return s.plain.training == nil && g != s.plain.graph
+}
+
+// tiledCandidates tiles whichever of the graphs meets each goal best, since the order that holds the least need
+// not be the one that tiles best.
+func (s *search) tiledCandidates(graphs []*graph.Graph) {
+	var reordered []bool
+	for _, g := range graphs {
+		reordered = append(reordered, s.isReordered(g))
+	}
+	if split := tile.SplitRankings(graphs[0]); split != nil {
+		graphs, reordered = append(graphs, split), append(reordered, reordered[0])
+	}
 	opts, tilers, reached := options{stream: true, separateConcats: true}, make([]*tile.Tiler, len(graphs)), int64(math.MaxInt64)
 	for i, g := range graphs {
-		untiled, err := p.planGraph(g, opts)
-		if err != nil {
-			yield(candidate{}, err)
+		untiled, err := s.plain.planGraph(g, opts)
+		if !s.succeeded(err) {
 			return
 		}
 		tilers[i] = tile.New(g, untiled.usage())
 		reached = min(reached, tilers[i].Peak())
 	}
+	try := func(choices []tile.Choice) (more bool) {
+		for _, choice := range choices {
+			if len(choice.Chains) == 0 && choice.Index == 0 {
+				break // the untiled graph has been tried
+			}
+			if g := choice.Graph(); g != nil {
+				c := candidate{reordered: reordered[choice.Index], chains: choice.Chains}
+				return s.succeeded(verifyAfter("tiling", g)) && s.try(c, g, opts)
+			}
+		}
+		return true
+	}
+	// Choices that are estimated to be well over the limit are only planned if nothing else fits.
+	var postponed [][]tile.Choice
 	for ratio, misses := goalRatio, 0; misses <= refinements && reached > minGoal; {
 		goal := int64(float64(reached) * ratio)
-		tiled, order, chains := tile.Fit(tilers, goal)
-		if tiled == nil {
+		choices := tile.Choose(tilers, goal, goal)
+		if choices == nil {
 			ratio, misses = (1+ratio)/2, misses+1
 			continue
 		}
-		reached = goal
-		if !valid("tiling", tiled) || !try(candidate{reordered: reordered(graphs[order]), chains: chains}, tiled, opts) {
+		reached = min(goal, choices[0].Peak) // a higher goal would give the same choice again
+		if float64(reached)*goalRatio > float64(s.plain.Limit) {
+			postponed = append(postponed, choices)
+		} else if !try(choices) {
+			return
+		}
+	}
+	// The estimates go no lower, but they ignore the gaps in the arena. There may be fewer of those with slightly
+	// larger tiles, or if only the nodes that set this floor come near it.
+	for _, ratio := range []float64{1.05, 0.95, goalRatio} {
+		if goal := int64(float64(reached) * ratio); !s.fitted && reached > minGoal {
+			postponed = append(postponed, tile.Choose(tilers, goal, max(goal, reached)))
+		}
+	}
+	for _, choices := range postponed {
+		if s.fitted || !try(choices) {
 			return
 		}
 	}

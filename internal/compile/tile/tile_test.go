@@ -34,8 +34,18 @@ func newTiler(t *testing.T, g *graph.Graph, inputs []*tensor.Dense) *Tiler {
 	tiler := New(g, make([]Usage, len(g.Nodes)))
 	for i, n := range g.Nodes {
 		tiler.usage[i].Live = tiler.held[i] + int64(n.Outputs[0].Bytes())
+		tiler.peak = max(tiler.peak, tiler.usage[i].Live)
 	}
 	return tiler
+}
+
+// fit returns the cheapest tiled graph that meets the goal, with the index of its tiler.
+func fit(tilers []*Tiler, goal int64) (*graph.Graph, int, []Chain) {
+	choices := Choose(tilers, goal, goal)
+	if len(choices) == 0 {
+		return nil, 0, nil
+	}
+	return choices[0].Graph(), choices[0].Index, choices[0].Chains
 }
 
 func parse(t *testing.T, text string) (*Tiler, []*tensor.Dense) {
@@ -72,7 +82,7 @@ func evaluateTiled(t *testing.T, g *graph.Graph, inputs []*tensor.Dense) (output
 		if n.Op == Put {
 			replacePut(t, n)
 		}
-		if err := target.Evaluate(graphtest.Portable, n); err != nil {
+		if err := target.Evaluate(withMethods{graphtest.Portable}, n); err != nil {
 			t.Fatal(n.Explain(err))
 		}
 	}
@@ -190,12 +200,12 @@ func TestChoiceOfChains(t *testing.T) {
 		return Softmax(MatMul(wide, weight[512,8]), axis=0)`)
 	want := reference(t, tiler, inputs)
 
-	if _, _, chains := Fit([]*Tiler{tiler}, tiler.Peak()); len(chains) != 0 {
+	if _, _, chains := fit([]*Tiler{tiler}, tiler.Peak()); len(chains) != 0 {
 		t.Errorf("a graph that fits was tiled: %+v", chains)
 	}
 	fewerTiles := 1
 	for _, goal := range []int64{160 << 10, 80 << 10, 32 << 10} {
-		tiled, _, chains := Fit([]*Tiler{tiler}, goal)
+		tiled, _, chains := fit([]*Tiler{tiler}, goal)
 		if len(chains) != 1 || chains[0].Nodes != 2 || chains[0].Axis != 0 || chains[0].Tiles <= fewerTiles {
 			t.Fatalf("goal %d: want the two MatMuls in over %d tiles of rows, got %+v", goal, fewerTiles, chains)
 		}
@@ -205,7 +215,7 @@ func TestChoiceOfChains(t *testing.T) {
 		}
 		checkSame(t, tiled, inputs, want, goal)
 	}
-	if tiled, _, chains := Fit([]*Tiler{tiler}, 1<<10); tiled != nil {
+	if tiled, _, chains := fit([]*Tiler{tiler}, 1<<10); tiled != nil {
 		t.Errorf("a goal below the size of the output was met by %+v", chains)
 	}
 }
@@ -214,10 +224,20 @@ func TestFitChoosesTheGraphThatCanBeTiled(t *testing.T) {
 	// Normalising along both axes in turn needs all of the large value at once.
 	untileable, _ := parse(t, "input x float32[128,8]\nreturn MatMul(Softmax(Softmax(MatMul(x, weight[8,512]), axis=0), axis=1), weight[512,8])")
 	tileable, _ := parse(t, "input x float32[128,8]\nreturn MatMul(Softmax(MatMul(x, weight[8,512]), axis=1), weight[512,8])")
-	if tiled, _, chains := Fit([]*Tiler{untileable}, 128<<10); tiled != nil {
+	if tiled, _, chains := fit([]*Tiler{untileable}, 128<<10); tiled != nil {
 		t.Errorf("a reduced axis was tiled: %+v", chains)
 	}
-	if tiled, index, _ := Fit([]*Tiler{untileable, tileable}, 128<<10); tiled == nil || index != 1 {
+	if tiled, index, _ := fit([]*Tiler{untileable, tileable}, 128<<10); tiled == nil || index != 1 {
 		t.Errorf("got graph %d, want 1", index)
 	}
+}
+
+// withMethods binds a node with the order of summation that it has recorded, as the planner does.
+type withMethods struct{ target.Target }
+
+func (d withMethods) Host() target.Target { return d }
+
+func (d withMethods) Bind(b *target.Binding) error {
+	b.Method = graph.Get[any](b.Node.Attrs, "method", nil)
+	return d.Target.Bind(b)
 }

@@ -8,7 +8,17 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-func init() { register(bindFourier, "Fourier") }
+func init() {
+	register(bindFourier, "Fourier")
+	register(bindFrames, "Frames")
+}
+
+// bindFrames copies from a view of the signal in which the frames overlap.
+func bindFrames(b *binder) {
+	strides := b.In[0].Layout.Strides
+	frames := tensor.Layout{Shape: b.Out[0].Shape, Strides: []int{strides[0], strides[1] * b.Node.Attrs.Int("step", 0), strides[1], strides[2]}}
+	b.move(b.Node.Inputs[0].Type, 0, frames, 0, b.Out[0])
+}
 
 // fourier writes to dst the discrete Fourier transform of every step-th element of src, by mixed-radix
 // Cooley-Tukey. twiddles holds the roots of unity of the whole transform, and scratch has the same

@@ -15,7 +15,7 @@ type numeric interface {
 	reduce(name string) func(dst []byte, src strided, n int)
 	best(indices []int, src strided, n, k int, order ranking)
 	dot(dst []byte, a, b strided, n int)
-	count(dst, start, delta []byte)
+	count(dst, start, delta []byte, first int)
 	cumulative(dst, src []byte, first, step, n int, product, exclusive bool)
 	compare(a, b []byte) int
 }
@@ -137,16 +137,16 @@ func (k typed[T]) power() func(a, b T) T {
 	}
 }
 
-func (typed[T]) count(dst, start, delta []byte) {
+func (typed[T]) count(dst, start, delta []byte, first int) {
 	out, from, by := tensor.As[T](dst), firstOf[T](start), firstOf[T](delta)
 	for i := range out {
-		out[i] = from + T(i)*by
+		out[i] = from + T(first+i)*by
 	}
 }
 
 func init() {
 	register(func(b *binder) {
-		k := numerics[b.Node.Outputs[0].Type]
-		b.serial(func(c *target.Call) { k.count(c.Out[0], c.In[0], c.In[2]) })
+		k, first := numerics[b.Node.Outputs[0].Type], b.Node.Attrs.Int("first", 0) // a tile starts further on
+		b.serial(func(c *target.Call) { k.count(c.Out[0], c.In[0], c.In[2], first) })
 	}, "Range")
 }

@@ -12,8 +12,11 @@ import (
 
 func init() {
 	register(bindArg, "ArgMax", "ArgMin")
-	register(bindTopK, "TopK")
+	register(bindTopK, "TopK", "GroupTopK")
 }
+
+// Up to maxInserted best elements are kept in order by insertion, which is cheaper than sorting them in batches.
+const maxInserted = 16
 
 // A ranking orders the elements of a line, the best first. NaN is the largest.
 type ranking struct{ largest, lastWins bool }
@@ -37,6 +40,20 @@ func (typed[T]) best(indices []int, src strided, n, k int, order ranking) {
 			return -c
 		}
 		return c
+	}
+	if k > 0 && k <= maxInserted {
+		for i := range n {
+			at := min(i, k)
+			for ; at > 0 && compare(i, indices[at-1]) < 0; at-- {
+				if at < k {
+					indices[at] = indices[at-1]
+				}
+			}
+			if at < k {
+				indices[at] = i
+			}
+		}
+		return
 	}
 	held, sorted := 0, false
 	for i := range n {
@@ -69,23 +86,37 @@ func bindArg(b *binder) {
 	})
 }
 
+// bindTopK treats a TopK as a GroupTopK with one group.
 func bindTopK(b *binder) {
 	n, in, out, axis := b.Node, b.In[0].Layout, b.Out[0], op.Axis(b.Node, -1)
 	b.markUnread(1)
+	groups, groupStride := 1, 0
+	if n.Op == "GroupTopK" {
+		groups, groupStride = out.Shape[axis], out.Strides[axis]
+		out = tensor.Layout{Shape: slices.Delete(slices.Clone(out.Shape), axis, axis+1), Strides: slices.Delete(slices.Clone(out.Strides), axis, axis+1)}
+	}
 	count, k, size := in.Shape[axis], out.Shape[axis], n.Inputs[0].Type.Size()
+	groupSize, firstIndex := n.Attrs.Int("size", count), n.Attrs.Int("first", 0)
 	g := newGrid(tensor.Axes(len(in.Shape)), withUnitAxes(out, axis), withUnitAxes(in, axis)).tileByLines(count)
-	order, ranker, width := ranking{largest: n.Attrs.Int("largest", 1) != 0}, numerics[n.Inputs[0].Type], b.width(8*in.Shape.Len())
-	held := min(2*k+16, count)
+	order := ranking{n.Attrs.Int("largest", 1) != 0, n.Attrs.Flag("select_last_index")}
+	ranker, width, held := numerics[n.Inputs[0].Type], b.width(8*in.Shape.Len()), min(2*k+16, count)
 	buffer := b.reserve(2*held, width)
 	b.tiles(g, width, func(c *target.Call, t tile, slot int) {
+		indices := buffer.ints(c, slot)[:held]
 		for range t.cols {
-			indices, line := buffer.ints(c, slot)[:held], c.In[0][t.offset(1)*size:]
-			ranker.best(indices, strided{line, in.Strides[axis]}, count, k, order)
-			for i, index := range indices[:k] {
-				at := t.offset(0) + i*out.Strides[axis]
-				copy(c.Out[0][at*size:][:size], line[index*in.Strides[axis]*size:])
-				if len(c.Out) > 1 {
-					tensor.As[int64](c.Out[1])[at] = int64(index)
+			for group := range groups {
+				first, length := group*groupSize, groupSize
+				if group == groups-1 {
+					length = count - first
+				}
+				line := c.In[0][(t.offset(1)+first*in.Strides[axis])*size:]
+				ranker.best(indices, strided{line, in.Strides[axis]}, length, k, order)
+				for i, index := range indices[:k] {
+					at := t.offset(0) + group*groupStride + i*out.Strides[axis]
+					copy(c.Out[0][at*size:][:size], line[index*in.Strides[axis]*size:])
+					if len(c.Out) > 1 {
+						tensor.As[int64](c.Out[1])[at] = int64(firstIndex + first + index)
+					}
 				}
 			}
 			t.col++

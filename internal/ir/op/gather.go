@@ -9,8 +9,8 @@ import (
 
 func init() {
 	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Infer: inferGather, Region: gatherRegion}, "Gather")
-	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Infer: inferGatherElements}, "GatherElements")
-	define(Def{In: Arity{2, 2}, Attrs: "batch_dims:i", Moves: true, Infer: inferGatherND}, "GatherND")
+	define(Def{In: Arity{2, 2}, Attrs: "axis:i", Moves: true, Infer: inferGatherElements, Region: gatherElementsRegion}, "GatherElements")
+	define(Def{In: Arity{2, 2}, Attrs: "batch_dims:i", Moves: true, Infer: inferGatherND, Region: gatherNDRegion}, "GatherND")
 	// ScatterRows starts from as many rows of zeros as its attribute "rows" says, and adds each row of input 0 to
 	// the row that input 1 names.
 	define(Def{Internal: true, Infer: func(n *graph.Node) {

@@ -14,11 +14,14 @@ func init() {
 			setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), reduced(n, ReducedAxes(n)))
 		},
 	}, "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
-	define(Def{Attrs: "axis:i keepdims:i select_last_index:i", Infer: inferArg}, "ArgMax", "ArgMin")
+	define(Def{Attrs: "axis:i keepdims:i select_last_index:i", Infer: inferArg, Region: argRegion}, "ArgMax", "ArgMin")
 	define(Def{
 		In: Arity{2, 2}, Out: Arity{1, 2}, Attrs: "axis:i largest:i sorted:i k:i", Moved: map[string]int{"k": 1},
-		ValueInputs: []int{1}, Infer: inferTopK,
+		ValueInputs: []int{1}, Infer: inferTopK, Region: across(func(n *graph.Node, axis int) bool { return axis != Axis(n, -1) }),
 	}, "TopK")
+	// GroupTopK is a TopK of each group of "size" elements along "axis", whose place two axes take: the groups, and
+	// the best of each. Its indices count from the start of the axis, plus "first". Only tiling makes it.
+	define(Def{Internal: true, Region: groupTopKRegion}, "GroupTopK")
 	define(Def{Expand: overImage("ReduceMean")}, "GlobalAveragePool")
 	define(Def{Expand: overImage("ReduceMax")}, "GlobalMaxPool")
 	// This counts the true elements.

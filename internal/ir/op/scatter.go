@@ -6,11 +6,11 @@ import (
 )
 
 func init() {
-	define(Def{In: Arity{3, 3}, Attrs: "axis:i reduction:s", Moves: true, Expand: expandScatter, Infer: func(n *graph.Node) {
+	define(Def{In: Arity{3, 3}, Attrs: "axis:i reduction:s", Moves: true, Region: scatterElementsRegion, Expand: expandScatter, Infer: func(n *graph.Node) {
 		inferGatherElements(n)
 		inferScatter(n)
 	}}, "ScatterElements")
-	define(Def{In: Arity{3, 3}, Attrs: "reduction:s", Moves: true, Expand: expandScatter, Infer: func(n *graph.Node) {
+	define(Def{In: Arity{3, 3}, Attrs: "reduction:s", Moves: true, Region: scatterNDRegion, Expand: expandScatter, Infer: func(n *graph.Node) {
 		inferGatherND(n)
 		inferScatter(n)
 	}}, "ScatterND")

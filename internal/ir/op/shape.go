@@ -25,10 +25,10 @@ func init() {
 	define(Def{In: Arity{2, 2}, ValueInputs: []int{1}, Moves: true, Region: across(func(*graph.Node, int) bool { return true }), Infer: func(n *graph.Node) {
 		reshaped(n, broadcast(n.Inputs[0].Shape, ints(n.Inputs[1])))
 	}}, "Expand")
-	define(Def{Attrs: "value:t", ValueInputs: []int{0}, Infer: func(n *graph.Node) {
+	define(Def{Attrs: "value:t", ValueInputs: []int{0}, Region: func(*graph.Node, *Region) bool { return true }, Infer: func(n *graph.Node) {
 		setOutput(n, 0, Filler(n).Type, ints(n.Inputs[0]))
 	}}, "ConstantOfShape")
-	define(Def{In: Arity{3, 3}, Attrs: "stash_type:i", ValueInputs: []int{0, 1, 2}, Infer: inferRange}, "Range")
+	define(Def{In: Arity{3, 3}, Attrs: "stash_type:i", ValueInputs: []int{0, 1, 2}, Infer: inferRange, Region: rangeRegion}, "Range")
 }
 
 // Reshapes reports whether a node keeps its input's elements in their order.

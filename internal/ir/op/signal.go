@@ -38,8 +38,14 @@ func init() {
 	define(decomposed(Arity{2, 4}, "onesided:i", decomposeSTFT, 1, 3), "STFT")
 	// Fourier computes a DFT of the given "length" along the second-to-last axis. The last axis holds the real and
 	// imaginary parts.
-	define(Def{Internal: true, Infer: inferFourier}, "Fourier")
-	define(Def{Infer: func(n *graph.Node) {
+	define(Def{Internal: true, Infer: inferFourier, Region: leadingAxes(2)}, "Fourier")
+	// Frames copies a signal of shape [batch, samples, parts] to [batch, frames, "length", parts]. A frame starts
+	// every "step" samples.
+	define(Def{Internal: true, Moves: true, Region: framesRegion, Infer: func(n *graph.Node) {
+		signal, length := n.Inputs[0].Shape, n.Attrs.Int("length", 0)
+		reshaped(n, tensor.Shape{signal[0], (signal[1]-length)/n.Attrs.Int("step", 0) + 1, length, signal[2]})
+	}}, "Frames")
+	define(Def{Region: leadingAxes(2), Infer: func(n *graph.Node) {
 		shape := shaped(n.Inputs[0], "the input", 2, tensor.MaxRank)
 		if last := len(shape) - 1; shape[last] != shape[last-1] {
 			rejectf("the matrices of shape %v are not square", shape)
@@ -89,8 +95,7 @@ func decomposeSTFT(s decomposer, n *graph.Node) value {
 	if length > signal.Shape[1] {
 		rejectf("a frame of %d does not fit a signal of %d", length, signal.Shape[1])
 	}
-	starts := along(s, s.do("Mul", s.count(tensor.Int64, (signal.Shape[1]-length)/step+1), step), 0, 2)
-	frames := s.do("Gather", graph.Of("axis", 1), signal, s.plus(starts, s.count(tensor.Int64, length)))
+	frames := s.do("Frames", graph.Of("length", length, "step", step), signal)
 	if window != nil {
 		frames = s.do("Mul", frames, Reshape(s, window, length, 1))
 	}

@@ -11,7 +11,7 @@ func init() {
 	define(Def{
 		In: Arity{3, 5}, Attrs: "starts:I ends:I axes:I", Moved: map[string]int{"starts": 1, "ends": 2, "axes": 3},
 		ValueInputs: []int{1, 2, 3, 4}, Moves: true, Infer: func(n *graph.Node) { reshaped(n, SliceRangeOf(n).Shape) },
-		Region: across(func(n *graph.Node, axis int) bool { return !namesAxis(n.Input(3), n.Inputs[1].Shape.Len(), n, axis) }),
+		Region: sliceRegion,
 	}, "Slice")
 	define(Def{
 		In: Arity{1, 2}, Out: Arity{1, many}, Attrs: "axis:i split:I num_outputs:i", Moved: map[string]int{"split": 1},
@@ -23,17 +23,9 @@ func init() {
 	define(Def{
 		In: Arity{2, 4}, Attrs: "mode:s pads:I value:f", Moved: map[string]int{"pads": 1, "value": 2},
 		ValueInputs: []int{1, 3}, Moves: true, Expand: castPadValue, Infer: inferPad,
-		Region: across(func(n *graph.Node, axis int) bool {
-			before, after := Padding(n)
-			return before[axis] == 0 && after[axis] == 0
-		}),
+		Region: padRegion,
 	}, "Pad")
-	define(Def{In: Arity{2, 2}, ValueInputs: []int{1}, Moves: true, Infer: inferTile}, "Tile")
-}
-
-// namesAxis reports whether a list of axes of n's first input includes axis. A nil list stands for the first count axes.
-func namesAxis(list *graph.Value, count int, n *graph.Node, axis int) bool {
-	return list == nil && axis < count || slices.Contains(axesIn(ints(list), len(n.Inputs[0].Shape)), axis)
+	define(Def{In: Arity{2, 2}, ValueInputs: []int{1}, Moves: true, Infer: inferTile, Region: repeatRegion}, "Tile")
 }
 
 // SliceRange describes which elements a Slice keeps along each axis.
@@ -42,8 +34,11 @@ type SliceRange struct {
 	Start, Step []int
 }
 
-// SliceRangeOf returns what a Slice keeps.
+// SliceRangeOf returns what a Slice keeps. One that tiling has made says so in its attribute "range".
 func SliceRangeOf(n *graph.Node) SliceRange {
+	if cut := graph.Get(n.Attrs, "range", SliceRange{}); cut.Shape != nil {
+		return cut
+	}
 	from := n.Inputs[0].Shape
 	starts, ends, axes, steps := ints(n.Inputs[1]), ints(n.Inputs[2]), ints(n.Input(3)), ints(n.Input(4))
 	if axes == nil {

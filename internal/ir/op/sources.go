@@ -49,6 +49,9 @@ func Sources(n *graph.Node) (sources []Source, filler []byte) {
 			}
 		}
 	}
+	if t := graph.Get(n.Attrs, "tileSource", tileSource{axis: -1}); t.axis >= 0 {
+		sources[t.axis] = t.source
+	}
 	return sources, filler
 }
 

@@ -49,7 +49,7 @@ func init() {
 	define(Def{In: Arity{2, 2}, Attrs: "exclusive:i reverse:i", ValueInputs: []int{1}, Infer: func(n *graph.Node) {
 		RunningAxis(n)
 		setOutput(n, 0, commonType(tensor.IsNumber, n.Inputs[0]), n.Inputs[0].Shape)
-	}}, "CumSum", "CumProd")
+	}, Region: across(func(n *graph.Node, axis int) bool { return axis != RunningAxis(n) })}, "CumSum", "CumProd")
 }
 
 // RunningAxis returns the axis of a CumSum or a CumProd.

@@ -14,12 +14,12 @@ func init() {
 	define(decomposed(Arity{2, 2}, "align_corners:i", decomposeAffineGrid, 1), "AffineGrid")
 	define(decomposed(Arity{3, 5}, windowAttrs+"kernel_shape:I group:i offset_group:i", decomposeDeformConv), "DeformConv")
 	// With "pixels", which only a decomposition sets, the grid holds pixel positions rather than numbers from -1 to 1.
-	define(Def{In: Arity{2, 2}, Attrs: "align_corners:i mode:s padding_mode:s", Expand: viaFloat32(isDouble), Infer: inferGridSample}, "GridSample")
+	define(Def{In: Arity{2, 2}, Attrs: "align_corners:i mode:s padding_mode:s", Expand: viaFloat32(isDouble), Infer: inferGridSample, Region: gridSampleRegion}, "GridSample")
 	define(Def{
 		In: Arity{3, 3}, Attrs: coordinateMode + ":s mode:s output_height:i output_width:i sampling_ratio:i spatial_scale:f",
-		Upgrade: upgradeRoiAlign, Expand: viaFloat32(isDouble), Infer: inferRoiAlign,
+		Upgrade: upgradeRoiAlign, Expand: viaFloat32(isDouble), Infer: inferRoiAlign, Region: roiRegion,
 	}, "RoiAlign")
-	define(Def{In: Arity{2, 2}, Attrs: "pooled_shape:I! spatial_scale:f", Expand: viaFloat32(isDouble), Infer: func(n *graph.Node) {
+	define(Def{In: Arity{2, 2}, Attrs: "pooled_shape:I! spatial_scale:f", Region: roiRegion, Expand: viaFloat32(isDouble), Infer: func(n *graph.Node) {
 		inferRegions(n, 5, windowList(n, "pooled_shape", 2, 1)...)
 	}}, "MaxRoiPool")
 	define(decomposed(Arity{2, 5}, "center_point_box:i", func(s decomposer, n *graph.Node) value {
