@@ -173,9 +173,9 @@ func (s *search) tiledCandidates(graphs []*graph.Graph) {
 			return
 		}
 	}
-	// The estimates go no lower, but they ignore the gaps in the arena. There may be fewer of those with slightly
+	// The estimates go no lower, but they ignore copies and gaps in the arena. There may be fewer of those with
 	// larger tiles, or if only the nodes that set this floor come near it.
-	for _, ratio := range []float64{1.05, 0.95, goalRatio} {
+	for _, ratio := range []float64{1.25, 1.125, 1.05, 0.95, goalRatio} {
 		if goal := int64(float64(reached) * ratio); !s.fitted && reached > minGoal {
 			postponed = append(postponed, tile.Choose(tilers, goal, max(goal, reached)))
 		}

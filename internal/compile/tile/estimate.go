@@ -164,6 +164,10 @@ func (e *estimator) addPiece(i int, p *piece) {
 	if groups := float64(p.slices); groups > 1 {
 		streamed = (streamed + part*bytes) / groups
 		e.cost += tiles * groups * 2 * Cost(0, part*bytes/groups, 0)
+		var group op.Region
+		if group.Find(n, op.Tile{Axis: p.sliceAxis, To: 1}) {
+			e.cost += tiles * groups * scatteredCost(n.Inputs[1], group.In[1])
+		}
 	}
 	e.hold(streamed, i, i)
 }

@@ -27,6 +27,7 @@ const (
 	// Each tile has its own steps, so maxAddedNodes bounds the size of a plan however large its inputs are. A goal
 	// must be bytesPerAddedNode for each node beyond minAddedNodes, since the plan itself takes memory.
 	minAddedNodes, maxAddedNodes, bytesPerAddedNode = 1200, 2400, 4 << 10
+	scarceNodeCost                                  = 1e9
 	// excessCost is the penalty for each byte over the goal at each node. It outweighs any running time.
 	excessCost      = 1e6
 	maxCachedChains = 32 << 10
@@ -160,11 +161,20 @@ func (c Choice) Graph() *graph.Graph {
 	return c.tiler.emit(c.Chains)
 }
 
-// cheapest finds the chains, none overlapping another, that meet the goal in the least time.
+// cheapest finds the chains, none overlapping another, that meet the goal in the least time. If those would add
+// too many nodes, it finds the ones that add the fewest.
 func (t *Tiler) cheapest(goal, ceiling int64) (_ Choice, found bool) {
+	if c, found := t.search(goal, ceiling, 0); found {
+		return c, true
+	}
+	return t.search(goal, ceiling, scarceNodeCost)
+}
+
+// search minimises the chains' time, plus nodeCost for each node that they add.
+func (t *Tiler) search(goal, ceiling int64, nodeCost float64) (_ Choice, found bool) {
 	allowed, over := int(min(max(goal/bytesPerAddedNode, minAddedNodes), maxAddedNodes)), 0
 	for _, u := range t.usage {
-		if u.Live > ceiling {
+		if u.Live > goal {
 			over++
 		}
 	}
@@ -195,7 +205,7 @@ func (t *Tiler) cheapest(goal, ceiling int64) (_ Choice, found bool) {
 		}
 		for _, c := range t.chainsEndingAt(i) {
 			before := &best[c.first()]
-			cost, added := before.cost+c.cost+penalty(c.peak, c.Nodes), before.added+c.added
+			cost, added := before.cost+c.cost+nodeCost*float64(c.added)+penalty(c.peak, c.Nodes), before.added+c.added
 			if added <= allowed && cost < best[i+1].cost {
 				best[i+1] = prefix{cost, added, c}
 			}
