@@ -11,15 +11,16 @@ import (
 // without a rule is always computed whole, and so sets a floor under the budget of every model that uses it.
 // For a new operator, write a rule and add a case to TestEachRegionRuleKeepsTheBits, or else add it here.
 var untiled = map[string]string{
-	"its result is a few numbers that depend on all of its input":             "Count Extremes Finite",
-	"the place of each result depends on all the elements before it":          "Distinct Locate Suppress",
-	"it works on strings and sequences, which have no positions to split":     "Produce ResultShapes",
-	"each random number depends on the element's index in the whole tensor":   "Drop Random",
-	"it sums over the batch, in an order that tiles would change":             "ConvGrad NormGrad ScatterRows SumOfProducts",
-	"its results differ in shape, and a region has one tile for all of them":  "AttentionGrad LSTM",
-	"it only runs in training, where recomputation frees the values it reads": "PoolGrad",
-	"it changes a parameter in place":                                         "Update",
-	"the fusion pass merges it into a product or decomposes it":               "Dequantize",
+	"its result is a few numbers that depend on all of its input":                  "Count Extremes Finite",
+	"the place of each result depends on all the elements before it":               "Distinct Locate Suppress",
+	"it works on strings and sequences, which have no positions to split":          "Produce ResultShapes",
+	"each random number depends on the element's index in the whole tensor":        "Drop Random",
+	"it sums over the batch, in an order that tiles would change":                  "ConvGrad NormGrad ScatterRows SumOfProducts",
+	"its results differ in shape, and a region has one tile for all of them":       "AttentionGrad GRU LSTM RecurrentGrad RNN Scores",
+	"it turns the features of a row, which exist whole anyway, into a few numbers": "SupportVectors Trees",
+	"it only runs in training, where recomputation frees the values it reads":      "PoolGrad",
+	"it changes a parameter in place":                                              "Update",
+	"the fusion pass merges it into a product or decomposes it":                    "Dequantize",
 }
 
 func TestEveryOperatorHasARegionRuleOrAReason(t *testing.T) {
