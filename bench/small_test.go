@@ -65,7 +65,7 @@ func BenchmarkNewPlan(b *testing.B) {
 
 // BenchmarkNewShrunkPlan plans for a new shape in a budget of 32 MiB.
 func BenchmarkNewShrunkPlan(b *testing.B) {
-	m := newSubject(b, ebb.WithBudget(32*ebb.MiB), func(s *settings.Settings) { s.NoPlanCache = true })
+	m := newSubject(b, ebb.WithBudget(32*ebb.MiB), func(s *settings.Settings) { s.Adjust = (*run.Runtime).DisablePlanCache })
 	b.ReportAllocs()
 	for b.Loop() {
 		_, err := m.model.Plan(m.specs)
