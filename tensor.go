@@ -43,6 +43,9 @@ const (
 	// String is made by [FromStrings], and Sequence by [Scope.Sequence].
 	String   = tensor.String
 	Sequence = tensor.Sequence
+	// Map and MapSequence are made by [Scope.Map], and read by [Scope.Entries].
+	Map         = tensor.Map
+	MapSequence = tensor.MapSequence
 )
 
 // Element is a Go type that a tensor can hold.

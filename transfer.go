@@ -85,3 +85,20 @@ func (s *Scope) Sequence(items ...*Tensor) *Tensor { return outer(s.core().Seque
 func (s *Scope) Items(sequence *Tensor) (items []*Tensor, err error) {
 	return outerResults(s.core().Items(sequence.core()))
 }
+
+// Map returns a copy of some keys and their values as one value, for a model that takes a map. The keys are a
+// vector of int64 or of strings, all different. A vector of values makes a Map, and a matrix makes a MapSequence
+// with one map for each row.
+func (s *Scope) Map(keys, values *Tensor) *Tensor {
+	return outer(s.core().Map(keys.core(), values.core()))
+}
+
+// Entries is the inverse of [Scope.Map]. For the MapSequence that a scikit-learn classifier gives, the keys are
+// the labels of the classes, and the values have a row of probabilities for each row of the input.
+func (s *Scope) Entries(m *Tensor) (keys, values *Tensor, err error) {
+	k, v, err := s.core().Entries(m.core())
+	if err != nil {
+		return nil, nil, err
+	}
+	return outer(k), outer(v), nil
+}

@@ -66,6 +66,14 @@ func firstValues(d *tensor.Dense) string {
 	if d.Type == tensor.String && n > 0 {
 		return fmt.Sprintf("%.60q …", box.OpenStrings(d.Data).At(0))
 	}
+	if box.IsMap(d.Type) && n > 0 {
+		count, at := feed.MapsAsJSON(d.Data)
+		first := at(0)
+		if shown := fmt.Sprintf("%.200s", first); count == 1 && shown == first {
+			return first
+		}
+		return fmt.Sprintf("%.200s …", first)
+	}
 	if !tensor.Convertible(d.Type) {
 		return ""
 	}

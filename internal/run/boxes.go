@@ -60,8 +60,8 @@ func (s *Scope) Sequence(items []*Tensor) *Tensor {
 		copies[i] = s.Clone(item)
 	}
 	for _, item := range copies {
-		if err := item.Err(); err != nil || item.DType() == tensor.Sequence {
-			return s.Refuse("Sequence", cmp.Or(err, errors.New("a sequence cannot hold sequences")))
+		if err := item.Err(); err != nil || item.DType() == tensor.Sequence || box.IsMap(item.DType()) {
+			return s.Refuse("Sequence", cmp.Or(err, errors.New("a sequence cannot hold sequences or maps")))
 		}
 	}
 	return s.Box("Sequence", tensor.Sequence, tensor.Shape{len(copies)}, func(dst []byte) int {
@@ -79,10 +79,15 @@ func (s *Scope) Sequence(items []*Tensor) *Tensor {
 
 // Items returns a copy of each tensor in a sequence.
 func (s *Scope) Items(sequence *Tensor) (items []*Tensor, err error) {
-	err = sequence.Unbox(tensor.Sequence, func(data []byte) error {
+	return s.items("Items", tensor.Sequence, sequence)
+}
+
+// items is like Items, for any type that is encoded as a sequence.
+func (s *Scope) items(method string, t tensor.DType, sequence *Tensor) (items []*Tensor, err error) {
+	err = sequence.Unbox(t, func(data []byte) error {
 		for i := range box.Sequence(data).Len() {
 			item := box.Sequence(data).At(i)
-			made := s.create("Items", item.Type, item.Shape, beforeReturn, func(dst []byte) error {
+			made := s.create(method, item.Type, item.Shape, beforeReturn, func(dst []byte) error {
 				copy(dst, item.Data)
 				return nil
 			})

@@ -32,7 +32,7 @@ func bindScores[F float32 | float64](b *binder) {
 				if s.Divisor != 0 {
 					x /= F(s.Divisor)
 				}
-				if i < len(s.Base) {
+				if i < len(s.Base) && (!s.BaseNeedsVote || !isUnvoted(float64(x))) {
 					x += F(s.Base[i])
 				}
 				buffer[i] = float64(x)
@@ -64,7 +64,7 @@ func pickLabel(s *op.Scoring, scores, scratch []float64) int {
 	}
 	best := -1
 	for i, x := range scores {
-		if (!s.Unvoted || !isUnvoted(x)) && (best < 0 || x > scores[best]) {
+		if (!s.LabelNeedsVote || !isUnvoted(x)) && (best < 0 || x > scores[best]) {
 			best = i
 		}
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// maxLanes is how many paths through trees are followed at once. They are independent, so the processor
+	// maxLanes is how many paths through trees, or lanes, are followed at once. They are independent, so the processor
 	// overlaps their loads. A lane's number fits a byte, which spares the bounds checks.
 	maxLanes = 256
 	// With fewer rows than this, the lanes are the trees of one row, and not the rows of one tree.
@@ -34,13 +34,12 @@ func init() {
 // combined in the order of the trees, so its result does not depend on the batch or the threads.
 type treeKernel[F float32 | float64, B forest.Bits] struct {
 	trees, targets, features int
+	// depth is that of a balanced tree of the average size. Few paths are shorter.
+	depth int
 	// extreme is 0 to add votes up, 1 to keep the maximum, and -1 to keep the minimum.
 	extreme F
 	key     func(F) B
 }
-
-// A lane is a path that has not yet reached its leaf. Its number is in the low byte, and its record above that.
-type lane = uint64
 
 func bindTrees[F float32 | float64, B forest.Bits](b *binder, key func(F) B) {
 	n := b.Node
@@ -49,6 +48,8 @@ func bindTrees[F float32 | float64, B forest.Bits](b *binder, key func(F) B) {
 		extreme: map[string]F{"MAX": 1, "MIN": -1}[n.Attrs.Text("aggregate", "")], key: key,
 	}
 	rows, columns, words := n.Inputs[0].Shape[0], n.Inputs[1].Shape[0], n.Inputs[0].Type.Size()/4
+	leavesPerTree := float64(n.Inputs[2].Shape[0]) / float64(2*k.trees)
+	k.depth = int(math.Round(math.Log2(leavesPerTree)))
 	width := b.width(rows * k.trees * cyclesPerTree)
 	if rows >= minLaneRows {
 		block := evenPartSize(rows, max(min(maxLanes, maxBlockKeys/columns, ceilDiv(rows, width)), minLaneRows), 1)
@@ -64,32 +65,46 @@ func bindTrees[F float32 | float64, B forest.Bits](b *binder, key func(F) B) {
 	groups := ceilDiv(k.trees, group)
 	b.add(rows, 1, func(c *target.Call, row, _ int) { k.makeKeys(c, tensor.As[B](keys.bytes(c, row)), row, 1) })
 	b.add(rows*groups, width, func(c *target.Call, i, _ int) {
-		var lanes [maxLanes]lane
-		var found [maxLanes]B
+		var p paths[B]
 		table, row, first := tensor.As[forest.Record[B]](c.In[2]), i/groups, i%groups*group
-		count := min(group, k.trees-first)
-		for j, header := range table[first:][:count] {
-			lanes[j] = lane(header.Next)<<8 | lane(j)
+		at, rowKeys := p.at[:min(group, k.trees-first)], tensor.As[B](keys.bytes(c, row))
+		for j := range at {
+			at[j] = table[first+j].Next
 		}
-		descend(table, tensor.As[B](keys.bytes(c, row)), 1, 0, &lanes, count, &found)
-		copy(tensor.As[B](leaves.bytes(c, row))[first:], found[:count])
+		for range k.depth {
+			stepTrees(table, rowKeys, at)
+		}
+		p.finish(table, rowKeys, 1, 0, len(at))
+		copy(tensor.As[B](leaves.bytes(c, row))[first:], at)
 	})
 	b.add(rows, 1, func(c *target.Call, row, _ int) {
-		table, votes, found := tensor.As[forest.Record[B]](c.In[2]), k.startVotes(c, row, 1), tensor.As[B](leaves.bytes(c, row))
-		values := tensor.As[F](tensor.Raw(found))
-		for i, header := range table[:k.trees] {
-			if header.Key != 0 {
-				k.combine(&votes[header.Key-1], values[i])
-			} else {
-				k.combineList(votes, table, found[i])
-			}
-		}
+		k.combineRow(k.startVotes(c, row, 1), tensor.As[forest.Record[B]](c.In[2]), tensor.As[B](leaves.bytes(c, row))[:k.trees])
 	})
+}
+
+// combineRow combines the leaves that one row has reached, one in each tree.
+func (k *treeKernel[F, B]) combineRow(votes []F, table []forest.Record[B], leaves []B) {
+	values := tensor.As[F](tensor.Raw(leaves))
+	for i := 0; i < len(values); i++ {
+		switch key := table[i].Key; {
+		case key == 0:
+			k.combineList(votes, table, leaves[i])
+		case k.extreme != 0:
+			k.combine(&votes[key-1], values[i])
+		default: // keep the sum in a register for as long as the trees have the same target
+			total := votes[key-1] + values[i]
+			for ; i+1 < len(values) && table[i+1].Key == key; i++ {
+				total += values[i+1]
+			}
+			votes[key-1] = total
+		}
+	}
 }
 
 // makeKeys converts count rows of features to columns of count keys each.
 func (k *treeKernel[F, B]) makeKeys(c *target.Call, keys []B, first, count int) {
 	x := tensor.As[F](c.In[0])[first*k.features:]
+	clear(keys[:count])
 	for i, description := range tensor.As[int](c.In[1])[1:] {
 		column, missing := keys[(i+1)*count:][:count], -B(description&1)
 		for row := range column {
@@ -118,17 +133,20 @@ func isUnvoted(x float64) bool { return math.Float64bits(x) == 1<<63 }
 
 // block evaluates every tree on count rows.
 func (k *treeKernel[F, B]) block(c *target.Call, keys []B, first, count int) {
-	var lanes [maxLanes]lane
-	var found [maxLanes]B
-	table, votes, values := tensor.As[forest.Record[B]](c.In[2]), k.startVotes(c, first, count), tensor.As[F](tensor.Raw(found[:count]))
+	var p paths[B]
+	table, votes, at := tensor.As[forest.Record[B]](c.In[2]), k.startVotes(c, first, count), p.at[:count]
+	values := tensor.As[F](tensor.Raw(at))
 	k.makeKeys(c, keys, first, count)
 	for _, header := range table[:k.trees] {
-		for row := range lanes[:count] {
-			lanes[row] = lane(header.Next)<<8 | lane(row)
+		for row := range at {
+			at[row] = header.Next
 		}
-		descend(table, keys, uint64(count), maxLanes-1, &lanes, count, &found)
+		for range k.depth {
+			stepRows(table, keys, at)
+		}
+		p.finish(table, keys, uint64(count), maxLanes-1, count)
 		if header.Key == 0 {
-			for row, list := range found[:count] {
+			for row, list := range at {
 				k.combineList(votes[row*k.targets:], table, list)
 			}
 			continue
@@ -155,24 +173,56 @@ func (k *treeKernel[F, B]) combineList(totals []F, table []forest.Record[B], lis
 	}
 }
 
-// descend moves count lanes down to their leaves, and stores each leaf's Key in found. A lane's key is at
-// Column*stride, plus its number under rowMask.
-func descend[B forest.Bits](table []forest.Record[B], keys []B, stride, rowMask uint64, lanes *[maxLanes]lane, count int, found *[maxLanes]B) {
-	for count > 0 {
-		count = stepLanes(table, keys, stride, rowMask, lanes, count, found)
+// stepTrees takes one step in each of several trees, for one row. Here and below, no branch depends on the data,
+// since the processor could not predict it. The loops are not inlined, so that their variables stay in registers.
+//
+//go:noinline
+func stepTrees[B forest.Bits](table []forest.Record[B], keys, at []B) {
+	for i, index := range at {
+		r := table[index]
+		at[i] = r.Next + B(oneIf(keys[r.Column] > r.Key))
 	}
 }
 
-// stepLanes takes one step in each lane, drops the lanes that were at a leaf, and returns how many are left.
-// No branch depends on the data, since the processor could not predict it.
+// stepRows takes one step in a tree for each of several rows.
 //
 //go:noinline
-func stepLanes[B forest.Bits](table []forest.Record[B], keys []B, stride, rowMask uint64, lanes *[maxLanes]lane, count int, found *[maxLanes]B) (left int) {
-	for _, l := range lanes[:count] {
-		r := table[l>>8]
-		found[uint8(l)] = r.Key
-		next := uint64(r.Next) + oneIf(keys[uint64(r.Column)*stride+l&rowMask] > r.Key)
-		lanes[uint8(left)] = next<<8 | uint64(uint8(l))
+func stepRows[B forest.Bits](table []forest.Record[B], keys, at []B) {
+	for row, index := range at {
+		r := table[index]
+		at[row] = r.Next + B(oneIf(keys[int(r.Column)*len(at)+row] > r.Key))
+	}
+}
+
+// paths are the lanes that are being followed.
+type paths[B forest.Bits] struct {
+	// at is the record of each lane, and after finish the Key of its leaf.
+	at [maxLanes]B
+	// open lists the lanes that have not reached a leaf, with the number in the low byte and the record above it.
+	open [maxLanes]uint64
+}
+
+// finish moves count lanes down to their leaves. A lane's key is at Column*stride, plus its number under rowMask.
+func (p *paths[B]) finish(table []forest.Record[B], keys []B, stride, rowMask uint64, count int) {
+	left := 0
+	for i, index := range p.at[:count] {
+		r := &table[index]
+		p.at[uint8(i)], p.open[uint8(left)] = r.Key, uint64(index)<<8|uint64(i)
+		left += int(oneIf(r.Column != 0))
+	}
+	for left > 0 {
+		left = p.stepOpen(table, keys, stride, rowMask, left)
+	}
+}
+
+// stepOpen takes one step in each open lane, drops those that were at a leaf, and returns how many are left.
+//
+//go:noinline
+func (p *paths[B]) stepOpen(table []forest.Record[B], keys []B, stride, rowMask uint64, count int) (left int) {
+	for _, lane := range p.open[:count] {
+		r := table[lane>>8]
+		next := uint64(r.Next) + oneIf(keys[uint64(r.Column)*stride+lane&rowMask] > r.Key)
+		p.at[uint8(lane)], p.open[uint8(left)] = r.Key, next<<8|uint64(uint8(lane))
 		left += int(oneIf(r.Column != 0))
 	}
 	return left

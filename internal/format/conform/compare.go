@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 
 	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -60,6 +62,9 @@ func compareBoxes(data []byte, wanted *weight.Weight, t Tolerance) error {
 		}
 		return nil
 	}
+	if box.IsMap(want.Type) {
+		return compareMaps(data, want.Data, t)
+	}
 	x, y := box.Sequence(data), box.Sequence(want.Data)
 	if x.Len() != y.Len() {
 		return fmt.Errorf("got %d items, want %d", x.Len(), y.Len())
@@ -70,4 +75,39 @@ func compareBoxes(data []byte, wanted *weight.Weight, t Tolerance) error {
 		}
 	}
 	return nil
+}
+
+// compareMaps compares maps or sequences of maps, whose keys may be in different orders.
+func compareMaps(got, want []byte, t Tolerance) error {
+	gotKeys, gotValues := sortedEntries(got)
+	wantKeys, wantValues := sortedEntries(want)
+	if box.Shape(gotValues)[0] == 0 && box.Shape(wantValues)[0] == 0 {
+		return nil // a file does not record the keys of an empty sequence
+	}
+	if !slices.Equal(gotKeys, wantKeys) {
+		return fmt.Errorf("got the keys %.40q, want %.40q", gotKeys, wantKeys)
+	}
+	return compare(gotValues, weight.FromDense("", wantValues), t)
+}
+
+func sortedEntries(data []byte) (keys []string, values *tensor.Dense) {
+	keyList, unsorted := box.OpenMap(data)
+	keyAt, order, shape := box.Texts(keyList), tensor.Axes(box.Shape(keyList).Len()), box.Shape(unsorted)
+	slices.SortFunc(order, func(i, j int) int { return strings.Compare(keyAt(i), keyAt(j)) })
+	for _, i := range order {
+		keys = append(keys, keyAt(i))
+	}
+	source := func(i int) int { return i - i%len(order) + order[i%len(order)] }
+	if unsorted.Type == tensor.String {
+		all, texts := box.OpenStrings(unsorted.Data), make([]string, shape.Len())
+		for i := range texts {
+			texts[i] = all.At(source(i))
+		}
+		return keys, box.NewStrings(shape, texts...)
+	}
+	values, size := tensor.NewDense(unsorted.Type, shape), unsorted.Type.Size()
+	for i := range shape.Len() {
+		copy(values.Data[i*size:][:size], unsorted.Data[source(i)*size:])
+	}
+	return keys, values
 }

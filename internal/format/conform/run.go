@@ -131,9 +131,8 @@ func (r setRunner[T]) upload(w *weight.Weight) (T, error) {
 		return r.alloc.Make(w.Type, w.Shape, func(data []byte) error { return w.Read(data, 0) })
 	}
 	d, _ := w.Dense() // a boxed value is already in memory, so this cannot fail
-	if d.Type == tensor.String {
-		texts := box.OpenStrings(d.Data)
-		return r.alloc.FromStrings(texts.All(), texts.Shape)
+	if d.Type != tensor.Sequence {
+		return r.alloc.FromDense(d)
 	}
 	items := make([]T, box.Sequence(d.Data).Len())
 	for i := range items {

@@ -33,6 +33,7 @@ type Inputs struct {
 	arrays   map[string]*npy.Array
 	pictures map[string]*pictureInput
 	texts    map[string][]string
+	maps     map[string]*tensor.Dense
 	files    []io.Closer
 	options  PictureOptions
 }
@@ -43,6 +44,7 @@ func Open[P ~Port](ports []P, sources []string, options PictureOptions, defaults
 	in := &Inputs{
 		Specs: map[string]Spec{}, ports: Ports(slices.Concat(ports, defaults)), declared: len(ports),
 		arrays: map[string]*npy.Array{}, pictures: map[string]*pictureInput{}, texts: map[string][]string{}, options: options,
+		maps: map[string]*tensor.Dense{},
 	}
 	for _, source := range sources {
 		if err := in.open(source); err != nil {
@@ -91,6 +93,9 @@ func (in *Inputs) split(source string) (name, file string) {
 
 func (in *Inputs) open(source string) error {
 	name, file := in.split(source)
+	if isMap, err := in.openMap(name, file); isMap {
+		return err
+	}
 	if isLiteral, err := in.openLiteral(name, file); isLiteral {
 		return err
 	}
@@ -176,11 +181,20 @@ func Read[T Tensor](in *Inputs, alloc Allocator[T], budget int64) (_ map[string]
 				return nil, fmt.Errorf("input %q: %w", p.Name, err)
 			}
 		}
+		if m := in.maps[p.Name]; m != nil {
+			tensors[p.Name], err = alloc.FromDense(m)
+			if err != nil {
+				return nil, fmt.Errorf("input %q: %w", p.Name, err)
+			}
+		}
 		a, small := in.arrays[p.Name], in.Specs[p.Name].Data
 		if a == nil {
 			continue
 		}
-		if p.Type == tensor.Sequence {
+		if p.Type == tensor.Map {
+			return nil, fmt.Errorf("input %q is a map, which a NumPy file cannot hold: give it as -i NAME=FILE.json", p.Name)
+		}
+		if p.Type == tensor.Sequence || p.Type == tensor.MapSequence {
 			return nil, fmt.Errorf("input %q is a sequence, which a NumPy file cannot hold: run the model from Go", p.Name)
 		}
 		if small != nil {

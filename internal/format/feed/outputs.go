@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -37,7 +38,12 @@ func CheckOutput(file string, names []string) error {
 func Save[T Tensor](file string, names []string, outputs map[string]T) error {
 	return atomicfile.Write(file, func(w io.Writer) error {
 		if isNPY(file) {
-			return View(outputs[names[0]], func(d *tensor.Dense) error { return npy.Write(w, d) })
+			return View(outputs[names[0]], func(d *tensor.Dense) error {
+				if box.IsMap(d.Type) {
+					return fmt.Errorf("%s can hold one array, and maps need two: name a .npz file", file)
+				}
+				return npy.Write(w, d)
+			})
 		}
 		archive := npy.NewArchive(w)
 		for _, name := range names {
@@ -54,7 +60,12 @@ func Save[T Tensor](file string, names []string, outputs map[string]T) error {
 }
 
 // add adds a tensor to an archive. The items of a sequence are named NAME.0, NAME.1 and so on.
+// Maps become NAME.keys and NAME.values.
 func add(archive npy.Archive, name string, d *tensor.Dense) (err error) {
+	if box.IsMap(d.Type) {
+		keys, values := box.OpenMap(d.Data)
+		return errors.Join(archive.Add(name+".keys", keys), archive.Add(name+".values", values))
+	}
 	if d.Type != tensor.Sequence {
 		return archive.Add(name, d)
 	}

@@ -25,6 +25,7 @@ type Tensor interface {
 // Scope is the part of *ebb.Scope that formats use.
 type Scope[T Tensor] interface {
 	Make(t tensor.DType, shape []int, fill func(data []byte) error) T
+	Map(keys, values T) T
 }
 
 // Port has the fields of ebb.Port, which describes an input or an output of a model.

@@ -43,6 +43,10 @@ func (s *heapScope) Make(t tensor.DType, shape []int, fill func([]byte) error) *
 	return h
 }
 
+func (s *heapScope) Map(_, _ *heapTensor) *heapTensor {
+	panic("the tests of maps are in package serve")
+}
+
 func (s *heapScope) fromStrings(elements []string, shape ...int) *heapTensor {
 	h := &heapTensor{dense: box.NewStrings(shape, elements...), shape: shape}
 	s.made = append(s.made, h)

@@ -258,6 +258,14 @@ func (r *reader[T]) fillStrings(e *entry, from io.Reader) error {
 	if err != nil || len(all) < count || len(rest) > 0 {
 		return cmp.Or(err, fmt.Errorf("its bytes are not %d strings, each after its length", count))
 	}
+	if e.wanted == tensor.Map {
+		m, err := feed.ParseMap([]byte(all[0]))
+		if err != nil {
+			return err
+		}
+		t, err := r.alloc.FromDense(m)
+		return r.store(e, t, err)
+	}
 	t, err := r.alloc.FromStrings(all, e.Shape)
 	return r.store(e, t, err)
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
@@ -86,8 +87,11 @@ func (r *requestReader[T]) match(e *entry) error {
 	if wanted == 0 {
 		wanted = e.sent
 	}
-	if convertible := r.Lenient && tensor.Convertible(e.sent) && tensor.Convertible(wanted); e.sent != wanted && !convertible {
-		return fmt.Errorf("it is %s, and the model wants %s", e.Datatype, typeNames[wanted])
+	if convertible := r.Lenient && tensor.Convertible(e.sent) && tensor.Convertible(wanted); e.sent != onWire(wanted) && !convertible {
+		return fmt.Errorf("it is %s, and the model wants %s", e.Datatype, typeNames[onWire(wanted)])
+	}
+	if box.IsMap(wanted) && (wanted != tensor.Map || tensor.Shape(e.Shape).Len() != 1) {
+		return errors.New("only a single map can be sent, as one string of JSON")
 	}
 	if !declared.Accepts(e.Shape) {
 		return fmt.Errorf("its shape is %v, and the model wants %v", e.Shape, p.Shape)
@@ -107,10 +111,10 @@ func (r *requestReader[T]) declaredType(e *entry) (only tensor.DType) {
 	for _, p := range r.Inputs {
 		switch {
 		case e.named && p.Name != e.Name:
-		case r.Lenient || only != 0 && only != p.Type || p.Type == 0:
+		case r.Lenient || only != 0 && only != onWire(p.Type) || p.Type == 0:
 			return 0
 		default:
-			only = p.Type
+			only = onWire(p.Type)
 		}
 	}
 	return only

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
@@ -32,9 +33,17 @@ var typeNames = map[tensor.DType]string{
 	tensor.Float16: "FP16", tensor.BFloat16: "BF16", tensor.Float32: "FP32", tensor.Float64: "FP64",
 }
 
+// onWire returns the type in which values of type t are sent. The protocol has no maps, so each is a string of JSON.
+func onWire(t tensor.DType) tensor.DType {
+	if box.IsMap(t) {
+		return tensor.String
+	}
+	return t
+}
+
 // TypeName returns the protocol's name for a type.
 func TypeName(t tensor.DType) (string, error) {
-	if name, ok := typeNames[t]; ok {
+	if name, ok := typeNames[onWire(t)]; ok {
 		return name, nil
 	}
 	return "", fmt.Errorf("the Open Inference Protocol has no type for %v", t)

@@ -92,8 +92,11 @@ func (m *Message) writeHead(to io.Writer) error {
 }
 
 func (t Named) writeEntry(w *bufio.Writer) error {
-	dtype := t.Tensor.DType()
+	dtype := onWire(t.Tensor.DType())
 	e := entry{Name: t.Name, Datatype: typeNames[dtype], Shape: append([]int{}, t.Tensor.Shape()...)}
+	if t.Tensor.DType() == tensor.Map {
+		e.Shape = []int{1}
+	}
 	if t.Binary {
 		e.Parameters.Size = new(int64)
 		err := t.writeBinary((*counter)(e.Parameters.Size))
@@ -106,13 +109,22 @@ func (t Named) writeEntry(w *bufio.Writer) error {
 		if dtype != tensor.String {
 			return writeNumbers(w, dtype, data)
 		}
-		all := box.OpenStrings(data)
-		for i := 0; i < all.Shape.Len() && err == nil; i++ {
-			text, _ := json.Marshal(all.At(i))
+		count, at := t.strings(data)
+		for i := 0; i < count && err == nil; i++ {
+			text, _ := json.Marshal(at(i))
 			_, err = fmt.Fprintf(w, "%s%s", ","[:min(i, 1)], text)
 		}
 		return err
 	})
+}
+
+// strings returns the elements of a tensor that is sent as strings.
+func (t Named) strings(data []byte) (count int, at func(i int) string) {
+	if box.IsMap(t.Tensor.DType()) {
+		return feed.MapsAsJSON(data)
+	}
+	all := box.OpenStrings(data)
+	return all.Shape.Len(), all.At
 }
 
 func (m *Message) writeBinaryData(w io.Writer) error {
@@ -129,13 +141,13 @@ func (m *Message) writeBinaryData(w io.Writer) error {
 
 func (t Named) writeBinary(w io.Writer) error {
 	return t.Tensor.ViewBytes(func(data []byte) (err error) {
-		if t.Tensor.DType() != tensor.String {
+		if onWire(t.Tensor.DType()) != tensor.String {
 			_, err = w.Write(data)
 			return err
 		}
-		all := box.OpenStrings(data)
-		for i := 0; i < all.Shape.Len() && err == nil; i++ {
-			text := all.At(i)
+		count, at := t.strings(data)
+		for i := 0; i < count && err == nil; i++ {
+			text := at(i)
 			_, err = w.Write(append(binary.LittleEndian.AppendUint32(nil, uint32(len(text))), text...))
 		}
 		return err

@@ -61,6 +61,7 @@ func (c *compiler) compile(index int, double bool) {
 			c.records[p.record] = c.records[recordOf[p.node]]
 		case n.mode == modeLeaf:
 			c.records[p.record] = c.leaf(n)
+			c.records[p.record].Next = uint64(p.record)
 		default:
 			c.split(int(p.record), n)
 		}
@@ -73,11 +74,11 @@ func (c *compiler) compile(index int, double bool) {
 // placed returns a record as it is in a table where the tree's root has the index root.
 func (c *compiler) placed(i, root int) Record[uint64] {
 	r := c.records[i]
-	switch {
-	case i >= c.firstVote:
-	case r.Column != 0:
-		r.Next += uint64(root)
-	case c.target == 0 && r.Key != 0:
+	if i >= c.firstVote {
+		return r
+	}
+	r.Next += uint64(root)
+	if r.Column == 0 && c.target == 0 && r.Key != 0 {
 		r.Key += uint64(root + c.firstVote - 1)
 	}
 	return r

@@ -32,7 +32,8 @@ type Bits interface{ uint32 | uint64 }
 //   - The table starts with a header for each tree. Next is its root. Key is the target that all of its leaves
 //     vote for, plus one, or 0 if the leaves have lists of votes.
 //   - A step is described in the package's comment.
-//   - A leaf has Column 0. Key is the bits of its vote, or else the index of its list, or 0 for an empty list.
+//   - A leaf is a step that leads to itself, since it reads column 0, which holds zeros. Key is the bits of its
+//     vote, or else the index of its list, or 0 for an empty list.
 //   - In a list of votes, Key is the bits of a vote, Column is its target, and Next is 0 in the last entry.
 type Record[B Bits] struct{ Key, Column, Next B }
 
@@ -57,7 +58,7 @@ func Key64(x float64) uint64 {
 // Forest is a checked set of trees.
 type Forest struct {
 	Parts []*Part
-	// Columns is an int64 vector that describes each column but the first, which is unused. An element is twice
+	// Columns is an int64 vector that describes each column but the first. An element is twice
 	// the index of the feature, plus one if a missing value has the highest key.
 	Columns *weight.Weight
 	// Features is how many features a row must have at least.
@@ -87,9 +88,9 @@ type Part struct {
 	targets []uint64 // the Key of each header
 }
 
-// New checks the trees in a node's lists, which have the names of its attributes. If summed is true, votes are
-// only ever added up.
-func New(lists map[string]*weight.Weight, targets int, summed bool) (*Forest, error) {
+// New checks the trees in a node's lists, which have the names of its attributes. If zerosAreVoid is true, a
+// vote of zero is the same as none, provided that no vote is negative.
+func New(lists map[string]*weight.Weight, targets int, zerosAreVoid bool) (*Forest, error) {
 	f := &Forest{targets: targets, columnOf: map[int]int{}, OnlyTarget: -1}
 	c := f.newCompiler(lists)
 	f.compilers.New = func() any { return f.newCompiler(lists) }
@@ -103,7 +104,7 @@ func New(lists map[string]*weight.Weight, targets int, summed bool) (*Forest, er
 		f.source = indexNumbered(c.reader)
 		f.surveyVotes(c.reader, "target_ids", "target_weights")
 	}
-	f.skipZeros = summed && !f.Negative
+	f.skipZeros = zerosAreVoid && !f.Negative
 
 	columns, total := []int{0}, 0
 	c.column = func(description int) int {

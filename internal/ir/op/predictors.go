@@ -20,8 +20,9 @@ type Scoring struct {
 	// The raw scores are first divided by Divisor, unless it is 0, and Base is added.
 	Divisor int
 	Base    []float64
-	// Unvoted means that a raw score of -0 marks a target that no tree voted for.
-	Unvoted bool
+	// A raw score of -0 marks a target that no tree voted for. It gets no base if BaseNeedsVote is set, and cannot
+	// give the label if LabelNeedsVote is.
+	BaseNeedsVote, LabelNeedsVote bool
 	// Decider, unless it is -1, is the score that picks the second label by exceeding Threshold. Otherwise the highest score wins.
 	Decider   int
 	Threshold float64
@@ -316,7 +317,8 @@ func (p *predictor) trees(n *graph.Node, targets int, aggregate string) *forest.
 		}
 		p.scoring.Base = tensor.Values[float64](must(base.Dense()))
 	}
-	f := must(forest.New(lists, targets, aggregate == "SUM" || aggregate == "AVERAGE"))
+	p.scoring.BaseNeedsVote = p.scoring.Base != nil && (targets == 2 || targets > 2 && p.labels == nil)
+	f := must(forest.New(lists, targets, (aggregate == "SUM" || aggregate == "AVERAGE") && !p.scoring.BaseNeedsVote))
 	columns, tables := must(graph.FromWeight(f.Columns)), map[tensor.DType][]value{}
 	for _, part := range f.Parts {
 		tables[tensor.Float32] = append(tables[tensor.Float32], must(graph.FromWeight(part.Single)))
@@ -325,7 +327,7 @@ func (p *predictor) trees(n *graph.Node, targets int, aggregate string) *forest.
 			p.scoring.Divisor += part.Trees
 		}
 	}
-	p.scoring.Width, p.scoring.Unvoted = targets, f.Negative
+	p.scoring.Width, p.scoring.LabelNeedsVote = targets, f.Negative
 	p.raw = func(s decomposer, x value) (votes value) {
 		if x.Shape[1] < f.Features {
 			rejectf("its input has %d features, and its trees read feature %d", x.Shape[1], f.Features-1)

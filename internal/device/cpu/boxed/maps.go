@@ -123,7 +123,7 @@ func castMap(c *call) {
 			sources[position] = i
 		}
 	}
-	c.row(c.convert(values, tensor.DType(c.Int("to", 0))), width, sources, "0")
+	c.row(c.convert(values, tensor.DType(c.Int("to", 0))), width, sources, "0.f") // as ONNX Runtime writes it
 }
 
 // convert converts a map's values. Numbers become text with six decimals, as in ONNX Runtime.
