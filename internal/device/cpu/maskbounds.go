@@ -85,7 +85,7 @@ func extremes[T tensor.Number](data []T, rows, cols, rowStep int) interval {
 	low, high := data[0], data[0]
 	for r := range rows {
 		for _, x := range data[r*rowStep:][:cols] {
-			if !(x >= low && x <= high) {
+			if inside := x >= low && x <= high; !inside { // as NaN never is
 				low, high = min(low, x), max(high, x)
 			}
 		}
