@@ -54,7 +54,7 @@ func (c *compiler) compile(index int, double bool) {
 	c.target = c.tree.soleTarget()
 	c.records, c.votes, c.pending = append(c.records[:0], Record[uint64]{}), c.votes[:0], append(c.pending[:0], placement{})
 	recordOf := slices.Repeat([]int32{-1}, len(c.tree.nodes))
-	for i := 0; i < len(c.pending); i++ {
+	for i := 0; i < len(c.pending); i++ { //nolint:intrange // split appends to the list
 		p := c.pending[i]
 		switch n := &c.tree.nodes[p.node]; {
 		case recordOf[p.node] >= 0: // a node with several parents shares all that lies below it
