@@ -37,7 +37,7 @@ type Plan struct {
 	Recomputed int
 	// Slowdown estimates the run's time as a multiple of what it would be in an ample budget.
 	Slowdown float64
-	// Exact is false if some sizes depend on data. The figures leave those out.
+	// Exact is false if some sizes depend on data. The figures leave those out, so Peak is a lower bound.
 	Exact bool
 	// OnCPU names the operators that run on the CPU because the GPU has no kernel for them.
 	OnCPU []string
@@ -62,6 +62,7 @@ func (m *Model) PlanContext(ctx context.Context, inputs map[string]Spec) (*Plan,
 
 // MinBudget returns the smallest budget that admits a run with such inputs. A run in that
 // budget peaks at exactly that, and every larger budget runs, with the same results.
+// If the plan is not [Plan.Exact], the figure is only a lower bound.
 func (m *Model) MinBudget(inputs map[string]Spec) (int64, error) {
 	r, err := m.core.Plan(context.Background(), innerSpecs(inputs), 0)
 	if err != nil {
@@ -85,7 +86,7 @@ func newPlan(rt *run.Runtime, r *report.Report, err error) (*Plan, error) {
 	}
 	p := r.Plan
 	out := &Plan{
-		Peak: r.Inputs + p.Total(), Weights: p.WeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: r.Inputs, Scratch: p.Scratch,
+		Peak: r.Inputs + p.KnownPeak(), Weights: p.WeightBytes + p.CallWeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: r.Inputs, Scratch: p.Scratch,
 		Arena: p.Arena, Live: p.Live, Slowdown: p.Tradeoffs.Slowdown, Exact: !p.Dynamic, Recomputed: p.Tradeoffs.Recomputed, OnCPU: p.OnHost(),
 		report: r,
 	}

@@ -85,6 +85,10 @@ func planModel(c *cobra.Command, common *commonFlags, l *loaded, report string) 
 	}
 	result := planResult{p.Peak, minBudget, p.Inputs, p.Weights, p.Streamed, p.Scratch, p.Outputs, p.Arena, p.Live, p.Slowdown, p.Exact, p.OnCPU}
 	return errors.Join(planErr, common.report(c, result, func(w io.Writer) {
-		fmt.Fprintf(w, "%vThe minimum budget is %s (%d bytes).\n", p, size(minBudget), minBudget)
+		atLeast := ""
+		if !p.Exact {
+			atLeast = "at least "
+		}
+		fmt.Fprintf(w, "%vThe minimum budget is %s%s (%d bytes).\n", p, atLeast, size(minBudget), minBudget)
 	}))
 }

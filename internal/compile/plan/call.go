@@ -40,6 +40,8 @@ func (p *planner) planCall(n *graph.Node) {
 
 // markUnbounded records that the latest step is a call whose memory has no known bound.
 func (p *planner) markUnbounded() {
+	c := p.plan.Steps[len(p.plan.Steps)-1].Call
+	c.Unbounded, c.Stream = true, p.Stream // whether or not this pass streams its own weights
 	p.plan.Dynamic, p.plan.RestartableSteps = true, len(p.plan.Steps)
 	p.restartableNodes = len(p.stepsAfterNode) + 1
 }

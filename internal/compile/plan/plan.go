@@ -74,6 +74,9 @@ type Plan struct {
 	Blocks int
 	// Dynamic means that some sizes depend on data, and Need leaves those out.
 	Dynamic bool
+	// CallWeightBytes is the weights that nodes whose shapes depend on data keep resident. They are not among
+	// Weights, because the form in which a kernel reads them is only known with the shapes.
+	CallWeightBytes int64
 	// RestartableSteps is the number of leading Steps up to and including the last call whose memory has no known
 	// bound, or 0 if there is none. These steps neither overwrite nor release a donated input, so a run that
 	// runs out of memory in one of them can start again.
@@ -86,6 +89,8 @@ type Plan struct {
 	Tradeoffs Tradeoffs
 	// Values describes the memory of the intermediate values and the outputs, for reports.
 	Values []Value
+
+	maxCallWeightBytes int64 // CallWeightBytes, and the weights in unbounded branches and loops
 
 	nestedOnHost []string
 	kernelBytes  int64 // the estimated heap of the kernels that nodes were bound to
@@ -230,7 +235,9 @@ type Call struct {
 	Kind     CallKind
 	Stream   bool // as in the programs' requests
 	Programs []*Program
-	Args     []Tensor
+	// Unbounded means that the plan does not know how much memory the call takes.
+	Unbounded bool
+	Args      []Tensor
 	// Results are the slots for the blocks that the call makes.
 	Results    []int
 	Carried    int // how many values a Loop passes from one iteration to the next

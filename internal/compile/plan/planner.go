@@ -72,10 +72,7 @@ func makePlan(d target.Target, r Request) (*Plan, error) {
 		return nil, err
 	}
 	first.finish()
-	if r.Limit == 0 || first.plan.Total() <= r.Limit {
-		return first.plan, nil
-	}
-	return first.shrink()
+	return first.fit()
 }
 
 // planGraph plans the nodes of g with a new planner for the same request, and returns that planner. Call

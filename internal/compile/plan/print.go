@@ -104,7 +104,7 @@ func (p *Plan) printTotals(text *strings.Builder) {
 		fmt.Fprintf(text, "tiled: a chain of %d in %d tiles along axis %d\n", c.Nodes, c.Tiles, c.Axis)
 	}
 	if p.Dynamic {
-		text.WriteString("sizes that depend on data are not counted\n")
+		text.WriteString("the peak is a lower bound: sizes that depend on data are not counted\n")
 	}
 	if at := p.Peak(); at >= 0 {
 		fmt.Fprintf(text, "most live: %d bytes at step %d\n", p.LiveBytes()[at], at)

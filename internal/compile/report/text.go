@@ -36,13 +36,17 @@ func (r *Report) Text() string {
 	line := func(bytes int64, format string, args ...any) {
 		fmt.Fprintf(&text, "%12s  %s\n", Size(bytes), fmt.Sprintf(format, args...))
 	}
-	fmt.Fprintf(&text, "Peak: %s of a budget of %s\n", Size(r.Inputs+p.Total()), Size(r.Budget))
-	line(p.WeightBytes, "resident weights")
+	atLeast := ""
+	if p.Dynamic {
+		atLeast = "at least "
+	}
+	fmt.Fprintf(&text, "Peak: %s%s of a budget of %s\n", atLeast, Size(r.Inputs+p.KnownPeak()), Size(r.Budget))
+	line(p.WeightBytes+p.CallWeightBytes, "resident weights")
 	line(r.Inputs, "%s", cmp.Or(r.InputsAre, "inputs"))
 	line(p.Need-p.Scratch, "activations and outputs (an arena of %s, of which at most %s are in use at once)", Size(p.Arena), Size(p.Live))
 	line(p.Scratch, "scratch")
 	if p.Dynamic {
-		text.WriteString("Some sizes depend on the data. A run needs memory for those too.\n")
+		text.WriteString("Some sizes depend on the data, so this peak is a lower bound. A run needs memory for those too.\n")
 	}
 	if at := p.Peak(); at >= 0 {
 		fmt.Fprintf(&text, "Alive at the peak, in %s:\n", p.Work()[at].Label())

@@ -72,7 +72,7 @@ func (j *Job) allocReserved(size int64, purpose mem.Purpose) (*mem.Block, error)
 		b, err = j.awaitBlock(size, purpose)
 	}
 	if err == nil {
-		r.live, r.peak = wanted, max(r.peak, wanted)
+		r.live, r.peak = wanted, max(r.peak, wanted-r.loaded)
 	}
 	return b, err
 }
@@ -131,6 +131,7 @@ func (j *planAllocator) TryAlloc() (bool, error) {
 		return false, err
 	}
 	j.reservations.Add(1)
+	r.reserved = size
 	if r.newWeights == 0 {
 		return true, nil
 	}

@@ -38,26 +38,6 @@ func (j *Job) call(f *frame, c *plan.Call) (err error) {
 	return nil
 }
 
-func (j *Job) invoke(c *plan.Call, program *plan.Program, args []Value) ([]Value, error) {
-	p, err := j.prepare(j.Context, program, args, Terms{Stream: c.Stream}, false)
-	if err != nil {
-		return nil, err
-	}
-	missing := j.weights.pin(p.weights)
-	defer j.weights.unpin(p.weights)
-	if missing > 0 {
-		before := j.run.live
-		err := j.weights.allocate(p.weights, j.run.reservation, func(size int64) (*mem.Block, error) { return j.alloc(size, mem.Weights) })
-		added := j.run.live - before
-		defer func() { j.run.live -= added }() // once they are unpinned, they can be evicted
-		if err != nil {
-			return nil, err
-		}
-	}
-	results := make([]Value, len(p.Outputs))
-	return results, j.execute(p, args, results, false)
-}
-
 func (j *Job) discard(values []Value) {
 	for i := range values {
 		if b := values[i].Block; b != nil {
@@ -175,7 +155,7 @@ func (j *Job) noIterations(c *plan.Call, args, results []Value) error {
 		}
 		results[i] = copied[0]
 	}
-	body, err := j.prepare(j.Context, c.Programs[0], args, Terms{Stream: c.Stream}, false)
+	body, err := j.prepare(j.Context, c.Programs[0], args, Terms{Stream: c.Stream, unboundedCall: c.Unbounded}, false)
 	for i := c.Carried; i < len(results); i++ {
 		t, shape := tensor.Float32, tensor.Shape{0}
 		if err == nil && body.Outputs[1+i].Type != tensor.Invalid { // a body that never runs may be at fault

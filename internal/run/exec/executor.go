@@ -43,6 +43,10 @@ type Executor struct {
 	MakePlan func(target.Target, plan.Request) (*plan.Plan, error)
 	Plans    PlanCache
 
+	// callPlans keeps the plans of calls whose sizes depend on data. Each run may bring new ones, which
+	// would push the plans of whole models out of Plans.
+	callPlans PlanCache
+
 	config   Config
 	planning planningLimit
 	weights  weightCache
@@ -75,6 +79,7 @@ func New(d device.Device, config Config) (*Executor, error) {
 	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config, planning: newPlanningLimit()}
 	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Free: e.free}, config.Wait, pool.Stats)
 	e.Collector.threshold, e.Plans.MaxSteps, e.Plans.MinPlans, e.weights.memory = config.Batch, cachedSteps, minCachedPlans, d
+	e.callPlans.MaxSteps, e.callPlans.MinPlans = cachedSteps, minCachedPlans
 	e.frames.New = func() any { return new(frame) }
 	return e, nil
 }
@@ -85,6 +90,7 @@ func (e *Executor) Capacity() int64 { return e.config.Budget &^ (pages.Size - 1)
 // Forget drops a program's plans and weights. None of them may be running.
 func (e *Executor) Forget(program *plan.Program) {
 	e.Plans.forget(program)
+	e.callPlans.forget(program)
 	e.weights.forget(program)
 }
 

@@ -45,8 +45,12 @@ type run struct {
 	reservation *mem.Reservation // nil if the plan allocates one block at most
 	// newWeights is the part of the reservation that went to weights which were not in memory.
 	newWeights int64
-	// live is the bytes of the run's other blocks, and peak their highest sum.
-	live, peak int64
+	reserved   int64 // the size that the reservation began with
+	// live is the bytes of the run's other blocks. Of those, loaded is the weights that the calls under way have
+	// brought in, which a later run may find in memory. peak is the highest sum of the rest.
+	live, loaded, peak int64
+	// callWeights is the bytes of the weights that the unbounded calls under way have pinned.
+	callWeights int64
 	// required is how much more than its plan this run has turned out to need, because of sizes that depend on data.
 	required  int64
 	committed bool // it has changed its inputs, so nothing may interrupt it

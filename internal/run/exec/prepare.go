@@ -20,6 +20,8 @@ type Terms struct {
 	Gradients         []int
 	Results           int
 	Step              *autodiff.Step
+
+	unboundedCall bool // it only says which cache keeps the plan
 }
 
 func appendFlags(key []byte, flags ...bool) []byte {
@@ -69,7 +71,11 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 		elements = append(elements, v.appendElements(nil))
 		key = append(binary.AppendUvarint(key, uint64(i)), elements[len(elements)-1]...)
 	}
-	return e.Plans.get(ctx, key, program.Root, func() (*Prepared, error) {
+	cache := &e.Plans
+	if terms.unboundedCall {
+		cache = &e.callPlans
+	}
+	return cache.get(ctx, key, program.Root, func() (*Prepared, error) {
 		if forRun {
 			e.Admission.Working(+1)
 			defer e.Admission.Working(-1)

@@ -1,0 +1,95 @@
+package ebb_test
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
+)
+
+// filter starts a graph in which the number of rows in kept depends on the data.
+const filter = `input x float32[24,256]
+kept = Compress(x, Greater(Gather(x, 0, axis=1), 0.0), axis=0)
+`
+
+// Each of these has 2 MiB of weights after the filter.
+var afterAFilter = map[string]string{
+	"layers": "return " + strings.Repeat("Tanh(MatMul(", 8) + "kept" + strings.Repeat(", weight[256,256]))", 8),
+	"wide":   "return ReduceMax(Gemm(kept, weight[2048,256], weight[2048], transB=1), [1])",
+	"conv":   "return ReduceMax(Conv(Reshape(kept, [-1,64,2,2]), weight[2048,64,2,2]), [1])",
+	"both sides": `a = MatMul(MatMul(x, weight[256,256]), weight[256,256])
+		return MatMul(MatMul(kept, weight[256,768]), weight[768,256]), a`,
+	"branch": `return If(Greater(Size(kept), 0), kept, then_branch={
+			capture k
+			return MatMul(MatMul(k, weight[256,1024]), weight[1024,256])
+		}, else_branch={
+			capture k
+			return Neg(k)
+		})`,
+	"loop": `return Loop(3, _, kept, body={
+			input i
+			input going
+			input k
+			return Identity(going), Tanh(MatMul(MatMul(k, weight[256,1024]), weight[1024,256]))
+		})`,
+}
+
+func TestWeightsAfterADataDependentSizeFitTheBudget(t *testing.T) {
+	for name, rest := range afterAFilter {
+		t.Run(name, func(t *testing.T) {
+			g := must(graphtest.Parse(filter + rest))
+			x, ample := graphtest.RandomInputs(g), newRuntime(t, ebb.GiB)
+			model := load(t, ample, g)
+			p, want := planFor(t, model, x...), must(ebbtest.Run(t, ample, model, x...))
+			if peak := ample.Stats().Peak; p.Exact || p.Peak > peak || !strings.Contains(p.String(), "lower bound") {
+				t.Errorf("the run took %d bytes, and the plan says:\n%v", peak, p)
+			}
+			if inSubgraph := name == "branch" || name == "loop"; !inSubgraph && p.Weights < 2*ebb.MiB {
+				t.Errorf("the plan counts only %d bytes of weights", p.Weights)
+			}
+			for _, budget := range []int64{900 << 10, 1500 << 10, 2300 << 10} {
+				rt := newRuntime(t, budget)
+				model := load(t, rt, g)
+				for range 2 { // the second run knows what the first took
+					if got, err := ebbtest.Run(t, rt, model, x...); err != nil || !reflect.DeepEqual(got, want) {
+						t.Fatalf("in %d bytes the results differ, or: %v", budget, err)
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestWeightsAfterADataDependentSizeFitBesideOtherTensors(t *testing.T) {
+	g := must(graphtest.Parse(filter + afterAFilter["wide"]))
+	x, rt := graphtest.RandomInputs(g), newRuntime(t, 8*ebb.MiB)
+	model, s := load(t, rt, g), newScope(t, rt)
+	want := must(ebbtest.Run(t, rt, model, x...))
+	held := ebb.Full[float32](s, 1, 7*ebb.MiB/4)
+	must(0, s.Wait())
+	if got, err := ebbtest.Run(t, rt, model, x...); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("the results differ, or: %v", err)
+	}
+	held.Release()
+}
+
+func TestChangingSizesLeaveThePlanCacheAlone(t *testing.T) {
+	rt := newRuntime(t, 8*ebb.MiB)
+	model := load(t, rt, must(graphtest.Parse(filter+afterAFilter["layers"])))
+	x := tensor.NewDense(tensor.Float32, tensor.Shape{24, 256})
+	must(ebbtest.Run(t, rt, model, x))
+	before := rt.Stats().Plans
+	for row := range 24 {
+		tensor.As[float32](x.Data)[256*row] = 1
+		if y := must(ebbtest.Run(t, rt, model, x))[0]; y.Shape[0] != row+1 {
+			t.Fatalf("%d rows passed the filter, and the result is %v", row+1, y.Shape)
+		}
+	}
+	if after := rt.Stats().Plans; after != before {
+		t.Errorf("the cache went from %d plans to %d", before, after)
+	}
+}
