@@ -69,6 +69,17 @@ func (m *Model) Defaults() []Port {
 // Outputs returns what the model gives.
 func (m *Model) Outputs() []Port { return portsOf(m.core.Source.Outputs) }
 
+// Only returns a model that computes just the named outputs, which it lists in the order given. What only
+// the other outputs need is neither run nor loaded, so its plans are smaller. It takes the same inputs, and
+// shares m's weights. It needs no closing, and is usable until m is closed.
+func (m *Model) Only(outputs ...string) (*Model, error) {
+	core, err := m.core.Only(outputs)
+	if err != nil {
+		return nil, err
+	}
+	return &Model{core}, nil
+}
+
 // Inputs are a run's tensors, by the model's names for them.
 type Inputs map[string]*Tensor
 
@@ -118,5 +129,5 @@ func (m *Model) Call(s *Scope, inputs ...*Tensor) ([]*Tensor, error) {
 }
 
 // Close waits for the runs under way, frees the model's weights and plans, and closes its
-// files. Outputs stay valid. Closing twice is harmless.
+// files. Outputs stay valid. Closing twice is harmless, and so is closing the result of [Model.Only].
 func (m *Model) Close() error { return m.core.Close() }

@@ -79,7 +79,7 @@ func parseSize(text string) (int64, error) {
 
 // fileFlags are the flags of the commands that run one model on files.
 type fileFlags struct {
-	inputs         []string
+	inputs, only   []string
 	shapes         []feed.Shape
 	pictures       feed.PictureOptions
 	output, report string
@@ -89,6 +89,7 @@ type fileFlags struct {
 
 func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy or NAME=VALUE (repeatable), or a .npy, PNG, JPEG or WebP file for a model with one input")
+	flags.StringArrayVar(&f.only, "only", nil, "compute only the output with this `NAME` (repeatable)")
 	flags.Func("resize", "resize pictures to `WIDTHxHEIGHT` (default: the model's size, or else their own)", func(text string) error {
 		shape, err := feed.ParseShape(text)
 		if sides := shape.Sizes; err == nil && len(sides) > 0 && len(sides) <= 2 && slices.Min(sides) > 0 && slices.Max(sides) <= 1<<16 {

@@ -38,6 +38,9 @@ func withModel(ctx context.Context, common *commonFlags, file string, files file
 	}
 	defer func() { err = errors.Join(err, l.rt.Close()) }()
 	l.model, err = l.rt.Load(ctx, modelFile(file))
+	if err == nil && files.only != nil {
+		l.model, err = l.model.Only(files.only...)
+	}
 	if err != nil {
 		return err
 	}

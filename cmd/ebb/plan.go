@@ -36,7 +36,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 			"  ebb plan --buffers buffers.csv --capacity 1MiB -o placed.csv",
 		Args: func(c *cobra.Command, args []string) error {
 			switch {
-			case buffers != "" && (len(args) > 0 || files.inputs != nil || files.shapes != nil || files.report != ""):
+			case buffers != "" && (len(args) > 0 || files.inputs != nil || files.shapes != nil || files.only != nil || files.report != ""):
 				return errors.New("--buffers takes no model, inputs or report")
 			case buffers != "":
 				return nil

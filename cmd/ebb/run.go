@@ -41,6 +41,9 @@ func runCommand(common *commonFlags) *cobra.Command {
 			if len(args) == 0 && len(files.inputs) > 0 {
 				return errors.New("name the model that the inputs are for")
 			}
+			if len(args) == 0 && len(files.only) > 0 {
+				return errors.New("name the model that --only is for")
+			}
 			if files.top < 1 {
 				return errors.New("--top should be 1 or more")
 			}

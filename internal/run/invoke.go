@@ -19,10 +19,12 @@ type Invocation struct {
 	// Name, if set, starts its errors.
 	Name string
 	// It runs a Graph, which the caller has entered, or else one Op.
-	Graph  *Graph
-	Op     *exec.Op
-	Terms  exec.Terms
-	Inputs []*Tensor
+	Graph *Graph
+	Op    *exec.Op
+	// Program, if set, runs in place of the graph's own.
+	Program *plan.Program
+	Terms   exec.Terms
+	Inputs  []*Tensor
 	// Results is how many outputs go to the caller. Those after them are copied over the Assigned
 	// inputs, or are saved for the backward pass. The plan itself changes the Updated inputs.
 	Results           int
@@ -35,8 +37,7 @@ type Invocation struct {
 	InputBytes int64
 
 	call
-	program  *plan.Program // if set, it runs in place of the graph's own
-	recordAs string        // the name on the tape, if not the graph's
+	recordAs string // the name on the tape, if not the graph's
 	operands []operand
 }
 
@@ -136,7 +137,7 @@ func (v *Invocation) choosePlan(job *exec.Job, inputs []exec.Value) error {
 		return err
 	}
 	job.Verify = v.Graph.verify
-	if err := rt.Choose(job, cmp.Or(v.program, v.Graph.Program), inputs, v.Terms); err != nil || !v.PlanOnly {
+	if err := rt.Choose(job, cmp.Or(v.Program, v.Graph.Program), inputs, v.Terms); err != nil || !v.PlanOnly {
 		return err
 	}
 	v.InputBytes = exec.Footprint(inputs)

@@ -205,7 +205,7 @@ func (s *Scope) backward(r *record, seeds []*Tensor, keep bool) ([]*Tensor, erro
 		}
 	}
 	return s.Invoke(&Invocation{
-		Name: name, Graph: g, program: r.backward.Program, Terms: exec.Terms{AnyLayout: true}, Inputs: append(tensors, seeds...), Results: len(r.from),
+		Name: name, Graph: g, Program: r.backward.Program, Terms: exec.Terms{AnyLayout: true}, Inputs: append(tensors, seeds...), Results: len(r.from),
 	})
 }
 

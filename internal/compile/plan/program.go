@@ -49,6 +49,19 @@ func NewProgram(g *graph.Graph) *Program {
 	return root
 }
 
+// Only returns a program that takes the same inputs, and computes only the outputs at these indexes.
+// It has the same Root, and so shares its weights.
+func (p *Program) Only(outputs []int) *Program {
+	g := p.Graph.Clone()
+	all := g.Outputs
+	g.Outputs = make([]*graph.Value, len(outputs))
+	for i, at := range outputs {
+		g.Outputs[i] = all[at]
+	}
+	g.Sweep()
+	return p.part(g)
+}
+
 // part returns the Program of a subgraph, and works out the role of each of its inputs.
 func (p *Program) part(g *graph.Graph) *Program {
 	roles := map[*graph.Value]role{}

@@ -59,6 +59,8 @@ type reader[T feed.Tensor] struct {
 	onlyType func(*entry) tensor.DType          // returns the only type that an entry can have, or 0
 	admit    func() error                       // is called before any memory is allocated
 	otherKey func(s *scanner, key string) error // reads the value of any key other than list
+
+	headRead bool // all the JSON has been read
 }
 
 func (r *reader[T]) names() (names []string) {
@@ -96,6 +98,7 @@ func (r *reader[T]) read(body Body) error {
 	if err != nil {
 		return err
 	}
+	r.headRead = true
 	return r.readBinary(body)
 }
 

@@ -20,6 +20,9 @@ type RequestOptions struct {
 	// Admit is called before each allocation, and may wait or refuse. It gets the shapes and the
 	// total bytes of the inputs described so far. Complete means that they are enough to plan a run.
 	Admit func(shapes map[string][]int, bytes int64, complete bool) error
+	// Outputs, if set, is called before Admit once it is known which outputs the request names, which may
+	// be only after the inputs' data. No names stand for all the outputs.
+	Outputs func(names []string)
 }
 
 // Request is an inference request that has been read.
@@ -37,12 +40,13 @@ type Request[T feed.Tensor] struct {
 type requestReader[T feed.Tensor] struct {
 	reader[T]
 	RequestOptions
+	request *Request[T]
 }
 
 // ReadRequest reads an inference request. Its tensors have the types that the model wants.
 func ReadRequest[T feed.Tensor](alloc feed.Allocator[T], body Body, options RequestOptions) (*Request[T], error) {
 	request := &Request[T]{Tensors: map[string]T{}}
-	r := &requestReader[T]{RequestOptions: options}
+	r := &requestReader[T]{RequestOptions: options, request: request}
 	r.reader = reader[T]{
 		alloc: alloc, list: "inputs", tensors: request.Tensors,
 		check: r.match, onlyType: r.declaredType, admit: r.admitInputs, otherKey: request.member,
@@ -133,7 +137,18 @@ func (r *requestReader[T]) admitInputs() error {
 		_, given := shapes[p.Name]
 		return p.Type == 0 || !given && !p.Optional
 	})
+	if r.Outputs != nil && (r.headRead || r.request.outputs != nil) {
+		r.Outputs(r.request.OutputNames())
+	}
 	return r.Admit(shapes, size, complete)
+}
+
+// OutputNames returns the outputs that the request names, or nil if it wants them all.
+func (r *Request[T]) OutputNames() (names []string) {
+	for _, e := range r.outputs {
+		names = append(names, e.Name)
+	}
+	return names
 }
 
 // Reply returns a reply that lists the requested outputs. The caller runs the model and fills in their tensors.

@@ -21,6 +21,9 @@ type Model struct {
 	*run.Graph
 	Source   *graph.Model
 	variants *variants
+	// selected, if set, has the indexes of the graph's outputs that this model computes. See [Model.Only].
+	selected []int
+	subsets  *subsets
 }
 
 // Load opens a model with the reader of its format, checks it, and does the rewrites that need no shapes.
@@ -54,12 +57,12 @@ func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() e
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), g.Close())
 	}
-	return &Model{Graph: g, Source: source}, nil
+	return &Model{Graph: g, Source: source, subsets: new(subsets)}, nil
 }
 
 // Run runs the model on named inputs, and returns its outputs in order. An optional one that is absent is nil.
 func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor, error) {
-	m, err := variantFor(m, inputs)
+	m, err := modelFor(m, inputs)
 	if err != nil {
 		run.Unmove(slices.Collect(maps.Values(inputs))...)
 		return nil, run.Seen(err)
@@ -82,7 +85,7 @@ func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor,
 	}
 	defer m.Leave()
 
-	outputs, err := s.Invoke(&run.Invocation{Name: m.Name, Graph: m.Graph, Inputs: tensors, Results: len(m.Source.Outputs)})
+	outputs, err := s.Invoke(&run.Invocation{Name: m.Name, Graph: m.Graph, Program: m.program(), Inputs: tensors, Results: len(m.Source.Outputs)})
 	for i, t := range outputs {
 		if t.DType() == tensor.None {
 			t.Release()

@@ -22,7 +22,7 @@ type Spec struct {
 
 // Plan returns the plan that a run on such inputs would prefer within capacity bytes, or else the smallest.
 func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int64) (*report.Report, error) {
-	m, err := variantFor(m, inputs)
+	m, err := modelFor(m, inputs)
 	if err != nil {
 		return nil, err
 	}
@@ -42,7 +42,7 @@ func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int6
 	}
 	defer m.Leave()
 	rt, inputBytes := m.Runtime(), exec.Footprint(values)
-	p, err := rt.Prepare(ctx, m.Program, values, exec.Terms{Limit: max(capacity-inputBytes, 1)})
+	p, err := rt.Prepare(ctx, m.program(), values, exec.Terms{Limit: max(capacity-inputBytes, 1)})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Name, err)
 	}

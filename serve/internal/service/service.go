@@ -57,7 +57,7 @@ func checkTypes(model *ebb.Model) error {
 // Infer reads a request into a scope and runs it. The reply's tensors belong to the scope.
 func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	a := &admission{Service: v, scope: s, bodyBytes: body.Size}
-	options := oip.RequestOptions{Inputs: feed.Ports(append(v.Model.Inputs(), v.Model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit}
+	options := oip.RequestOptions{Inputs: feed.Ports(append(v.Model.Inputs(), v.Model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit, Outputs: a.setOutputs}
 	request, err := oip.ReadRequest(feed.NewAllocator(s, ebb.FromStrings), body, options)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	for _, name := range request.Names {
 		defer request.Tensors[name].Release()
 	}
-	outputs, err := v.Model.Run(s, request.Tensors)
+	outputs, err := v.modelFor(request.OutputNames()).Run(s, request.Tensors)
 	if err != nil {
 		return nil, err
 	}
@@ -82,12 +82,18 @@ func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 			t.Tensor = output
 			reply.Tensors = append(reply.Tensors, t)
 		}
-		delete(outputs, t.Name)
-	}
-	for _, unwanted := range outputs {
-		unwanted.Release()
 	}
 	return reply, nil
+}
+
+// modelFor returns the model that computes the outputs which a request names.
+func (v *Service) modelFor(outputs []string) *ebb.Model {
+	if len(outputs) > 0 {
+		if only, err := v.Model.Only(outputs...); err == nil { // an unknown name is reported with the reply
+			return only
+		}
+	}
+	return v.Model
 }
 
 // An admission tracks one request's wait for memory.
@@ -96,7 +102,14 @@ type admission struct {
 	scope             *ebb.Scope
 	bodyBytes         int64
 	planned, admitted bool
+	// outputs are those that the request names, if outputsKnown is set.
+	outputs      []string
+	outputsKnown bool
+	// tooLargeForAll means that the request does not fit unless it turns out to name only some outputs.
+	tooLargeForAll bool
 }
+
+func (a *admission) setOutputs(names []string) { a.outputs, a.outputsKnown = names, true }
 
 // admit waits until the input quota can hold the request. Once all shapes are known, it plans
 // the run, refuses it if it can never fit, and asks for exactly what it needs. Until then it
@@ -104,12 +117,16 @@ type admission struct {
 func (a *admission) admit(shapes map[string][]int, size int64, complete bool) error {
 	run := int64(0)
 	switch {
-	case complete && !a.planned:
+	case complete && !a.planned && (a.outputsKnown || !a.tooLargeForAll):
 		specs := map[string]ebb.Spec{}
 		for name, shape := range shapes {
 			specs[name] = ebb.Spec{Shape: shape}
 		}
-		p, err := a.Model.Plan(specs)
+		p, err := a.modelFor(a.outputs).Plan(specs)
+		if errors.Is(err, ebb.ErrTooLarge) && p != nil && p.Inputs < a.Budget && !a.outputsKnown && len(a.Model.Outputs()) > 1 {
+			a.tooLargeForAll, a.admitted = true, true
+			return a.scope.Admit(p.Inputs, a.Budget-p.Inputs)
+		}
 		if err != nil {
 			return err
 		}
