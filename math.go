@@ -100,6 +100,41 @@ func (s *Scope) Max(x *Tensor, axes ...int) *Tensor { return s.reduce("Max", "Re
 // Min is like Sum, for the smallest element.
 func (s *Scope) Min(x *Tensor, axes ...int) *Tensor { return s.reduce("Min", "ReduceMin", x, axes) }
 
+func (s *Scope) reduceKeepAxes(method, op string, x *Tensor, axes []int) *Tensor {
+	return s.apply(method, exec.Op{Name: op, Lists: [][]int{axes}}, x)
+}
+
+// SumKeepAxes is like [Scope.Sum], but leaves the axes with size 1, so that the result broadcasts against x.
+func (s *Scope) SumKeepAxes(x *Tensor, axes ...int) *Tensor {
+	return s.reduceKeepAxes("SumKeepAxes", "ReduceSum", x, axes)
+}
+
+// MeanKeepAxes is like [Scope.Mean], but leaves the axes with size 1.
+func (s *Scope) MeanKeepAxes(x *Tensor, axes ...int) *Tensor {
+	return s.reduceKeepAxes("MeanKeepAxes", "ReduceMean", x, axes)
+}
+
+// MaxKeepAxes is like [Scope.Max], but leaves the axes with size 1.
+func (s *Scope) MaxKeepAxes(x *Tensor, axes ...int) *Tensor {
+	return s.reduceKeepAxes("MaxKeepAxes", "ReduceMax", x, axes)
+}
+
+// MinKeepAxes is like [Scope.Min], but leaves the axes with size 1.
+func (s *Scope) MinKeepAxes(x *Tensor, axes ...int) *Tensor {
+	return s.reduceKeepAxes("MinKeepAxes", "ReduceMin", x, axes)
+}
+
+// TopK returns the k largest elements along an axis, the largest first, and their Int64 indices.
+func (s *Scope) TopK(x *Tensor, axis, k int) (values, indices *Tensor) {
+	results := s.applyAll("TopK", exec.Op{Name: "TopK", Attrs: along(axis), Lists: [][]int{{k}}, Extra: 1}, x)
+	return results[0], results[1]
+}
+
+// Normalize divides x by its Euclidean length along an axis, as embeddings often are. A vector of zeros stays so.
+func (s *Scope) Normalize(x *Tensor, axis int) *Tensor {
+	return s.apply("Normalize", exec.Op{Name: "LpNormalization", Attrs: along(axis)}, x)
+}
+
 // ArgMax returns the Int64 index of the first largest element along an axis, which it drops.
 func (s *Scope) ArgMax(x *Tensor, axis int) *Tensor {
 	return s.apply("ArgMax", exec.Op{Name: "ArgMax", Attrs: dropAxes.With("axis", axis)}, x)

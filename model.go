@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 
 	"github.com/ebb/ebb/internal/format/onnx"
@@ -80,11 +81,41 @@ func (m *Model) Only(outputs ...string) (*Model, error) {
 	return &Model{core}, nil
 }
 
+// AxisNames returns the model's name for each axis of an input or output, such as "batch", or "" for an axis
+// that has none. It returns nil if the model has no such port, or does not declare its rank.
+func (m *Model) AxisNames(port string) []string { return m.core.Source.AxisNames(port) }
+
+// Metadata is what a model's file says about the model.
+type Metadata struct {
+	// Producer is the tool that wrote the file.
+	Producer, ProducerVersion string
+	Description               string
+	Version                   int64
+	// Properties are ONNX's metadata_props, where models keep the likes of their labels and sample rate.
+	Properties map[string]string
+
+	_ struct{} // so that fields can be added
+}
+
+// Metadata reads the model's metadata from its file. The result belongs to the caller, and is not charged to the budget.
+func (m *Model) Metadata() (Metadata, error) {
+	d, err := m.core.Metadata()
+	return Metadata{Producer: d.Producer, ProducerVersion: d.ProducerVersion, Description: d.Description, Version: d.Version, Properties: d.Properties}, err
+}
+
 // Inputs are a run's tensors, by the model's names for them.
 type Inputs map[string]*Tensor
 
 // Outputs are a run's results, by the model's names for them.
 type Outputs map[string]*Tensor
+
+// Get returns an output. Where indexing would give nil, it returns an error that lists the outputs.
+func (o Outputs) Get(name string) (*Tensor, error) {
+	if o[name] == nil {
+		return nil, fmt.Errorf("there is no output %q; the run gave %q", name, slices.Sorted(maps.Keys(o)))
+	}
+	return o[name], nil
+}
 
 // Run runs the model, and returns when its outputs are ready. They belong to the scope,
 // whose context can cancel the run. Inputs are left unchanged, unless they were moved.

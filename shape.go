@@ -54,6 +54,13 @@ func (s *Scope) Gather(x *Tensor, axis int, indices *Tensor) *Tensor {
 	return s.apply("Gather", exec.Op{Name: "Gather", Attrs: along(axis)}, x, indices)
 }
 
+// Pad adds that many zeros before and after x along an axis. A negative number removes elements.
+// [Scope.Apply] has ONNX's Pad, with its other values and modes.
+func (s *Scope) Pad(x *Tensor, axis, before, after int) *Tensor {
+	const valueInput = 2
+	return s.apply("Pad", exec.Op{Name: "Pad", Lists: [][]int{{before, after}, {axis}}, Gap: valueInput}, x)
+}
+
 // Concat joins tensors along an axis.
 func (s *Scope) Concat(axis int, parts ...*Tensor) *Tensor {
 	if len(parts) == 0 {

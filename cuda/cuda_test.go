@@ -1,6 +1,7 @@
 package cuda_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/ebb/ebb"
@@ -44,4 +45,24 @@ func TestWithDeviceFailsWithoutADriver(t *testing.T) {
 	_, err := ebb.New(cuda.WithDevice(0))
 	ebbtest.Says(t, err, "cannot load the NVIDIA driver")
 	ebbtest.Says(t, err, "EBB_CUDA_PATH")
+}
+
+func TestAUsersOperatorRunsOnTheCPU(t *testing.T) {
+	folder, _ := standin.Build(t)
+	t.Setenv("EBB_CUDA_PATH", folder)
+	reverse := ebb.Operator{
+		Domain: "test", Name: "Reverse",
+		Shapes: func(_ ebb.Attributes, in []ebb.Operand) ([]ebb.Operand, int, error) {
+			return in, 4 * in[0].Shape[0], nil
+		},
+		Kernel: func(_ ebb.Attributes, in, out []ebb.Operand, scratch []byte) error {
+			copy(scratch, in[0].Data)
+			slices.Reverse(ebb.Elements[float32](scratch))
+			copy(out[0].Data, scratch)
+			return nil
+		},
+	}
+	_, s := ebbtest.Open(t, ebb.GiB, cuda.WithDevice(0), ebb.WithOperator(reverse))
+	y := s.Apply("test.Reverse", nil, s.Neg(ebb.FromSlice(s, []float32{1, 2, 3}, 3)))
+	ebbtest.Near(t, "the result", ebbtest.Must(ebb.ToSlice[float32](s.Mul(y, ebb.Full(s, 2.0)))), []float32{-6, -4, -2}, 0)
 }

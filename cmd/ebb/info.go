@@ -37,6 +37,9 @@ func printSummary(w io.Writer, s *inspect.Summary) {
 			fmt.Fprintln(w, " ", p.Text)
 		}
 	}
+	if lines := s.Metadata.Lines(); lines != nil {
+		fmt.Fprintf(w, "Metadata:\n  %s\n", strings.Join(lines, "\n  "))
+	}
 	fmt.Fprintf(w, "Operators, at opset %d:\n", s.Opset)
 	for _, name := range slices.Sorted(maps.Keys(s.Operators)) {
 		fmt.Fprintf(w, "%8d  %s\n", s.Operators[name], strings.Trim(strconv.Quote(name), `"`))

@@ -217,9 +217,10 @@ func TestInfoDescribesAModelThatCannotRun(t *testing.T) {
 	t.Chdir(t.TempDir())
 	s := &graphtest.Builder{}
 	s.Outputs = []*graph.Value{s.Do("Wobble", s.Do("Relu", graph.Of("sharp", 1), s.Input("x")), tensor.NewDense(tensor.Int4, tensor.Shape{2048}))}
-	write(t, "m.onnx", graphtest.Encode(&s.Graph))
+	const metadata = "\x12\x04tool" + "\x72\x0b\x0a\x04rate\x12\x03800" // producer_name, and an entry of metadata_props
+	write(t, "m.onnx", append(graphtest.Encode(&s.Graph), metadata...))
 	status, stdout, _ := ebbCommand(t, "info m.onnx")
-	for _, want := range []string{`"x"`, "1  Relu", "1.0 KiB  of int4", `does not have the operator "Wobble"`, `attribute "sharp"`} {
+	for _, want := range []string{`producer: "tool"`, `"rate": "800"`, `"x"`, "1  Relu", "1.0 KiB  of int4", `does not have the operator "Wobble"`, `attribute "sharp"`} {
 		if status != 0 || !strings.Contains(stdout, want) {
 			t.Errorf("got %d %s, want %s", status, stdout, want)
 		}

@@ -16,7 +16,7 @@ func (s *Scope) Clone(x *Tensor) *Tensor {
 		return s.Apply("Clone", exec.Op{Name: "Identity"}, x)
 	}
 	operands := make([]operand, 1)
-	if err := state.rt.take(operands, x); err != nil {
+	if err := state.rt.take("Clone", operands, x); err != nil {
 		return s.Refuse("Clone", err)
 	}
 	defer giveBack(operands)
@@ -54,6 +54,7 @@ func (s *scope) pushClone(h *handle, operands []operand) error {
 // CopyTo queues a write of src, broadcast, over the elements of dst.
 func (s *Scope) CopyTo(dst, src *Tensor) error {
 	state := s.state
+	src = s.literalAs("CopyTo", src, dst.DType())
 	if state.tracer != nil {
 		return Seen(state.tracer.Assign(dst, src))
 	}
@@ -62,7 +63,7 @@ func (s *Scope) CopyTo(dst, src *Tensor) error {
 		defer src.Release()
 	}
 	operands := make([]operand, 2)
-	if err := state.rt.take(operands, dst, src); err != nil {
+	if err := state.rt.take("CopyTo", operands, dst, src); err != nil {
 		return Seen(state.blame("CopyTo", nil, err))
 	}
 	defer giveBack(operands)

@@ -98,13 +98,17 @@ func (s *Scope) FromBytes(method string, t tensor.DType, shape []int, elements [
 
 // Full returns a tensor whose elements are all one value.
 func Full[T tensor.Element](s *Scope, value T, shape ...int) *Tensor {
-	return s.create("Full", tensor.TypeOf[T](), shape, inTurn, func(data []byte) error {
+	made := s.create("Full", tensor.TypeOf[T](), shape, inTurn, func(data []byte) error {
 		elements := tensor.As[T](data)
 		for i := range elements {
 			elements[i] = value
 		}
 		return nil
 	})
+	if len(shape) == 0 && made.handle.storage != nil {
+		made.handle.storage.literal = literalOf(value)
+	}
+	return made
 }
 
 // Borrow returns a tensor that is the caller's own memory, or a copy if the device cannot reach that.

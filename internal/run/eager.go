@@ -42,9 +42,12 @@ func (o *operation) Run() error {
 	return err
 }
 
-// Apply queues an operator that has one result. Its errors are in the name of a method.
+// Apply queues an operator that has one result. Its errors are in the name of a method. It may change the list of tensors.
 func (s *Scope) Apply(method string, op exec.Op, tensors ...*Tensor) *Tensor {
 	rt := s.state.rt
+	if n := len(tensors); n > 1 && tensors[n-1].DType() != tensors[n-2].DType() {
+		s.matchScalars(method, op.Name, tensors)
+	}
 	if s.state.tracer != nil {
 		return s.state.tracer.Apply(method, op.Graph(len(tensors)), slices.Clone(tensors))[0]
 	}
@@ -55,7 +58,7 @@ func (s *Scope) Apply(method string, op exec.Op, tensors ...*Tensor) *Tensor {
 	o.scope, o.name = s.state, method
 	o.operands, o.values = slices.Grow(o.inlineOperands[:0], n)[:n], slices.Grow(o.inlineValues[:0], n)[:n]
 	var h *handle
-	err := rt.take(o.operands, tensors...)
+	err := rt.take(method, o.operands, tensors...)
 	if err == nil {
 		h, err = o.start(&op)
 		if err != nil {

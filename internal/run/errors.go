@@ -3,10 +3,10 @@ package run
 import (
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"sync/atomic"
 
+	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -14,7 +14,7 @@ import (
 var (
 	ErrClosed   = mem.ErrClosed
 	ErrReleased = errors.New("use of a released tensor")
-	ErrNoTensor = errors.New("a tensor is nil")
+	ErrNoTensor = errors.New("a tensor is nil, which is what a model's outputs give for a mistyped name")
 )
 
 // maxFaults is how many errors that nobody has seen a scope keeps.
@@ -28,12 +28,7 @@ type fault struct {
 	seen  atomic.Bool
 }
 
-func (f *fault) Error() string {
-	for frame := range f.stack.userFrames {
-		return fmt.Sprintf("%s at %s:%d: %v", f.call, path.Base(frame.File), frame.Line, f.cause)
-	}
-	return fmt.Sprintf("%s: %v", f.call, f.cause)
-}
+func (f *fault) Error() string { return fmt.Sprintf("%s: %v", f.stack.locate(f.call), f.cause) }
 
 func (f *fault) Unwrap() error { return f.cause }
 
@@ -53,7 +48,7 @@ func (s *scope) blame(call string, from stack, cause error) error {
 	if from == nil {
 		from = capture(64)
 	}
-	f := &fault{call: call, stack: from, cause: cause}
+	f := &fault{call: call, stack: from, cause: s.explainNil(cause)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.faults = slices.DeleteFunc(s.faults, func(f *fault) bool { return f.seen.Load() })
@@ -83,4 +78,33 @@ func (s *Scope) failed(err error) *Tensor { return &Tensor{s, &handle{owner: s.s
 // Refuse returns a tensor that carries the error of a call. An error that came with an operand passes through.
 func (s *Scope) Refuse(call string, err error) *Tensor {
 	return s.failed(s.state.blame(call, nil, err))
+}
+
+// NoteOutputs tells the scope the outputs of a model that it has run.
+func (s *Scope) NoteOutputs(outputs []graph.Port) {
+	s.state.mu.Lock()
+	defer s.state.mu.Unlock()
+	s.state.lastOutputs = outputs
+}
+
+// ExplainNil adds to an error about a nil tensor the names that the caller may have meant.
+func (s *Scope) ExplainNil(err error) error { return s.state.explainNil(err) }
+
+func (s *scope) explainNil(err error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !errors.Is(err, ErrNoTensor) || s.lastOutputs == nil {
+		return err
+	}
+	names := make([]string, len(s.lastOutputs))
+	for i, p := range s.lastOutputs {
+		names[i] = p.Name
+	}
+	return fmt.Errorf("%w; the last model that this scope ran has the outputs %q", err, names)
+}
+
+// Inherited reports whether an error began at an earlier call, and came with one of this call's tensors.
+func Inherited(err error) bool {
+	_, inherited := errors.AsType[*fault](err)
+	return inherited
 }

@@ -37,7 +37,7 @@ type Invocation struct {
 	InputBytes int64
 
 	call
-	recordAs string // the name on the tape, if not the graph's
+	recordAs string // the name of a call of one operator
 	operands []operand
 }
 
@@ -45,7 +45,7 @@ type Invocation struct {
 // started, its moved inputs stay usable.
 func (s *Scope) Invoke(v *Invocation) ([]*Tensor, error) {
 	v.scope, v.operands = s.state, make([]operand, len(v.Inputs))
-	if err := s.state.rt.take(v.operands, v.Inputs...); err != nil {
+	if err := s.state.rt.take(cmp.Or(v.recordAs, v.Name), v.operands, v.Inputs...); err != nil {
 		return nil, v.explain(err)
 	}
 	defer giveBack(v.operands)

@@ -14,8 +14,8 @@ type operand struct {
 	moved, sole bool
 }
 
-// take makes operands of tensors, and releases those that were moved. If it fails, they all stay usable.
-func (rt *Runtime) take(operands []operand, tensors ...*Tensor) error {
+// take makes operands of a call's tensors, and releases those that were moved. If it fails, they all stay usable.
+func (rt *Runtime) take(call string, operands []operand, tensors ...*Tensor) error {
 	defer runtime.KeepAlive(tensors)
 	for i, t := range tensors {
 		if err := rt.reference(t); err != nil {
@@ -27,6 +27,7 @@ func (rt *Runtime) take(operands []operand, tensors ...*Tensor) error {
 	}
 	for i := range operands {
 		if o := &operands[i]; o.state.CompareAndSwap(moving, released) {
+			o.noteConsumer(call)
 			o.drop()
 			o.moved, o.sole = true, o.storage.refs.CompareAndSwap(1, 0)
 		}
@@ -40,7 +41,7 @@ func (rt *Runtime) reference(t *Tensor) error {
 		return err
 	}
 	if !t.handle.storage.ref() {
-		return rt.releasedError()
+		return t.handle.releasedError()
 	}
 	return nil
 }

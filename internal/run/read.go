@@ -35,12 +35,12 @@ func (t *Tensor) peek(write bool, use func(exec.Value) error) error {
 }
 
 // read is hold for a use that releases a moved tensor.
-func (t *Tensor) read(use func(exec.Value) error) error {
+func (t *Tensor) read(call string, use func(exec.Value) error) error {
 	if t.missing() {
 		return ErrNoTensor
 	}
 	var operands [1]operand
-	if err := t.handle.owner.rt.take(operands[:], t); err != nil {
+	if err := t.handle.owner.rt.take(call, operands[:], t); err != nil {
 		return Seen(err)
 	}
 	defer giveBack(operands[:])
@@ -63,7 +63,7 @@ func ToSlice[T tensor.Element](t *Tensor) (elements []T, err error) {
 	if err := CheckType[T](t); err != nil {
 		return nil, err
 	}
-	err = t.read(func(v exec.Value) error {
+	err = t.read("ToSlice", func(v exec.Value) error {
 		rt, shape := t.handle.owner.rt, v.Layout.Shape
 		if bytes := tensor.Bytes(v.Type, shape.Len()); bytes > len(v.Data) && int64(bytes) > rt.Config.Budget {
 			return fmt.Errorf("%w for a copy of %v", mem.ErrTooLarge, t) // a broadcast can be any size
@@ -77,7 +77,7 @@ func ToSlice[T tensor.Element](t *Tensor) (elements []T, err error) {
 // ViewBytes waits for a tensor, and lends use its row-major bytes.
 func (t *Tensor) ViewBytes(use func(data []byte) error) error {
 	if t.missing() || t.handle.layout.IsRowMajor() {
-		return t.read(func(v exec.Value) error { return t.handle.owner.rt.Device.View(v.Data, use) })
+		return t.read("View", func(v exec.Value) error { return t.handle.owner.rt.Device.View(v.Data, use) })
 	}
 	// The copy does not queue behind the owner's other work, but it is on the owner's account.
 	owner := t.handle.owner

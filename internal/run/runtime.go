@@ -4,7 +4,7 @@
 // A call takes its tensors as operands (operand.go), and becomes an instruction of the engine. It is
 // either one operator, which is queued (eager.go), or a whole graph, which its caller runs
 // (invoke.go). Both get their plan and their memory from package exec. Calls on tensors that require
-// a gradient are recorded on a tape (tape.go).
+// a gradient are recorded on a tape (tape.go). An operator that is called by name runs as a graph of one node (named.go).
 package run
 
 import (
@@ -21,6 +21,7 @@ import (
 	"github.com/ebb/ebb/internal/device"
 	"github.com/ebb/ebb/internal/device/cpu"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run/engine"
 	"github.com/ebb/ebb/internal/run/exec"
@@ -37,6 +38,8 @@ type Config struct {
 	exec.Config
 	Seed                    uint64
 	Synchronous, TrackLeaks bool
+	// Operators are the user's own.
+	Operators []op.Custom
 	// Open, if set, opens the device that takes the CPU's place.
 	Open func(cpu device.Device) (device.Device, error)
 }
@@ -44,7 +47,8 @@ type Config struct {
 // Runtime is a device, a budget, and everything that is open on them.
 type Runtime struct {
 	*exec.Executor
-	Config Config
+	Config  Config
+	Customs op.Customs
 	// RandomState counts the calls that have drawn random numbers, from where the seed puts it.
 	RandomState atomic.Uint64
 
@@ -54,6 +58,7 @@ type Runtime struct {
 	operations      sync.Pool
 	recordedCalls   atomic.Uint64
 	shared          sync.Map
+	named           namedGraphs
 
 	mu      sync.Mutex
 	closed  bool
@@ -73,6 +78,10 @@ func New(config Config) (*Runtime, error) {
 	case config.Budget < 0:
 		return nil, fmt.Errorf("the budget must be positive, not %d", config.Budget)
 	}
+	customs, err := op.NewCustoms(config.Operators)
+	if err != nil {
+		return nil, err
+	}
 	config.Threads = cmp.Or(config.Threads, runtime.GOMAXPROCS(0))
 	d, err := openDevice(&config)
 	if err != nil {
@@ -88,6 +97,7 @@ func New(config Config) (*Runtime, error) {
 	}
 	rt := &Runtime{
 		Executor: executor, Config: config, releasePriority: engine.Top, operations: sync.Pool{New: func() any { return new(operation) }},
+		Customs: customs, named: namedGraphs{graphs: map[string]*Graph{}},
 		scopes: map[*scope]struct{}{}, graphs: map[*Graph]struct{}{},
 		engine: engine.New(engine.Config{
 			Workers: config.Threads, Synchronous: config.Synchronous, MaxQueued: maxQueued, MaxBytes: config.Budget, Closed: ErrClosed,

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/run/admit"
 	"github.com/ebb/ebb/internal/run/engine"
 	"github.com/ebb/ebb/internal/sys/pages"
@@ -37,7 +38,9 @@ type scope struct {
 	mu      sync.Mutex
 	handles *handle
 	faults  []*fault
-	closed  atomic.Bool // set under the lock
+	// lastOutputs are those of the model that it ran last, for explaining a nil tensor.
+	lastOutputs []graph.Port
+	closed      atomic.Bool // set under the lock
 }
 
 // Scope returns a scope, which must be closed. When ctx ends, its work fails with the context's error.
@@ -186,6 +189,7 @@ func (s *scope) link(h *handle) bool {
 		if h.owner == nil {
 			h.owner = s
 		} else {
+			h.consumer = ""
 			h.state.Store(live)
 		}
 	}

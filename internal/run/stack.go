@@ -1,7 +1,10 @@
 package run
 
 import (
+	"fmt"
+	"path"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -27,6 +30,27 @@ func (s stack) userFrames(yield func(runtime.Frame) bool) {
 			return
 		}
 	}
+}
+
+// locate adds the user's line to the name of a call. A line in one of ebb's own libraries, such as
+// that of a layer, serves only if the stack ends before it reaches their caller.
+func (s stack) locate(call string) string {
+	located := call
+	for frame := range s.userFrames {
+		located = fmt.Sprintf("%s at %s:%d", call, path.Base(frame.File), frame.Line)
+		if !inLibrary(frame) {
+			break
+		}
+	}
+	return located
+}
+
+// inLibrary goes by the file, because a closure that is inlined gets the name of its caller's package.
+func inLibrary(frame runtime.Frame) bool {
+	_, thisFile, _, _ := runtime.Caller(0)
+	file, inModule := strings.CutPrefix(frame.File, strings.TrimSuffix(thisFile, "internal/run/stack.go"))
+	folder, _, _ := strings.Cut(path.Dir(file), "/")
+	return inModule && slices.Contains([]string{".", "internal", "nn", "optim", "data", "checkpoint"}, folder) && !strings.HasSuffix(file, "_test.go")
 }
 
 func isUsers(frame runtime.Frame) bool {

@@ -22,6 +22,8 @@ type storage struct {
 	withdrawn atomic.Int32
 	// Foreign memory is the caller's or another process's, so no operator writes its result over it.
 	foreign bool
+	// literal is the value that Full gave it, if it is a scalar that may take another operand's type.
+	literal *float64
 	// charged is the bytes that it adds to its maker's account.
 	charged atomic.Int64
 

@@ -63,6 +63,9 @@ func (s *scope) wantedGradients(operands []operand) (wanted []int) {
 // record puts a forward half that has run on the tape, and keeps what its backward half reads.
 func (s *Scope) record(v *Invocation, outputs []*Tensor) {
 	r := &record{serial: s.state.rt.recordedCalls.Add(1), name: cmp.Or(v.recordAs, v.Name), backward: v.Plan.Backward, graph: v.Graph}
+	if v.recordAs != "" {
+		r.graph = nil // that of a named call may close at any time, and has nothing that the backward half needs
+	}
 	for _, i := range v.Terms.Gradients {
 		r.from = append(r.from, v.operands[i].origin.Load())
 	}

@@ -32,6 +32,7 @@ type handle struct {
 	previous, next *handle                // in the owner's list
 	origin         atomic.Pointer[origin] // if it requires a gradient
 	madeAt         *stack
+	consumer       string        // the call that it was moved into, under the owner's lock
 	boxShape       *tensor.Shape // of a boxed value, whose layout is that of its bytes
 }
 
@@ -99,14 +100,29 @@ func (rt *Runtime) Check(t *Tensor) error {
 	case h.owner.rt != rt:
 		return errors.New("a tensor belongs to another runtime")
 	case h.state.Load() == released:
-		return rt.releasedError()
+		return h.releasedError()
 	}
 	return nil
 }
 
-func (rt *Runtime) releasedError() error {
-	if rt.isClosed() {
+// noteConsumer records the call that has taken a moved tensor. Finding its line is slow, so that needs tracking.
+func (h *handle) noteConsumer(call string) {
+	if h.owner.rt.Config.TrackLeaks {
+		call = capture(leakDepth).locate(call)
+	}
+	h.owner.mu.Lock()
+	defer h.owner.mu.Unlock()
+	h.consumer = call
+}
+
+func (h *handle) releasedError() error {
+	if h.owner.rt.isClosed() {
 		return ErrClosed
+	}
+	h.owner.mu.Lock()
+	defer h.owner.mu.Unlock()
+	if h.consumer != "" {
+		return fmt.Errorf("%w: this %v was moved into %s", ErrReleased, h, h.consumer)
 	}
 	return ErrReleased
 }
@@ -143,7 +159,7 @@ func (t *Tensor) Keep() *Tensor {
 	}
 	rt := t.handle.owner.rt
 	var operands [1]operand
-	if err := rt.take(operands[:], t); err != nil {
+	if err := rt.take("Keep", operands[:], t); err != nil {
 		return t.scope.Refuse("Keep", err)
 	}
 	s, h := rt.newScope(&scope{ctx: context.Background(), account: new(admit.Account), kept: true}), t.handle.view()

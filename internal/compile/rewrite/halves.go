@@ -26,7 +26,7 @@ func unrounded(v *graph.Value) *graph.Value {
 // does so only if its 16-bit inputs are all small constants or have an unrounded form.
 func needsWidening(n *graph.Node, def *op.Def) bool {
 	switch {
-	case !slices.ContainsFunc(n.Inputs, isHalf):
+	case !slices.ContainsFunc(n.Inputs, isHalf), n.Op == op.CustomOp:
 		return false
 	case !def.Moves || n.Op == "Resize":
 		return true

@@ -43,7 +43,7 @@ func checkOperators(_ target.Target, g *graph.Graph) error {
 	unknown := map[string]bool{}
 	_ = g.Walk(func(sub *graph.Graph) error {
 		for _, n := range sub.Nodes {
-			if def := op.Lookup(n.Op); def == nil || def.Internal {
+			if def := op.Lookup(n.Op); def == nil || def.Internal && op.CustomOf(n) == nil {
 				unknown[fmt.Sprintf("%q", n.Op)] = true
 			}
 		}
@@ -52,7 +52,8 @@ func checkOperators(_ target.Target, g *graph.Graph) error {
 	if len(unknown) == 0 {
 		return nil
 	}
-	return fmt.Errorf("it uses operators that ebb does not have: %s", strings.Join(slices.Sorted(maps.Keys(unknown)), ", "))
+	return fmt.Errorf("it uses operators that ebb does not have: %s (a Go program can add them with ebb.WithOperator)",
+		strings.Join(slices.Sorted(maps.Keys(unknown)), ", "))
 }
 
 // upgradeOperators gives each node the form of the newest opset, so that later passes need to know only that form.

@@ -108,7 +108,7 @@ func load(folder Folder, name string) (*graph.Model, *loader, error) {
 	}
 	m := &graph.Model{}
 	l.model(m)
-	m.Files = l.files
+	m.Files, m.ReadMetadata = l.files, metadataOf(l.file)
 	if l.err != nil {
 		return nil, nil, errors.Join(fmt.Errorf("%s: %w", l.file.Name, l.err), m.Close())
 	}

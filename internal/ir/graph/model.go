@@ -17,6 +17,8 @@ type Model struct {
 	// Defaults are the inputs that need not be fed. They are not in Inputs.
 	Defaults []Default
 	Files    []*weight.File
+	// ReadMetadata is set by the formats that have any.
+	ReadMetadata func() (Metadata, error)
 }
 
 // Verify fails if a file has changed since it was opened.

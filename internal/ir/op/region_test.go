@@ -19,6 +19,7 @@ var untiled = map[string]string{
 	"its results differ in shape, and a region has one tile for all of them":       "AttentionGrad GRU LSTM RecurrentGrad RNN Scores",
 	"it turns the features of a row, which exist whole anyway, into a few numbers": "SupportVectors Trees",
 	"it only runs in training, where recomputation frees the values it reads":      "PoolGrad",
+	"a user's kernel does not say which inputs a part of its result needs":         "Custom",
 	"it changes a parameter in place":                                              "Update",
 	"the fusion pass merges it into a product or decomposes it":                    "Dequantize",
 }

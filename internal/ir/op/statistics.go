@@ -32,8 +32,9 @@ func init() {
 
 	define(decomposed(Arity{}, "axis:i p:i", func(s decomposer, n *graph.Node) value {
 		x, p := n.Inputs[0], size(n, "p", 2)
-		norm := s.root(s.do("ReduceSum", s.power(x, p), []int{Axis(n, -1)}), p)
-		return s.do("Div", x, s.do("Where", s.do("Equal", norm, 0), 1, norm))
+		sum := s.do("ReduceSum", s.power(x, p), []int{Axis(n, -1)})
+		// A zero is replaced before the root, whose infinite slope there would make the gradient NaN.
+		return s.do("Div", x, s.root(s.do("Where", s.do("Equal", sum, 0), 1, sum), p))
 	}), "LpNormalization")
 	define(decomposed(Arity{}, "p:i", func(s decomposer, n *graph.Node) value {
 		rank, p := len(shaped(n.Inputs[0], "the input", 3, tensor.MaxRank)), size(n, "p", 2)

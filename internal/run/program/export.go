@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -72,7 +73,15 @@ func (b *body) describe(inputs []*run.Tensor) (*graph.Model, error) {
 		if n.Op == "Detach" {
 			n.Op = "Identity"
 		}
-		n.Attrs, n.Outputs[0].Name = op.Lookup(n.Op).Standard(n.Attrs), ""
+		switch custom, def := op.CustomOf(n), op.Lookup(n.Op); {
+		case custom != nil:
+			n.Op, n.Attrs = custom.Name, custom.Given
+		case def.Internal || strings.HasPrefix(n.Op, "ai.onnx.ml."): // checking these replaces their attributes
+			return nil, fmt.Errorf("a program that applies %s cannot be exported", n.Label())
+		default:
+			n.Attrs = def.Standard(n.Attrs)
+		}
+		n.Outputs[0].Name = ""
 	}
 	for i, v := range g.Outputs { // so that each has a name of its own
 		g.Outputs[i] = g.Add("Identity", nil, v)

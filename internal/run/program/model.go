@@ -50,7 +50,10 @@ func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() e
 		return nil, err
 	}
 	g.Files = []*graph.Model{source}
-	err = rewrite.Prepare(rt.Device, source.Graph)
+	err = rt.Customs.Bind(source.Graph)
+	if err == nil {
+		err = rewrite.Prepare(rt.Device, source.Graph)
+	}
 	if err == nil {
 		err = g.Define(source.Graph)
 	}
@@ -92,7 +95,8 @@ func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor,
 			outputs[i] = nil
 		}
 	}
-	return outputs, run.Seen(err)
+	s.NoteOutputs(m.Source.Outputs)
+	return outputs, run.Seen(explainFailure(err, m.Source.Inputs, func(i int) []int { return tensors[i].Shape() }))
 }
 
 func (m *Model) check(s *run.Scope, tensors []*run.Tensor) error {
@@ -100,14 +104,28 @@ func (m *Model) check(s *run.Scope, tensors []*run.Tensor) error {
 		return fmt.Errorf("%s: the scope belongs to another runtime", m.Name)
 	}
 	for i, t := range tensors {
-		if err := m.Runtime().Check(t); err != nil {
+		if err := m.Runtime().Check(t); run.Inherited(err) {
 			return err
+		} else if err != nil {
+			return fmt.Errorf("%s: input %q: %w", m.Name, m.Source.Inputs[i].Name, s.ExplainNil(err))
 		}
 		if err := accepts(m.Name, m.Source.Inputs[i], t.DType(), t.Shape()); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Metadata reads what the model's file says about it.
+func (m *Model) Metadata() (graph.Metadata, error) {
+	if err := m.Enter(); err != nil {
+		return graph.Metadata{}, err
+	}
+	defer m.Leave()
+	if m.Source.ReadMetadata == nil {
+		return graph.Metadata{}, nil
+	}
+	return m.Source.ReadMetadata()
 }
 
 func release(tensors []*run.Tensor) {

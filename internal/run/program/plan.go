@@ -44,7 +44,7 @@ func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int6
 	rt, inputBytes := m.Runtime(), exec.Footprint(values)
 	p, err := rt.Prepare(ctx, m.program(), values, exec.Terms{Limit: max(capacity-inputBytes, 1)})
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", m.Name, err)
+		return nil, explainFailure(fmt.Errorf("%s: %w", m.Name, err), m.Source.Inputs, func(i int) []int { return values[i].Layout.Shape })
 	}
 	return &report.Report{Model: m.Name, Budget: rt.Config.Budget, Inputs: inputBytes, Plan: p.Plan}, nil
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/run"
 )
 
@@ -34,6 +35,7 @@ type body struct {
 	scope    *run.Scope // of the tensors that it owns
 	captured []*run.Tensor
 	takesKey bool
+	ports    []graph.Port // of the call's inputs, if it is a model
 	// Its outputs after the results are written over the assigned inputs.
 	results  int
 	assigned []int
@@ -138,5 +140,5 @@ func (p *Program) Call(s *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error
 	v := b.invocation(inputs, key)
 	v.Differentiable = true
 	results, err := s.Invoke(v)
-	return results, run.Seen(err)
+	return results, run.Seen(explainFailure(err, b.ports, func(i int) []int { return inputs[i].Shape() }))
 }

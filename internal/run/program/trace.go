@@ -1,6 +1,7 @@
 package program
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -14,8 +15,9 @@ import (
 type tracer struct {
 	*body
 	graph       *graph.Graph
-	values      map[any]*graph.Value // by the tensor's Identity
-	inputs      map[any]int          // the tensors that can be assigned to, and their places among the graph's inputs
+	values      map[any]*graph.Value           // by the tensor's Identity
+	inputs      map[any]int                    // the tensors that can be assigned to, and their places among the graph's inputs
+	sizes       map[*graph.Value]*tensor.Dense // the results of shape arithmetic, which later shapes may follow from
 	key         *graph.Value
 	writes      []*run.Tensor
 	randomNodes int
@@ -27,7 +29,7 @@ func trace(rt *run.Runtime, f Function, like []*run.Tensor) (*body, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &tracer{body: b, graph: &graph.Graph{}, values: map[any]*graph.Value{}, inputs: map[any]int{}}
+	t := &tracer{body: b, graph: &graph.Graph{}, values: map[any]*graph.Value{}, inputs: map[any]int{}, sizes: map[*graph.Value]*tensor.Dense{}}
 	t.scope.SetTracer(t)
 	defer func() {
 		t.scope.SetTracer(nil)
@@ -112,7 +114,7 @@ func (t *tracer) operands(tensors []*run.Tensor) (values, described []*graph.Val
 		if err != nil {
 			return nil, nil, err
 		}
-		values, described = append(values, v), append(described, &graph.Value{Type: x.DType(), Shape: x.Shape(), Const: v.Const})
+		values, described = append(values, v), append(described, &graph.Value{Type: x.DType(), Shape: x.Shape(), Const: cmp.Or(v.Const, t.sizes[v])})
 	}
 	return values, described, nil
 }
@@ -143,6 +145,9 @@ func (t *tracer) inline(g *graph.Graph, tensors []*run.Tensor) ([]*run.Tensor, e
 		if !shaped.Outputs[i].Known() {
 			return nil, fmt.Errorf("the shape of its output %d depends on data, so it cannot be traced", i)
 		}
+		if out := shaped.Outputs[i]; out.Const != nil && out.Type == tensor.Int64 {
+			t.sizes[v] = out.Const
+		}
 		results = append(results, t.placeholder(v, shaped.Outputs[i].Type, shaped.Outputs[i].Shape))
 	}
 	return results, nil
@@ -150,7 +155,9 @@ func (t *tracer) inline(g *graph.Graph, tensors []*run.Tensor) ([]*run.Tensor, e
 
 // Apply implements run.Tracer.
 func (t *tracer) Apply(method string, g *graph.Graph, tensors []*run.Tensor) []*run.Tensor {
-	g.Nodes[0].Origin = &graph.Origin{Op: method}
+	if len(g.Nodes) > 0 && g.Nodes[0].Origin == nil {
+		g.Nodes[0].Origin = &graph.Origin{Op: method}
+	}
 	results, err := t.inline(g, tensors)
 	if err != nil {
 		return slices.Repeat([]*run.Tensor{t.scope.Refuse("tracing", err)}, len(g.Outputs))

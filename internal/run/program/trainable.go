@@ -40,10 +40,10 @@ func NewTrainable(ctx context.Context, rt *run.Runtime, name string, source *gra
 
 func (t *Trainable) read(ctx context.Context, stored map[*graph.Value]bool, frozen func(string) bool) error {
 	g, b := t.Source.Graph, t.body
-	if err := rewrite.Check(g); err != nil {
+	if err := t.rt.CheckGraph(g); err != nil {
 		return err
 	}
-	b.results, b.Files = len(g.Outputs), []*graph.Model{t.Source}
+	b.results, b.ports, b.Files = len(g.Outputs), t.Source.Inputs, []*graph.Model{t.Source}
 	exposed := autodiff.Expose(g, stored, frozen)
 	t.values, t.parameters, b.takesKey, b.assigned = exposed.Values, exposed.Parameters, exposed.TakesKey, exposed.Assigned
 	for i, v := range t.values {

@@ -122,6 +122,7 @@ var cases = map[string]buildFunc{
 	"Gather inner":   on(image, "Gather", with("axis", 2), indices(tensor.Shape{3}, 6, 1, 1)),
 	"Gather scalar":  on(image, "Gather", with("axis", 1), indices(tensor.Shape{}, 2)),
 	"GatherElements": on([]int{3, 4}, "GatherElements", with("axis", 1), indices(tensor.Shape{2, 3}, 0, 0, 3, -1, 2, 1)),
+	"TopK":           on([]int{3, 5}, "TopK", indices(tensor.Shape{1}, 2)),
 	"GatherND":       on([]int{3, 4, 2}, "GatherND", indices(tensor.Shape{3, 2}, 0, 1, 2, 3, 0, 1)),
 	"Nearest":        on(image, "Resize", nil, twice),
 	"Interpolate":    on(image, "Resize", with("mode", "cubic"), nil, twice),

@@ -5,7 +5,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/ebb/ebb/internal/format/onnx"
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -17,6 +21,7 @@ import (
 type Summary struct {
 	Inputs      []Port           `json:"inputs"`
 	Outputs     []Port           `json:"outputs"`
+	Metadata    Metadata         `json:"metadata"`
 	Opset       int              `json:"opset"`
 	Operators   map[string]int   `json:"operators"`
 	WeightBytes map[string]int64 `json:"weight_bytes"` // by type, as stored
@@ -27,10 +32,45 @@ type Summary struct {
 
 // Port is an input or an output.
 type Port struct {
-	Name  string `json:"name"`
-	Type  string `json:"type"`
-	Shape []int  `json:"shape"`
-	Text  string `json:"-"`
+	Name  string   `json:"name"`
+	Type  string   `json:"type"`
+	Shape []int    `json:"shape"`
+	Axes  []string `json:"axes,omitempty"`
+	Text  string   `json:"-"`
+}
+
+// Metadata is what the file says about the model.
+type Metadata struct {
+	Producer        string            `json:"producer,omitempty"`
+	ProducerVersion string            `json:"producer_version,omitempty"`
+	Description     string            `json:"description,omitempty"`
+	Version         int64             `json:"version,omitempty"`
+	Properties      map[string]string `json:"properties,omitempty"`
+}
+
+// Lines describes the metadata for people. Long texts are shortened, since some hold a whole vocabulary.
+func (m Metadata) Lines() (lines []string) {
+	add := func(name, text string) {
+		const maxRunes = 100
+		line := fmt.Sprintf("%s: %.*q", name, maxRunes, text)
+		if utf8.RuneCountInString(text) > maxRunes {
+			line += fmt.Sprintf("… (%d bytes, all of them with --json)", len(text))
+		}
+		lines = append(lines, line)
+	}
+	if m.Producer != "" {
+		add("producer", strings.TrimSpace(m.Producer+" "+m.ProducerVersion))
+	}
+	if m.Version != 0 {
+		lines = append(lines, fmt.Sprint("version: ", m.Version))
+	}
+	if m.Description != "" {
+		add("description", m.Description)
+	}
+	for _, key := range slices.Sorted(maps.Keys(m.Properties)) {
+		add(strconv.Quote(key), m.Properties[key])
+	}
+	return lines
 }
 
 // Weight is one constant.
@@ -43,7 +83,7 @@ type Weight struct {
 func portsOf(declared []graph.Port) []Port {
 	ports := []Port{}
 	for _, p := range declared {
-		ports = append(ports, Port{p.Name, p.Type.String(), p.Shape, p.String()})
+		ports = append(ports, Port{p.Name, p.Type.String(), p.Shape, p.Axes, p.String()})
 	}
 	return ports
 }
@@ -55,6 +95,11 @@ func File(name string) (*Summary, error) {
 		return nil, err
 	}
 	s := &Summary{Inputs: portsOf(m.Inputs), Outputs: portsOf(m.Outputs), Operators: map[string]int{}, WeightBytes: map[string]int64{}, Unsupported: []string{}}
+	metadata, err := m.ReadMetadata()
+	if err != nil {
+		return nil, errors.Join(err, m.Close())
+	}
+	s.Metadata = Metadata(metadata)
 	seen, refused := map[*graph.Value]bool{}, map[string]bool{}
 	err = m.Graph.Walk(func(g *graph.Graph) error {
 		s.addWeights(g.Outputs, seen)
@@ -84,7 +129,7 @@ func (s *Summary) addWeights(values []*graph.Value, seen map[*graph.Value]bool) 
 
 func whyUnsupported(n *graph.Node) string {
 	if def := op.Lookup(n.Op); def == nil || def.Internal {
-		return fmt.Sprintf("ebb does not have the operator %q", n.Op)
+		return fmt.Sprintf("ebb does not have the operator %q (a Go program can add it with ebb.WithOperator)", n.Op)
 	}
 	if err := op.Upgrade(new(graph.Graph), n); err != nil {
 		return err.Error()
