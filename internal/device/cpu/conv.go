@@ -22,13 +22,54 @@ func bindConv(b *binder) {
 	switch {
 	case w.taps() > maxTaps:
 		b.reject("its kernel is over the limit of %d taps", maxTaps)
+	case groups > 1 && suitsStencil(b.isa, &w, filters[1], filters[0]/groups):
+		bindStencil(b, w, groups)
 	case groups > 1 && filters[0] == groups && filters[1] == 1 && len(filters) <= 4:
 		bindDepthwise(b, w, kernel.Weighted)
 	case groups == 1 && w.taps() == 1 && unstrided && !w.padded():
 		bindPointwise(b)
 	default:
-		bindDenseConv(b, w, groups, false)
+		if b.Method == nil {
+			b.Method = chooseConvMethod(b, &w, groups)
+		}
+		bindConvMethod(b, w, groups, false)
 	}
+}
+
+// A convMethod is a way to compute a convolution with wide groups. The methods round differently, so a
+// node's tiles keep the one that was chosen for the whole.
+type convMethod int
+
+const (
+	byWindows    convMethod = iota // see denseConv
+	byTaps                         // see tapConv
+	byScattering                   // see convTranspose
+)
+
+// chooseConvMethod returns a value for Binding.Method. It ignores the size of the batch, so that a result
+// does not depend on what else shares the batch.
+func chooseConvMethod(b *binder, w *window, groups int) any {
+	if suitsTaps(w, b.In[0].Layout.Shape[1]/groups) {
+		return byTaps
+	}
+	return byWindows
+}
+
+// bindConvMethod binds a convolution by b.Method. If flipped is set, the weight belongs to a transposed convolution.
+func bindConvMethod(b *binder, w window, groups int, flipped bool) {
+	switch b.Method {
+	case byTaps:
+		bindTapConv(b, w, groups, flipped)
+	default:
+		bindDenseConv(b, w, groups, flipped)
+	}
+}
+
+func (b *binder) packFilters(packing filterPacking, flipped bool) packed {
+	if flipped {
+		return b.pack(1, flippedPacking(packing))
+	}
+	return b.pack(1, packing)
 }
 
 // convResult is like imageResult, but lets the output overwrite the residual. It suits kernels that
@@ -72,16 +113,11 @@ type denseConv struct {
 	inputTile scratchArea
 }
 
-// bindDenseConv binds a denseConv. If flipped is set, the weight belongs to a transposed convolution.
 func bindDenseConv(b *binder, w window, groups int, flipped bool) {
 	d := &denseConv{window: w, in: imageOf(b.In[0].Layout), groups: groups, channels: b.In[0].Layout.Shape[1] / groups}
 	d.out, d.residual = b.convResult()
 	tasks, width := d.prepare(b, b.isa)
-	if packing := (filterPacking{d.panels, groups, w.taps()}); flipped {
-		d.weights = b.pack(1, flippedPacking(packing))
-	} else {
-		d.weights = b.pack(1, packing)
-	}
+	d.weights = b.packFilters(filterPacking{d.panels, groups, w.taps()}, flipped)
 	b.add(tasks, width, d.compute)
 }
 

@@ -31,11 +31,14 @@ func bindConvTranspose(b *binder) {
 	b.Flops = 2 * int64(b.In[0].Layout.Shape.Len()) * int64(filters[1:].Len())
 	depthwise := filters[0] > 1 && filters[1] == 1 && b.Node.Attrs.Int("group", 1) == filters[0]
 	equivalent, worthwhile := w.asConvolution()
-	if b.Method == nil { // the two methods round differently, so a node keeps its first choice
-		b.Method = worthwhile && !depthwise
+	if b.Method == nil {
+		b.Method = byScattering
+		if worthwhile && !depthwise {
+			b.Method = chooseConvMethod(b, &equivalent, b.Node.Attrs.Int("group", 1))
+		}
 	}
-	if b.Method.(bool) {
-		bindDenseConv(b, equivalent, b.Node.Attrs.Int("group", 1), true)
+	if b.Method != byScattering {
+		bindConvMethod(b, equivalent, b.Node.Attrs.Int("group", 1), true)
 		return
 	}
 	s := &convTranspose{window: w, in: imageOf(b.pixelsOf(0)), groups: b.Node.Attrs.Int("group", 1), then: b.epilogue(), disjoint: true}
@@ -88,17 +91,10 @@ func (s *convTranspose) compute(c *target.Call, i, slot int) {
 	outTile := s.out.pixels(floats(c.Out[0]), n, oz, top, 0)
 	residual, bias := s.residual.pixels(optional(c, op.ResidualInput), n, oz, top, 0), optional(c, op.BiasInput)
 	p, then := kernel.Product{Depth: s.depth}, s.then
-	switch {
-	case s.disjoint:
+	if s.disjoint {
 		p.Then, then = then.split()
-	case residual.Data == nil:
-		fillRows(s.isa, outTile, bias, lines*x.Out, channels)
-	case bias == nil:
-		s.isa.Copy(outTile, residual, lines*x.Out, channels)
-	default:
-		s.isa.Zip(kernel.Add, kernel.NoBroadcast, outTile, residual, kernel.Matrix{Data: bias}, lines*x.Out, channels)
-	}
-	if !s.disjoint {
+	} else {
+		startSums(s.isa, outTile, residual, bias, lines*x.Out, channels)
 		residual, bias = outTile, nil
 	}
 	for tap := range s.taps() {

@@ -105,37 +105,46 @@ func TestConvolutionsMatchTheirDefinition(t *testing.T) {
 		if groups > 3 {
 			fine, coarse = 1, oneOf(random, 1, 1, 2)
 		}
-		large, small := slices.Concat([]int{batch, groups * fine}, g.large), slices.Concat([]int{batch, groups * coarse}, g.small)
-		filters, transposed := graphtest.Normal(random, 1, slices.Concat([]int{groups * coarse, fine}, g.kernel)...), seed%3 == 0
-		name, from, to := "Conv", large, small
-		if transposed {
-			name, from, to = "ConvTranspose", small, large
-		}
-		x, bias, want := graphtest.Normal(random, 1, from...), graphtest.Normal(random, 1, to[1]), tensor.NewDense(tensor.Float32, to)
-		in, w, out := tensor.As[float32](x.Data), tensor.As[float32](filters.Data), tensor.As[float32](want.Data)
-		for i := range out {
-			out[i] = tensor.As[float32](bias.Data)[i/to[2:].Len()%to[1]]
-		}
-		smallLen, largeLen, taps := g.small.Len(), g.large.Len(), g.kernel.Len()
-		g.each(func(s, l, tap int) {
-			for plane := range batch * groups * coarse {
-				for c := range fine {
-					i, o := (plane/coarse*fine+c)*largeLen+l, plane*smallLen+s
-					if transposed {
-						i, o = o, i
-					}
-					out[o] += in[i] * w[(plane%(groups*coarse)*fine+c)*taps+tap]
-				}
-			}
-		})
-		check(t, name, g.attrs().With("group", groups), want, x, filters, bias)
+		checkConvolution(t, random, g, batch, groups, fine, coarse, seed%3 == 0)
 	}
+}
+
+// checkConvolution checks a convolution whose groups have fine channels in the large image and coarse ones in the small.
+func checkConvolution(t *testing.T, random *rand.Rand, g geometry, batch, groups, fine, coarse int, transposed bool) {
+	t.Helper()
+	large, small := slices.Concat([]int{batch, groups * fine}, g.large), slices.Concat([]int{batch, groups * coarse}, g.small)
+	filters := graphtest.Normal(random, 1, slices.Concat([]int{groups * coarse, fine}, g.kernel)...)
+	name, from, to := "Conv", large, small
+	if transposed {
+		name, from, to = "ConvTranspose", small, large
+	}
+	x, bias, want := graphtest.Normal(random, 1, from...), graphtest.Normal(random, 1, to[1]), tensor.NewDense(tensor.Float32, to)
+	in, w, out := tensor.As[float32](x.Data), tensor.As[float32](filters.Data), tensor.As[float32](want.Data)
+	for i := range out {
+		out[i] = tensor.As[float32](bias.Data)[i/to[2:].Len()%to[1]]
+	}
+	smallLen, largeLen, taps := g.small.Len(), g.large.Len(), g.kernel.Len()
+	g.each(func(s, l, tap int) {
+		for plane := range batch * groups * coarse {
+			for c := range fine {
+				i, o := (plane/coarse*fine+c)*largeLen+l, plane*smallLen+s
+				if transposed {
+					i, o = o, i
+				}
+				out[o] += in[i] * w[(plane%(groups*coarse)*fine+c)*taps+tap]
+			}
+		}
+	})
+	check(t, name, g.attrs().With("group", groups), want, x, filters, bias)
 }
 
 func TestPoolingMatchesItsDefinition(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		g, channels := randomGeometry(random), oneOf(random, 1, 7, 16, 37)
+		if seed%5 == 0 { // large windows
+			g = paddedGeometry(random, []int{1 + random.IntN(12), 1 + random.IntN(20)}, []int{oneOf(random, 4, 5, 9), oneOf(random, 5, 13)}, 1+random.IntN(2), 1)
+		}
 		x, shape := graphtest.Normal(random, 1, slices.Concat([]int{1, channels}, g.large)...), slices.Concat([]int{1, channels}, g.small)
 		largest := slices.Repeat([]float32{float32(math.Inf(-1))}, channels*g.small.Len())
 		means, counts := make([]float32, len(largest)), make([]float32, len(largest))

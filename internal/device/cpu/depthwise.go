@@ -21,6 +21,11 @@ type depthwiseWindow struct {
 }
 
 func bindDepthwise(b *binder, w window, reduction kernel.Reduction) {
+	s, out := newDepthwiseWindow(b, w, reduction), b.Out[0].Shape
+	b.ranges(out[0]*w[axisH].Out, b.width(out.Len()/8*(2+min(w.taps(), maxTaps))), s.lines)
+}
+
+func newDepthwiseWindow(b *binder, w window, reduction kernel.Reduction) *depthwiseWindow {
 	out, residual := b.imageResult()
 	in := b.In[0].Layout
 	s := &depthwiseWindow{
@@ -34,7 +39,15 @@ func bindDepthwise(b *binder, w window, reduction kernel.Reduction) {
 	x := w[axisW]
 	s.inner[0] = min(ceilDiv(x.Before, x.Stride), x.Out)
 	s.inner[1] = max(min(ceilDiv(max(x.In+x.Before-x.Reach()+1, 0), x.Stride), x.Out), s.inner[0])
-	b.ranges(out.Shape[0]*w[axisH].Out, b.width(out.Shape.Len()/8*(2+min(w.taps(), maxTaps))), s.lines)
+	return s
+}
+
+// pixelsLike returns how many pixels of a line, from col on, have the same taps as col.
+func (s *depthwiseWindow) pixelsLike(col int) int {
+	if col == s.inner[0] {
+		return max(s.inner[1]-col, 1)
+	}
+	return 1
 }
 
 func (s *depthwiseWindow) lines(c *target.Call, first, end, _ int) {
@@ -56,10 +69,7 @@ func (s *depthwiseWindow) lines(c *target.Call, first, end, _ int) {
 		top, firstRow, endRow := y.Taps(row)
 		out := s.out.pixels(floats(c.Out[0]), n, 0, row, 0)
 		for col := 0; col < x.Out; col += w.Pixels {
-			w.Pixels = 1
-			if col == s.inner[0] {
-				w.Pixels = max(s.inner[1]-col, 1)
-			}
+			w.Pixels = s.pixelsLike(col)
 			left, firstCol, endCol := x.Taps(col)
 			w.Dst, w.Rows, w.Cols = out.From(col, 0), endRow-firstRow, endCol-firstCol
 			if w.Rows > 0 && w.Cols > 0 {

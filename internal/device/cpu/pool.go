@@ -18,21 +18,24 @@ func bindPool(b *binder) {
 	if n.Op == "MaxPool" {
 		reduction = kernel.Largest
 	}
-	if len(n.Inputs[0].Shape) <= 4 && len(n.Outputs) == 1 {
+	if len(n.Outputs) == 1 && suitsSeparablePool(&w, len(n.Inputs[0].Shape)-2) {
+		bindSeparablePool(b, w, reduction)
+		return
+	}
+	if len(n.Outputs) == 1 {
 		bindDepthwise(b, w, reduction)
 		return
 	}
 	b.rowMajor(0)
-	p := &genericPool{w, reduction == kernel.Mean, n.Attrs.Flag("count_include_pad"), n.Attrs.Flag("storage_order")}
+	p := &genericPool{w, n.Attrs.Flag("storage_order")}
 	count := b.Out[0].Shape.Len()
 	b.ranges(count, b.width(count*(30+min(w.taps(), maxTaps))), p.compute)
 }
 
-// A genericPool handles what the vector kernels do not: pooling over three axes, and returning the
-// index of each maximum.
+// A genericPool handles what the vector kernels do not: returning the index of each maximum.
 type genericPool struct {
 	window
-	mean, countsPadding, columnMajor bool
+	columnMajor bool
 }
 
 func (p *genericPool) compute(c *target.Call, first, end, _ int) {
@@ -40,22 +43,17 @@ func (p *genericPool) compute(c *target.Call, first, end, _ int) {
 	size := z.In * y.In * x.In
 	for i := first; i < end; i++ {
 		plane, oz, oy, ox := i/x.Out/y.Out/z.Out, i/x.Out/y.Out%z.Out, i/x.Out%y.Out, i%x.Out
-		sum, top, at := p.scan(floats(c.In[0])[plane*size:], oz, oy, ox)
+		top, at := p.scan(floats(c.In[0])[plane*size:], oz, oy, ox)
 		floats(c.Out[0])[i] = top
-		if p.mean {
-			floats(c.Out[0])[i] = sum / float32(averageDivisor(z, oz, p.countsPadding)*averageDivisor(y, oy, p.countsPadding)*averageDivisor(x, ox, p.countsPadding))
-		}
 		if p.columnMajor && at > 0 {
 			at = (at%x.In*y.In+at/x.In%y.In)*z.In + at/x.In/y.In
 		}
-		if len(c.Out) > 1 {
-			tensor.As[int64](c.Out[1])[i] = int64(plane*size + at)
-		}
+		tensor.As[int64](c.Out[1])[i] = int64(plane*size + at)
 	}
 }
 
-// scan returns the sum of one window, its largest element, and that element's index.
-func (p *genericPool) scan(in []float32, oz, oy, ox int) (sum, top float32, at int) {
+// scan returns the largest element of one window, and that element's index.
+func (p *genericPool) scan(in []float32, oz, oy, ox int) (top float32, at int) {
 	z, y, x := &p.window[axisD], &p.window[axisH], &p.window[axisW]
 	front, z0, z1 := z.Taps(oz)
 	upper, y0, y1 := y.Taps(oy)
@@ -65,12 +63,11 @@ func (p *genericPool) scan(in []float32, oz, oy, ox int) (sum, top float32, at i
 		for ky := y0; ky < y1; ky++ {
 			for kx := x0; kx < x1; kx++ {
 				i := ((front+kz*z.Dilation)*y.In+upper+ky*y.Dilation)*x.In + left + kx*x.Dilation
-				sum += in[i]
 				if in[i] > top || in[i] == top && at < 0 {
 					top, at = in[i], i
 				}
 			}
 		}
 	}
-	return sum, top, at
+	return top, at
 }

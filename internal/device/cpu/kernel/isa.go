@@ -40,6 +40,8 @@ type table struct {
 	transposed [TileRows * maxTileVectors]uintptr
 	strided    [TileRows]uintptr
 	window     [windowForms * windowSizes]uintptr
+	stencil    [4]uintptr
+	spread     uintptr
 	unary      [unaryOps]uintptr
 	binary     [int(binaryOps) * int(forms)]uintptr
 	normalize  [2]uintptr

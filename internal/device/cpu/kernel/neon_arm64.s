@@ -42273,6 +42273,1918 @@ l11:
 l20:
 	RET
 
+TEXT stencil0<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Stencil_Channels)(R0), R3
+	AND $3, R3, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Stencil_Src)(R0), R1
+	MOVD (Stencil_atSrc)(R0), R13
+	ADD R13, R1
+	MOVD (Stencil_lineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atSrc)(R0)
+	MOVD (Stencil_Dst)(R0), R2
+	MOVD (Stencil_atDst)(R0), R13
+	ADD R13, R2
+	MOVD (Stencil_dstLineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atDst)(R0)
+	MOVD (Stencil_Pixels)(R0), R3
+l2:
+	MOVD (Stencil_Bias)(R0), R11
+	CBZ R11, l4
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip933
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip933
+	VLD1.P 4(R15), V0.S[2]
+skip933:
+	JMP l7
+l6:
+	FMOVQ 0(R11), F0
+l7:
+	JMP l5
+l4:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l5:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (Stencil_Weights)(R0), R10
+	MOVD R1, R4
+	MOVD (Stencil_Rows)(R0), R5
+l8:
+	MOVD R4, R6
+	MOVD (Stencil_Planes)(R0), R7
+l9:
+	MOVD R6, R11
+	MOVD (Stencil_triples)(R0), R12
+	CBZ R12, l10
+l12:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	FMOVQ 32(R10), F12
+	ADD $48, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 144(R11), F8
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	ADD $48, R11
+	SUBS $1, R12
+	BGT l12
+l10:
+	MOVD (Stencil_pairs)(R0), R12
+	CBZ R12, l13
+l15:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	ADD $32, R11
+	SUBS $1, R12
+	BGT l15
+l13:
+	MOVD (Stencil_singles)(R0), R12
+	CBZ R12, l16
+l18:
+	FMOVQ 0(R10), F10
+	ADD $16, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	MOVD (Stencil_stepBytes)(R0), R15
+	ADD R15, R11
+	SUBS $1, R12
+	BGT l18
+l16:
+	MOVD (Stencil_planeBytes)(R0), R15
+	ADD R15, R6
+	SUBS $1, R7
+	BGT l9
+	MOVD (Stencil_rowBytes)(R0), R15
+	ADD R15, R4
+	SUBS $1, R5
+	BGT l8
+	MOVD (Stencil_then+Func_Op)(R0), R13
+	CBZ R13, l20
+	SUB $1, R13
+	CBZ R13, l21
+	JMP l19
+l21:
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l20
+l19:
+	ADD $(Stencil_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Stencil_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Stencil_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l20:
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l23
+	MOVD R2, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip934
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip934
+	VST1.P V0.S[2], 4(R15)
+skip934:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip935
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip935
+	VST1.P V1.S[2], 4(R15)
+skip935:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip936
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip936
+	VST1.P V2.S[2], 4(R15)
+skip936:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip937
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip937
+	VST1.P V3.S[2], 4(R15)
+skip937:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip938
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip938
+	VST1.P V4.S[2], 4(R15)
+skip938:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip939
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip939
+	VST1.P V5.S[2], 4(R15)
+skip939:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V6.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip940
+	VST1.P V6.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip940
+	VST1.P V6.S[2], 4(R15)
+skip940:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip941
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip941
+	VST1.P V7.S[2], 4(R15)
+skip941:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+	JMP l24
+l23:
+	FMOVQ F0, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	FMOVQ F1, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	FMOVQ F2, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	FMOVQ F3, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	FMOVQ F4, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	FMOVQ F5, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	FMOVQ F6, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	FMOVQ F7, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+l24:
+	ADD $128, R1
+	SUB $8, R3
+	JMP l2
+l3:
+	MOVD (Stencil_lines)(R0), R13
+	SUB $1, R13
+	MOVD R13, (Stencil_lines)(R0)
+	CBZ R13, l25
+	JMP l1
+l25:
+	RET
+
+TEXT stencil1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Stencil_Channels)(R0), R3
+	AND $3, R3, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Stencil_Src)(R0), R1
+	MOVD (Stencil_atSrc)(R0), R13
+	ADD R13, R1
+	MOVD (Stencil_lineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atSrc)(R0)
+	MOVD (Stencil_Dst)(R0), R2
+	MOVD (Stencil_atDst)(R0), R13
+	ADD R13, R2
+	MOVD (Stencil_dstLineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atDst)(R0)
+	MOVD (Stencil_Pixels)(R0), R3
+l2:
+	MOVD (Stencil_Bias)(R0), R11
+	CBZ R11, l4
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip942
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip942
+	VLD1.P 4(R15), V0.S[2]
+skip942:
+	JMP l7
+l6:
+	FMOVQ 0(R11), F0
+l7:
+	JMP l5
+l4:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l5:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (Stencil_Weights)(R0), R10
+	MOVD R1, R4
+	MOVD (Stencil_Rows)(R0), R5
+l8:
+	MOVD R4, R6
+	MOVD (Stencil_Planes)(R0), R7
+l9:
+	MOVD R6, R11
+	MOVD (Stencil_triples)(R0), R12
+	CBZ R12, l10
+l12:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	FMOVQ 32(R10), F12
+	ADD $48, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	FMOVQ 32(R11), F8
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	FMOVQ 64(R11), F8
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	FMOVQ 96(R11), F8
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 128(R11), F8
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 144(R11), F8
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	FMOVQ 160(R11), F8
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 176(R11), F8
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 192(R11), F8
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 208(R11), F8
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	FMOVQ 224(R11), F8
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 240(R11), F8
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 256(R11), F8
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	ADD $48, R11
+	SUBS $1, R12
+	BGT l12
+l10:
+	MOVD (Stencil_pairs)(R0), R12
+	CBZ R12, l13
+l15:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	FMOVQ 32(R11), F8
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	FMOVQ 64(R11), F8
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	FMOVQ 96(R11), F8
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 128(R11), F8
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 144(R11), F8
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	FMOVQ 160(R11), F8
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 176(R11), F8
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 192(R11), F8
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 208(R11), F8
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	FMOVQ 224(R11), F8
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 240(R11), F8
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	ADD $32, R11
+	SUBS $1, R12
+	BGT l15
+l13:
+	MOVD (Stencil_singles)(R0), R12
+	CBZ R12, l16
+l18:
+	FMOVQ 0(R10), F10
+	ADD $16, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 160(R11), F8
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 192(R11), F8
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 224(R11), F8
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	MOVD (Stencil_stepBytes)(R0), R15
+	ADD R15, R11
+	SUBS $1, R12
+	BGT l18
+l16:
+	MOVD (Stencil_planeBytes)(R0), R15
+	ADD R15, R6
+	SUBS $1, R7
+	BGT l9
+	MOVD (Stencil_rowBytes)(R0), R15
+	ADD R15, R4
+	SUBS $1, R5
+	BGT l8
+	MOVD (Stencil_then+Func_Op)(R0), R13
+	CBZ R13, l20
+	SUB $1, R13
+	CBZ R13, l21
+	JMP l19
+l21:
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l20
+l19:
+	ADD $(Stencil_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Stencil_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Stencil_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l20:
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l23
+	MOVD R2, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip943
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip943
+	VST1.P V0.S[2], 4(R15)
+skip943:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip944
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip944
+	VST1.P V1.S[2], 4(R15)
+skip944:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip945
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip945
+	VST1.P V2.S[2], 4(R15)
+skip945:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip946
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip946
+	VST1.P V3.S[2], 4(R15)
+skip946:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip947
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip947
+	VST1.P V4.S[2], 4(R15)
+skip947:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip948
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip948
+	VST1.P V5.S[2], 4(R15)
+skip948:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V6.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip949
+	VST1.P V6.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip949
+	VST1.P V6.S[2], 4(R15)
+skip949:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip950
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip950
+	VST1.P V7.S[2], 4(R15)
+skip950:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+	JMP l24
+l23:
+	FMOVQ F0, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	FMOVQ F1, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	FMOVQ F2, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	FMOVQ F3, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	FMOVQ F4, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	FMOVQ F5, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	FMOVQ F6, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	FMOVQ F7, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+l24:
+	ADD $256, R1
+	SUB $8, R3
+	JMP l2
+l3:
+	MOVD (Stencil_lines)(R0), R13
+	SUB $1, R13
+	MOVD R13, (Stencil_lines)(R0)
+	CBZ R13, l25
+	JMP l1
+l25:
+	RET
+
+TEXT stencil2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Stencil_Channels)(R0), R3
+	AND $3, R3, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Stencil_Src)(R0), R1
+	MOVD (Stencil_atSrc)(R0), R13
+	ADD R13, R1
+	MOVD (Stencil_lineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atSrc)(R0)
+	MOVD (Stencil_Dst)(R0), R2
+	MOVD (Stencil_atDst)(R0), R13
+	ADD R13, R2
+	MOVD (Stencil_dstLineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atDst)(R0)
+	MOVD (Stencil_Pixels)(R0), R3
+l2:
+	MOVD (Stencil_Bias)(R0), R11
+	CBZ R11, l4
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip951
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip951
+	VLD1.P 4(R15), V0.S[2]
+skip951:
+	JMP l7
+l6:
+	FMOVQ 0(R11), F0
+l7:
+	JMP l5
+l4:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l5:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (Stencil_Weights)(R0), R10
+	MOVD R1, R4
+	MOVD (Stencil_Rows)(R0), R5
+l8:
+	MOVD R4, R6
+	MOVD (Stencil_Planes)(R0), R7
+l9:
+	MOVD (Stencil_Sources)(R0), R8
+	MOVD (Stencil_inputs)(R0), R9
+l10:
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R20), F31
+	WORD $0x4ebf9d29 // mul v9, v9, v31
+	FMOVQ 32(R20), F31
+	WORD $0x4ebf8529 // add v9, v9, v31
+	ADD $16, R8
+	MOVD R6, R11
+	MOVD (Stencil_triples)(R0), R12
+	CBZ R12, l11
+l13:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	FMOVQ 32(R10), F12
+	ADD $48, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 144(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	ADD $48, R11
+	SUBS $1, R12
+	BGT l13
+l11:
+	MOVD (Stencil_pairs)(R0), R12
+	CBZ R12, l14
+l16:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	ADD $32, R11
+	SUBS $1, R12
+	BGT l16
+l14:
+	MOVD (Stencil_singles)(R0), R12
+	CBZ R12, l17
+l19:
+	FMOVQ 0(R10), F10
+	ADD $16, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	MOVD (Stencil_stepBytes)(R0), R15
+	ADD R15, R11
+	SUBS $1, R12
+	BGT l19
+l17:
+	SUBS $1, R9
+	BGT l10
+	MOVD (Stencil_planeBytes)(R0), R15
+	ADD R15, R6
+	SUBS $1, R7
+	BGT l9
+	MOVD (Stencil_rowBytes)(R0), R15
+	ADD R15, R4
+	SUBS $1, R5
+	BGT l8
+	MOVD (Stencil_then+Func_Op)(R0), R13
+	CBZ R13, l21
+	SUB $1, R13
+	CBZ R13, l22
+	JMP l20
+l22:
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l21
+l20:
+	ADD $(Stencil_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Stencil_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Stencil_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l21:
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l24
+	MOVD R2, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip952
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip952
+	VST1.P V0.S[2], 4(R15)
+skip952:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip953
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip953
+	VST1.P V1.S[2], 4(R15)
+skip953:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip954
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip954
+	VST1.P V2.S[2], 4(R15)
+skip954:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip955
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip955
+	VST1.P V3.S[2], 4(R15)
+skip955:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip956
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip956
+	VST1.P V4.S[2], 4(R15)
+skip956:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip957
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip957
+	VST1.P V5.S[2], 4(R15)
+skip957:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V6.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip958
+	VST1.P V6.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip958
+	VST1.P V6.S[2], 4(R15)
+skip958:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip959
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip959
+	VST1.P V7.S[2], 4(R15)
+skip959:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+	JMP l25
+l24:
+	FMOVQ F0, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	FMOVQ F1, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	FMOVQ F2, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	FMOVQ F3, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	FMOVQ F4, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	FMOVQ F5, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	FMOVQ F6, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	FMOVQ F7, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+l25:
+	ADD $128, R1
+	SUB $8, R3
+	JMP l2
+l3:
+	MOVD (Stencil_lines)(R0), R13
+	SUB $1, R13
+	MOVD R13, (Stencil_lines)(R0)
+	CBZ R13, l26
+	JMP l1
+l26:
+	RET
+
+TEXT stencil3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Stencil_Channels)(R0), R3
+	AND $3, R3, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Stencil_Src)(R0), R1
+	MOVD (Stencil_atSrc)(R0), R13
+	ADD R13, R1
+	MOVD (Stencil_lineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atSrc)(R0)
+	MOVD (Stencil_Dst)(R0), R2
+	MOVD (Stencil_atDst)(R0), R13
+	ADD R13, R2
+	MOVD (Stencil_dstLineBytes)(R0), R15
+	ADD R15, R13
+	MOVD R13, (Stencil_atDst)(R0)
+	MOVD (Stencil_Pixels)(R0), R3
+l2:
+	MOVD (Stencil_Bias)(R0), R11
+	CBZ R11, l4
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip960
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip960
+	VLD1.P 4(R15), V0.S[2]
+skip960:
+	JMP l7
+l6:
+	FMOVQ 0(R11), F0
+l7:
+	JMP l5
+l4:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l5:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (Stencil_Weights)(R0), R10
+	MOVD R1, R4
+	MOVD (Stencil_Rows)(R0), R5
+l8:
+	MOVD R4, R6
+	MOVD (Stencil_Planes)(R0), R7
+l9:
+	MOVD (Stencil_Sources)(R0), R8
+	MOVD (Stencil_inputs)(R0), R9
+l10:
+	FMOVQ 0(R8), F9
+	FMOVQ 16(R20), F31
+	WORD $0x4ebf9d29 // mul v9, v9, v31
+	FMOVQ 32(R20), F31
+	WORD $0x4ebf8529 // add v9, v9, v31
+	ADD $16, R8
+	MOVD R6, R11
+	MOVD (Stencil_triples)(R0), R12
+	CBZ R12, l11
+l13:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	FMOVQ 32(R10), F12
+	ADD $48, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 128(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 144(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	FMOVQ 160(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 176(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 192(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 208(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	FMOVQ 224(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 240(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVQ 256(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	ADD $48, R11
+	SUBS $1, R12
+	BGT l13
+l11:
+	MOVD (Stencil_pairs)(R0), R12
+	CBZ R12, l14
+l16:
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 16(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 48(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 80(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 112(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	FMOVQ 128(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 144(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	FMOVQ 160(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 176(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	FMOVQ 192(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 208(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	FMOVQ 224(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVQ 240(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	ADD $32, R11
+	SUBS $1, R12
+	BGT l16
+l14:
+	MOVD (Stencil_singles)(R0), R12
+	CBZ R12, l17
+l19:
+	FMOVQ 0(R10), F10
+	ADD $16, R10
+	FMOVQ 0(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVQ 32(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVQ 64(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVQ 96(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVQ 128(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVQ 160(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVQ 192(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVQ 224(R11), F8
+	WORD $0x4e090108 // tbl v8, v8, v9
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	MOVD (Stencil_stepBytes)(R0), R15
+	ADD R15, R11
+	SUBS $1, R12
+	BGT l19
+l17:
+	SUBS $1, R9
+	BGT l10
+	MOVD (Stencil_planeBytes)(R0), R15
+	ADD R15, R6
+	SUBS $1, R7
+	BGT l9
+	MOVD (Stencil_rowBytes)(R0), R15
+	ADD R15, R4
+	SUBS $1, R5
+	BGT l8
+	MOVD (Stencil_then+Func_Op)(R0), R13
+	CBZ R13, l21
+	SUB $1, R13
+	CBZ R13, l22
+	JMP l20
+l22:
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l21
+l20:
+	ADD $(Stencil_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Stencil_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Stencil_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Stencil_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Stencil_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l21:
+	MOVD (Stencil_tail)(R0), R13
+	CBZ R13, l24
+	MOVD R2, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip961
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip961
+	VST1.P V0.S[2], 4(R15)
+skip961:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip962
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip962
+	VST1.P V1.S[2], 4(R15)
+skip962:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip963
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip963
+	VST1.P V2.S[2], 4(R15)
+skip963:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip964
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip964
+	VST1.P V3.S[2], 4(R15)
+skip964:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip965
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip965
+	VST1.P V4.S[2], 4(R15)
+skip965:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip966
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip966
+	VST1.P V5.S[2], 4(R15)
+skip966:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V6.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip967
+	VST1.P V6.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip967
+	VST1.P V6.S[2], 4(R15)
+skip967:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	MOVD R2, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip968
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip968
+	VST1.P V7.S[2], 4(R15)
+skip968:
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+	JMP l25
+l24:
+	FMOVQ F0, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $2, R3
+	BLT l3
+	FMOVQ F1, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $3, R3
+	BLT l3
+	FMOVQ F2, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $4, R3
+	BLT l3
+	FMOVQ F3, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $5, R3
+	BLT l3
+	FMOVQ F4, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $6, R3
+	BLT l3
+	FMOVQ F5, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $7, R3
+	BLT l3
+	FMOVQ F6, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $8, R3
+	BLT l3
+	FMOVQ F7, 0(R2)
+	MOVD (Stencil_dstPixelBytes)(R0), R15
+	ADD R15, R2
+	CMP $9, R3
+	BLT l3
+l25:
+	ADD $256, R1
+	SUB $8, R3
+	JMP l2
+l3:
+	MOVD (Stencil_lines)(R0), R13
+	SUB $1, R13
+	MOVD R13, (Stencil_lines)(R0)
+	CBZ R13, l26
+	JMP l1
+l26:
+	RET
+
+TEXT spread<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Spread_Channels)(R0), R7
+	AND $3, R7, R19
+	MOVD $masks<>+16(SB), R8
+	SUB R19<<2, R8
+	FMOVQ 0(R8), F30
+	MOVD (Spread_Dst)(R0), R1
+	MOVD (Spread_Src)(R0), R2
+	MOVD (Spread_Src+Matrix_Stride)(R0), R6
+	LSL $2, R6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD (Spread_Lines)(R0), R3
+l1:
+	MOVD R1, R4
+	MOVD R2, R5
+	MOVD (Spread_Before)(R0), R7
+	CBZ R7, l2
+l4:
+	FMOVQ F0, 0(R4)
+	ADD $16, R4
+	SUBS $1, R7
+	BGT l4
+l2:
+	MOVD (Spread_tail)(R0), R8
+	CBZ R8, l5
+	MOVD (Spread_Pixels)(R0), R7
+	CBZ R7, l7
+l9:
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R5, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip969
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip969
+	VLD1.P 4(R15), V1.S[2]
+skip969:
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ F1, 0(R4)
+	ADD $16, R4
+	SUBS $1, R7
+	BGT l9
+l7:
+	JMP l6
+l5:
+	MOVD (Spread_Pixels)(R0), R7
+	CBZ R7, l10
+l12:
+	FMOVQ 0(R5), F1
+	PRFM 64(R5), PLDL2KEEP
+	ADD R6, R5
+	FMOVQ F1, 0(R4)
+	ADD $16, R4
+	SUBS $1, R7
+	BGT l12
+l10:
+l6:
+	MOVD (Spread_After)(R0), R7
+	CBZ R7, l13
+l15:
+	FMOVQ F0, 0(R4)
+	ADD $16, R4
+	SUBS $1, R7
+	BGT l15
+l13:
+	MOVD (Spread_DstLine)(R0), R8
+	LSL $2, R8
+	ADD R8, R1
+	MOVD (Spread_SrcLine)(R0), R8
+	LSL $2, R8
+	ADD R8, R2
+	SUBS $1, R3
+	BGT l1
+	RET
+
 TEXT mapIdentity<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
@@ -42322,21 +44234,21 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip933
+	BLT skip970
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip933
+	BLT skip970
 	VLD1.P 4(R15), V0.S[2]
-skip933:
+skip970:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip934
+	BLT skip971
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip934
+	BLT skip971
 	VST1.P V0.S[2], 4(R15)
-skip934:
+skip971:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42418,12 +44330,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip935
+	BLT skip972
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip935
+	BLT skip972
 	VLD1.P 4(R15), V0.S[2]
-skip935:
+skip972:
 	ADD $(rowArgs_f+Func_Low), R0, R15
 	VLD1R (R15), [V28.S4]
 	WORD $0x4e20f780 // fmax v0, v28, v0
@@ -42433,12 +44345,12 @@ skip935:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip936
+	BLT skip973
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip936
+	BLT skip973
 	VST1.P V0.S[2], 4(R15)
-skip936:
+skip973:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42557,12 +44469,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip937
+	BLT skip974
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip937
+	BLT skip974
 	VLD1.P 4(R15), V0.S[2]
-skip937:
+skip974:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -42583,12 +44495,12 @@ skip937:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip938
+	BLT skip975
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip938
+	BLT skip975
 	VST1.P V0.S[2], 4(R15)
-skip938:
+skip975:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42675,12 +44587,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip939
+	BLT skip976
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip939
+	BLT skip976
 	VLD1.P 4(R15), V0.S[2]
-skip939:
+skip976:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -42691,12 +44603,12 @@ skip939:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip940
+	BLT skip977
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip940
+	BLT skip977
 	VST1.P V0.S[2], 4(R15)
-skip940:
+skip977:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42801,12 +44713,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip941
+	BLT skip978
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip941
+	BLT skip978
 	VLD1.P 4(R15), V0.S[2]
-skip941:
+skip978:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -42823,12 +44735,12 @@ skip941:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip942
+	BLT skip979
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip942
+	BLT skip979
 	VST1.P V0.S[2], 4(R15)
-skip942:
+skip979:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42866,7 +44778,7 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 16(R20), F29
+	FMOVQ 48(R20), F29
 	WORD $0x4ea0f7a4 // fmin v4, v29, v0
 	WORD $0x4ea1f7a5 // fmin v5, v29, v1
 	WORD $0x4ea2f7a6 // fmin v6, v29, v2
@@ -42895,7 +44807,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 16(R20), F27
+	FMOVQ 48(R20), F27
 	WORD $0x4ea0f764 // fmin v4, v27, v0
 	WORD $0x4e20f760 // fmax v0, v27, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
@@ -42913,13 +44825,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip943
+	BLT skip980
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip943
+	BLT skip980
 	VLD1.P 4(R15), V0.S[2]
-skip943:
-	FMOVQ 16(R20), F28
+skip980:
+	FMOVQ 48(R20), F28
 	WORD $0x4ea0f784 // fmin v4, v28, v0
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
@@ -42928,12 +44840,12 @@ skip943:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip944
+	BLT skip981
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip944
+	BLT skip981
 	VST1.P V0.S[2], 4(R15)
-skip944:
+skip981:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -42971,7 +44883,7 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 32(R20), F29
+	FMOVQ 64(R20), F29
 	WORD $0x4e3d1c00 // and v0, v0, v29
 	WORD $0x4e3d1c21 // and v1, v1, v29
 	WORD $0x4e3d1c42 // and v2, v2, v29
@@ -42990,7 +44902,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 32(R20), F28
+	FMOVQ 64(R20), F28
 	WORD $0x4e3c1c00 // and v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
@@ -43004,23 +44916,23 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip945
+	BLT skip982
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip945
+	BLT skip982
 	VLD1.P 4(R15), V0.S[2]
-skip945:
-	FMOVQ 32(R20), F27
+skip982:
+	FMOVQ 64(R20), F27
 	WORD $0x4e3b1c00 // and v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip946
+	BLT skip983
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip946
+	BLT skip983
 	VST1.P V0.S[2], 4(R15)
-skip946:
+skip983:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43089,22 +45001,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip947
+	BLT skip984
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip947
+	BLT skip984
 	VLD1.P 4(R15), V0.S[2]
-skip947:
+skip984:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip948
+	BLT skip985
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip948
+	BLT skip985
 	VST1.P V0.S[2], 4(R15)
-skip948:
+skip985:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43173,22 +45085,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip949
+	BLT skip986
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip949
+	BLT skip986
 	VLD1.P 4(R15), V0.S[2]
-skip949:
+skip986:
 	WORD $0x6ea1f800 // fsqrt v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip950
+	BLT skip987
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip950
+	BLT skip987
 	VST1.P V0.S[2], 4(R15)
-skip950:
+skip987:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43226,18 +45138,18 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 48(R20), F29
+	FMOVQ 80(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	WORD $0x4e21f7a1 // fmax v1, v29, v1
 	WORD $0x4e22f7a2 // fmax v2, v29, v2
 	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 64(R20), F28
+	FMOVQ 96(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
 	WORD $0x4ea1f781 // fmin v1, v28, v1
 	WORD $0x4ea2f782 // fmin v2, v28, v2
 	WORD $0x4ea3f783 // fmin v3, v28, v3
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebb1f65 // orr v5, v27, v27
@@ -43250,18 +45162,18 @@ l2:
 	WORD $0x4ebbd4a9 // fsub v9, v5, v27
 	WORD $0x4ebbd4ca // fsub v10, v6, v27
 	WORD $0x4ebbd4eb // fsub v11, v7, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
 	WORD $0x4ebc1f8d // orr v13, v28, v28
@@ -43270,46 +45182,7 @@ l2:
 	WORD $0x4e3dcc4e // fmla v14, v2, v29
 	WORD $0x4ebc1f8f // orr v15, v28, v28
 	WORD $0x4e3dcc6f // fmla v15, v3, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cdbf // fmla v31, v13, v1
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cddf // fmla v31, v14, v2
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cdff // fmla v31, v15, v3
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cdbf // fmla v31, v13, v1
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cddf // fmla v31, v14, v2
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cdff // fmla v31, v15, v3
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cdbf // fmla v31, v13, v1
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cddf // fmla v31, v14, v2
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cdff // fmla v31, v15, v3
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -43335,8 +45208,47 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 80(R20), F28
-	FMOVQ 240(R20), F27
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cdbf // fmla v31, v13, v1
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cddf // fmla v31, v14, v2
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cdff // fmla v31, v15, v3
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cdbf // fmla v31, v13, v1
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cddf // fmla v31, v14, v2
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cdff // fmla v31, v15, v3
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cdbf // fmla v31, v13, v1
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cddf // fmla v31, v14, v2
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cdff // fmla v31, v15, v3
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 112(R20), F28
+	FMOVQ 272(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43387,36 +45299,24 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 48(R20), F29
+	FMOVQ 80(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 64(R20), F28
+	FMOVQ 96(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -43424,8 +45324,20 @@ l4:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 80(R20), F28
-	FMOVQ 240(R20), F27
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 112(R20), F28
+	FMOVQ 272(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43447,42 +45359,30 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip951
+	BLT skip988
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip951
+	BLT skip988
 	VLD1.P 4(R15), V0.S[2]
-skip951:
-	FMOVQ 48(R20), F29
+skip988:
+	FMOVQ 80(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 64(R20), F28
+	FMOVQ 96(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -43490,8 +45390,20 @@ skip951:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 80(R20), F28
-	FMOVQ 240(R20), F27
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 112(R20), F28
+	FMOVQ 272(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43504,12 +45416,12 @@ skip951:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip952
+	BLT skip989
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip952
+	BLT skip989
 	VST1.P V0.S[2], 4(R15)
-skip952:
+skip989:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43547,28 +45459,28 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 272(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 64(R20), F27
+	FMOVQ 96(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
 	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 240(R20), F29
+	FMOVQ 272(R20), F29
 	WORD $0x6e3ddc00 // fmul v0, v0, v29
 	WORD $0x6e3ddc21 // fmul v1, v1, v29
 	WORD $0x6e3ddc42 // fmul v2, v2, v29
 	WORD $0x6e3ddc63 // fmul v3, v3, v29
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebc1f85 // orr v5, v28, v28
@@ -43581,18 +45493,18 @@ l2:
 	WORD $0x4ebcd4a9 // fsub v9, v5, v28
 	WORD $0x4ebcd4ca // fsub v10, v6, v28
 	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -43601,7 +45513,7 @@ l2:
 	WORD $0x4e3bcc4a // fmla v10, v2, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 176(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43614,7 +45526,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 192(R20), F27
+	FMOVQ 224(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43627,7 +45539,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 208(R20), F29
+	FMOVQ 240(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43660,7 +45572,7 @@ l2:
 	VSHL $23, V5.S4, V5.S4
 	VSHL $23, V6.S4, V6.S4
 	VSHL $23, V7.S4, V7.S4
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4ebcd480 // fsub v0, v4, v28
 	WORD $0x4ebcd4a1 // fsub v1, v5, v28
 	WORD $0x4ebcd4c2 // fsub v2, v6, v28
@@ -43703,36 +45615,36 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 256(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 272(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 64(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 240(R20), F27
-	WORD $0x6e3bdc00 // fmul v0, v0, v27
-	FMOVQ 80(R20), F29
 	FMOVQ 96(R20), F28
+	WORD $0x4ea0f780 // fmin v0, v28, v0
+	FMOVQ 272(R20), F27
+	WORD $0x6e3bdc00 // fmul v0, v0, v27
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebdd488 // fsub v8, v4, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
-	FMOVQ 176(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F28
+	FMOVQ 224(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F27
+	FMOVQ 240(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43741,7 +45653,7 @@ l4:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4ebdd480 // fsub v0, v4, v29
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e20d404 // fadd v4, v0, v0
@@ -43761,42 +45673,42 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip953
+	BLT skip990
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip953
+	BLT skip990
 	VLD1.P 4(R15), V0.S[2]
-skip953:
-	FMOVQ 256(R20), F28
+skip990:
+	FMOVQ 288(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 272(R20), F27
+	FMOVQ 304(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 64(R20), F29
-	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 240(R20), F28
-	WORD $0x6e3cdc00 // fmul v0, v0, v28
-	FMOVQ 80(R20), F27
 	FMOVQ 96(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 272(R20), F28
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 176(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F29
+	FMOVQ 224(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F28
+	FMOVQ 240(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43805,7 +45717,7 @@ skip953:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x4ebbd480 // fsub v0, v4, v27
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e20d404 // fadd v4, v0, v0
@@ -43816,12 +45728,12 @@ skip953:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip954
+	BLT skip991
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip954
+	BLT skip991
 	VST1.P V0.S[2], 4(R15)
-skip954:
+skip991:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -43859,23 +45771,23 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x6e3d1c00 // eor v0, v0, v29
 	WORD $0x6e3d1c21 // eor v1, v1, v29
 	WORD $0x6e3d1c42 // eor v2, v2, v29
 	WORD $0x6e3d1c63 // eor v3, v3, v29
-	FMOVQ 288(R20), F28
+	FMOVQ 320(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 304(R20), F27
+	FMOVQ 336(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
 	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebd1fa5 // orr v5, v29, v29
@@ -43888,18 +45800,18 @@ l2:
 	WORD $0x4ebdd4a9 // fsub v9, v5, v29
 	WORD $0x4ebdd4ca // fsub v10, v6, v29
 	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
 	WORD $0x4ebb1f69 // orr v9, v27, v27
@@ -43908,46 +45820,7 @@ l2:
 	WORD $0x4e3ccc4a // fmla v10, v2, v28
 	WORD $0x4ebb1f6b // orr v11, v27, v27
 	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 192(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 208(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43961,6 +45834,45 @@ l2:
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
 	FMOVQ 224(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 240(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 256(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -43981,12 +45893,12 @@ l2:
 	WORD $0x6e25dd21 // fmul v1, v9, v5
 	WORD $0x6e26dd42 // fmul v2, v10, v6
 	WORD $0x6e27dd63 // fmul v3, v11, v7
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x4e3bd400 // fadd v0, v0, v27
 	WORD $0x4e3bd421 // fadd v1, v1, v27
 	WORD $0x4e3bd442 // fadd v2, v2, v27
 	WORD $0x4e3bd463 // fadd v3, v3, v27
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x6e20ffa0 // fdiv v0, v29, v0
 	WORD $0x6e21ffa1 // fdiv v1, v29, v1
 	WORD $0x6e22ffa2 // fdiv v2, v29, v2
@@ -44005,38 +45917,26 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 256(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x6e3c1c00 // eor v0, v0, v28
-	FMOVQ 288(R20), F27
+	FMOVQ 320(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 304(R20), F29
+	FMOVQ 336(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44044,11 +45944,23 @@ l4:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
 	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4e3dd400 // fadd v0, v0, v29
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x6e20ff80 // fdiv v0, v28, v0
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
@@ -44062,44 +45974,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip955
+	BLT skip992
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip955
+	BLT skip992
 	VLD1.P 4(R15), V0.S[2]
-skip955:
-	FMOVQ 256(R20), F27
+skip992:
+	FMOVQ 288(R20), F27
 	WORD $0x6e3b1c00 // eor v0, v0, v27
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 304(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44107,21 +46007,33 @@ skip955:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
 	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4e3cd400 // fadd v0, v0, v28
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x6e20ff60 // fdiv v0, v27, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip956
+	BLT skip993
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip956
+	BLT skip993
 	VST1.P V0.S[2], 4(R15)
-skip956:
+skip993:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44165,23 +46077,23 @@ l2:
 	WORD $0x6e3ddc25 // fmul v5, v1, v29
 	WORD $0x6e3ddc46 // fmul v6, v2, v29
 	WORD $0x6e3ddc67 // fmul v7, v3, v29
-	FMOVQ 256(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x6e3c1c84 // eor v4, v4, v28
 	WORD $0x6e3c1ca5 // eor v5, v5, v28
 	WORD $0x6e3c1cc6 // eor v6, v6, v28
 	WORD $0x6e3c1ce7 // eor v7, v7, v28
-	FMOVQ 288(R20), F27
+	FMOVQ 320(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 304(R20), F29
+	FMOVQ 336(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
 	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -44194,18 +46106,18 @@ l2:
 	WORD $0x4ebcd52d // fsub v13, v9, v28
 	WORD $0x4ebcd54e // fsub v14, v10, v28
 	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
 	WORD $0x4e3dcda5 // fmla v5, v13, v29
 	WORD $0x4e3dcdc6 // fmla v6, v14, v29
 	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
 	WORD $0x4e3ccda5 // fmla v5, v13, v28
 	WORD $0x4e3ccdc6 // fmla v6, v14, v28
 	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3bcc8c // fmla v12, v4, v27
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -44214,46 +46126,7 @@ l2:
 	WORD $0x4e3bccce // fmla v14, v6, v27
 	WORD $0x4ebd1faf // orr v15, v29, v29
 	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -44279,6 +46152,45 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	VSHL $23, V9.S4, V9.S4
 	VSHL $23, V10.S4, V10.S4
@@ -44287,7 +46199,7 @@ l2:
 	WORD $0x6e29dda5 // fmul v5, v13, v9
 	WORD $0x6e2addc6 // fmul v6, v14, v10
 	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4e3dd484 // fadd v4, v4, v29
 	WORD $0x4e3dd4a5 // fadd v5, v5, v29
 	WORD $0x4e3dd4c6 // fadd v6, v6, v29
@@ -44313,38 +46225,26 @@ l4:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	WORD $0x6e3cdc04 // fmul v4, v0, v28
-	FMOVQ 256(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x6e3b1c84 // eor v4, v4, v27
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 304(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -44352,9 +46252,21 @@ l4:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4e3cd484 // fadd v4, v4, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	FMOVQ F0, 0(R5)
@@ -44369,47 +46281,35 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip957
+	BLT skip994
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip957
+	BLT skip994
 	VLD1.P 4(R15), V0.S[2]
-skip957:
+skip994:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc04 // fmul v4, v0, v27
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x6e3d1c84 // eor v4, v4, v29
-	FMOVQ 288(R20), F28
+	FMOVQ 320(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 304(R20), F27
+	FMOVQ 336(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
 	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -44417,20 +46317,32 @@ skip957:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 240(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x4e3bd484 // fadd v4, v4, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip958
+	BLT skip995
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip958
+	BLT skip995
 	VST1.P V0.S[2], 4(R15)
-skip958:
+skip995:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44468,17 +46380,17 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 320(R20), F28
+	FMOVQ 352(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 336(R20), F27
+	FMOVQ 368(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
@@ -44487,8 +46399,8 @@ l2:
 	WORD $0x4e21d421 // fadd v1, v1, v1
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e23d463 // fadd v3, v3, v3
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebd1fa5 // orr v5, v29, v29
@@ -44501,18 +46413,18 @@ l2:
 	WORD $0x4ebdd4a9 // fsub v9, v5, v29
 	WORD $0x4ebdd4ca // fsub v10, v6, v29
 	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
 	WORD $0x4ebb1f69 // orr v9, v27, v27
@@ -44521,7 +46433,7 @@ l2:
 	WORD $0x4e3ccc4a // fmla v10, v2, v28
 	WORD $0x4ebb1f6b // orr v11, v27, v27
 	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 176(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44534,7 +46446,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 192(R20), F28
+	FMOVQ 224(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44547,7 +46459,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 208(R20), F27
+	FMOVQ 240(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44580,7 +46492,7 @@ l2:
 	VSHL $23, V5.S4, V5.S4
 	VSHL $23, V6.S4, V6.S4
 	VSHL $23, V7.S4, V7.S4
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4ebdd480 // fsub v0, v4, v29
 	WORD $0x4ebdd4a1 // fsub v1, v5, v29
 	WORD $0x4ebdd4c2 // fsub v2, v6, v29
@@ -44589,7 +46501,7 @@ l2:
 	WORD $0x4e25cd21 // fmla v1, v9, v5
 	WORD $0x4e26cd42 // fmla v2, v10, v6
 	WORD $0x4e27cd63 // fmla v3, v11, v7
-	FMOVQ 352(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3cd404 // fadd v4, v0, v28
 	WORD $0x4e3cd425 // fadd v5, v1, v28
 	WORD $0x4e3cd446 // fadd v6, v2, v28
@@ -44616,35 +46528,35 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 256(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 320(R20), F29
+	FMOVQ 352(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 336(R20), F28
+	FMOVQ 368(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 176(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F29
+	FMOVQ 224(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F28
+	FMOVQ 240(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44653,10 +46565,10 @@ l4:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x4ebbd480 // fsub v0, v4, v27
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 352(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dd404 // fadd v4, v0, v29
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x4eac1c00 // orr v0, v0, v12
@@ -44672,41 +46584,41 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip959
+	BLT skip996
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip959
+	BLT skip996
 	VLD1.P 4(R15), V0.S[2]
-skip959:
-	FMOVQ 256(R20), F28
+skip996:
+	FMOVQ 288(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 320(R20), F27
+	FMOVQ 352(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 336(R20), F29
+	FMOVQ 368(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 176(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F27
+	FMOVQ 224(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F29
+	FMOVQ 240(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44715,22 +46627,22 @@ skip959:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4ebcd480 // fsub v0, v4, v28
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 352(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bd404 // fadd v4, v0, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x4eac1c00 // orr v0, v0, v12
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip960
+	BLT skip997
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip960
+	BLT skip997
 	VST1.P V0.S[2], 4(R15)
-skip960:
+skip997:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44768,18 +46680,18 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 32(R20), F29
+	FMOVQ 64(R20), F29
 	WORD $0x4e3d1c04 // and v4, v0, v29
 	WORD $0x4e3d1c25 // and v5, v1, v29
 	WORD $0x4e3d1c46 // and v6, v2, v29
 	WORD $0x4e3d1c67 // and v7, v3, v29
-	FMOVQ 368(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
 	WORD $0x4ea5f785 // fmin v5, v28, v5
 	WORD $0x4ea6f786 // fmin v6, v28, v6
 	WORD $0x4ea7f787 // fmin v7, v28, v7
-	FMOVQ 384(R20), F27
-	FMOVQ 400(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -44788,7 +46700,7 @@ l2:
 	WORD $0x4e3bccca // fmla v10, v6, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcceb // fmla v11, v7, v27
-	FMOVQ 416(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44801,7 +46713,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 432(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44814,7 +46726,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 448(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44827,7 +46739,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44840,7 +46752,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F27
+	FMOVQ 512(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44853,7 +46765,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 496(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -44870,8 +46782,8 @@ l2:
 	WORD $0x6e25dd29 // fmul v9, v9, v5
 	WORD $0x6e26dd4a // fmul v10, v10, v6
 	WORD $0x6e27dd6b // fmul v11, v11, v7
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3bcd0c // fmla v12, v8, v27
 	WORD $0x4ebc1f8d // orr v13, v28, v28
@@ -44884,18 +46796,18 @@ l2:
 	WORD $0x4ebcd5b1 // fsub v17, v13, v28
 	WORD $0x4ebcd5d2 // fsub v18, v14, v28
 	WORD $0x4ebcd5f3 // fsub v19, v15, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
 	WORD $0x4e3dce29 // fmla v9, v17, v29
 	WORD $0x4e3dce4a // fmla v10, v18, v29
 	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
 	WORD $0x4e3cce29 // fmla v9, v17, v28
 	WORD $0x4e3cce4a // fmla v10, v18, v28
 	WORD $0x4e3cce6b // fmla v11, v19, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd10 // fmla v16, v8, v27
 	WORD $0x4ebd1fb1 // orr v17, v29, v29
@@ -44904,7 +46816,7 @@ l2:
 	WORD $0x4e3bcd52 // fmla v18, v10, v27
 	WORD $0x4ebd1fb3 // orr v19, v29, v29
 	WORD $0x4e3bcd73 // fmla v19, v11, v27
-	FMOVQ 176(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -44917,7 +46829,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 192(R20), F27
+	FMOVQ 224(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -44930,7 +46842,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 208(R20), F29
+	FMOVQ 240(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -44963,7 +46875,7 @@ l2:
 	VSHL $23, V13.S4, V13.S4
 	VSHL $23, V14.S4, V14.S4
 	VSHL $23, V15.S4, V15.S4
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4ebcd588 // fsub v8, v12, v28
 	WORD $0x4ebcd5a9 // fsub v9, v13, v28
 	WORD $0x4ebcd5ca // fsub v10, v14, v28
@@ -44972,12 +46884,12 @@ l2:
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 32(R20), F27
+	FMOVQ 64(R20), F27
 	WORD $0x4e3b1d08 // and v8, v8, v27
 	WORD $0x4e3b1d29 // and v9, v9, v27
 	WORD $0x4e3b1d4a // and v10, v10, v27
 	WORD $0x4e3b1d6b // and v11, v11, v27
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e3d1c00 // and v0, v0, v29
 	WORD $0x4e3d1c21 // and v1, v1, v29
 	WORD $0x4e3d1c42 // and v2, v2, v29
@@ -45000,111 +46912,14 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 32(R20), F28
+	FMOVQ 64(R20), F28
 	WORD $0x4e3c1c04 // and v4, v0, v28
-	FMOVQ 368(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 384(R20), F29
-	FMOVQ 400(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	FMOVQ 416(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 448(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 496(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
-	WORD $0x4ebb1f6c // orr v12, v27, v27
-	WORD $0x4e3dcd0c // fmla v12, v8, v29
-	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 112(R20), F28
-	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 128(R20), F27
-	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
-	WORD $0x4ebc1f90 // orr v16, v28, v28
-	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x6e28de10 // fmul v16, v16, v8
-	WORD $0x4ea81d1f // orr v31, v8, v8
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	VSHL $23, V12.S4, V12.S4
-	FMOVQ 224(R20), F27
-	WORD $0x4ebbd588 // fsub v8, v12, v27
-	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 32(R20), F29
-	WORD $0x4e3d1d08 // and v8, v8, v29
-	FMOVQ 256(R20), F28
-	WORD $0x4e3c1c00 // and v0, v0, v28
-	WORD $0x4ea81c00 // orr v0, v0, v8
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip961
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip961
-	VLD1.P 4(R15), V0.S[2]
-skip961:
-	FMOVQ 32(R20), F27
-	WORD $0x4e3b1c04 // and v4, v0, v27
-	FMOVQ 368(R20), F29
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	FMOVQ 384(R20), F28
-	FMOVQ 400(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 416(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
@@ -45121,29 +46936,126 @@ skip961:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 512(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 528(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
-	WORD $0x4ebd1fac // orr v12, v29, v29
-	WORD $0x4e3ccd0c // fmla v12, v8, v28
-	WORD $0x4ebdd590 // fsub v16, v12, v29
 	FMOVQ 112(R20), F27
-	WORD $0x4e3bce08 // fmla v8, v16, v27
 	FMOVQ 128(R20), F29
-	WORD $0x4e3dce08 // fmla v8, v16, v29
+	WORD $0x4ebb1f6c // orr v12, v27, v27
+	WORD $0x4e3dcd0c // fmla v12, v8, v29
+	WORD $0x4ebbd590 // fsub v16, v12, v27
 	FMOVQ 144(R20), F28
+	WORD $0x4e3cce08 // fmla v8, v16, v28
 	FMOVQ 160(R20), F27
-	WORD $0x4ebb1f70 // orr v16, v27, v27
-	WORD $0x4e3ccd10 // fmla v16, v8, v28
+	WORD $0x4e3bce08 // fmla v8, v16, v27
 	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
+	WORD $0x4ebc1f90 // orr v16, v28, v28
+	WORD $0x4e3dcd10 // fmla v16, v8, v29
+	FMOVQ 208(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 224(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 192(R20), F28
+	FMOVQ 240(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 208(R20), F27
+	WORD $0x6e28de10 // fmul v16, v16, v8
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	VSHL $23, V12.S4, V12.S4
+	FMOVQ 256(R20), F27
+	WORD $0x4ebbd588 // fsub v8, v12, v27
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	FMOVQ 64(R20), F29
+	WORD $0x4e3d1d08 // and v8, v8, v29
+	FMOVQ 288(R20), F28
+	WORD $0x4e3c1c00 // and v0, v0, v28
+	WORD $0x4ea81c00 // orr v0, v0, v8
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip998
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip998
+	VLD1.P 4(R15), V0.S[2]
+skip998:
+	FMOVQ 64(R20), F27
+	WORD $0x4e3b1c04 // and v4, v0, v27
+	FMOVQ 400(R20), F29
+	WORD $0x4ea4f7a4 // fmin v4, v29, v4
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc88 // fmla v8, v4, v28
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 512(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 528(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e24dd08 // fmul v8, v8, v4
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3ccd0c // fmla v12, v8, v28
+	WORD $0x4ebdd590 // fsub v16, v12, v29
+	FMOVQ 144(R20), F27
+	WORD $0x4e3bce08 // fmla v8, v16, v27
+	FMOVQ 160(R20), F29
+	WORD $0x4e3dce08 // fmla v8, v16, v29
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
+	WORD $0x4ebb1f70 // orr v16, v27, v27
+	WORD $0x4e3ccd10 // fmla v16, v8, v28
+	FMOVQ 208(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 224(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 240(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -45152,23 +47064,23 @@ skip961:
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4ebdd588 // fsub v8, v12, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 32(R20), F28
+	FMOVQ 64(R20), F28
 	WORD $0x4e3c1d08 // and v8, v8, v28
-	FMOVQ 256(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e3b1c00 // and v0, v0, v27
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip962
+	BLT skip999
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip962
+	BLT skip999
 	VST1.P V0.S[2], 4(R15)
-skip962:
+skip999:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45206,17 +47118,17 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 32(R20), F29
+	FMOVQ 64(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 512(R20), F28
+	FMOVQ 544(R20), F28
 	WORD $0x4eacf784 // fmin v4, v28, v12
 	WORD $0x4eadf785 // fmin v5, v28, v13
 	WORD $0x4eaef786 // fmin v6, v28, v14
 	WORD $0x4eaff787 // fmin v7, v28, v15
-	FMOVQ 528(R20), F27
+	FMOVQ 560(R20), F27
 	WORD $0x4eacf76c // fmin v12, v27, v12
 	WORD $0x4eadf76d // fmin v13, v27, v13
 	WORD $0x4eaef76e // fmin v14, v27, v14
@@ -45225,8 +47137,8 @@ l2:
 	WORD $0x4ea5d5ad // fsub v13, v13, v5
 	WORD $0x4ea6d5ce // fsub v14, v14, v6
 	WORD $0x4ea7d5ef // fsub v15, v15, v7
-	FMOVQ 544(R20), F29
-	FMOVQ 560(R20), F28
+	FMOVQ 576(R20), F29
+	FMOVQ 592(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -45235,7 +47147,7 @@ l2:
 	WORD $0x4e3dccca // fmla v10, v6, v29
 	WORD $0x4ebc1f8b // orr v11, v28, v28
 	WORD $0x4e3dcceb // fmla v11, v7, v29
-	FMOVQ 576(R20), F27
+	FMOVQ 608(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45248,7 +47160,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 592(R20), F29
+	FMOVQ 624(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45261,7 +47173,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 608(R20), F28
+	FMOVQ 640(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45274,7 +47186,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 624(R20), F27
+	FMOVQ 656(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45287,7 +47199,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 640(R20), F29
+	FMOVQ 672(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45300,8 +47212,8 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 656(R20), F28
-	FMOVQ 672(R20), F27
+	FMOVQ 688(R20), F28
+	FMOVQ 704(R20), F27
 	WORD $0x4ebb1f70 // orr v16, v27, v27
 	WORD $0x4e3ccd90 // fmla v16, v12, v28
 	WORD $0x4ebb1f71 // orr v17, v27, v27
@@ -45314,8 +47226,8 @@ l2:
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3ccd0c // fmla v12, v8, v28
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -45328,18 +47240,18 @@ l2:
 	WORD $0x4ebdd5b1 // fsub v17, v13, v29
 	WORD $0x4ebdd5d2 // fsub v18, v14, v29
 	WORD $0x4ebdd5f3 // fsub v19, v15, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
 	WORD $0x4e3bce29 // fmla v9, v17, v27
 	WORD $0x4e3bce4a // fmla v10, v18, v27
 	WORD $0x4e3bce6b // fmla v11, v19, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
 	WORD $0x4e3dce29 // fmla v9, v17, v29
 	WORD $0x4e3dce4a // fmla v10, v18, v29
 	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f70 // orr v16, v27, v27
 	WORD $0x4e3ccd10 // fmla v16, v8, v28
 	WORD $0x4ebb1f71 // orr v17, v27, v27
@@ -45348,46 +47260,7 @@ l2:
 	WORD $0x4e3ccd52 // fmla v18, v10, v28
 	WORD $0x4ebb1f73 // orr v19, v27, v27
 	WORD $0x4e3ccd73 // fmla v19, v11, v28
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e29ce3f // fmla v31, v17, v9
-	WORD $0x4ebf1ff1 // orr v17, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	WORD $0x4ebf1ff2 // orr v18, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e2bce7f // fmla v31, v19, v11
-	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 192(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e29ce3f // fmla v31, v17, v9
-	WORD $0x4ebf1ff1 // orr v17, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	WORD $0x4ebf1ff2 // orr v18, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e2bce7f // fmla v31, v19, v11
-	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 208(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e29ce3f // fmla v31, v17, v9
-	WORD $0x4ebf1ff1 // orr v17, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	WORD $0x4ebf1ff2 // orr v18, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e2bce7f // fmla v31, v19, v11
-	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -45413,6 +47286,45 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	FMOVQ 240(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	VSHL $23, V13.S4, V13.S4
 	VSHL $23, V14.S4, V14.S4
@@ -45421,12 +47333,12 @@ l2:
 	WORD $0x6e2dde29 // fmul v9, v17, v13
 	WORD $0x6e2ede4a // fmul v10, v18, v14
 	WORD $0x6e2fde6b // fmul v11, v19, v15
-	FMOVQ 16(R20), F27
+	FMOVQ 48(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
 	WORD $0x4e21f761 // fmax v1, v27, v1
 	WORD $0x4e22f762 // fmax v2, v27, v2
 	WORD $0x4e23f763 // fmax v3, v27, v3
-	FMOVQ 256(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x6e3d1c84 // eor v4, v4, v29
 	WORD $0x6e3d1ca5 // eor v5, v5, v29
 	WORD $0x6e3d1cc6 // eor v6, v6, v29
@@ -45449,68 +47361,56 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 32(R20), F28
+	FMOVQ 64(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 512(R20), F27
+	FMOVQ 544(R20), F27
 	WORD $0x4eacf764 // fmin v4, v27, v12
-	FMOVQ 528(R20), F29
+	FMOVQ 560(R20), F29
 	WORD $0x4eacf7ac // fmin v12, v29, v12
 	WORD $0x4ea4d58c // fsub v12, v12, v4
-	FMOVQ 544(R20), F28
-	FMOVQ 560(R20), F27
+	FMOVQ 576(R20), F28
+	FMOVQ 592(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 576(R20), F29
+	FMOVQ 608(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 592(R20), F28
+	FMOVQ 624(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 608(R20), F27
+	FMOVQ 640(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 624(R20), F29
+	FMOVQ 656(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 640(R20), F28
+	FMOVQ 672(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 656(R20), F27
-	FMOVQ 672(R20), F29
+	FMOVQ 688(R20), F27
+	FMOVQ 704(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd90 // fmla v16, v12, v27
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3bcd0c // fmla v12, v8, v27
 	WORD $0x4ebcd590 // fsub v16, v12, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd10 // fmla v16, v8, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -45518,11 +47418,23 @@ l4:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	WORD $0x6e2cde08 // fmul v8, v16, v12
-	FMOVQ 16(R20), F29
+	FMOVQ 48(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 256(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x6e3c1c84 // eor v4, v4, v28
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	FMOVQ F0, 0(R5)
@@ -45537,74 +47449,62 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip963
+	BLT skip1000
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip963
+	BLT skip1000
 	VLD1.P 4(R15), V0.S[2]
-skip963:
-	FMOVQ 32(R20), F27
+skip1000:
+	FMOVQ 64(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 512(R20), F29
+	FMOVQ 544(R20), F29
 	WORD $0x4eacf7a4 // fmin v4, v29, v12
-	FMOVQ 528(R20), F28
+	FMOVQ 560(R20), F28
 	WORD $0x4eacf78c // fmin v12, v28, v12
 	WORD $0x4ea4d58c // fsub v12, v12, v4
-	FMOVQ 544(R20), F27
-	FMOVQ 560(R20), F29
+	FMOVQ 576(R20), F27
+	FMOVQ 592(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	FMOVQ 576(R20), F28
+	FMOVQ 608(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 592(R20), F27
+	FMOVQ 624(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 608(R20), F29
+	FMOVQ 640(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 624(R20), F28
+	FMOVQ 656(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 640(R20), F27
+	FMOVQ 672(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 656(R20), F29
-	FMOVQ 672(R20), F28
+	FMOVQ 688(R20), F29
+	FMOVQ 704(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd90 // fmla v16, v12, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3dcd0c // fmla v12, v8, v29
 	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -45612,22 +47512,34 @@ skip963:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	WORD $0x6e2cde08 // fmul v8, v16, v12
-	FMOVQ 16(R20), F28
+	FMOVQ 48(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
-	FMOVQ 256(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x6e3b1c84 // eor v4, v4, v27
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip964
+	BLT skip1001
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip964
+	BLT skip1001
 	VST1.P V0.S[2], 4(R15)
-skip964:
+skip1001:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45669,8 +47581,8 @@ l2:
 	WORD $0x6e21dc25 // fmul v5, v1, v1
 	WORD $0x6e22dc46 // fmul v6, v2, v2
 	WORD $0x6e23dc67 // fmul v7, v3, v3
-	FMOVQ 688(R20), F29
-	FMOVQ 704(R20), F28
+	FMOVQ 720(R20), F29
+	FMOVQ 736(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3dcc9f // fmla v31, v4, v29
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
@@ -45687,18 +47599,18 @@ l2:
 	WORD $0x6e21dca5 // fmul v5, v5, v1
 	WORD $0x6e22dcc6 // fmul v6, v6, v2
 	WORD $0x6e23dce7 // fmul v7, v7, v3
-	FMOVQ 288(R20), F27
+	FMOVQ 320(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 304(R20), F29
+	FMOVQ 336(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
 	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -45711,18 +47623,18 @@ l2:
 	WORD $0x4ebcd52d // fsub v13, v9, v28
 	WORD $0x4ebcd54e // fsub v14, v10, v28
 	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
 	WORD $0x4e3dcda5 // fmla v5, v13, v29
 	WORD $0x4e3dcdc6 // fmla v6, v14, v29
 	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
 	WORD $0x4e3ccda5 // fmla v5, v13, v28
 	WORD $0x4e3ccdc6 // fmla v6, v14, v28
 	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3bcc8c // fmla v12, v4, v27
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -45731,46 +47643,7 @@ l2:
 	WORD $0x4e3bccce // fmla v14, v6, v27
 	WORD $0x4ebd1faf // orr v15, v29, v29
 	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45796,6 +47669,45 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	VSHL $23, V9.S4, V9.S4
 	VSHL $23, V10.S4, V10.S4
@@ -45804,7 +47716,7 @@ l2:
 	WORD $0x6e29dda5 // fmul v5, v13, v9
 	WORD $0x6e2addc6 // fmul v6, v14, v10
 	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 224(R20), F29
+	FMOVQ 256(R20), F29
 	WORD $0x4e3dd484 // fadd v4, v4, v29
 	WORD $0x4e3dd4a5 // fadd v5, v5, v29
 	WORD $0x4e3dd4c6 // fadd v6, v6, v29
@@ -45828,42 +47740,30 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 688(R20), F28
-	FMOVQ 704(R20), F27
+	FMOVQ 720(R20), F28
+	FMOVQ 736(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e3ccc9f // fmla v31, v4, v28
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 304(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 80(R20), F27
-	FMOVQ 96(R20), F29
+	FMOVQ 112(R20), F27
+	FMOVQ 128(R20), F29
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 112(R20), F28
+	FMOVQ 144(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 128(R20), F27
+	FMOVQ 160(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 144(R20), F29
-	FMOVQ 160(R20), F28
+	FMOVQ 176(R20), F29
+	FMOVQ 192(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 208(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45871,9 +47771,21 @@ l4:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 240(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x4e3cd484 // fadd v4, v4, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	FMOVQ F0, 0(R5)
@@ -45888,49 +47800,37 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip965
+	BLT skip1002
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip965
+	BLT skip1002
 	VLD1.P 4(R15), V0.S[2]
-skip965:
+skip1002:
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 688(R20), F27
-	FMOVQ 704(R20), F29
+	FMOVQ 720(R20), F27
+	FMOVQ 736(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e3bcc9f // fmla v31, v4, v27
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 288(R20), F28
+	FMOVQ 320(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 304(R20), F27
+	FMOVQ 336(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 80(R20), F29
-	FMOVQ 96(R20), F28
+	FMOVQ 112(R20), F29
+	FMOVQ 128(R20), F28
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
 	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 112(R20), F27
+	FMOVQ 144(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 128(R20), F29
+	FMOVQ 160(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 144(R20), F28
-	FMOVQ 160(R20), F27
+	FMOVQ 176(R20), F28
+	FMOVQ 192(R20), F27
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 192(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 208(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 208(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45938,20 +47838,32 @@ skip965:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 240(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x4e3bd484 // fadd v4, v4, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip966
+	BLT skip1003
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip966
+	BLT skip1003
 	VST1.P V0.S[2], 4(R15)
-skip966:
+skip1003:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46025,32 +47937,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip967
+	BLT skip1004
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip967
+	BLT skip1004
 	VLD1.P 4(R15), V0.S[2]
-skip967:
+skip1004:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip968
+	BLT skip1005
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip968
+	BLT skip1005
 	VLD1.P 4(R15), V4.S[2]
-skip968:
+skip1005:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip969
+	BLT skip1006
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip969
+	BLT skip1006
 	VST1.P V0.S[2], 4(R15)
-skip969:
+skip1006:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46120,22 +48032,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip970
+	BLT skip1007
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip970
+	BLT skip1007
 	VLD1.P 4(R15), V4.S[2]
-skip970:
+skip1007:
 	WORD $0x4e24d780 // fadd v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip971
+	BLT skip1008
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip971
+	BLT skip1008
 	VST1.P V0.S[2], 4(R15)
-skip971:
+skip1008:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46205,22 +48117,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip972
+	BLT skip1009
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip972
+	BLT skip1009
 	VLD1.P 4(R15), V0.S[2]
-skip972:
+skip1009:
 	WORD $0x4e3bd400 // fadd v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip973
+	BLT skip1010
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip973
+	BLT skip1010
 	VST1.P V0.S[2], 4(R15)
-skip973:
+skip1010:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46294,32 +48206,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip974
+	BLT skip1011
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip974
+	BLT skip1011
 	VLD1.P 4(R15), V0.S[2]
-skip974:
+skip1011:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip975
+	BLT skip1012
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip975
+	BLT skip1012
 	VLD1.P 4(R15), V4.S[2]
-skip975:
+skip1012:
 	WORD $0x4ea4d400 // fsub v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip976
+	BLT skip1013
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip976
+	BLT skip1013
 	VST1.P V0.S[2], 4(R15)
-skip976:
+skip1013:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46389,22 +48301,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip977
+	BLT skip1014
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip977
+	BLT skip1014
 	VLD1.P 4(R15), V4.S[2]
-skip977:
+skip1014:
 	WORD $0x4ea4d780 // fsub v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip978
+	BLT skip1015
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip978
+	BLT skip1015
 	VST1.P V0.S[2], 4(R15)
-skip978:
+skip1015:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46474,22 +48386,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip979
+	BLT skip1016
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip979
+	BLT skip1016
 	VLD1.P 4(R15), V0.S[2]
-skip979:
+skip1016:
 	WORD $0x4ebbd400 // fsub v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip980
+	BLT skip1017
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip980
+	BLT skip1017
 	VST1.P V0.S[2], 4(R15)
-skip980:
+skip1017:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46563,32 +48475,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip981
+	BLT skip1018
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip981
+	BLT skip1018
 	VLD1.P 4(R15), V0.S[2]
-skip981:
+skip1018:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip982
+	BLT skip1019
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip982
+	BLT skip1019
 	VLD1.P 4(R15), V4.S[2]
-skip982:
+skip1019:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip983
+	BLT skip1020
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip983
+	BLT skip1020
 	VST1.P V0.S[2], 4(R15)
-skip983:
+skip1020:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46658,22 +48570,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip984
+	BLT skip1021
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip984
+	BLT skip1021
 	VLD1.P 4(R15), V4.S[2]
-skip984:
+skip1021:
 	WORD $0x6e24df80 // fmul v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip985
+	BLT skip1022
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip985
+	BLT skip1022
 	VST1.P V0.S[2], 4(R15)
-skip985:
+skip1022:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46743,22 +48655,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip986
+	BLT skip1023
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip986
+	BLT skip1023
 	VLD1.P 4(R15), V0.S[2]
-skip986:
+skip1023:
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip987
+	BLT skip1024
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip987
+	BLT skip1024
 	VST1.P V0.S[2], 4(R15)
-skip987:
+skip1024:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46832,32 +48744,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip988
+	BLT skip1025
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip988
+	BLT skip1025
 	VLD1.P 4(R15), V0.S[2]
-skip988:
+skip1025:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip989
+	BLT skip1026
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip989
+	BLT skip1026
 	VLD1.P 4(R15), V4.S[2]
-skip989:
+skip1026:
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip990
+	BLT skip1027
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip990
+	BLT skip1027
 	VST1.P V0.S[2], 4(R15)
-skip990:
+skip1027:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46927,22 +48839,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip991
+	BLT skip1028
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip991
+	BLT skip1028
 	VLD1.P 4(R15), V4.S[2]
-skip991:
+skip1028:
 	WORD $0x6e24ff80 // fdiv v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip992
+	BLT skip1029
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip992
+	BLT skip1029
 	VST1.P V0.S[2], 4(R15)
-skip992:
+skip1029:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47012,22 +48924,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip993
+	BLT skip1030
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip993
+	BLT skip1030
 	VLD1.P 4(R15), V0.S[2]
-skip993:
+skip1030:
 	WORD $0x6e3bfc00 // fdiv v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip994
+	BLT skip1031
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip994
+	BLT skip1031
 	VST1.P V0.S[2], 4(R15)
-skip994:
+skip1031:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47096,12 +49008,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip995
+	BLT skip1032
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip995
+	BLT skip1032
 	VLD1.P 4(R15), V0.S[2]
-skip995:
+skip1032:
 	FMOVQ 0(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
@@ -47114,7 +49026,7 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20c694 // fmaxnm v20, v20, v0
 	WORD $0x4eb41e90 // orr v16, v20, v20
-	FMOVQ 16(R20), F27
+	FMOVQ 48(R20), F27
 	WORD $0x4ebb1f74 // orr v20, v27, v27
 	WORD $0x4ebb1f75 // orr v21, v27, v27
 	WORD $0x4ebb1f76 // orr v22, v27, v27
@@ -47134,13 +49046,13 @@ l8:
 	WORD $0x4eb0d421 // fsub v1, v1, v16
 	WORD $0x4eb0d442 // fsub v2, v2, v16
 	WORD $0x4eb0d463 // fsub v3, v3, v16
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	WORD $0x4e21f7a1 // fmax v1, v29, v1
 	WORD $0x4e22f7a2 // fmax v2, v29, v2
 	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebc1f85 // orr v5, v28, v28
@@ -47153,18 +49065,18 @@ l8:
 	WORD $0x4ebcd4a9 // fsub v9, v5, v28
 	WORD $0x4ebcd4ca // fsub v10, v6, v28
 	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -47173,46 +49085,7 @@ l8:
 	WORD $0x4e3bcc4a // fmla v10, v2, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47226,6 +49099,45 @@ l8:
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
 	FMOVQ 224(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 256(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47265,38 +49177,38 @@ l10:
 	BLT l11
 	FMOVQ 0(R6), F0
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	FMOVQ 224(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47315,45 +49227,45 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip996
+	BLT skip1033
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip996
+	BLT skip1033
 	VLD1.P 4(R15), V0.S[2]
-skip996:
+skip1033:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 288(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 80(R20), F28
-	FMOVQ 96(R20), F27
+	FMOVQ 112(R20), F28
+	FMOVQ 128(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 112(R20), F29
+	FMOVQ 144(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 128(R20), F28
+	FMOVQ 160(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 144(R20), F27
-	FMOVQ 160(R20), F29
+	FMOVQ 176(R20), F27
+	FMOVQ 192(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 192(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 208(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 208(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	FMOVQ 224(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 240(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 256(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47362,13 +49274,13 @@ skip996:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip997
+	BLT skip1034
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip997
+	BLT skip1034
 	VST1.P V0.S[2], 4(R15)
-skip997:
-	FMOVQ 16(R20), F29
+skip1034:
+	FMOVQ 48(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
@@ -47379,7 +49291,7 @@ l12:
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x6e34ff94 // fdiv v20, v28, v20
 	MOVD R1, R5
 	MOVD R2, R6
@@ -47423,22 +49335,22 @@ l17:
 	MOVD R5, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip998
+	BLT skip1035
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip998
+	BLT skip1035
 	VLD1.P 4(R15), V0.S[2]
-skip998:
+skip1035:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip999
+	BLT skip1036
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip999
+	BLT skip1036
 	VST1.P V0.S[2], 4(R15)
-skip999:
+skip1036:
 l18:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47465,7 +49377,7 @@ TEXT sumRows<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 16(R20), F27
+	FMOVQ 48(R20), F27
 	WORD $0x4ebb1f74 // orr v20, v27, v27
 	WORD $0x4ebb1f75 // orr v21, v27, v27
 	WORD $0x4ebb1f76 // orr v22, v27, v27
@@ -47507,13 +49419,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1000
+	BLT skip1037
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1000
+	BLT skip1037
 	VLD1.P 4(R15), V0.S[2]
-skip1000:
-	FMOVQ 16(R20), F29
+skip1037:
+	FMOVQ 48(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -47535,12 +49447,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1001
+	BLT skip1038
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1001
+	BLT skip1038
 	VST1.P V20.S[2], 4(R15)
-skip1001:
+skip1038:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -47622,12 +49534,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1002
+	BLT skip1039
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1002
+	BLT skip1039
 	VLD1.P 4(R15), V0.S[2]
-skip1002:
+skip1039:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
@@ -47650,12 +49562,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1003
+	BLT skip1040
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1003
+	BLT skip1040
 	VST1.P V20.S[2], 4(R15)
-skip1003:
+skip1040:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -47686,7 +49598,7 @@ TEXT scaleByRoot<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 16(R20), F28
+	FMOVQ 48(R20), F28
 	WORD $0x4ebc1f94 // orr v20, v28, v28
 	WORD $0x4ebc1f95 // orr v21, v28, v28
 	WORD $0x4ebc1f96 // orr v22, v28, v28
@@ -47733,14 +49645,14 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1004
+	BLT skip1041
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1004
+	BLT skip1041
 	VLD1.P 4(R15), V0.S[2]
-skip1004:
+skip1041:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 16(R20), F27
+	FMOVQ 48(R20), F27
 	WORD $0x6efe1f60 // bif v0, v27, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -47759,7 +49671,7 @@ l6:
 	WORD $0x4e3dce9f // fmla v31, v20, v29
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 224(R20), F27
+	FMOVQ 256(R20), F27
 	WORD $0x6e34ff74 // fdiv v20, v27, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l8
@@ -47832,45 +49744,45 @@ l13:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1005
+	BLT skip1042
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1005
+	BLT skip1042
 	VLD1.P 4(R15), V0.S[2]
-skip1005:
+skip1042:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1006
+	BLT skip1043
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1006
+	BLT skip1043
 	VLD1.P 4(R15), V4.S[2]
-skip1006:
+skip1043:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1007
+	BLT skip1044
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1007
+	BLT skip1044
 	VLD1.P 4(R15), V8.S[2]
-skip1007:
+skip1044:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1008
+	BLT skip1045
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1008
+	BLT skip1045
 	VST1.P V0.S[2], 4(R15)
-skip1008:
+skip1045:
 l14:
 	JMP l9
 l8:
@@ -47928,33 +49840,33 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1009
+	BLT skip1046
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1009
+	BLT skip1046
 	VLD1.P 4(R15), V0.S[2]
-skip1009:
+skip1046:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1010
+	BLT skip1047
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1010
+	BLT skip1047
 	VLD1.P 4(R15), V4.S[2]
-skip1010:
+skip1047:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1011
+	BLT skip1048
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1011
+	BLT skip1048
 	VST1.P V0.S[2], 4(R15)
-skip1011:
+skip1048:
 l20:
 l9:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -47982,7 +49894,7 @@ TEXT standardize<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 16(R20), F29
+	FMOVQ 48(R20), F29
 	WORD $0x4ebd1fb4 // orr v20, v29, v29
 	WORD $0x4ebd1fb5 // orr v21, v29, v29
 	WORD $0x4ebd1fb6 // orr v22, v29, v29
@@ -48024,13 +49936,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1012
+	BLT skip1049
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1012
+	BLT skip1049
 	VLD1.P 4(R15), V0.S[2]
-skip1012:
-	FMOVQ 16(R20), F28
+skip1049:
+	FMOVQ 48(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -48044,7 +49956,7 @@ l6:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bde90 // fmul v16, v20, v27
-	FMOVQ 16(R20), F29
+	FMOVQ 48(R20), F29
 	WORD $0x4ebd1fb4 // orr v20, v29, v29
 	WORD $0x4ebd1fb5 // orr v21, v29, v29
 	WORD $0x4ebd1fb6 // orr v22, v29, v29
@@ -48096,15 +50008,15 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1013
+	BLT skip1050
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1013
+	BLT skip1050
 	VLD1.P 4(R15), V0.S[2]
-skip1013:
+skip1050:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 16(R20), F28
+	FMOVQ 48(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
@@ -48123,7 +50035,7 @@ l12:
 	WORD $0x4e3bce9f // fmla v31, v20, v27
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 224(R20), F28
+	FMOVQ 256(R20), F28
 	WORD $0x6e34ff94 // fdiv v20, v28, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l14
@@ -48201,46 +50113,46 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1014
+	BLT skip1051
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1014
+	BLT skip1051
 	VLD1.P 4(R15), V0.S[2]
-skip1014:
+skip1051:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1015
+	BLT skip1052
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1015
+	BLT skip1052
 	VLD1.P 4(R15), V4.S[2]
-skip1015:
+skip1052:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1016
+	BLT skip1053
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1016
+	BLT skip1053
 	VLD1.P 4(R15), V8.S[2]
-skip1016:
+skip1053:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1017
+	BLT skip1054
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1017
+	BLT skip1054
 	VST1.P V0.S[2], 4(R15)
-skip1017:
+skip1054:
 l20:
 	JMP l15
 l14:
@@ -48303,34 +50215,34 @@ l25:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1018
+	BLT skip1055
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1018
+	BLT skip1055
 	VLD1.P 4(R15), V0.S[2]
-skip1018:
+skip1055:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1019
+	BLT skip1056
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1019
+	BLT skip1056
 	VLD1.P 4(R15), V4.S[2]
-skip1019:
+skip1056:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1020
+	BLT skip1057
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1020
+	BLT skip1057
 	VST1.P V0.S[2], 4(R15)
-skip1020:
+skip1057:
 l26:
 l15:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -48950,6 +50862,16 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_window+8*(const_sliding5By2*const_windowSizes+2))(R0)
 	MOVD $window_sliding5By2_8<>(SB), R1
 	MOVD R1, (table_window+8*(const_sliding5By2*const_windowSizes+3))(R0)
+	MOVD $stencil0<>(SB), R1
+	MOVD R1, (table_stencil+8*(0))(R0)
+	MOVD $stencil1<>(SB), R1
+	MOVD R1, (table_stencil+8*(1))(R0)
+	MOVD $stencil2<>(SB), R1
+	MOVD R1, (table_stencil+8*(2))(R0)
+	MOVD $stencil3<>(SB), R1
+	MOVD R1, (table_stencil+8*(3))(R0)
+	MOVD $spread<>(SB), R1
+	MOVD R1, (table_spread+8*(0))(R0)
 	MOVD $mapIdentity<>(SB), R1
 	MOVD R1, (table_unary+8*(const_Identity))(R0)
 	MOVD $mapClamp<>(SB), R1
@@ -49044,183 +50966,191 @@ DATA constants<>+0(SB)/4, $0xff800000
 DATA constants<>+4(SB)/4, $0xff800000
 DATA constants<>+8(SB)/4, $0xff800000
 DATA constants<>+12(SB)/4, $0xff800000
-DATA constants<>+16(SB)/4, $0x00000000
-DATA constants<>+20(SB)/4, $0x00000000
-DATA constants<>+24(SB)/4, $0x00000000
-DATA constants<>+28(SB)/4, $0x00000000
-DATA constants<>+32(SB)/4, $0x7fffffff
-DATA constants<>+36(SB)/4, $0x7fffffff
-DATA constants<>+40(SB)/4, $0x7fffffff
-DATA constants<>+44(SB)/4, $0x7fffffff
-DATA constants<>+48(SB)/4, $0xc2d00000
-DATA constants<>+52(SB)/4, $0xc2d00000
-DATA constants<>+56(SB)/4, $0xc2d00000
-DATA constants<>+60(SB)/4, $0xc2d00000
-DATA constants<>+64(SB)/4, $0x42b20000
-DATA constants<>+68(SB)/4, $0x42b20000
-DATA constants<>+72(SB)/4, $0x42b20000
-DATA constants<>+76(SB)/4, $0x42b20000
-DATA constants<>+80(SB)/4, $0x4b40007f
-DATA constants<>+84(SB)/4, $0x4b40007f
-DATA constants<>+88(SB)/4, $0x4b40007f
-DATA constants<>+92(SB)/4, $0x4b40007f
-DATA constants<>+96(SB)/4, $0x3fb8aa3b
-DATA constants<>+100(SB)/4, $0x3fb8aa3b
-DATA constants<>+104(SB)/4, $0x3fb8aa3b
-DATA constants<>+108(SB)/4, $0x3fb8aa3b
-DATA constants<>+112(SB)/4, $0xbf317200
-DATA constants<>+116(SB)/4, $0xbf317200
-DATA constants<>+120(SB)/4, $0xbf317200
-DATA constants<>+124(SB)/4, $0xbf317200
-DATA constants<>+128(SB)/4, $0xb5bfbe8e
-DATA constants<>+132(SB)/4, $0xb5bfbe8e
-DATA constants<>+136(SB)/4, $0xb5bfbe8e
-DATA constants<>+140(SB)/4, $0xb5bfbe8e
-DATA constants<>+144(SB)/4, $0x3ab5f5f9
-DATA constants<>+148(SB)/4, $0x3ab5f5f9
-DATA constants<>+152(SB)/4, $0x3ab5f5f9
-DATA constants<>+156(SB)/4, $0x3ab5f5f9
-DATA constants<>+160(SB)/4, $0x3c0913fb
-DATA constants<>+164(SB)/4, $0x3c0913fb
-DATA constants<>+168(SB)/4, $0x3c0913fb
-DATA constants<>+172(SB)/4, $0x3c0913fb
-DATA constants<>+176(SB)/4, $0x3d2aab3a
-DATA constants<>+180(SB)/4, $0x3d2aab3a
-DATA constants<>+184(SB)/4, $0x3d2aab3a
-DATA constants<>+188(SB)/4, $0x3d2aab3a
-DATA constants<>+192(SB)/4, $0x3e2aaa58
-DATA constants<>+196(SB)/4, $0x3e2aaa58
-DATA constants<>+200(SB)/4, $0x3e2aaa58
-DATA constants<>+204(SB)/4, $0x3e2aaa58
-DATA constants<>+208(SB)/4, $0x3effffff
-DATA constants<>+212(SB)/4, $0x3effffff
-DATA constants<>+216(SB)/4, $0x3effffff
-DATA constants<>+220(SB)/4, $0x3effffff
-DATA constants<>+224(SB)/4, $0x3f800000
-DATA constants<>+228(SB)/4, $0x3f800000
-DATA constants<>+232(SB)/4, $0x3f800000
-DATA constants<>+236(SB)/4, $0x3f800000
-DATA constants<>+240(SB)/4, $0x3f000000
-DATA constants<>+244(SB)/4, $0x3f000000
-DATA constants<>+248(SB)/4, $0x3f000000
-DATA constants<>+252(SB)/4, $0x3f000000
-DATA constants<>+256(SB)/4, $0x80000000
-DATA constants<>+260(SB)/4, $0x80000000
-DATA constants<>+264(SB)/4, $0x80000000
-DATA constants<>+268(SB)/4, $0x80000000
-DATA constants<>+272(SB)/4, $0xc2200000
-DATA constants<>+276(SB)/4, $0xc2200000
-DATA constants<>+280(SB)/4, $0xc2200000
-DATA constants<>+284(SB)/4, $0xc2200000
-DATA constants<>+288(SB)/4, $0xc2b00f5c
-DATA constants<>+292(SB)/4, $0xc2b00f5c
-DATA constants<>+296(SB)/4, $0xc2b00f5c
-DATA constants<>+300(SB)/4, $0xc2b00f5c
-DATA constants<>+304(SB)/4, $0x42b175c3
-DATA constants<>+308(SB)/4, $0x42b175c3
-DATA constants<>+312(SB)/4, $0x42b175c3
-DATA constants<>+316(SB)/4, $0x42b175c3
-DATA constants<>+320(SB)/4, $0xc1200000
-DATA constants<>+324(SB)/4, $0xc1200000
-DATA constants<>+328(SB)/4, $0xc1200000
-DATA constants<>+332(SB)/4, $0xc1200000
-DATA constants<>+336(SB)/4, $0x41200000
-DATA constants<>+340(SB)/4, $0x41200000
-DATA constants<>+344(SB)/4, $0x41200000
-DATA constants<>+348(SB)/4, $0x41200000
-DATA constants<>+352(SB)/4, $0x40000000
-DATA constants<>+356(SB)/4, $0x40000000
-DATA constants<>+360(SB)/4, $0x40000000
-DATA constants<>+364(SB)/4, $0x40000000
-DATA constants<>+368(SB)/4, $0x40800000
-DATA constants<>+372(SB)/4, $0x40800000
-DATA constants<>+376(SB)/4, $0x40800000
-DATA constants<>+380(SB)/4, $0x40800000
-DATA constants<>+384(SB)/4, $0xb82ac011
-DATA constants<>+388(SB)/4, $0xb82ac011
-DATA constants<>+392(SB)/4, $0xb82ac011
-DATA constants<>+396(SB)/4, $0xb82ac011
-DATA constants<>+400(SB)/4, $0x39c7c32c
-DATA constants<>+404(SB)/4, $0x39c7c32c
-DATA constants<>+408(SB)/4, $0x39c7c32c
-DATA constants<>+412(SB)/4, $0x39c7c32c
-DATA constants<>+416(SB)/4, $0xbaa41333
-DATA constants<>+420(SB)/4, $0xbaa41333
-DATA constants<>+424(SB)/4, $0xbaa41333
-DATA constants<>+428(SB)/4, $0xbaa41333
-DATA constants<>+432(SB)/4, $0xb957a3b8
-DATA constants<>+436(SB)/4, $0xb957a3b8
-DATA constants<>+440(SB)/4, $0xb957a3b8
-DATA constants<>+444(SB)/4, $0xb957a3b8
-DATA constants<>+448(SB)/4, $0x3c9e4879
-DATA constants<>+452(SB)/4, $0x3c9e4879
-DATA constants<>+456(SB)/4, $0x3c9e4879
-DATA constants<>+460(SB)/4, $0x3c9e4879
-DATA constants<>+464(SB)/4, $0xbdd2905a
-DATA constants<>+468(SB)/4, $0xbdd2905a
-DATA constants<>+472(SB)/4, $0xbdd2905a
-DATA constants<>+476(SB)/4, $0xbdd2905a
-DATA constants<>+480(SB)/4, $0xbf22f94d
-DATA constants<>+484(SB)/4, $0xbf22f94d
-DATA constants<>+488(SB)/4, $0xbf22f94d
-DATA constants<>+492(SB)/4, $0xbf22f94d
-DATA constants<>+496(SB)/4, $0xbf906ebb
-DATA constants<>+500(SB)/4, $0xbf906ebb
-DATA constants<>+504(SB)/4, $0xbf906ebb
-DATA constants<>+508(SB)/4, $0xbf906ebb
-DATA constants<>+512(SB)/4, $0x40d00000
-DATA constants<>+516(SB)/4, $0x40d00000
-DATA constants<>+520(SB)/4, $0x40d00000
-DATA constants<>+524(SB)/4, $0x40d00000
-DATA constants<>+528(SB)/4, $0x4150cccd
-DATA constants<>+532(SB)/4, $0x4150cccd
-DATA constants<>+536(SB)/4, $0x4150cccd
-DATA constants<>+540(SB)/4, $0x4150cccd
-DATA constants<>+544(SB)/4, $0x37b075f4
-DATA constants<>+548(SB)/4, $0x37b075f4
-DATA constants<>+552(SB)/4, $0x37b075f4
-DATA constants<>+556(SB)/4, $0x37b075f4
-DATA constants<>+560(SB)/4, $0xba053eff
-DATA constants<>+564(SB)/4, $0xba053eff
-DATA constants<>+568(SB)/4, $0xba053eff
-DATA constants<>+572(SB)/4, $0xba053eff
-DATA constants<>+576(SB)/4, $0x3bb415ad
-DATA constants<>+580(SB)/4, $0x3bb415ad
-DATA constants<>+584(SB)/4, $0x3bb415ad
-DATA constants<>+588(SB)/4, $0x3bb415ad
-DATA constants<>+592(SB)/4, $0xbd16db50
-DATA constants<>+596(SB)/4, $0xbd16db50
-DATA constants<>+600(SB)/4, $0xbd16db50
-DATA constants<>+604(SB)/4, $0xbd16db50
-DATA constants<>+608(SB)/4, $0xbea2e4f3
-DATA constants<>+612(SB)/4, $0xbea2e4f3
-DATA constants<>+616(SB)/4, $0xbea2e4f3
-DATA constants<>+620(SB)/4, $0xbea2e4f3
-DATA constants<>+624(SB)/4, $0xbf4c4333
-DATA constants<>+628(SB)/4, $0xbf4c4333
-DATA constants<>+632(SB)/4, $0xbf4c4333
-DATA constants<>+636(SB)/4, $0xbf4c4333
-DATA constants<>+640(SB)/4, $0xbf317219
-DATA constants<>+644(SB)/4, $0xbf317219
-DATA constants<>+648(SB)/4, $0xbf317219
-DATA constants<>+652(SB)/4, $0xbf317219
-DATA constants<>+656(SB)/4, $0xbf00198f
-DATA constants<>+660(SB)/4, $0xbf00198f
-DATA constants<>+664(SB)/4, $0xbf00198f
-DATA constants<>+668(SB)/4, $0xbf00198f
-DATA constants<>+672(SB)/4, $0xc0cfd70a
-DATA constants<>+676(SB)/4, $0xc0cfd70a
-DATA constants<>+680(SB)/4, $0xc0cfd70a
-DATA constants<>+684(SB)/4, $0xc0cfd70a
-DATA constants<>+688(SB)/4, $0xbd922279
-DATA constants<>+692(SB)/4, $0xbd922279
-DATA constants<>+696(SB)/4, $0xbd922279
-DATA constants<>+700(SB)/4, $0xbd922279
-DATA constants<>+704(SB)/4, $0xbfcc422a
-DATA constants<>+708(SB)/4, $0xbfcc422a
-DATA constants<>+712(SB)/4, $0xbfcc422a
-DATA constants<>+716(SB)/4, $0xbfcc422a
-GLOBL constants<>(SB), RODATA|NOPTR, $720
+DATA constants<>+16(SB)/4, $0x04040404
+DATA constants<>+20(SB)/4, $0x04040404
+DATA constants<>+24(SB)/4, $0x04040404
+DATA constants<>+28(SB)/4, $0x04040404
+DATA constants<>+32(SB)/4, $0x03020100
+DATA constants<>+36(SB)/4, $0x03020100
+DATA constants<>+40(SB)/4, $0x03020100
+DATA constants<>+44(SB)/4, $0x03020100
+DATA constants<>+48(SB)/4, $0x00000000
+DATA constants<>+52(SB)/4, $0x00000000
+DATA constants<>+56(SB)/4, $0x00000000
+DATA constants<>+60(SB)/4, $0x00000000
+DATA constants<>+64(SB)/4, $0x7fffffff
+DATA constants<>+68(SB)/4, $0x7fffffff
+DATA constants<>+72(SB)/4, $0x7fffffff
+DATA constants<>+76(SB)/4, $0x7fffffff
+DATA constants<>+80(SB)/4, $0xc2d00000
+DATA constants<>+84(SB)/4, $0xc2d00000
+DATA constants<>+88(SB)/4, $0xc2d00000
+DATA constants<>+92(SB)/4, $0xc2d00000
+DATA constants<>+96(SB)/4, $0x42b20000
+DATA constants<>+100(SB)/4, $0x42b20000
+DATA constants<>+104(SB)/4, $0x42b20000
+DATA constants<>+108(SB)/4, $0x42b20000
+DATA constants<>+112(SB)/4, $0x4b40007f
+DATA constants<>+116(SB)/4, $0x4b40007f
+DATA constants<>+120(SB)/4, $0x4b40007f
+DATA constants<>+124(SB)/4, $0x4b40007f
+DATA constants<>+128(SB)/4, $0x3fb8aa3b
+DATA constants<>+132(SB)/4, $0x3fb8aa3b
+DATA constants<>+136(SB)/4, $0x3fb8aa3b
+DATA constants<>+140(SB)/4, $0x3fb8aa3b
+DATA constants<>+144(SB)/4, $0xbf317200
+DATA constants<>+148(SB)/4, $0xbf317200
+DATA constants<>+152(SB)/4, $0xbf317200
+DATA constants<>+156(SB)/4, $0xbf317200
+DATA constants<>+160(SB)/4, $0xb5bfbe8e
+DATA constants<>+164(SB)/4, $0xb5bfbe8e
+DATA constants<>+168(SB)/4, $0xb5bfbe8e
+DATA constants<>+172(SB)/4, $0xb5bfbe8e
+DATA constants<>+176(SB)/4, $0x3ab5f5f9
+DATA constants<>+180(SB)/4, $0x3ab5f5f9
+DATA constants<>+184(SB)/4, $0x3ab5f5f9
+DATA constants<>+188(SB)/4, $0x3ab5f5f9
+DATA constants<>+192(SB)/4, $0x3c0913fb
+DATA constants<>+196(SB)/4, $0x3c0913fb
+DATA constants<>+200(SB)/4, $0x3c0913fb
+DATA constants<>+204(SB)/4, $0x3c0913fb
+DATA constants<>+208(SB)/4, $0x3d2aab3a
+DATA constants<>+212(SB)/4, $0x3d2aab3a
+DATA constants<>+216(SB)/4, $0x3d2aab3a
+DATA constants<>+220(SB)/4, $0x3d2aab3a
+DATA constants<>+224(SB)/4, $0x3e2aaa58
+DATA constants<>+228(SB)/4, $0x3e2aaa58
+DATA constants<>+232(SB)/4, $0x3e2aaa58
+DATA constants<>+236(SB)/4, $0x3e2aaa58
+DATA constants<>+240(SB)/4, $0x3effffff
+DATA constants<>+244(SB)/4, $0x3effffff
+DATA constants<>+248(SB)/4, $0x3effffff
+DATA constants<>+252(SB)/4, $0x3effffff
+DATA constants<>+256(SB)/4, $0x3f800000
+DATA constants<>+260(SB)/4, $0x3f800000
+DATA constants<>+264(SB)/4, $0x3f800000
+DATA constants<>+268(SB)/4, $0x3f800000
+DATA constants<>+272(SB)/4, $0x3f000000
+DATA constants<>+276(SB)/4, $0x3f000000
+DATA constants<>+280(SB)/4, $0x3f000000
+DATA constants<>+284(SB)/4, $0x3f000000
+DATA constants<>+288(SB)/4, $0x80000000
+DATA constants<>+292(SB)/4, $0x80000000
+DATA constants<>+296(SB)/4, $0x80000000
+DATA constants<>+300(SB)/4, $0x80000000
+DATA constants<>+304(SB)/4, $0xc2200000
+DATA constants<>+308(SB)/4, $0xc2200000
+DATA constants<>+312(SB)/4, $0xc2200000
+DATA constants<>+316(SB)/4, $0xc2200000
+DATA constants<>+320(SB)/4, $0xc2b00f5c
+DATA constants<>+324(SB)/4, $0xc2b00f5c
+DATA constants<>+328(SB)/4, $0xc2b00f5c
+DATA constants<>+332(SB)/4, $0xc2b00f5c
+DATA constants<>+336(SB)/4, $0x42b175c3
+DATA constants<>+340(SB)/4, $0x42b175c3
+DATA constants<>+344(SB)/4, $0x42b175c3
+DATA constants<>+348(SB)/4, $0x42b175c3
+DATA constants<>+352(SB)/4, $0xc1200000
+DATA constants<>+356(SB)/4, $0xc1200000
+DATA constants<>+360(SB)/4, $0xc1200000
+DATA constants<>+364(SB)/4, $0xc1200000
+DATA constants<>+368(SB)/4, $0x41200000
+DATA constants<>+372(SB)/4, $0x41200000
+DATA constants<>+376(SB)/4, $0x41200000
+DATA constants<>+380(SB)/4, $0x41200000
+DATA constants<>+384(SB)/4, $0x40000000
+DATA constants<>+388(SB)/4, $0x40000000
+DATA constants<>+392(SB)/4, $0x40000000
+DATA constants<>+396(SB)/4, $0x40000000
+DATA constants<>+400(SB)/4, $0x40800000
+DATA constants<>+404(SB)/4, $0x40800000
+DATA constants<>+408(SB)/4, $0x40800000
+DATA constants<>+412(SB)/4, $0x40800000
+DATA constants<>+416(SB)/4, $0xb82ac011
+DATA constants<>+420(SB)/4, $0xb82ac011
+DATA constants<>+424(SB)/4, $0xb82ac011
+DATA constants<>+428(SB)/4, $0xb82ac011
+DATA constants<>+432(SB)/4, $0x39c7c32c
+DATA constants<>+436(SB)/4, $0x39c7c32c
+DATA constants<>+440(SB)/4, $0x39c7c32c
+DATA constants<>+444(SB)/4, $0x39c7c32c
+DATA constants<>+448(SB)/4, $0xbaa41333
+DATA constants<>+452(SB)/4, $0xbaa41333
+DATA constants<>+456(SB)/4, $0xbaa41333
+DATA constants<>+460(SB)/4, $0xbaa41333
+DATA constants<>+464(SB)/4, $0xb957a3b8
+DATA constants<>+468(SB)/4, $0xb957a3b8
+DATA constants<>+472(SB)/4, $0xb957a3b8
+DATA constants<>+476(SB)/4, $0xb957a3b8
+DATA constants<>+480(SB)/4, $0x3c9e4879
+DATA constants<>+484(SB)/4, $0x3c9e4879
+DATA constants<>+488(SB)/4, $0x3c9e4879
+DATA constants<>+492(SB)/4, $0x3c9e4879
+DATA constants<>+496(SB)/4, $0xbdd2905a
+DATA constants<>+500(SB)/4, $0xbdd2905a
+DATA constants<>+504(SB)/4, $0xbdd2905a
+DATA constants<>+508(SB)/4, $0xbdd2905a
+DATA constants<>+512(SB)/4, $0xbf22f94d
+DATA constants<>+516(SB)/4, $0xbf22f94d
+DATA constants<>+520(SB)/4, $0xbf22f94d
+DATA constants<>+524(SB)/4, $0xbf22f94d
+DATA constants<>+528(SB)/4, $0xbf906ebb
+DATA constants<>+532(SB)/4, $0xbf906ebb
+DATA constants<>+536(SB)/4, $0xbf906ebb
+DATA constants<>+540(SB)/4, $0xbf906ebb
+DATA constants<>+544(SB)/4, $0x40d00000
+DATA constants<>+548(SB)/4, $0x40d00000
+DATA constants<>+552(SB)/4, $0x40d00000
+DATA constants<>+556(SB)/4, $0x40d00000
+DATA constants<>+560(SB)/4, $0x4150cccd
+DATA constants<>+564(SB)/4, $0x4150cccd
+DATA constants<>+568(SB)/4, $0x4150cccd
+DATA constants<>+572(SB)/4, $0x4150cccd
+DATA constants<>+576(SB)/4, $0x37b075f4
+DATA constants<>+580(SB)/4, $0x37b075f4
+DATA constants<>+584(SB)/4, $0x37b075f4
+DATA constants<>+588(SB)/4, $0x37b075f4
+DATA constants<>+592(SB)/4, $0xba053eff
+DATA constants<>+596(SB)/4, $0xba053eff
+DATA constants<>+600(SB)/4, $0xba053eff
+DATA constants<>+604(SB)/4, $0xba053eff
+DATA constants<>+608(SB)/4, $0x3bb415ad
+DATA constants<>+612(SB)/4, $0x3bb415ad
+DATA constants<>+616(SB)/4, $0x3bb415ad
+DATA constants<>+620(SB)/4, $0x3bb415ad
+DATA constants<>+624(SB)/4, $0xbd16db50
+DATA constants<>+628(SB)/4, $0xbd16db50
+DATA constants<>+632(SB)/4, $0xbd16db50
+DATA constants<>+636(SB)/4, $0xbd16db50
+DATA constants<>+640(SB)/4, $0xbea2e4f3
+DATA constants<>+644(SB)/4, $0xbea2e4f3
+DATA constants<>+648(SB)/4, $0xbea2e4f3
+DATA constants<>+652(SB)/4, $0xbea2e4f3
+DATA constants<>+656(SB)/4, $0xbf4c4333
+DATA constants<>+660(SB)/4, $0xbf4c4333
+DATA constants<>+664(SB)/4, $0xbf4c4333
+DATA constants<>+668(SB)/4, $0xbf4c4333
+DATA constants<>+672(SB)/4, $0xbf317219
+DATA constants<>+676(SB)/4, $0xbf317219
+DATA constants<>+680(SB)/4, $0xbf317219
+DATA constants<>+684(SB)/4, $0xbf317219
+DATA constants<>+688(SB)/4, $0xbf00198f
+DATA constants<>+692(SB)/4, $0xbf00198f
+DATA constants<>+696(SB)/4, $0xbf00198f
+DATA constants<>+700(SB)/4, $0xbf00198f
+DATA constants<>+704(SB)/4, $0xc0cfd70a
+DATA constants<>+708(SB)/4, $0xc0cfd70a
+DATA constants<>+712(SB)/4, $0xc0cfd70a
+DATA constants<>+716(SB)/4, $0xc0cfd70a
+DATA constants<>+720(SB)/4, $0xbd922279
+DATA constants<>+724(SB)/4, $0xbd922279
+DATA constants<>+728(SB)/4, $0xbd922279
+DATA constants<>+732(SB)/4, $0xbd922279
+DATA constants<>+736(SB)/4, $0xbfcc422a
+DATA constants<>+740(SB)/4, $0xbfcc422a
+DATA constants<>+744(SB)/4, $0xbfcc422a
+DATA constants<>+748(SB)/4, $0xbfcc422a
+GLOBL constants<>(SB), RODATA|NOPTR, $752
 
 DATA masks<>+0(SB)/4, $0xffffffff
 DATA masks<>+4(SB)/4, $0xffffffff

@@ -102,6 +102,10 @@ type machine interface {
 	toExponent(dst, src vec)
 	// reduce combines all lanes of v, and leaves the result in each.
 	reduce(op operation, v, scratch vec)
+	// loadPermutation reads a vector of lane numbers, in the form that permute takes. Then permute sets
+	// each lane of v to the lane that its number names.
+	loadPermutation(dst vec, from address)
+	permute(v, permutation vec)
 	// transposeBlock transposes a square block, and moves both pointers past its rows.
 	transposeBlock(dst, dstStride, src, srcStride gpr)
 }

@@ -29,6 +29,7 @@ func generate(m machine) string {
 	g := &generator{machine: m, traits: m.describe()}
 	g.products()
 	g.windows()
+	g.stencils()
 	g.maps()
 	g.rowKernels()
 	g.transposes()
