@@ -76,13 +76,18 @@ func TestMovedInputsGiveTheSameResults(t *testing.T) {
 // up to plenty. It returns the results, and the plans that it met.
 func checkBudgets(t *testing.T, g *graph.Graph, inputs ...*tensor.Dense) (want []*tensor.Dense, plans []*ebb.Plan) {
 	t.Helper()
-	roomy := newRuntime(t, ebb.GiB)
+	return checkBudgetsWith(t, ebb.WithPrecision(ebb.PrecisionFloat32), g, inputs...)
+}
+
+func checkBudgetsWith(t *testing.T, option ebb.Option, g *graph.Graph, inputs ...*tensor.Dense) (want []*tensor.Dense, plans []*ebb.Plan) {
+	t.Helper()
+	roomy := newRuntime(t, ebb.GiB, option)
 	model := load(t, roomy, g)
 	least, most := must(model.MinBudget(ebbtest.Specs(model, inputs...))), planFor(t, model, inputs...).Peak
 	want = must(ebbtest.Run(t, roomy, model, inputs...))
 	for _, part := range []float64{0, 0.03, 0.1, 0.25, 0.5, 0.75, 0.99, 1} {
 		budget := least + int64(part*float64(most-least))
-		rt := newRuntime(t, budget, ebb.WithWait(0))
+		rt := newRuntime(t, budget, option, ebb.WithWait(0))
 		model := load(t, rt, g)
 		p := planFor(t, model, inputs...)
 		for range 2 {
@@ -96,7 +101,7 @@ func checkBudgets(t *testing.T, g *graph.Graph, inputs ...*tensor.Dense) (want [
 		closeClean(t, rt)
 		plans = append(plans, p)
 	}
-	short := newRuntime(t, least-1, func(s *settings.Settings) {
+	short := newRuntime(t, least-1, option, func(s *settings.Settings) {
 		s.Observe = func(step *plan.Step, _ time.Duration) { t.Errorf("%s ran in too small a budget", step.Name) }
 	})
 	_, err := ebbtest.Run(t, short, load(t, short, g), inputs...)

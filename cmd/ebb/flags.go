@@ -20,11 +20,12 @@ import (
 )
 
 type commonFlags struct {
-	budget  int64
-	threads int
-	wait    time.Duration
-	json    bool
-	device  []ebb.Option
+	budget    int64
+	threads   int
+	wait      time.Duration
+	json      bool
+	device    []ebb.Option
+	precision ebb.Precision
 }
 
 func (c *commonFlags) register(flags *pflag.FlagSet) {
@@ -41,6 +42,8 @@ func (c *commonFlags) register(flags *pflag.FlagSet) {
 	})
 	flags.Func("device", "run on a `DEVICE`: cpu, cuda or cuda:N; the budget applies to its memory (default cpu)", c.setDevice)
 	flags.Lookup("device").Annotations = map[string][]string{choicesKey: {"cpu", "cuda"}}
+	flags.Func("precision", "multiply in a `TYPE`: f32, or bf16, which is less exact but halves the weights and can be faster; training ignores it (default f32)", c.setPrecision)
+	flags.Lookup("precision").Annotations = map[string][]string{choicesKey: {string(ebb.PrecisionFloat32), string(ebb.PrecisionBFloat16)}}
 	flags.DurationVar(&c.wait, "wait", mem.DefaultWait, "longest wait for memory")
 	flags.BoolVar(&c.json, "json", false, "print one JSON object and nothing else")
 }
@@ -60,8 +63,17 @@ func (c *commonFlags) setDevice(text string) (err error) {
 	return err
 }
 
+func (c *commonFlags) setPrecision(text string) error {
+	c.precision = ebb.Precision(strings.ToLower(text))
+	if c.precision != ebb.PrecisionFloat32 && c.precision != ebb.PrecisionBFloat16 {
+		return errors.New("it should be f32 or bf16")
+	}
+	return nil
+}
+
 func (c *commonFlags) runtime(more ...ebb.Option) (*ebb.Runtime, error) {
-	return ebb.New(append(slices.Concat(more, c.device), ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait))...)
+	common := []ebb.Option{ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait), ebb.WithPrecision(c.precision)}
+	return ebb.New(slices.Concat(more, c.device, common)...)
 }
 
 // parseSize reads a bare k, m, g or t as a power of 1024, as Docker and Java do.

@@ -141,6 +141,7 @@ func TestFaultsHaveAStatusAndACauseAndLeaveNoFile(t *testing.T) {
 		"run -i both.npz":                                          "2 name the model",
 		"run m.onnx --budget 1,5GB":                                "2 64MiB",
 		"run m.onnx --threads 0":                                   "2 1 or more",
+		"run m.onnx --precision f16":                               "2 f32 or bf16",
 		"plan m.onnx --shape rows=two":                             "2 not a shape",
 		"bench":                                                    "2 accepts 1 arg",
 		"fly":                                                      "2 unknown command",

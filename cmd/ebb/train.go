@@ -106,6 +106,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
 		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
+			common.precision = ebb.PrecisionFloat32 // for validation too
 			rt, err := common.runtime(ebb.WithSeed(t.Seed))
 			if err != nil {
 				return err

@@ -33,11 +33,21 @@ const (
 	maxQueued = 1 << 10
 )
 
+// Precision names the type that products and convolutions round their operands to.
+type Precision string
+
+// The precisions. The empty one means Float32.
+const (
+	Float32  Precision = "f32"
+	BFloat16 Precision = "bf16"
+)
+
 // Config describes a runtime. A Budget or Threads of 0 means all that there is.
 type Config struct {
 	exec.Config
 	Seed                    uint64
 	Synchronous, TrackLeaks bool
+	Precision               Precision
 	// Operators are the user's own.
 	Operators []op.Custom
 	// Open, if set, opens the device that takes the CPU's place.
@@ -77,6 +87,10 @@ func New(config Config) (*Runtime, error) {
 		return nil, fmt.Errorf("the number of threads must be from 1 to %d, not %d", maxThreads, config.Threads)
 	case config.Budget < 0:
 		return nil, fmt.Errorf("the budget must be positive, not %d", config.Budget)
+	case config.Precision != "" && config.Precision != Float32 && config.Precision != BFloat16:
+		return nil, fmt.Errorf("the precision must be %s or %s, not %q", Float32, BFloat16, config.Precision)
+	case config.Precision == BFloat16 && config.Open != nil:
+		return nil, fmt.Errorf("the precision %s is only for the CPU: a GPU computes in %s", BFloat16, Float32)
 	}
 	customs, err := op.NewCustoms(config.Operators)
 	if err != nil {
@@ -113,6 +127,9 @@ func openDevice(config *Config) (device.Device, error) {
 		return nil, err
 	}
 	host := cpu.New(isa, config.Threads)
+	if config.Precision == BFloat16 {
+		host.UseBFloat16()
+	}
 	if config.Open == nil {
 		return host, nil
 	}

@@ -37,7 +37,7 @@ func (p *planner) planKernel(n *graph.Node) error {
 	s, refs := p.addStep(n.Op, n), make([]Ref, len(in)+len(n.Outputs))
 	s.Run, s.Flops, s.then, s.In, s.Out = b.Run, b.Flops, op.Then(n), refs[:len(in)], refs[len(in):]
 	s.Commits, s.OnHost = n.Op == "Update", b.OnHost
-	s.tiled, s.recomputed = n.Attrs.Has(tile.Tiled), n.Attrs.Has(autodiff.Recomputed)
+	s.tiled, s.recomputed, s.bfloat16 = n.Attrs.Has(tile.Tiled), n.Attrs.Has(autodiff.Recomputed), n.Attrs.Has(op.BFloat16)
 	for i, at := range in {
 		s.In[i].Slot = Absent
 		if at.storage != nil {

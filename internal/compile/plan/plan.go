@@ -197,6 +197,7 @@ type Step struct {
 	OnHost bool
 	// These say how the step came about, for [Plan.String].
 	tiled, recomputed bool
+	bfloat16          bool
 
 	Call    *Call
 	Release *Release

@@ -81,7 +81,7 @@ func (s *Step) remarks() (remarks []string) {
 	for _, r := range []struct {
 		applies bool
 		text    string
-	}{{overwritesInput, "in place"}, {s.tiled, "tile"}, {s.recomputed, "recomputed"}, {s.OnHost, "on the host"}} {
+	}{{overwritesInput, "in place"}, {s.tiled, "tile"}, {s.recomputed, "recomputed"}, {s.bfloat16, "bfloat16"}, {s.OnHost, "on the host"}} {
 		if r.applies {
 			remarks = append(remarks, r.text)
 		}

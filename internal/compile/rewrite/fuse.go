@@ -38,6 +38,8 @@ type fuser struct {
 	lowering bool
 	// sensitive is what sensitiveValues found before the first stage.
 	sensitive map[*graph.Value]bool
+	// logits is what logitValues found then, or nil if no layer may use bfloat16.
+	logits map[*graph.Value]bool
 	// While verifying, verifier has seen the first verified of the nodes.
 	verifier *graph.Verifier
 	verified int
@@ -60,6 +62,9 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 	f.nodes = slices.Grow(f.spare[:0], len(g.Nodes))
 	if f.sensitive == nil {
 		f.sensitive = sensitiveValues(g)
+		if f.mayUseBFloat16() {
+			f.logits = logitValues(g)
+		}
 	}
 	if verifying {
 		f.verified = 0

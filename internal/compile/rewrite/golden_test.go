@@ -16,6 +16,8 @@ import (
 	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/device/cpu"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -33,6 +35,7 @@ import (
 //
 //	opset=N      the graph is written in an older opset
 //	tolerance=X  the error that is allowed, relative to the largest result
+//	bfloat16     the user has asked for that precision
 //	run          also run the graph as a model, and list the kernels that ran
 //
 // The rewritten graph must compute what the input does. An input that cannot be computed as it
@@ -41,7 +44,7 @@ func TestGolden(t *testing.T) {
 	golden.Run(t, "testdata/*.txt", func(t *testing.T, c golden.Case) string {
 		source, equivalent, _ := strings.Cut(c.Input, "\nsame as\n")
 		opset := ebbtest.Must(strconv.Atoi(cmp.Or(c.Args["opset"], "21")))
-		after, err := rewriteUpTo(c.Command, parse(t, source, opset), true)
+		after, err := rewriteUpTo(c, parse(t, source, opset), true)
 		if err != nil {
 			return "error: " + err.Error()
 		}
@@ -55,7 +58,7 @@ func TestGolden(t *testing.T) {
 
 		output := format(after)
 		if isPass(c.Command) {
-			before, err := rewriteUpTo(c.Command, parse(t, source, opset), false)
+			before, err := rewriteUpTo(c, parse(t, source, opset), false)
 			ebbtest.Check(t, err)
 			if format(before) == output {
 				output = "unchanged\n"
@@ -100,8 +103,12 @@ func parse(t *testing.T, text string, opset int) *graph.Graph {
 }
 
 // rewriteUpTo rewrites g as far as a command says. If that names a pass, inclusive says whether the pass itself runs.
-func rewriteUpTo(command string, g *graph.Graph, inclusive bool) (*graph.Graph, error) {
-	d, extra := graphtest.Portable, 0
+func rewriteUpTo(c golden.Case, g *graph.Graph, inclusive bool) (*graph.Graph, error) {
+	command, d, extra := c.Command, graphtest.Portable, 0
+	if _, asked := c.Args["bfloat16"]; asked {
+		d = cpu.New(kernel.Portable, 1)
+		d.UseBFloat16()
+	}
 	if inclusive {
 		extra = 1
 	}

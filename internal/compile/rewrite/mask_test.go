@@ -10,6 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/golden"
 	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
@@ -65,7 +66,7 @@ func TestLongMasksNeverExistWhole(t *testing.T) {
 					t.Fatalf("element %d is %v, want %v", i, x, want[i])
 				}
 			}
-			expectNoSquare(t, ebbtest.Must(rewriteUpTo("Fuse", parse(t, maskInputs+text, 23), true)))
+			expectNoSquare(t, ebbtest.Must(rewriteUpTo(golden.Case{Command: "Fuse"}, parse(t, maskInputs+text, 23), true)))
 		})
 	}
 }
@@ -82,7 +83,7 @@ func expectNoSquare(t *testing.T, g *graph.Graph) {
 func TestAttentionGradientsEvaluateMasks(t *testing.T) {
 	gradients := func(lower bool) []*tensor.Dense {
 		text := maskInputs + "return MatMul(Softmax(Where(And(real, Less(Abs(Sub(i, j)), 30)), scores, -3.4e38)), v)"
-		g := ebbtest.Must(rewriteUpTo("SpecialiseForTraining", parse(t, text, 23), true))
+		g := ebbtest.Must(rewriteUpTo(golden.Case{Command: "SpecialiseForTraining"}, parse(t, text, 23), true))
 		forward, b := g.Outputs[0].Producer, rewrite.NewBuilder(graphtest.Portable, g)
 		ebbtest.Check(t, b.Build(graph.Backward, forward, func() {
 			g.Outputs = b.AddMany("AttentionGrad", forward.Attrs, 3, append(slices.Clone(forward.Inputs[:op.MaskInput+1]), g.Inputs[0])...)

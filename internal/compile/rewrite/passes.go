@@ -73,6 +73,7 @@ var (
 			{"inlineScores", inlineScores},
 			{"selectRowsEarly", selectRowsEarly},
 			{"gatherBeforeConverting", gatherBeforeConverting},
+			{"useBFloat16", useBFloat16},
 		},
 		mergeFuncsStage,
 	}

@@ -40,6 +40,8 @@ type Traits struct {
 	SharesKernels bool
 	// EvaluatesMasks means that the attention kernels accept an op.MaskFormula in place of a mask.
 	EvaluatesMasks bool
+	// BFloat16 means that products and convolutions may be given the attribute op.BFloat16.
+	BFloat16 bool
 }
 
 // Kernel computes one bound node. It is shared by concurrent runs.

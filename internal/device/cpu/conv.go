@@ -22,6 +22,8 @@ func bindConv(b *binder) {
 	switch {
 	case w.taps() > maxTaps:
 		b.reject("its kernel is over the limit of %d taps", maxTaps)
+	case b.roundsOperands():
+		bindPairConv(b, w, groups)
 	case groups > 1 && suitsStencil(b.isa, &w, filters[1], filters[0]/groups):
 		bindStencil(b, w, groups)
 	case groups > 1 && filters[0] == groups && filters[1] == 1 && len(filters) <= 4:
@@ -106,6 +108,7 @@ type denseConv struct {
 	groups, channels  int // channels of a group
 	weights           packed
 	floats            *kernel.ISA
+	pairs             *kernel.ISA // if set, the tile is always copied, and is rounded to pairs, which channels then counts
 
 	tile      [2]int // output rows and columns of a task
 	perLine   int    // tiles across the output
@@ -154,7 +157,7 @@ func (d *denseConv) prepare(b *binder, isa *kernel.ISA) (tasks, width int) {
 func (d *denseConv) prepareInputTile(b *binder, width int) {
 	w := &d.window
 	d.read = d.in
-	if w.padded() || !d.in.isChannelsLast(w) {
+	if d.pairs != nil || w.padded() || !d.in.isChannelsLast(w) {
 		line := ((d.tile[1]-1)*w[axisW].Stride + w[axisW].Reach()) * d.channels
 		plane := ((d.tile[0]-1)*w[axisH].Stride + w[axisH].Reach()) * line
 		d.read = image{channel: 1, space: [3]int{plane, line, d.channels}}
@@ -209,7 +212,11 @@ func (d *denseConv) locate(c *target.Call, p *patch, slot int, outside float32) 
 	p.rows, p.windows.Stride = min(d.tile[0], w[axisH].Out-p.y)*p.width, d.read.space[axisW]*w[axisW].Stride
 
 	src := floats(c.In[0])
-	src = src[min(p.n*d.in.batch+p.group*d.channels*d.in.channel, len(src)):]
+	channel := p.group * d.channels
+	if d.pairs != nil {
+		channel *= 2
+	}
+	src = src[min(p.n*d.in.batch+channel*d.in.channel, len(src)):]
 	if d.inputTile.size == 0 {
 		p.windows.Data = src[d.in.offset(0, p.z*w[axisD].Stride, p.y*w[axisH].Stride, p.x*w[axisW].Stride):]
 	} else {
@@ -257,7 +264,12 @@ func (d *denseConv) copyInputTile(p *patch, src []float32, outside float32) {
 			}
 			fill(line[:from*d.channels], outside)
 			fill(line[to*d.channels:], outside)
-			interleave(d.floats, line[from*d.channels:to*d.channels], src[d.in.offset(0, inZ, inY, left+from):], d.channels, d.in.channel, d.in.space[axisW])
+			inside, pixels := line[from*d.channels:to*d.channels], src[d.in.offset(0, inZ, inY, left+from):]
+			if d.pairs != nil {
+				d.pairs.PairColumns(kernel.Matrix{Data: inside, Stride: d.channels}, kernel.Matrix{Data: pixels, Stride: d.in.space[axisW]}, to-from, 2*d.channels)
+			} else {
+				interleave(d.floats, inside, pixels, d.channels, d.in.channel, d.in.space[axisW])
+			}
 		}
 	}
 }

@@ -18,8 +18,9 @@ import (
 // CPU is the device that runs on the host's cores.
 type CPU struct {
 	device.HostMemory
-	isa  *kernel.ISA
-	pool *parallel.Pool
+	isa      *kernel.ISA
+	pool     *parallel.Pool
+	bfloat16 bool
 }
 
 // New returns a device that splits a kernel across at most that many threads.
@@ -35,7 +36,9 @@ func (d *CPU) Close() error {
 func (d *CPU) Host() target.Target { return d }
 
 // Traits implements target.Target.
-func (*CPU) Traits() target.Traits { return target.Traits{SharesKernels: true, EvaluatesMasks: true} }
+func (d *CPU) Traits() target.Traits {
+	return target.Traits{SharesKernels: true, EvaluatesMasks: true, BFloat16: d.bfloat16}
+}
 
 // A rule binds one operator: it adds phases to the binder, or makes the output a view.
 type rule func(b *binder)

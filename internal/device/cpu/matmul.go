@@ -64,6 +64,10 @@ func (b *binder) panelSource(input int, batch tensor.Shape) (s matrixStack, step
 }
 
 func bindMatMul(b *binder) {
+	if b.roundsOperands() {
+		bindPairMatMul(b)
+		return
+	}
 	out, y := b.Out[0], b.Node.Inputs[1]
 	rank, float := len(out.Shape), b.Node.Outputs[0].Type == tensor.Float32
 	batch, cols := out.Shape[:rank-2], out.Shape[rank-1]

@@ -42245,6 +42245,19534 @@ l2:
 	JGT l1
 	RET
 
+TEXT widenedPairs1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS.Z 0(R14), K1, Z0
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z1
+	VADDPS Z1, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z1
+	VADDPS Z1, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l15:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z1
+	VANDPS Z31, Z1, Z1
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	VANDPS Z31, Z2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	VMOVUPS 0(R9), Z1
+	VPSLLD $16, Z1, Z1
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	VPSLLD $16, Z2, Z2
+	VFMADD231PS Z2, Z1, Z0
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l15
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l18
+	JMP l16
+l18:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z1
+	VBROADCASTSS (Product_then+Func_High)(DI), Z2
+	VMAXPS Z0, Z1, Z0
+	VMINPS Z0, Z2, Z0
+	JMP l17
+l16:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z2
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z6
+	VMOVAPS Z3, Z1
+	VFMADD231PS Z2, Z0, Z1
+	VMAXPS Z1, Z4, Z1
+	VMINPS Z1, Z5, Z1
+	VFMADD213PS Z6, Z1, Z0
+l17:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l21
+l20:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l21:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS.Z 0(R14), K1, Z0
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z1
+	VADDPS Z1, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z1
+	VADDPS Z1, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l18
+	JMP l16
+l18:
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z1
+	VBROADCASTSS -12(AX)(R10*1), Z2
+	LONG $0x4876f262; WORD $0xc252 // vdpbf16ps 0, 1, 2
+	VMOVUPS 64(R9), Z1
+	VBROADCASTSS -8(AX)(R10*1), Z2
+	LONG $0x4876f262; WORD $0xc252 // vdpbf16ps 0, 1, 2
+	VMOVUPS 128(R9), Z1
+	VBROADCASTSS -4(AX)(R10*1), Z2
+	LONG $0x4876f262; WORD $0xc252 // vdpbf16ps 0, 1, 2
+	VMOVUPS 192(R9), Z1
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	LONG $0x4876f262; WORD $0xc252 // vdpbf16ps 0, 1, 2
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l17
+l16:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l15
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z1
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	LONG $0x4876f262; WORD $0xc252 // vdpbf16ps 0, 1, 2
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l19
+l15:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z1
+	VBROADCASTSS (Product_then+Func_High)(DI), Z2
+	VMAXPS Z0, Z1, Z0
+	VMINPS Z0, Z2, Z0
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z2
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z6
+	VMOVAPS Z3, Z1
+	VFMADD231PS Z2, Z0, Z1
+	VMAXPS Z1, Z4, Z1
+	VMINPS Z1, Z5, Z1
+	VFMADD213PS Z6, Z1, Z0
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VMOVUPS.Z 64(R14), K1, Z3
+	VADDPS Z2, Z0, Z0
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VMOVUPS 64(R14), Z3
+	VADDPS Z2, Z0, Z0
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l15:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VANDPS Z31, Z2, Z2
+	VMOVUPS 64(R9), Z3
+	VANDPS Z31, Z3, Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	VANDPS Z31, Z4, Z4
+	VFMADD231PS Z4, Z2, Z0
+	VFMADD231PS Z4, Z3, Z1
+	VMOVUPS 0(R9), Z2
+	VPSLLD $16, Z2, Z2
+	VMOVUPS 64(R9), Z3
+	VPSLLD $16, Z3, Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	VPSLLD $16, Z4, Z4
+	VFMADD231PS Z4, Z2, Z0
+	VFMADD231PS Z4, Z3, Z1
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l15
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l18
+	JMP l16
+l18:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z2
+	VBROADCASTSS (Product_then+Func_High)(DI), Z3
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+	VMINPS Z0, Z3, Z0
+	VMINPS Z1, Z3, Z1
+	JMP l17
+l16:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z7
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z0, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z0
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z1, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z1
+l17:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l21
+l20:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l21:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VMOVUPS.Z 64(R14), K1, Z3
+	VADDPS Z2, Z0, Z0
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VMOVUPS 64(R14), Z3
+	VADDPS Z2, Z0, Z0
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l18
+	JMP l16
+l18:
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VMOVUPS 64(R9), Z3
+	VBROADCASTSS -12(AX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xc452 // vdpbf16ps 0, 2, 4
+	LONG $0x4866f262; WORD $0xcc52 // vdpbf16ps 1, 3, 4
+	VMOVUPS 128(R9), Z2
+	VMOVUPS 192(R9), Z3
+	VBROADCASTSS -8(AX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xc452 // vdpbf16ps 0, 2, 4
+	LONG $0x4866f262; WORD $0xcc52 // vdpbf16ps 1, 3, 4
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z2
+	VMOVUPS 320(R9), Z3
+	VBROADCASTSS -4(AX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xc452 // vdpbf16ps 0, 2, 4
+	LONG $0x4866f262; WORD $0xcc52 // vdpbf16ps 1, 3, 4
+	VMOVUPS 384(R9), Z2
+	VMOVUPS 448(R9), Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xc452 // vdpbf16ps 0, 2, 4
+	LONG $0x4866f262; WORD $0xcc52 // vdpbf16ps 1, 3, 4
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l17
+l16:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l15
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VMOVUPS 64(R9), Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xc452 // vdpbf16ps 0, 2, 4
+	LONG $0x4866f262; WORD $0xcc52 // vdpbf16ps 1, 3, 4
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l19
+l15:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z2
+	VBROADCASTSS (Product_then+Func_High)(DI), Z3
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+	VMINPS Z0, Z3, Z0
+	VMINPS Z1, Z3, Z1
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z7
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z0, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z0
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z1, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z1
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VMOVUPS 64(R14), Z4
+	VMOVUPS.Z 128(R14), K1, Z5
+	VADDPS Z3, Z0, Z0
+	VADDPS Z4, Z1, Z1
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VMOVUPS 64(R14), Z4
+	VMOVUPS 128(R14), Z5
+	VADDPS Z3, Z0, Z0
+	VADDPS Z4, Z1, Z1
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l15:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VANDPS Z31, Z3, Z3
+	VMOVUPS 64(R9), Z4
+	VANDPS Z31, Z4, Z4
+	VMOVUPS 128(R9), Z5
+	VANDPS Z31, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z3, Z0
+	VFMADD231PS Z6, Z4, Z1
+	VFMADD231PS Z6, Z5, Z2
+	VMOVUPS 0(R9), Z3
+	VPSLLD $16, Z3, Z3
+	VMOVUPS 64(R9), Z4
+	VPSLLD $16, Z4, Z4
+	VMOVUPS 128(R9), Z5
+	VPSLLD $16, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z3, Z0
+	VFMADD231PS Z6, Z4, Z1
+	VFMADD231PS Z6, Z5, Z2
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l15
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l18
+	JMP l16
+l18:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z3
+	VBROADCASTSS (Product_then+Func_High)(DI), Z4
+	VMAXPS Z0, Z3, Z0
+	VMAXPS Z1, Z3, Z1
+	VMAXPS Z2, Z3, Z2
+	VMINPS Z0, Z4, Z0
+	VMINPS Z1, Z4, Z1
+	VMINPS Z2, Z4, Z2
+	JMP l17
+l16:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z8
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z0, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z0
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z1, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z1
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z2
+l17:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l21
+l20:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l21:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VMOVUPS 64(R14), Z4
+	VMOVUPS.Z 128(R14), K1, Z5
+	VADDPS Z3, Z0, Z0
+	VADDPS Z4, Z1, Z1
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VMOVUPS 64(R14), Z4
+	VMOVUPS 128(R14), Z5
+	VADDPS Z3, Z0, Z0
+	VADDPS Z4, Z1, Z1
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l18
+	JMP l16
+l18:
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VMOVUPS 64(R9), Z4
+	VMOVUPS 128(R9), Z5
+	VBROADCASTSS -12(AX)(R10*1), Z6
+	LONG $0x4866f262; WORD $0xc652 // vdpbf16ps 0, 3, 6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z3
+	VMOVUPS 256(R9), Z4
+	VMOVUPS 320(R9), Z5
+	VBROADCASTSS -8(AX)(R10*1), Z6
+	LONG $0x4866f262; WORD $0xc652 // vdpbf16ps 0, 3, 6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z3
+	VMOVUPS 448(R9), Z4
+	VMOVUPS 512(R9), Z5
+	VBROADCASTSS -4(AX)(R10*1), Z6
+	LONG $0x4866f262; WORD $0xc652 // vdpbf16ps 0, 3, 6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VMOVUPS 576(R9), Z3
+	VMOVUPS 640(R9), Z4
+	VMOVUPS 704(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x4866f262; WORD $0xc652 // vdpbf16ps 0, 3, 6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l17
+l16:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l15
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VMOVUPS 64(R9), Z4
+	VMOVUPS 128(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x4866f262; WORD $0xc652 // vdpbf16ps 0, 3, 6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l19
+l15:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z3
+	VBROADCASTSS (Product_then+Func_High)(DI), Z4
+	VMAXPS Z0, Z3, Z0
+	VMAXPS Z1, Z3, Z1
+	VMAXPS Z2, Z3, Z2
+	VMINPS Z0, Z4, Z0
+	VMINPS Z1, Z4, Z1
+	VMINPS Z2, Z4, Z2
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z8
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z0, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z0
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z1, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z1
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z2
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VMOVUPS 128(R14), Z6
+	VMOVUPS.Z 192(R14), K1, Z7
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VMOVUPS 128(R14), Z6
+	VMOVUPS 192(R14), Z7
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l15:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VANDPS Z31, Z4, Z4
+	VMOVUPS 64(R9), Z5
+	VANDPS Z31, Z5, Z5
+	VMOVUPS 128(R9), Z6
+	VANDPS Z31, Z6, Z6
+	VMOVUPS 192(R9), Z7
+	VANDPS Z31, Z7, Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z4, Z0
+	VFMADD231PS Z8, Z5, Z1
+	VFMADD231PS Z8, Z6, Z2
+	VFMADD231PS Z8, Z7, Z3
+	VMOVUPS 0(R9), Z4
+	VPSLLD $16, Z4, Z4
+	VMOVUPS 64(R9), Z5
+	VPSLLD $16, Z5, Z5
+	VMOVUPS 128(R9), Z6
+	VPSLLD $16, Z6, Z6
+	VMOVUPS 192(R9), Z7
+	VPSLLD $16, Z7, Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z4, Z0
+	VFMADD231PS Z8, Z5, Z1
+	VFMADD231PS Z8, Z6, Z2
+	VFMADD231PS Z8, Z7, Z3
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l15
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l18
+	JMP l16
+l18:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l17
+l16:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l17:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l21
+l20:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l21:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l3
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	JMP l6
+l5:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l6:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VMOVUPS 128(R14), Z6
+	VMOVUPS.Z 192(R14), K1, Z7
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l7:
+	JMP l4
+l3:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VMOVUPS 128(R14), Z6
+	VMOVUPS 192(R14), Z7
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+l4:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l13:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l18
+	JMP l16
+l18:
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	VBROADCASTSS -12(AX)(R10*1), Z8
+	LONG $0x485ed262; WORD $0xc052 // vdpbf16ps 0, 4, 8
+	LONG $0x4856d262; WORD $0xc852 // vdpbf16ps 1, 5, 8
+	LONG $0x484ed262; WORD $0xd052 // vdpbf16ps 2, 6, 8
+	LONG $0x4846d262; WORD $0xd852 // vdpbf16ps 3, 7, 8
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z4
+	VMOVUPS 320(R9), Z5
+	VMOVUPS 384(R9), Z6
+	VMOVUPS 448(R9), Z7
+	VBROADCASTSS -8(AX)(R10*1), Z8
+	LONG $0x485ed262; WORD $0xc052 // vdpbf16ps 0, 4, 8
+	LONG $0x4856d262; WORD $0xc852 // vdpbf16ps 1, 5, 8
+	LONG $0x484ed262; WORD $0xd052 // vdpbf16ps 2, 6, 8
+	LONG $0x4846d262; WORD $0xd852 // vdpbf16ps 3, 7, 8
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z4
+	VMOVUPS 576(R9), Z5
+	VMOVUPS 640(R9), Z6
+	VMOVUPS 704(R9), Z7
+	VBROADCASTSS -4(AX)(R10*1), Z8
+	LONG $0x485ed262; WORD $0xc052 // vdpbf16ps 0, 4, 8
+	LONG $0x4856d262; WORD $0xc852 // vdpbf16ps 1, 5, 8
+	LONG $0x484ed262; WORD $0xd052 // vdpbf16ps 2, 6, 8
+	LONG $0x4846d262; WORD $0xd852 // vdpbf16ps 3, 7, 8
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z4
+	VMOVUPS 832(R9), Z5
+	VMOVUPS 896(R9), Z6
+	VMOVUPS 960(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	LONG $0x485ed262; WORD $0xc052 // vdpbf16ps 0, 4, 8
+	LONG $0x4856d262; WORD $0xc852 // vdpbf16ps 1, 5, 8
+	LONG $0x484ed262; WORD $0xd052 // vdpbf16ps 2, 6, 8
+	LONG $0x4846d262; WORD $0xd852 // vdpbf16ps 3, 7, 8
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l17
+l16:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l15
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	LONG $0x485ed262; WORD $0xc052 // vdpbf16ps 0, 4, 8
+	LONG $0x4856d262; WORD $0xc852 // vdpbf16ps 1, 5, 8
+	LONG $0x484ed262; WORD $0xd052 // vdpbf16ps 2, 6, 8
+	LONG $0x4846d262; WORD $0xd852 // vdpbf16ps 3, 7, 8
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l19
+l15:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l14
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	JMP l13
+l14:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z2
+	VADDPS Z2, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VADDPS Z2, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l16:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VANDPS Z31, Z2, Z2
+	VBROADCASTSS 0(AX)(R10*1), Z3
+	VANDPS Z31, Z3, Z3
+	VFMADD231PS Z3, Z2, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z4
+	VANDPS Z31, Z4, Z4
+	VFMADD231PS Z4, Z2, Z1
+	VMOVUPS 0(R9), Z2
+	VPSLLD $16, Z2, Z2
+	VBROADCASTSS 0(AX)(R10*1), Z3
+	VPSLLD $16, Z3, Z3
+	VFMADD231PS Z3, Z2, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z4
+	VPSLLD $16, Z4, Z4
+	VFMADD231PS Z4, Z2, Z1
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l16
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l19
+	JMP l17
+l19:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z2
+	VBROADCASTSS (Product_then+Func_High)(DI), Z3
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+	VMINPS Z0, Z3, Z0
+	VMINPS Z1, Z3, Z1
+	JMP l18
+l17:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z7
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z0, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z0
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z1, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z1
+l18:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l22
+l21:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l22:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z2
+	VADDPS Z2, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z2
+	VADDPS Z2, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z2
+	VADDPS Z2, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l19
+	JMP l17
+l19:
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VBROADCASTSS -12(AX)(R10*1), Z3
+	LONG $0x486ef262; WORD $0xc352 // vdpbf16ps 0, 2, 3
+	VBROADCASTSS -12(BX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xcc52 // vdpbf16ps 1, 2, 4
+	VMOVUPS 64(R9), Z2
+	VBROADCASTSS -8(AX)(R10*1), Z3
+	LONG $0x486ef262; WORD $0xc352 // vdpbf16ps 0, 2, 3
+	VBROADCASTSS -8(BX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xcc52 // vdpbf16ps 1, 2, 4
+	VMOVUPS 128(R9), Z2
+	VBROADCASTSS -4(AX)(R10*1), Z3
+	LONG $0x486ef262; WORD $0xc352 // vdpbf16ps 0, 2, 3
+	VBROADCASTSS -4(BX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xcc52 // vdpbf16ps 1, 2, 4
+	VMOVUPS 192(R9), Z2
+	VBROADCASTSS 0(AX)(R10*1), Z3
+	LONG $0x486ef262; WORD $0xc352 // vdpbf16ps 0, 2, 3
+	VBROADCASTSS 0(BX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xcc52 // vdpbf16ps 1, 2, 4
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l18
+l17:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l16
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z2
+	VBROADCASTSS 0(AX)(R10*1), Z3
+	LONG $0x486ef262; WORD $0xc352 // vdpbf16ps 0, 2, 3
+	VBROADCASTSS 0(BX)(R10*1), Z4
+	LONG $0x486ef262; WORD $0xcc52 // vdpbf16ps 1, 2, 4
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l20
+l16:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z2
+	VBROADCASTSS (Product_then+Func_High)(DI), Z3
+	VMAXPS Z0, Z2, Z0
+	VMAXPS Z1, Z2, Z1
+	VMINPS Z0, Z3, Z0
+	VMINPS Z1, Z3, Z1
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z3
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z7
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z0, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z0
+	VMOVAPS Z4, Z2
+	VFMADD231PS Z3, Z1, Z2
+	VMAXPS Z2, Z5, Z2
+	VMINPS Z2, Z6, Z2
+	VFMADD213PS Z7, Z2, Z1
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS.Z 64(R14), K1, Z5
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VMOVUPS.Z 64(R14), K1, Z5
+	VADDPS Z4, Z2, Z2
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VADDPS Z4, Z2, Z2
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l16:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VANDPS Z31, Z4, Z4
+	VMOVUPS 64(R9), Z5
+	VANDPS Z31, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z4, Z0
+	VFMADD231PS Z6, Z5, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z4, Z2
+	VFMADD231PS Z7, Z5, Z3
+	VMOVUPS 0(R9), Z4
+	VPSLLD $16, Z4, Z4
+	VMOVUPS 64(R9), Z5
+	VPSLLD $16, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z4, Z0
+	VFMADD231PS Z6, Z5, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z4, Z2
+	VFMADD231PS Z7, Z5, Z3
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l16
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l19
+	JMP l17
+l19:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l18
+l17:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l18:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l22
+l21:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l22:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS.Z 64(R14), K1, Z5
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VMOVUPS.Z 64(R14), K1, Z5
+	VADDPS Z4, Z2, Z2
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VADDPS Z4, Z0, Z0
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VMOVUPS 64(R14), Z5
+	VADDPS Z4, Z2, Z2
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l19
+	JMP l17
+l19:
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VBROADCASTSS -12(AX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xc652 // vdpbf16ps 0, 4, 6
+	LONG $0x4856f262; WORD $0xce52 // vdpbf16ps 1, 5, 6
+	VBROADCASTSS -12(BX)(R10*1), Z7
+	LONG $0x485ef262; WORD $0xd752 // vdpbf16ps 2, 4, 7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VMOVUPS 128(R9), Z4
+	VMOVUPS 192(R9), Z5
+	VBROADCASTSS -8(AX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xc652 // vdpbf16ps 0, 4, 6
+	LONG $0x4856f262; WORD $0xce52 // vdpbf16ps 1, 5, 6
+	VBROADCASTSS -8(BX)(R10*1), Z7
+	LONG $0x485ef262; WORD $0xd752 // vdpbf16ps 2, 4, 7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z4
+	VMOVUPS 320(R9), Z5
+	VBROADCASTSS -4(AX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xc652 // vdpbf16ps 0, 4, 6
+	LONG $0x4856f262; WORD $0xce52 // vdpbf16ps 1, 5, 6
+	VBROADCASTSS -4(BX)(R10*1), Z7
+	LONG $0x485ef262; WORD $0xd752 // vdpbf16ps 2, 4, 7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VMOVUPS 384(R9), Z4
+	VMOVUPS 448(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xc652 // vdpbf16ps 0, 4, 6
+	LONG $0x4856f262; WORD $0xce52 // vdpbf16ps 1, 5, 6
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	LONG $0x485ef262; WORD $0xd752 // vdpbf16ps 2, 4, 7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l18
+l17:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l16
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xc652 // vdpbf16ps 0, 4, 6
+	LONG $0x4856f262; WORD $0xce52 // vdpbf16ps 1, 5, 6
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	LONG $0x485ef262; WORD $0xd752 // vdpbf16ps 2, 4, 7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l20
+l16:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS.Z 128(R14), K1, Z8
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	VADDPS Z8, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS.Z 128(R14), K1, Z8
+	VADDPS Z6, Z3, Z3
+	VADDPS Z7, Z4, Z4
+	VADDPS Z8, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS 128(R14), Z8
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	VADDPS Z8, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS 128(R14), Z8
+	VADDPS Z6, Z3, Z3
+	VADDPS Z7, Z4, Z4
+	VADDPS Z8, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l16:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VANDPS Z31, Z6, Z6
+	VMOVUPS 64(R9), Z7
+	VANDPS Z31, Z7, Z7
+	VMOVUPS 128(R9), Z8
+	VANDPS Z31, Z8, Z8
+	VBROADCASTSS 0(AX)(R10*1), Z9
+	VANDPS Z31, Z9, Z9
+	VFMADD231PS Z9, Z6, Z0
+	VFMADD231PS Z9, Z7, Z1
+	VFMADD231PS Z9, Z8, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	VANDPS Z31, Z10, Z10
+	VFMADD231PS Z10, Z6, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z10, Z8, Z5
+	VMOVUPS 0(R9), Z6
+	VPSLLD $16, Z6, Z6
+	VMOVUPS 64(R9), Z7
+	VPSLLD $16, Z7, Z7
+	VMOVUPS 128(R9), Z8
+	VPSLLD $16, Z8, Z8
+	VBROADCASTSS 0(AX)(R10*1), Z9
+	VPSLLD $16, Z9, Z9
+	VFMADD231PS Z9, Z6, Z0
+	VFMADD231PS Z9, Z7, Z1
+	VFMADD231PS Z9, Z8, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	VPSLLD $16, Z10, Z10
+	VFMADD231PS Z10, Z6, Z3
+	VFMADD231PS Z10, Z7, Z4
+	VFMADD231PS Z10, Z8, Z5
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l16
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l19
+	JMP l17
+l19:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l18
+l17:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l18:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l22
+l21:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l22:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS.Z 128(R14), K1, Z8
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	VADDPS Z8, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS.Z 128(R14), K1, Z8
+	VADDPS Z6, Z3, Z3
+	VADDPS Z7, Z4, Z4
+	VADDPS Z8, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS 128(R14), Z8
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	VADDPS Z8, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VMOVUPS 128(R14), Z8
+	VADDPS Z6, Z3, Z3
+	VADDPS Z7, Z4, Z4
+	VADDPS Z8, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l19
+	JMP l17
+l19:
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VMOVUPS 128(R9), Z8
+	VBROADCASTSS -12(AX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xc152 // vdpbf16ps 0, 6, 9
+	LONG $0x4846d262; WORD $0xc952 // vdpbf16ps 1, 7, 9
+	LONG $0x483ed262; WORD $0xd152 // vdpbf16ps 2, 8, 9
+	VBROADCASTSS -12(BX)(R10*1), Z10
+	LONG $0x484ed262; WORD $0xda52 // vdpbf16ps 3, 6, 10
+	LONG $0x4846d262; WORD $0xe252 // vdpbf16ps 4, 7, 10
+	LONG $0x483ed262; WORD $0xea52 // vdpbf16ps 5, 8, 10
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z6
+	VMOVUPS 256(R9), Z7
+	VMOVUPS 320(R9), Z8
+	VBROADCASTSS -8(AX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xc152 // vdpbf16ps 0, 6, 9
+	LONG $0x4846d262; WORD $0xc952 // vdpbf16ps 1, 7, 9
+	LONG $0x483ed262; WORD $0xd152 // vdpbf16ps 2, 8, 9
+	VBROADCASTSS -8(BX)(R10*1), Z10
+	LONG $0x484ed262; WORD $0xda52 // vdpbf16ps 3, 6, 10
+	LONG $0x4846d262; WORD $0xe252 // vdpbf16ps 4, 7, 10
+	LONG $0x483ed262; WORD $0xea52 // vdpbf16ps 5, 8, 10
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z6
+	VMOVUPS 448(R9), Z7
+	VMOVUPS 512(R9), Z8
+	VBROADCASTSS -4(AX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xc152 // vdpbf16ps 0, 6, 9
+	LONG $0x4846d262; WORD $0xc952 // vdpbf16ps 1, 7, 9
+	LONG $0x483ed262; WORD $0xd152 // vdpbf16ps 2, 8, 9
+	VBROADCASTSS -4(BX)(R10*1), Z10
+	LONG $0x484ed262; WORD $0xda52 // vdpbf16ps 3, 6, 10
+	LONG $0x4846d262; WORD $0xe252 // vdpbf16ps 4, 7, 10
+	LONG $0x483ed262; WORD $0xea52 // vdpbf16ps 5, 8, 10
+	VMOVUPS 576(R9), Z6
+	VMOVUPS 640(R9), Z7
+	VMOVUPS 704(R9), Z8
+	VBROADCASTSS 0(AX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xc152 // vdpbf16ps 0, 6, 9
+	LONG $0x4846d262; WORD $0xc952 // vdpbf16ps 1, 7, 9
+	LONG $0x483ed262; WORD $0xd152 // vdpbf16ps 2, 8, 9
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	LONG $0x484ed262; WORD $0xda52 // vdpbf16ps 3, 6, 10
+	LONG $0x4846d262; WORD $0xe252 // vdpbf16ps 4, 7, 10
+	LONG $0x483ed262; WORD $0xea52 // vdpbf16ps 5, 8, 10
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l18
+l17:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l16
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VMOVUPS 128(R9), Z8
+	VBROADCASTSS 0(AX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xc152 // vdpbf16ps 0, 6, 9
+	LONG $0x4846d262; WORD $0xc952 // vdpbf16ps 1, 7, 9
+	LONG $0x483ed262; WORD $0xd152 // vdpbf16ps 2, 8, 9
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	LONG $0x484ed262; WORD $0xda52 // vdpbf16ps 3, 6, 10
+	LONG $0x4846d262; WORD $0xe252 // vdpbf16ps 4, 7, 10
+	LONG $0x483ed262; WORD $0xea52 // vdpbf16ps 5, 8, 10
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l20
+l16:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS.Z 192(R14), K1, Z11
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS.Z 192(R14), K1, Z11
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS 192(R14), Z11
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS 192(R14), Z11
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l16:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VANDPS Z31, Z8, Z8
+	VMOVUPS 64(R9), Z9
+	VANDPS Z31, Z9, Z9
+	VMOVUPS 128(R9), Z10
+	VANDPS Z31, Z10, Z10
+	VMOVUPS 192(R9), Z11
+	VANDPS Z31, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z8, Z0
+	VFMADD231PS Z12, Z9, Z1
+	VFMADD231PS Z12, Z10, Z2
+	VFMADD231PS Z12, Z11, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VANDPS Z31, Z13, Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z7
+	VMOVUPS 0(R9), Z8
+	VPSLLD $16, Z8, Z8
+	VMOVUPS 64(R9), Z9
+	VPSLLD $16, Z9, Z9
+	VMOVUPS 128(R9), Z10
+	VPSLLD $16, Z10, Z10
+	VMOVUPS 192(R9), Z11
+	VPSLLD $16, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z8, Z0
+	VFMADD231PS Z12, Z9, Z1
+	VFMADD231PS Z12, Z10, Z2
+	VFMADD231PS Z12, Z11, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VPSLLD $16, Z13, Z13
+	VFMADD231PS Z13, Z8, Z4
+	VFMADD231PS Z13, Z9, Z5
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z7
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l16
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l19
+	JMP l17
+l19:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+	VMINPS Z0, Z9, Z0
+	VMINPS Z1, Z9, Z1
+	VMINPS Z2, Z9, Z2
+	VMINPS Z3, Z9, Z3
+	VMINPS Z4, Z9, Z4
+	VMINPS Z5, Z9, Z5
+	VMINPS Z6, Z9, Z6
+	VMINPS Z7, Z9, Z7
+	JMP l18
+l17:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z11
+	VBROADCASTSS (Product_then+Func_High)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z13
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z0, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z0
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z1, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z1
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z2, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z2
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z3, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z3
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z4, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z4
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z5, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z5
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z6, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z6
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z7, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z7
+l18:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l22
+l21:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l22:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l4
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	JMP l7
+l6:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l7:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS.Z 192(R14), K1, Z11
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS.Z 192(R14), K1, Z11
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l8:
+	JMP l5
+l4:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS 192(R14), Z11
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VMOVUPS 128(R14), Z10
+	VMOVUPS 192(R14), Z11
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+l5:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l14:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l19
+	JMP l17
+l19:
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	VBROADCASTSS -12(AX)(R10*1), Z12
+	LONG $0x483ed262; WORD $0xc452 // vdpbf16ps 0, 8, 12
+	LONG $0x4836d262; WORD $0xcc52 // vdpbf16ps 1, 9, 12
+	LONG $0x482ed262; WORD $0xd452 // vdpbf16ps 2, 10, 12
+	LONG $0x4826d262; WORD $0xdc52 // vdpbf16ps 3, 11, 12
+	VBROADCASTSS -12(BX)(R10*1), Z13
+	LONG $0x483ed262; WORD $0xe552 // vdpbf16ps 4, 8, 13
+	LONG $0x4836d262; WORD $0xed52 // vdpbf16ps 5, 9, 13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z8
+	VMOVUPS 320(R9), Z9
+	VMOVUPS 384(R9), Z10
+	VMOVUPS 448(R9), Z11
+	VBROADCASTSS -8(AX)(R10*1), Z12
+	LONG $0x483ed262; WORD $0xc452 // vdpbf16ps 0, 8, 12
+	LONG $0x4836d262; WORD $0xcc52 // vdpbf16ps 1, 9, 12
+	LONG $0x482ed262; WORD $0xd452 // vdpbf16ps 2, 10, 12
+	LONG $0x4826d262; WORD $0xdc52 // vdpbf16ps 3, 11, 12
+	VBROADCASTSS -8(BX)(R10*1), Z13
+	LONG $0x483ed262; WORD $0xe552 // vdpbf16ps 4, 8, 13
+	LONG $0x4836d262; WORD $0xed52 // vdpbf16ps 5, 9, 13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z8
+	VMOVUPS 576(R9), Z9
+	VMOVUPS 640(R9), Z10
+	VMOVUPS 704(R9), Z11
+	VBROADCASTSS -4(AX)(R10*1), Z12
+	LONG $0x483ed262; WORD $0xc452 // vdpbf16ps 0, 8, 12
+	LONG $0x4836d262; WORD $0xcc52 // vdpbf16ps 1, 9, 12
+	LONG $0x482ed262; WORD $0xd452 // vdpbf16ps 2, 10, 12
+	LONG $0x4826d262; WORD $0xdc52 // vdpbf16ps 3, 11, 12
+	VBROADCASTSS -4(BX)(R10*1), Z13
+	LONG $0x483ed262; WORD $0xe552 // vdpbf16ps 4, 8, 13
+	LONG $0x4836d262; WORD $0xed52 // vdpbf16ps 5, 9, 13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z8
+	VMOVUPS 832(R9), Z9
+	VMOVUPS 896(R9), Z10
+	VMOVUPS 960(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x483ed262; WORD $0xc452 // vdpbf16ps 0, 8, 12
+	LONG $0x4836d262; WORD $0xcc52 // vdpbf16ps 1, 9, 12
+	LONG $0x482ed262; WORD $0xd452 // vdpbf16ps 2, 10, 12
+	LONG $0x4826d262; WORD $0xdc52 // vdpbf16ps 3, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x483ed262; WORD $0xe552 // vdpbf16ps 4, 8, 13
+	LONG $0x4836d262; WORD $0xed52 // vdpbf16ps 5, 9, 13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l18
+l17:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l16
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x483ed262; WORD $0xc452 // vdpbf16ps 0, 8, 12
+	LONG $0x4836d262; WORD $0xcc52 // vdpbf16ps 1, 9, 12
+	LONG $0x482ed262; WORD $0xd452 // vdpbf16ps 2, 10, 12
+	LONG $0x4826d262; WORD $0xdc52 // vdpbf16ps 3, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x483ed262; WORD $0xe552 // vdpbf16ps 4, 8, 13
+	LONG $0x4836d262; WORD $0xed52 // vdpbf16ps 5, 9, 13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l20
+l16:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l15
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	JMP l14
+l15:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+	VMINPS Z0, Z9, Z0
+	VMINPS Z1, Z9, Z1
+	VMINPS Z2, Z9, Z2
+	VMINPS Z3, Z9, Z3
+	VMINPS Z4, Z9, Z4
+	VMINPS Z5, Z9, Z5
+	VMINPS Z6, Z9, Z6
+	VMINPS Z7, Z9, Z7
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z11
+	VBROADCASTSS (Product_then+Func_High)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z13
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z0, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z0
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z1, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z1
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z2, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z2
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z3, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z3
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z4, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z4
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z5, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z5
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z6, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z6
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z7, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z7
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VANDPS Z31, Z3, Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	VANDPS Z31, Z4, Z4
+	VFMADD231PS Z4, Z3, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z5
+	VANDPS Z31, Z5, Z5
+	VFMADD231PS Z5, Z3, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z4
+	VANDPS Z31, Z4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	VMOVUPS 0(R9), Z3
+	VPSLLD $16, Z3, Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	VPSLLD $16, Z4, Z4
+	VFMADD231PS Z4, Z3, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z5
+	VPSLLD $16, Z5, Z5
+	VFMADD231PS Z5, Z3, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z4
+	VPSLLD $16, Z4, Z4
+	VFMADD231PS Z4, Z3, Z2
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l17
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l20
+	JMP l18
+l20:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z3
+	VBROADCASTSS (Product_then+Func_High)(DI), Z4
+	VMAXPS Z0, Z3, Z0
+	VMAXPS Z1, Z3, Z1
+	VMAXPS Z2, Z3, Z2
+	VMINPS Z0, Z4, Z0
+	VMINPS Z1, Z4, Z1
+	VMINPS Z2, Z4, Z2
+	JMP l19
+l18:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z8
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z0, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z0
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z1, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z1
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z2
+l19:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l23
+l22:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l23:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z3
+	VADDPS Z3, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z3
+	VADDPS Z3, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l20
+	JMP l18
+l20:
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VBROADCASTSS -12(AX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xc452 // vdpbf16ps 0, 3, 4
+	VBROADCASTSS -12(BX)(R10*1), Z5
+	LONG $0x4866f262; WORD $0xcd52 // vdpbf16ps 1, 3, 5
+	VBROADCASTSS -12(CX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xd452 // vdpbf16ps 2, 3, 4
+	VMOVUPS 64(R9), Z3
+	VBROADCASTSS -8(AX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xc452 // vdpbf16ps 0, 3, 4
+	VBROADCASTSS -8(BX)(R10*1), Z5
+	LONG $0x4866f262; WORD $0xcd52 // vdpbf16ps 1, 3, 5
+	VBROADCASTSS -8(CX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xd452 // vdpbf16ps 2, 3, 4
+	VMOVUPS 128(R9), Z3
+	VBROADCASTSS -4(AX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xc452 // vdpbf16ps 0, 3, 4
+	VBROADCASTSS -4(BX)(R10*1), Z5
+	LONG $0x4866f262; WORD $0xcd52 // vdpbf16ps 1, 3, 5
+	VBROADCASTSS -4(CX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xd452 // vdpbf16ps 2, 3, 4
+	VMOVUPS 192(R9), Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xc452 // vdpbf16ps 0, 3, 4
+	VBROADCASTSS 0(BX)(R10*1), Z5
+	LONG $0x4866f262; WORD $0xcd52 // vdpbf16ps 1, 3, 5
+	VBROADCASTSS 0(CX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xd452 // vdpbf16ps 2, 3, 4
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l19
+l18:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l17
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z3
+	VBROADCASTSS 0(AX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xc452 // vdpbf16ps 0, 3, 4
+	VBROADCASTSS 0(BX)(R10*1), Z5
+	LONG $0x4866f262; WORD $0xcd52 // vdpbf16ps 1, 3, 5
+	VBROADCASTSS 0(CX)(R10*1), Z4
+	LONG $0x4866f262; WORD $0xd452 // vdpbf16ps 2, 3, 4
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l21
+l17:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l24
+	JMP l22
+l24:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z3
+	VBROADCASTSS (Product_then+Func_High)(DI), Z4
+	VMAXPS Z0, Z3, Z0
+	VMAXPS Z1, Z3, Z1
+	VMAXPS Z2, Z3, Z2
+	VMINPS Z0, Z4, Z0
+	VMINPS Z1, Z4, Z1
+	VMINPS Z2, Z4, Z2
+	JMP l23
+l22:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z4
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z8
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z0, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z0
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z1, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z1
+	VMOVAPS Z5, Z3
+	VFMADD231PS Z4, Z2, Z3
+	VMAXPS Z3, Z6, Z3
+	VMINPS Z3, Z7, Z3
+	VFMADD213PS Z8, Z3, Z2
+l23:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l27
+l26:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l27:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z4, Z4
+	VADDPS Z7, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z4, Z4
+	VADDPS Z7, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VANDPS Z31, Z6, Z6
+	VMOVUPS 64(R9), Z7
+	VANDPS Z31, Z7, Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z6, Z0
+	VFMADD231PS Z8, Z7, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z9
+	VANDPS Z31, Z9, Z9
+	VFMADD231PS Z9, Z6, Z2
+	VFMADD231PS Z9, Z7, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z6, Z4
+	VFMADD231PS Z8, Z7, Z5
+	VMOVUPS 0(R9), Z6
+	VPSLLD $16, Z6, Z6
+	VMOVUPS 64(R9), Z7
+	VPSLLD $16, Z7, Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z6, Z0
+	VFMADD231PS Z8, Z7, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z9
+	VPSLLD $16, Z9, Z9
+	VFMADD231PS Z9, Z6, Z2
+	VFMADD231PS Z9, Z7, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z6, Z4
+	VFMADD231PS Z8, Z7, Z5
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l17
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l20
+	JMP l18
+l20:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l19
+l18:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l19:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l23
+l22:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l23:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS.Z 64(R14), K1, Z7
+	VADDPS Z6, Z4, Z4
+	VADDPS Z7, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z0, Z0
+	VADDPS Z7, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z2, Z2
+	VADDPS Z7, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VMOVUPS 64(R14), Z7
+	VADDPS Z6, Z4, Z4
+	VADDPS Z7, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l20
+	JMP l18
+l20:
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VBROADCASTSS -12(AX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc052 // vdpbf16ps 0, 6, 8
+	LONG $0x4846d262; WORD $0xc852 // vdpbf16ps 1, 7, 8
+	VBROADCASTSS -12(BX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xd152 // vdpbf16ps 2, 6, 9
+	LONG $0x4846d262; WORD $0xd952 // vdpbf16ps 3, 7, 9
+	VBROADCASTSS -12(CX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe052 // vdpbf16ps 4, 6, 8
+	LONG $0x4846d262; WORD $0xe852 // vdpbf16ps 5, 7, 8
+	VMOVUPS 128(R9), Z6
+	VMOVUPS 192(R9), Z7
+	VBROADCASTSS -8(AX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc052 // vdpbf16ps 0, 6, 8
+	LONG $0x4846d262; WORD $0xc852 // vdpbf16ps 1, 7, 8
+	VBROADCASTSS -8(BX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xd152 // vdpbf16ps 2, 6, 9
+	LONG $0x4846d262; WORD $0xd952 // vdpbf16ps 3, 7, 9
+	VBROADCASTSS -8(CX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe052 // vdpbf16ps 4, 6, 8
+	LONG $0x4846d262; WORD $0xe852 // vdpbf16ps 5, 7, 8
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z6
+	VMOVUPS 320(R9), Z7
+	VBROADCASTSS -4(AX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc052 // vdpbf16ps 0, 6, 8
+	LONG $0x4846d262; WORD $0xc852 // vdpbf16ps 1, 7, 8
+	VBROADCASTSS -4(BX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xd152 // vdpbf16ps 2, 6, 9
+	LONG $0x4846d262; WORD $0xd952 // vdpbf16ps 3, 7, 9
+	VBROADCASTSS -4(CX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe052 // vdpbf16ps 4, 6, 8
+	LONG $0x4846d262; WORD $0xe852 // vdpbf16ps 5, 7, 8
+	VMOVUPS 384(R9), Z6
+	VMOVUPS 448(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc052 // vdpbf16ps 0, 6, 8
+	LONG $0x4846d262; WORD $0xc852 // vdpbf16ps 1, 7, 8
+	VBROADCASTSS 0(BX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xd152 // vdpbf16ps 2, 6, 9
+	LONG $0x4846d262; WORD $0xd952 // vdpbf16ps 3, 7, 9
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe052 // vdpbf16ps 4, 6, 8
+	LONG $0x4846d262; WORD $0xe852 // vdpbf16ps 5, 7, 8
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l19
+l18:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l17
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc052 // vdpbf16ps 0, 6, 8
+	LONG $0x4846d262; WORD $0xc852 // vdpbf16ps 1, 7, 8
+	VBROADCASTSS 0(BX)(R10*1), Z9
+	LONG $0x484ed262; WORD $0xd152 // vdpbf16ps 2, 6, 9
+	LONG $0x4846d262; WORD $0xd952 // vdpbf16ps 3, 7, 9
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe052 // vdpbf16ps 4, 6, 8
+	LONG $0x4846d262; WORD $0xe852 // vdpbf16ps 5, 7, 8
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l21
+l17:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l24
+	JMP l22
+l24:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l23
+l22:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l23:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l27
+l26:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l27:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z0, Z0
+	VADDPS Z10, Z1, Z1
+	VADDPS Z11, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z3, Z3
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z6, Z6
+	VADDPS Z10, Z7, Z7
+	VADDPS Z11, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z0, Z0
+	VADDPS Z10, Z1, Z1
+	VADDPS Z11, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z3, Z3
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z6, Z6
+	VADDPS Z10, Z7, Z7
+	VADDPS Z11, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z9
+	VANDPS Z31, Z9, Z9
+	VMOVUPS 64(R9), Z10
+	VANDPS Z31, Z10, Z10
+	VMOVUPS 128(R9), Z11
+	VANDPS Z31, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z9, Z0
+	VFMADD231PS Z12, Z10, Z1
+	VFMADD231PS Z12, Z11, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VANDPS Z31, Z13, Z13
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z11, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z9, Z6
+	VFMADD231PS Z12, Z10, Z7
+	VFMADD231PS Z12, Z11, Z8
+	VMOVUPS 0(R9), Z9
+	VPSLLD $16, Z9, Z9
+	VMOVUPS 64(R9), Z10
+	VPSLLD $16, Z10, Z10
+	VMOVUPS 128(R9), Z11
+	VPSLLD $16, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z9, Z0
+	VFMADD231PS Z12, Z10, Z1
+	VFMADD231PS Z12, Z11, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VPSLLD $16, Z13, Z13
+	VFMADD231PS Z13, Z9, Z3
+	VFMADD231PS Z13, Z10, Z4
+	VFMADD231PS Z13, Z11, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z9, Z6
+	VFMADD231PS Z12, Z10, Z7
+	VFMADD231PS Z12, Z11, Z8
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l17
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l20
+	JMP l18
+l20:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VMAXPS Z0, Z9, Z0
+	VMAXPS Z1, Z9, Z1
+	VMAXPS Z2, Z9, Z2
+	VMAXPS Z3, Z9, Z3
+	VMAXPS Z4, Z9, Z4
+	VMAXPS Z5, Z9, Z5
+	VMAXPS Z6, Z9, Z6
+	VMAXPS Z7, Z9, Z7
+	VMAXPS Z8, Z9, Z8
+	VMINPS Z0, Z10, Z0
+	VMINPS Z1, Z10, Z1
+	VMINPS Z2, Z10, Z2
+	VMINPS Z3, Z10, Z3
+	VMINPS Z4, Z10, Z4
+	VMINPS Z5, Z10, Z5
+	VMINPS Z6, Z10, Z6
+	VMINPS Z7, Z10, Z7
+	VMINPS Z8, Z10, Z8
+	JMP l19
+l18:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z11
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z14
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z0, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z0
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z1, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z1
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z2, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z2
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z3, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z3
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z4, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z4
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z5, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z5
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z6, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z6
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z7, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z7
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z8, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z8
+l19:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l23
+l22:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l23:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z0, Z0
+	VADDPS Z10, Z1, Z1
+	VADDPS Z11, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z3, Z3
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS.Z 128(R14), K1, Z11
+	VADDPS Z9, Z6, Z6
+	VADDPS Z10, Z7, Z7
+	VADDPS Z11, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z0, Z0
+	VADDPS Z10, Z1, Z1
+	VADDPS Z11, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z3, Z3
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z9
+	VMOVUPS 64(R14), Z10
+	VMOVUPS 128(R14), Z11
+	VADDPS Z9, Z6, Z6
+	VADDPS Z10, Z7, Z7
+	VADDPS Z11, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l20
+	JMP l18
+l20:
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z9
+	VMOVUPS 64(R9), Z10
+	VMOVUPS 128(R9), Z11
+	VBROADCASTSS -12(AX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xc452 // vdpbf16ps 0, 9, 12
+	LONG $0x482ed262; WORD $0xcc52 // vdpbf16ps 1, 10, 12
+	LONG $0x4826d262; WORD $0xd452 // vdpbf16ps 2, 11, 12
+	VBROADCASTSS -12(BX)(R10*1), Z13
+	LONG $0x4836d262; WORD $0xdd52 // vdpbf16ps 3, 9, 13
+	LONG $0x482ed262; WORD $0xe552 // vdpbf16ps 4, 10, 13
+	LONG $0x4826d262; WORD $0xed52 // vdpbf16ps 5, 11, 13
+	VBROADCASTSS -12(CX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xf452 // vdpbf16ps 6, 9, 12
+	LONG $0x482ed262; WORD $0xfc52 // vdpbf16ps 7, 10, 12
+	LONG $0x48265262; WORD $0xc452 // vdpbf16ps 8, 11, 12
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z9
+	VMOVUPS 256(R9), Z10
+	VMOVUPS 320(R9), Z11
+	VBROADCASTSS -8(AX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xc452 // vdpbf16ps 0, 9, 12
+	LONG $0x482ed262; WORD $0xcc52 // vdpbf16ps 1, 10, 12
+	LONG $0x4826d262; WORD $0xd452 // vdpbf16ps 2, 11, 12
+	VBROADCASTSS -8(BX)(R10*1), Z13
+	LONG $0x4836d262; WORD $0xdd52 // vdpbf16ps 3, 9, 13
+	LONG $0x482ed262; WORD $0xe552 // vdpbf16ps 4, 10, 13
+	LONG $0x4826d262; WORD $0xed52 // vdpbf16ps 5, 11, 13
+	VBROADCASTSS -8(CX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xf452 // vdpbf16ps 6, 9, 12
+	LONG $0x482ed262; WORD $0xfc52 // vdpbf16ps 7, 10, 12
+	LONG $0x48265262; WORD $0xc452 // vdpbf16ps 8, 11, 12
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z9
+	VMOVUPS 448(R9), Z10
+	VMOVUPS 512(R9), Z11
+	VBROADCASTSS -4(AX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xc452 // vdpbf16ps 0, 9, 12
+	LONG $0x482ed262; WORD $0xcc52 // vdpbf16ps 1, 10, 12
+	LONG $0x4826d262; WORD $0xd452 // vdpbf16ps 2, 11, 12
+	VBROADCASTSS -4(BX)(R10*1), Z13
+	LONG $0x4836d262; WORD $0xdd52 // vdpbf16ps 3, 9, 13
+	LONG $0x482ed262; WORD $0xe552 // vdpbf16ps 4, 10, 13
+	LONG $0x4826d262; WORD $0xed52 // vdpbf16ps 5, 11, 13
+	VBROADCASTSS -4(CX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xf452 // vdpbf16ps 6, 9, 12
+	LONG $0x482ed262; WORD $0xfc52 // vdpbf16ps 7, 10, 12
+	LONG $0x48265262; WORD $0xc452 // vdpbf16ps 8, 11, 12
+	VMOVUPS 576(R9), Z9
+	VMOVUPS 640(R9), Z10
+	VMOVUPS 704(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xc452 // vdpbf16ps 0, 9, 12
+	LONG $0x482ed262; WORD $0xcc52 // vdpbf16ps 1, 10, 12
+	LONG $0x4826d262; WORD $0xd452 // vdpbf16ps 2, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x4836d262; WORD $0xdd52 // vdpbf16ps 3, 9, 13
+	LONG $0x482ed262; WORD $0xe552 // vdpbf16ps 4, 10, 13
+	LONG $0x4826d262; WORD $0xed52 // vdpbf16ps 5, 11, 13
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xf452 // vdpbf16ps 6, 9, 12
+	LONG $0x482ed262; WORD $0xfc52 // vdpbf16ps 7, 10, 12
+	LONG $0x48265262; WORD $0xc452 // vdpbf16ps 8, 11, 12
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l19
+l18:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l17
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z9
+	VMOVUPS 64(R9), Z10
+	VMOVUPS 128(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xc452 // vdpbf16ps 0, 9, 12
+	LONG $0x482ed262; WORD $0xcc52 // vdpbf16ps 1, 10, 12
+	LONG $0x4826d262; WORD $0xd452 // vdpbf16ps 2, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x4836d262; WORD $0xdd52 // vdpbf16ps 3, 9, 13
+	LONG $0x482ed262; WORD $0xe552 // vdpbf16ps 4, 10, 13
+	LONG $0x4826d262; WORD $0xed52 // vdpbf16ps 5, 11, 13
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	LONG $0x4836d262; WORD $0xf452 // vdpbf16ps 6, 9, 12
+	LONG $0x482ed262; WORD $0xfc52 // vdpbf16ps 7, 10, 12
+	LONG $0x48265262; WORD $0xc452 // vdpbf16ps 8, 11, 12
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l21
+l17:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l24
+	JMP l22
+l24:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VMAXPS Z0, Z9, Z0
+	VMAXPS Z1, Z9, Z1
+	VMAXPS Z2, Z9, Z2
+	VMAXPS Z3, Z9, Z3
+	VMAXPS Z4, Z9, Z4
+	VMAXPS Z5, Z9, Z5
+	VMAXPS Z6, Z9, Z6
+	VMAXPS Z7, Z9, Z7
+	VMAXPS Z8, Z9, Z8
+	VMINPS Z0, Z10, Z0
+	VMINPS Z1, Z10, Z1
+	VMINPS Z2, Z10, Z2
+	VMINPS Z3, Z10, Z3
+	VMINPS Z4, Z10, Z4
+	VMINPS Z5, Z10, Z5
+	VMINPS Z6, Z10, Z6
+	VMINPS Z7, Z10, Z7
+	VMINPS Z8, Z10, Z8
+	JMP l23
+l22:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z11
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z14
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z0, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z0
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z1, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z1
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z2, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z2
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z3, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z3
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z4, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z4
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z5, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z5
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z6, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z6
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z7, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z7
+	VMOVAPS Z11, Z9
+	VFMADD231PS Z10, Z8, Z9
+	VMAXPS Z9, Z12, Z9
+	VMINPS Z9, Z13, Z9
+	VFMADD213PS Z14, Z9, Z8
+l23:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l27
+l26:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l27:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	VADDPS Z14, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	VADDPS Z14, Z10, Z10
+	VADDPS Z15, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	VADDPS Z14, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	VADDPS Z14, Z10, Z10
+	VADDPS Z15, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l17:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VANDPS Z31, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VANDPS Z31, Z13, Z13
+	VMOVUPS 128(R9), Z14
+	VANDPS Z31, Z14, Z14
+	VMOVUPS 192(R9), Z15
+	VANDPS Z31, Z15, Z15
+	VBROADCASTSS 0(AX)(R10*1), Z16
+	VANDPS Z31, Z16, Z16
+	VFMADD231PS Z16, Z12, Z0
+	VFMADD231PS Z16, Z13, Z1
+	VFMADD231PS Z16, Z14, Z2
+	VFMADD231PS Z16, Z15, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z17
+	VANDPS Z31, Z17, Z17
+	VFMADD231PS Z17, Z12, Z4
+	VFMADD231PS Z17, Z13, Z5
+	VFMADD231PS Z17, Z14, Z6
+	VFMADD231PS Z17, Z15, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z16
+	VANDPS Z31, Z16, Z16
+	VFMADD231PS Z16, Z12, Z8
+	VFMADD231PS Z16, Z13, Z9
+	VFMADD231PS Z16, Z14, Z10
+	VFMADD231PS Z16, Z15, Z11
+	VMOVUPS 0(R9), Z12
+	VPSLLD $16, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VPSLLD $16, Z13, Z13
+	VMOVUPS 128(R9), Z14
+	VPSLLD $16, Z14, Z14
+	VMOVUPS 192(R9), Z15
+	VPSLLD $16, Z15, Z15
+	VBROADCASTSS 0(AX)(R10*1), Z16
+	VPSLLD $16, Z16, Z16
+	VFMADD231PS Z16, Z12, Z0
+	VFMADD231PS Z16, Z13, Z1
+	VFMADD231PS Z16, Z14, Z2
+	VFMADD231PS Z16, Z15, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z17
+	VPSLLD $16, Z17, Z17
+	VFMADD231PS Z17, Z12, Z4
+	VFMADD231PS Z17, Z13, Z5
+	VFMADD231PS Z17, Z14, Z6
+	VFMADD231PS Z17, Z15, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z16
+	VPSLLD $16, Z16, Z16
+	VFMADD231PS Z16, Z12, Z8
+	VFMADD231PS Z16, Z13, Z9
+	VFMADD231PS Z16, Z14, Z10
+	VFMADD231PS Z16, Z15, Z11
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l17
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l20
+	JMP l18
+l20:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l19
+l18:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l19:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l23
+l22:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l23:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l5
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	JMP l8
+l7:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l8:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	VADDPS Z14, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS.Z 192(R14), K1, Z15
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	VADDPS Z14, Z10, Z10
+	VADDPS Z15, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l9:
+	JMP l6
+l5:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	JMP l12
+l11:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l12:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	VADDPS Z15, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	VADDPS Z14, Z6, Z6
+	VADDPS Z15, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VMOVUPS 192(R14), Z15
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	VADDPS Z14, Z10, Z10
+	VADDPS Z15, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l13:
+l6:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l15:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l20
+	JMP l18
+l20:
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VMOVUPS 192(R9), Z15
+	VBROADCASTSS -12(AX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xc052 // vdpbf16ps 0, 12, 16
+	LONG $0x4816b262; WORD $0xc852 // vdpbf16ps 1, 13, 16
+	LONG $0x480eb262; WORD $0xd052 // vdpbf16ps 2, 14, 16
+	LONG $0x4806b262; WORD $0xd852 // vdpbf16ps 3, 15, 16
+	VBROADCASTSS -12(BX)(R10*1), Z17
+	LONG $0x481eb262; WORD $0xe152 // vdpbf16ps 4, 12, 17
+	LONG $0x4816b262; WORD $0xe952 // vdpbf16ps 5, 13, 17
+	LONG $0x480eb262; WORD $0xf152 // vdpbf16ps 6, 14, 17
+	LONG $0x4806b262; WORD $0xf952 // vdpbf16ps 7, 15, 17
+	VBROADCASTSS -12(CX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc052 // vdpbf16ps 8, 12, 16
+	LONG $0x48163262; WORD $0xc852 // vdpbf16ps 9, 13, 16
+	LONG $0x480e3262; WORD $0xd052 // vdpbf16ps 10, 14, 16
+	LONG $0x48063262; WORD $0xd852 // vdpbf16ps 11, 15, 16
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z12
+	VMOVUPS 320(R9), Z13
+	VMOVUPS 384(R9), Z14
+	VMOVUPS 448(R9), Z15
+	VBROADCASTSS -8(AX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xc052 // vdpbf16ps 0, 12, 16
+	LONG $0x4816b262; WORD $0xc852 // vdpbf16ps 1, 13, 16
+	LONG $0x480eb262; WORD $0xd052 // vdpbf16ps 2, 14, 16
+	LONG $0x4806b262; WORD $0xd852 // vdpbf16ps 3, 15, 16
+	VBROADCASTSS -8(BX)(R10*1), Z17
+	LONG $0x481eb262; WORD $0xe152 // vdpbf16ps 4, 12, 17
+	LONG $0x4816b262; WORD $0xe952 // vdpbf16ps 5, 13, 17
+	LONG $0x480eb262; WORD $0xf152 // vdpbf16ps 6, 14, 17
+	LONG $0x4806b262; WORD $0xf952 // vdpbf16ps 7, 15, 17
+	VBROADCASTSS -8(CX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc052 // vdpbf16ps 8, 12, 16
+	LONG $0x48163262; WORD $0xc852 // vdpbf16ps 9, 13, 16
+	LONG $0x480e3262; WORD $0xd052 // vdpbf16ps 10, 14, 16
+	LONG $0x48063262; WORD $0xd852 // vdpbf16ps 11, 15, 16
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z12
+	VMOVUPS 576(R9), Z13
+	VMOVUPS 640(R9), Z14
+	VMOVUPS 704(R9), Z15
+	VBROADCASTSS -4(AX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xc052 // vdpbf16ps 0, 12, 16
+	LONG $0x4816b262; WORD $0xc852 // vdpbf16ps 1, 13, 16
+	LONG $0x480eb262; WORD $0xd052 // vdpbf16ps 2, 14, 16
+	LONG $0x4806b262; WORD $0xd852 // vdpbf16ps 3, 15, 16
+	VBROADCASTSS -4(BX)(R10*1), Z17
+	LONG $0x481eb262; WORD $0xe152 // vdpbf16ps 4, 12, 17
+	LONG $0x4816b262; WORD $0xe952 // vdpbf16ps 5, 13, 17
+	LONG $0x480eb262; WORD $0xf152 // vdpbf16ps 6, 14, 17
+	LONG $0x4806b262; WORD $0xf952 // vdpbf16ps 7, 15, 17
+	VBROADCASTSS -4(CX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc052 // vdpbf16ps 8, 12, 16
+	LONG $0x48163262; WORD $0xc852 // vdpbf16ps 9, 13, 16
+	LONG $0x480e3262; WORD $0xd052 // vdpbf16ps 10, 14, 16
+	LONG $0x48063262; WORD $0xd852 // vdpbf16ps 11, 15, 16
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z12
+	VMOVUPS 832(R9), Z13
+	VMOVUPS 896(R9), Z14
+	VMOVUPS 960(R9), Z15
+	VBROADCASTSS 0(AX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xc052 // vdpbf16ps 0, 12, 16
+	LONG $0x4816b262; WORD $0xc852 // vdpbf16ps 1, 13, 16
+	LONG $0x480eb262; WORD $0xd052 // vdpbf16ps 2, 14, 16
+	LONG $0x4806b262; WORD $0xd852 // vdpbf16ps 3, 15, 16
+	VBROADCASTSS 0(BX)(R10*1), Z17
+	LONG $0x481eb262; WORD $0xe152 // vdpbf16ps 4, 12, 17
+	LONG $0x4816b262; WORD $0xe952 // vdpbf16ps 5, 13, 17
+	LONG $0x480eb262; WORD $0xf152 // vdpbf16ps 6, 14, 17
+	LONG $0x4806b262; WORD $0xf952 // vdpbf16ps 7, 15, 17
+	VBROADCASTSS 0(CX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc052 // vdpbf16ps 8, 12, 16
+	LONG $0x48163262; WORD $0xc852 // vdpbf16ps 9, 13, 16
+	LONG $0x480e3262; WORD $0xd052 // vdpbf16ps 10, 14, 16
+	LONG $0x48063262; WORD $0xd852 // vdpbf16ps 11, 15, 16
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l19
+l18:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l17
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VMOVUPS 192(R9), Z15
+	VBROADCASTSS 0(AX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xc052 // vdpbf16ps 0, 12, 16
+	LONG $0x4816b262; WORD $0xc852 // vdpbf16ps 1, 13, 16
+	LONG $0x480eb262; WORD $0xd052 // vdpbf16ps 2, 14, 16
+	LONG $0x4806b262; WORD $0xd852 // vdpbf16ps 3, 15, 16
+	VBROADCASTSS 0(BX)(R10*1), Z17
+	LONG $0x481eb262; WORD $0xe152 // vdpbf16ps 4, 12, 17
+	LONG $0x4816b262; WORD $0xe952 // vdpbf16ps 5, 13, 17
+	LONG $0x480eb262; WORD $0xf152 // vdpbf16ps 6, 14, 17
+	LONG $0x4806b262; WORD $0xf952 // vdpbf16ps 7, 15, 17
+	VBROADCASTSS 0(CX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc052 // vdpbf16ps 8, 12, 16
+	LONG $0x48163262; WORD $0xc852 // vdpbf16ps 9, 13, 16
+	LONG $0x480e3262; WORD $0xd052 // vdpbf16ps 10, 14, 16
+	LONG $0x48063262; WORD $0xd852 // vdpbf16ps 11, 15, 16
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l21
+l17:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l16
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	JMP l15
+l16:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l24
+	JMP l22
+l24:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l23
+l22:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l23:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l27
+l26:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l27:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VANDPS Z31, Z4, Z4
+	VBROADCASTSS 0(AX)(R10*1), Z5
+	VANDPS Z31, Z5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z4, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z5
+	VANDPS Z31, Z5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z4, Z3
+	VMOVUPS 0(R9), Z4
+	VPSLLD $16, Z4, Z4
+	VBROADCASTSS 0(AX)(R10*1), Z5
+	VPSLLD $16, Z5, Z5
+	VFMADD231PS Z5, Z4, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z4, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z5
+	VPSLLD $16, Z5, Z5
+	VFMADD231PS Z5, Z4, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z4, Z3
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l18
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l21
+	JMP l19
+l21:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l20
+l19:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l20:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l24
+l23:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l24:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z4
+	VADDPS Z4, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z4
+	VADDPS Z4, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l21
+	JMP l19
+l21:
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VBROADCASTSS -12(AX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xc552 // vdpbf16ps 0, 4, 5
+	VBROADCASTSS -12(BX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	VBROADCASTSS -12(CX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xd552 // vdpbf16ps 2, 4, 5
+	VBROADCASTSS -12(DX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xde52 // vdpbf16ps 3, 4, 6
+	VMOVUPS 64(R9), Z4
+	VBROADCASTSS -8(AX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xc552 // vdpbf16ps 0, 4, 5
+	VBROADCASTSS -8(BX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	VBROADCASTSS -8(CX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xd552 // vdpbf16ps 2, 4, 5
+	VBROADCASTSS -8(DX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xde52 // vdpbf16ps 3, 4, 6
+	VMOVUPS 128(R9), Z4
+	VBROADCASTSS -4(AX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xc552 // vdpbf16ps 0, 4, 5
+	VBROADCASTSS -4(BX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	VBROADCASTSS -4(CX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xd552 // vdpbf16ps 2, 4, 5
+	VBROADCASTSS -4(DX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xde52 // vdpbf16ps 3, 4, 6
+	VMOVUPS 192(R9), Z4
+	VBROADCASTSS 0(AX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xc552 // vdpbf16ps 0, 4, 5
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	VBROADCASTSS 0(CX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xd552 // vdpbf16ps 2, 4, 5
+	VBROADCASTSS 0(DX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xde52 // vdpbf16ps 3, 4, 6
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l20
+l19:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l18
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z4
+	VBROADCASTSS 0(AX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xc552 // vdpbf16ps 0, 4, 5
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xce52 // vdpbf16ps 1, 4, 6
+	VBROADCASTSS 0(CX)(R10*1), Z5
+	LONG $0x485ef262; WORD $0xd552 // vdpbf16ps 2, 4, 5
+	VBROADCASTSS 0(DX)(R10*1), Z6
+	LONG $0x485ef262; WORD $0xde52 // vdpbf16ps 3, 4, 6
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l22
+l18:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l25
+	JMP l23
+l25:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z4
+	VBROADCASTSS (Product_then+Func_High)(DI), Z5
+	VMAXPS Z0, Z4, Z0
+	VMAXPS Z1, Z4, Z1
+	VMAXPS Z2, Z4, Z2
+	VMAXPS Z3, Z4, Z3
+	VMINPS Z0, Z5, Z0
+	VMINPS Z1, Z5, Z1
+	VMINPS Z2, Z5, Z2
+	VMINPS Z3, Z5, Z3
+	JMP l24
+l23:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z5
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z7
+	VBROADCASTSS (Product_then+Func_High)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z9
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z0, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z0
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z1, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z1
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z2, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z2
+	VMOVAPS Z6, Z4
+	VFMADD231PS Z5, Z3, Z4
+	VMAXPS Z4, Z7, Z4
+	VMINPS Z4, Z8, Z4
+	VFMADD213PS Z9, Z4, Z3
+l24:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l27
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l28
+l27:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l28:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l29
+	JMP l1
+l29:
+	RET
+
+TEXT widenedPairs4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z2, Z2
+	VADDPS Z9, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z6, Z6
+	VADDPS Z9, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z2, Z2
+	VADDPS Z9, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z6, Z6
+	VADDPS Z9, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VANDPS Z31, Z8, Z8
+	VMOVUPS 64(R9), Z9
+	VANDPS Z31, Z9, Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	VANDPS Z31, Z10, Z10
+	VFMADD231PS Z10, Z8, Z0
+	VFMADD231PS Z10, Z9, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z11
+	VANDPS Z31, Z11, Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z9, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	VANDPS Z31, Z10, Z10
+	VFMADD231PS Z10, Z8, Z4
+	VFMADD231PS Z10, Z9, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z11
+	VANDPS Z31, Z11, Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z9, Z7
+	VMOVUPS 0(R9), Z8
+	VPSLLD $16, Z8, Z8
+	VMOVUPS 64(R9), Z9
+	VPSLLD $16, Z9, Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	VPSLLD $16, Z10, Z10
+	VFMADD231PS Z10, Z8, Z0
+	VFMADD231PS Z10, Z9, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z11
+	VPSLLD $16, Z11, Z11
+	VFMADD231PS Z11, Z8, Z2
+	VFMADD231PS Z11, Z9, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	VPSLLD $16, Z10, Z10
+	VFMADD231PS Z10, Z8, Z4
+	VFMADD231PS Z10, Z9, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z11
+	VPSLLD $16, Z11, Z11
+	VFMADD231PS Z11, Z8, Z6
+	VFMADD231PS Z11, Z9, Z7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l18
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l21
+	JMP l19
+l21:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+	VMINPS Z0, Z9, Z0
+	VMINPS Z1, Z9, Z1
+	VMINPS Z2, Z9, Z2
+	VMINPS Z3, Z9, Z3
+	VMINPS Z4, Z9, Z4
+	VMINPS Z5, Z9, Z5
+	VMINPS Z6, Z9, Z6
+	VMINPS Z7, Z9, Z7
+	JMP l20
+l19:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z11
+	VBROADCASTSS (Product_then+Func_High)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z13
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z0, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z0
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z1, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z1
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z2, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z2
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z3, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z3
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z4, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z4
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z5, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z5
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z6, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z6
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z7, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z7
+l20:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l24
+l23:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l24:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z2, Z2
+	VADDPS Z9, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS.Z 64(R14), K1, Z9
+	VADDPS Z8, Z6, Z6
+	VADDPS Z9, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z0, Z0
+	VADDPS Z9, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z2, Z2
+	VADDPS Z9, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z4, Z4
+	VADDPS Z9, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z8
+	VMOVUPS 64(R14), Z9
+	VADDPS Z8, Z6, Z6
+	VADDPS Z9, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l21
+	JMP l19
+l21:
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VBROADCASTSS -12(AX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xc252 // vdpbf16ps 0, 8, 10
+	LONG $0x4836d262; WORD $0xca52 // vdpbf16ps 1, 9, 10
+	VBROADCASTSS -12(BX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xd352 // vdpbf16ps 2, 8, 11
+	LONG $0x4836d262; WORD $0xdb52 // vdpbf16ps 3, 9, 11
+	VBROADCASTSS -12(CX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xe252 // vdpbf16ps 4, 8, 10
+	LONG $0x4836d262; WORD $0xea52 // vdpbf16ps 5, 9, 10
+	VBROADCASTSS -12(DX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xf352 // vdpbf16ps 6, 8, 11
+	LONG $0x4836d262; WORD $0xfb52 // vdpbf16ps 7, 9, 11
+	VMOVUPS 128(R9), Z8
+	VMOVUPS 192(R9), Z9
+	VBROADCASTSS -8(AX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xc252 // vdpbf16ps 0, 8, 10
+	LONG $0x4836d262; WORD $0xca52 // vdpbf16ps 1, 9, 10
+	VBROADCASTSS -8(BX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xd352 // vdpbf16ps 2, 8, 11
+	LONG $0x4836d262; WORD $0xdb52 // vdpbf16ps 3, 9, 11
+	VBROADCASTSS -8(CX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xe252 // vdpbf16ps 4, 8, 10
+	LONG $0x4836d262; WORD $0xea52 // vdpbf16ps 5, 9, 10
+	VBROADCASTSS -8(DX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xf352 // vdpbf16ps 6, 8, 11
+	LONG $0x4836d262; WORD $0xfb52 // vdpbf16ps 7, 9, 11
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z8
+	VMOVUPS 320(R9), Z9
+	VBROADCASTSS -4(AX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xc252 // vdpbf16ps 0, 8, 10
+	LONG $0x4836d262; WORD $0xca52 // vdpbf16ps 1, 9, 10
+	VBROADCASTSS -4(BX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xd352 // vdpbf16ps 2, 8, 11
+	LONG $0x4836d262; WORD $0xdb52 // vdpbf16ps 3, 9, 11
+	VBROADCASTSS -4(CX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xe252 // vdpbf16ps 4, 8, 10
+	LONG $0x4836d262; WORD $0xea52 // vdpbf16ps 5, 9, 10
+	VBROADCASTSS -4(DX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xf352 // vdpbf16ps 6, 8, 11
+	LONG $0x4836d262; WORD $0xfb52 // vdpbf16ps 7, 9, 11
+	VMOVUPS 384(R9), Z8
+	VMOVUPS 448(R9), Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xc252 // vdpbf16ps 0, 8, 10
+	LONG $0x4836d262; WORD $0xca52 // vdpbf16ps 1, 9, 10
+	VBROADCASTSS 0(BX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xd352 // vdpbf16ps 2, 8, 11
+	LONG $0x4836d262; WORD $0xdb52 // vdpbf16ps 3, 9, 11
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xe252 // vdpbf16ps 4, 8, 10
+	LONG $0x4836d262; WORD $0xea52 // vdpbf16ps 5, 9, 10
+	VBROADCASTSS 0(DX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xf352 // vdpbf16ps 6, 8, 11
+	LONG $0x4836d262; WORD $0xfb52 // vdpbf16ps 7, 9, 11
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l20
+l19:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l18
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xc252 // vdpbf16ps 0, 8, 10
+	LONG $0x4836d262; WORD $0xca52 // vdpbf16ps 1, 9, 10
+	VBROADCASTSS 0(BX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xd352 // vdpbf16ps 2, 8, 11
+	LONG $0x4836d262; WORD $0xdb52 // vdpbf16ps 3, 9, 11
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	LONG $0x483ed262; WORD $0xe252 // vdpbf16ps 4, 8, 10
+	LONG $0x4836d262; WORD $0xea52 // vdpbf16ps 5, 9, 10
+	VBROADCASTSS 0(DX)(R10*1), Z11
+	LONG $0x483ed262; WORD $0xf352 // vdpbf16ps 6, 8, 11
+	LONG $0x4836d262; WORD $0xfb52 // vdpbf16ps 7, 9, 11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l22
+l18:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l25
+	JMP l23
+l25:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VMAXPS Z0, Z8, Z0
+	VMAXPS Z1, Z8, Z1
+	VMAXPS Z2, Z8, Z2
+	VMAXPS Z3, Z8, Z3
+	VMAXPS Z4, Z8, Z4
+	VMAXPS Z5, Z8, Z5
+	VMAXPS Z6, Z8, Z6
+	VMAXPS Z7, Z8, Z7
+	VMINPS Z0, Z9, Z0
+	VMINPS Z1, Z9, Z1
+	VMINPS Z2, Z9, Z2
+	VMINPS Z3, Z9, Z3
+	VMINPS Z4, Z9, Z4
+	VMINPS Z5, Z9, Z5
+	VMINPS Z6, Z9, Z6
+	VMINPS Z7, Z9, Z7
+	JMP l24
+l23:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z11
+	VBROADCASTSS (Product_then+Func_High)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z13
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z0, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z0
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z1, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z1
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z2, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z2
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z3, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z3
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z4, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z4
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z5, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z5
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z6, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z6
+	VMOVAPS Z10, Z8
+	VFMADD231PS Z9, Z7, Z8
+	VMAXPS Z8, Z11, Z8
+	VMINPS Z8, Z12, Z8
+	VFMADD213PS Z13, Z8, Z7
+l24:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l27
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l28
+l27:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l28:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l29
+	JMP l1
+l29:
+	RET
+
+TEXT widenedPairs4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z3, Z3
+	VADDPS Z13, Z4, Z4
+	VADDPS Z14, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	VADDPS Z14, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z9, Z9
+	VADDPS Z13, Z10, Z10
+	VADDPS Z14, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z3, Z3
+	VADDPS Z13, Z4, Z4
+	VADDPS Z14, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	VADDPS Z14, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z9, Z9
+	VADDPS Z13, Z10, Z10
+	VADDPS Z14, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VANDPS Z31, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VANDPS Z31, Z13, Z13
+	VMOVUPS 128(R9), Z14
+	VANDPS Z31, Z14, Z14
+	VBROADCASTSS 0(AX)(R10*1), Z15
+	VANDPS Z31, Z15, Z15
+	VFMADD231PS Z15, Z12, Z0
+	VFMADD231PS Z15, Z13, Z1
+	VFMADD231PS Z15, Z14, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z16
+	VANDPS Z31, Z16, Z16
+	VFMADD231PS Z16, Z12, Z3
+	VFMADD231PS Z16, Z13, Z4
+	VFMADD231PS Z16, Z14, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z15
+	VANDPS Z31, Z15, Z15
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z7
+	VFMADD231PS Z15, Z14, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z16
+	VANDPS Z31, Z16, Z16
+	VFMADD231PS Z16, Z12, Z9
+	VFMADD231PS Z16, Z13, Z10
+	VFMADD231PS Z16, Z14, Z11
+	VMOVUPS 0(R9), Z12
+	VPSLLD $16, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VPSLLD $16, Z13, Z13
+	VMOVUPS 128(R9), Z14
+	VPSLLD $16, Z14, Z14
+	VBROADCASTSS 0(AX)(R10*1), Z15
+	VPSLLD $16, Z15, Z15
+	VFMADD231PS Z15, Z12, Z0
+	VFMADD231PS Z15, Z13, Z1
+	VFMADD231PS Z15, Z14, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z16
+	VPSLLD $16, Z16, Z16
+	VFMADD231PS Z16, Z12, Z3
+	VFMADD231PS Z16, Z13, Z4
+	VFMADD231PS Z16, Z14, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z15
+	VPSLLD $16, Z15, Z15
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z7
+	VFMADD231PS Z15, Z14, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z16
+	VPSLLD $16, Z16, Z16
+	VFMADD231PS Z16, Z12, Z9
+	VFMADD231PS Z16, Z13, Z10
+	VFMADD231PS Z16, Z14, Z11
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l18
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l21
+	JMP l19
+l21:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l20
+l19:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l20:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l24
+l23:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l24:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z3, Z3
+	VADDPS Z13, Z4, Z4
+	VADDPS Z14, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	VADDPS Z14, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS.Z 128(R14), K1, Z14
+	VADDPS Z12, Z9, Z9
+	VADDPS Z13, Z10, Z10
+	VADDPS Z14, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	VADDPS Z14, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z3, Z3
+	VADDPS Z13, Z4, Z4
+	VADDPS Z14, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	VADDPS Z14, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VMOVUPS 128(R14), Z14
+	VADDPS Z12, Z9, Z9
+	VADDPS Z13, Z10, Z10
+	VADDPS Z14, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l21
+	JMP l19
+l21:
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VBROADCASTSS -12(AX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xc752 // vdpbf16ps 0, 12, 15
+	LONG $0x4816d262; WORD $0xcf52 // vdpbf16ps 1, 13, 15
+	LONG $0x480ed262; WORD $0xd752 // vdpbf16ps 2, 14, 15
+	VBROADCASTSS -12(BX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xd852 // vdpbf16ps 3, 12, 16
+	LONG $0x4816b262; WORD $0xe052 // vdpbf16ps 4, 13, 16
+	LONG $0x480eb262; WORD $0xe852 // vdpbf16ps 5, 14, 16
+	VBROADCASTSS -12(CX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	LONG $0x480e5262; WORD $0xc752 // vdpbf16ps 8, 14, 15
+	VBROADCASTSS -12(DX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc852 // vdpbf16ps 9, 12, 16
+	LONG $0x48163262; WORD $0xd052 // vdpbf16ps 10, 13, 16
+	LONG $0x480e3262; WORD $0xd852 // vdpbf16ps 11, 14, 16
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z12
+	VMOVUPS 256(R9), Z13
+	VMOVUPS 320(R9), Z14
+	VBROADCASTSS -8(AX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xc752 // vdpbf16ps 0, 12, 15
+	LONG $0x4816d262; WORD $0xcf52 // vdpbf16ps 1, 13, 15
+	LONG $0x480ed262; WORD $0xd752 // vdpbf16ps 2, 14, 15
+	VBROADCASTSS -8(BX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xd852 // vdpbf16ps 3, 12, 16
+	LONG $0x4816b262; WORD $0xe052 // vdpbf16ps 4, 13, 16
+	LONG $0x480eb262; WORD $0xe852 // vdpbf16ps 5, 14, 16
+	VBROADCASTSS -8(CX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	LONG $0x480e5262; WORD $0xc752 // vdpbf16ps 8, 14, 15
+	VBROADCASTSS -8(DX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc852 // vdpbf16ps 9, 12, 16
+	LONG $0x48163262; WORD $0xd052 // vdpbf16ps 10, 13, 16
+	LONG $0x480e3262; WORD $0xd852 // vdpbf16ps 11, 14, 16
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z12
+	VMOVUPS 448(R9), Z13
+	VMOVUPS 512(R9), Z14
+	VBROADCASTSS -4(AX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xc752 // vdpbf16ps 0, 12, 15
+	LONG $0x4816d262; WORD $0xcf52 // vdpbf16ps 1, 13, 15
+	LONG $0x480ed262; WORD $0xd752 // vdpbf16ps 2, 14, 15
+	VBROADCASTSS -4(BX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xd852 // vdpbf16ps 3, 12, 16
+	LONG $0x4816b262; WORD $0xe052 // vdpbf16ps 4, 13, 16
+	LONG $0x480eb262; WORD $0xe852 // vdpbf16ps 5, 14, 16
+	VBROADCASTSS -4(CX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	LONG $0x480e5262; WORD $0xc752 // vdpbf16ps 8, 14, 15
+	VBROADCASTSS -4(DX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc852 // vdpbf16ps 9, 12, 16
+	LONG $0x48163262; WORD $0xd052 // vdpbf16ps 10, 13, 16
+	LONG $0x480e3262; WORD $0xd852 // vdpbf16ps 11, 14, 16
+	VMOVUPS 576(R9), Z12
+	VMOVUPS 640(R9), Z13
+	VMOVUPS 704(R9), Z14
+	VBROADCASTSS 0(AX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xc752 // vdpbf16ps 0, 12, 15
+	LONG $0x4816d262; WORD $0xcf52 // vdpbf16ps 1, 13, 15
+	LONG $0x480ed262; WORD $0xd752 // vdpbf16ps 2, 14, 15
+	VBROADCASTSS 0(BX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xd852 // vdpbf16ps 3, 12, 16
+	LONG $0x4816b262; WORD $0xe052 // vdpbf16ps 4, 13, 16
+	LONG $0x480eb262; WORD $0xe852 // vdpbf16ps 5, 14, 16
+	VBROADCASTSS 0(CX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	LONG $0x480e5262; WORD $0xc752 // vdpbf16ps 8, 14, 15
+	VBROADCASTSS 0(DX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc852 // vdpbf16ps 9, 12, 16
+	LONG $0x48163262; WORD $0xd052 // vdpbf16ps 10, 13, 16
+	LONG $0x480e3262; WORD $0xd852 // vdpbf16ps 11, 14, 16
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l20
+l19:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l18
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VMOVUPS 128(R9), Z14
+	VBROADCASTSS 0(AX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xc752 // vdpbf16ps 0, 12, 15
+	LONG $0x4816d262; WORD $0xcf52 // vdpbf16ps 1, 13, 15
+	LONG $0x480ed262; WORD $0xd752 // vdpbf16ps 2, 14, 15
+	VBROADCASTSS 0(BX)(R10*1), Z16
+	LONG $0x481eb262; WORD $0xd852 // vdpbf16ps 3, 12, 16
+	LONG $0x4816b262; WORD $0xe052 // vdpbf16ps 4, 13, 16
+	LONG $0x480eb262; WORD $0xe852 // vdpbf16ps 5, 14, 16
+	VBROADCASTSS 0(CX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	LONG $0x480e5262; WORD $0xc752 // vdpbf16ps 8, 14, 15
+	VBROADCASTSS 0(DX)(R10*1), Z16
+	LONG $0x481e3262; WORD $0xc852 // vdpbf16ps 9, 12, 16
+	LONG $0x48163262; WORD $0xd052 // vdpbf16ps 10, 13, 16
+	LONG $0x480e3262; WORD $0xd852 // vdpbf16ps 11, 14, 16
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l22
+l18:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l25
+	JMP l23
+l25:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l24
+l23:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l24:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l27
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l28
+l27:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l28:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l29
+	JMP l1
+l29:
+	RET
+
+TEXT widenedPairs4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z0, Z0
+	VADDPS Z17, Z1, Z1
+	VADDPS Z18, Z2, Z2
+	VADDPS Z19, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z8, Z8
+	VADDPS Z17, Z9, Z9
+	VADDPS Z18, Z10, Z10
+	VADDPS Z19, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z12, Z12
+	VADDPS Z17, Z13, Z13
+	VADDPS Z18, Z14, Z14
+	VADDPS Z19, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z0, Z0
+	VADDPS Z17, Z1, Z1
+	VADDPS Z18, Z2, Z2
+	VADDPS Z19, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z8, Z8
+	VADDPS Z17, Z9, Z9
+	VADDPS Z18, Z10, Z10
+	VADDPS Z19, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z12, Z12
+	VADDPS Z17, Z13, Z13
+	VADDPS Z18, Z14, Z14
+	VADDPS Z19, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l18:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z16
+	VANDPS Z31, Z16, Z16
+	VMOVUPS 64(R9), Z17
+	VANDPS Z31, Z17, Z17
+	VMOVUPS 128(R9), Z18
+	VANDPS Z31, Z18, Z18
+	VMOVUPS 192(R9), Z19
+	VANDPS Z31, Z19, Z19
+	VBROADCASTSS 0(AX)(R10*1), Z20
+	VANDPS Z31, Z20, Z20
+	VFMADD231PS Z20, Z16, Z0
+	VFMADD231PS Z20, Z17, Z1
+	VFMADD231PS Z20, Z18, Z2
+	VFMADD231PS Z20, Z19, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z21
+	VANDPS Z31, Z21, Z21
+	VFMADD231PS Z21, Z16, Z4
+	VFMADD231PS Z21, Z17, Z5
+	VFMADD231PS Z21, Z18, Z6
+	VFMADD231PS Z21, Z19, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z20
+	VANDPS Z31, Z20, Z20
+	VFMADD231PS Z20, Z16, Z8
+	VFMADD231PS Z20, Z17, Z9
+	VFMADD231PS Z20, Z18, Z10
+	VFMADD231PS Z20, Z19, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z21
+	VANDPS Z31, Z21, Z21
+	VFMADD231PS Z21, Z16, Z12
+	VFMADD231PS Z21, Z17, Z13
+	VFMADD231PS Z21, Z18, Z14
+	VFMADD231PS Z21, Z19, Z15
+	VMOVUPS 0(R9), Z16
+	VPSLLD $16, Z16, Z16
+	VMOVUPS 64(R9), Z17
+	VPSLLD $16, Z17, Z17
+	VMOVUPS 128(R9), Z18
+	VPSLLD $16, Z18, Z18
+	VMOVUPS 192(R9), Z19
+	VPSLLD $16, Z19, Z19
+	VBROADCASTSS 0(AX)(R10*1), Z20
+	VPSLLD $16, Z20, Z20
+	VFMADD231PS Z20, Z16, Z0
+	VFMADD231PS Z20, Z17, Z1
+	VFMADD231PS Z20, Z18, Z2
+	VFMADD231PS Z20, Z19, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z21
+	VPSLLD $16, Z21, Z21
+	VFMADD231PS Z21, Z16, Z4
+	VFMADD231PS Z21, Z17, Z5
+	VFMADD231PS Z21, Z18, Z6
+	VFMADD231PS Z21, Z19, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z20
+	VPSLLD $16, Z20, Z20
+	VFMADD231PS Z20, Z16, Z8
+	VFMADD231PS Z20, Z17, Z9
+	VFMADD231PS Z20, Z18, Z10
+	VFMADD231PS Z20, Z19, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z21
+	VPSLLD $16, Z21, Z21
+	VFMADD231PS Z21, Z16, Z12
+	VFMADD231PS Z21, Z17, Z13
+	VFMADD231PS Z21, Z18, Z14
+	VFMADD231PS Z21, Z19, Z15
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l18
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l20
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l21
+	JMP l19
+l21:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z16
+	VBROADCASTSS (Product_then+Func_High)(DI), Z17
+	VMAXPS Z0, Z16, Z0
+	VMAXPS Z1, Z16, Z1
+	VMAXPS Z2, Z16, Z2
+	VMAXPS Z3, Z16, Z3
+	VMAXPS Z4, Z16, Z4
+	VMAXPS Z5, Z16, Z5
+	VMAXPS Z6, Z16, Z6
+	VMAXPS Z7, Z16, Z7
+	VMAXPS Z8, Z16, Z8
+	VMAXPS Z9, Z16, Z9
+	VMAXPS Z10, Z16, Z10
+	VMAXPS Z11, Z16, Z11
+	VMAXPS Z12, Z16, Z12
+	VMAXPS Z13, Z16, Z13
+	VMAXPS Z14, Z16, Z14
+	VMAXPS Z15, Z16, Z15
+	VMINPS Z0, Z17, Z0
+	VMINPS Z1, Z17, Z1
+	VMINPS Z2, Z17, Z2
+	VMINPS Z3, Z17, Z3
+	VMINPS Z4, Z17, Z4
+	VMINPS Z5, Z17, Z5
+	VMINPS Z6, Z17, Z6
+	VMINPS Z7, Z17, Z7
+	VMINPS Z8, Z17, Z8
+	VMINPS Z9, Z17, Z9
+	VMINPS Z10, Z17, Z10
+	VMINPS Z11, Z17, Z11
+	VMINPS Z12, Z17, Z12
+	VMINPS Z13, Z17, Z13
+	VMINPS Z14, Z17, Z14
+	VMINPS Z15, Z17, Z15
+	JMP l20
+l19:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z17
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z18
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z19
+	VBROADCASTSS (Product_then+Func_High)(DI), Z20
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z21
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z0, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z0
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z1, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z1
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z2, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z2
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z3, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z3
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z4, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z4
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z5, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z5
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z6, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z6
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z7, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z7
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z8, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z8
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z9, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z9
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z10, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z10
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z11, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z11
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z12, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z12
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z13, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z13
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z14, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z14
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z15, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z15
+l20:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l23
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l24
+l23:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l24:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l6
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	JMP l9
+l8:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+l9:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z0, Z0
+	VADDPS Z17, Z1, Z1
+	VADDPS Z18, Z2, Z2
+	VADDPS Z19, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z8, Z8
+	VADDPS Z17, Z9, Z9
+	VADDPS Z18, Z10, Z10
+	VADDPS Z19, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS.Z 192(R14), K1, Z19
+	VADDPS Z16, Z12, Z12
+	VADDPS Z17, Z13, Z13
+	VADDPS Z18, Z14, Z14
+	VADDPS Z19, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l10:
+	JMP l7
+l6:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	JMP l13
+l12:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+l13:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z0, Z0
+	VADDPS Z17, Z1, Z1
+	VADDPS Z18, Z2, Z2
+	VADDPS Z19, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z8, Z8
+	VADDPS Z17, Z9, Z9
+	VADDPS Z18, Z10, Z10
+	VADDPS Z19, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z16
+	VMOVUPS 64(R14), Z17
+	VMOVUPS 128(R14), Z18
+	VMOVUPS 192(R14), Z19
+	VADDPS Z16, Z12, Z12
+	VADDPS Z17, Z13, Z13
+	VADDPS Z18, Z14, Z14
+	VADDPS Z19, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l14:
+l7:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l16:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l21
+	JMP l19
+l21:
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z16
+	VMOVUPS 64(R9), Z17
+	VMOVUPS 128(R9), Z18
+	VMOVUPS 192(R9), Z19
+	VBROADCASTSS -12(AX)(R10*1), Z20
+	LONG $0x407eb262; WORD $0xc452 // vdpbf16ps 0, 16, 20
+	LONG $0x4076b262; WORD $0xcc52 // vdpbf16ps 1, 17, 20
+	LONG $0x406eb262; WORD $0xd452 // vdpbf16ps 2, 18, 20
+	LONG $0x4066b262; WORD $0xdc52 // vdpbf16ps 3, 19, 20
+	VBROADCASTSS -12(BX)(R10*1), Z21
+	LONG $0x407eb262; WORD $0xe552 // vdpbf16ps 4, 16, 21
+	LONG $0x4076b262; WORD $0xed52 // vdpbf16ps 5, 17, 21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	VBROADCASTSS -12(CX)(R10*1), Z20
+	LONG $0x407e3262; WORD $0xc452 // vdpbf16ps 8, 16, 20
+	LONG $0x40763262; WORD $0xcc52 // vdpbf16ps 9, 17, 20
+	LONG $0x406e3262; WORD $0xd452 // vdpbf16ps 10, 18, 20
+	LONG $0x40663262; WORD $0xdc52 // vdpbf16ps 11, 19, 20
+	VBROADCASTSS -12(DX)(R10*1), Z21
+	LONG $0x407e3262; WORD $0xe552 // vdpbf16ps 12, 16, 21
+	LONG $0x40763262; WORD $0xed52 // vdpbf16ps 13, 17, 21
+	LONG $0x406e3262; WORD $0xf552 // vdpbf16ps 14, 18, 21
+	LONG $0x40663262; WORD $0xfd52 // vdpbf16ps 15, 19, 21
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z16
+	VMOVUPS 320(R9), Z17
+	VMOVUPS 384(R9), Z18
+	VMOVUPS 448(R9), Z19
+	VBROADCASTSS -8(AX)(R10*1), Z20
+	LONG $0x407eb262; WORD $0xc452 // vdpbf16ps 0, 16, 20
+	LONG $0x4076b262; WORD $0xcc52 // vdpbf16ps 1, 17, 20
+	LONG $0x406eb262; WORD $0xd452 // vdpbf16ps 2, 18, 20
+	LONG $0x4066b262; WORD $0xdc52 // vdpbf16ps 3, 19, 20
+	VBROADCASTSS -8(BX)(R10*1), Z21
+	LONG $0x407eb262; WORD $0xe552 // vdpbf16ps 4, 16, 21
+	LONG $0x4076b262; WORD $0xed52 // vdpbf16ps 5, 17, 21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	VBROADCASTSS -8(CX)(R10*1), Z20
+	LONG $0x407e3262; WORD $0xc452 // vdpbf16ps 8, 16, 20
+	LONG $0x40763262; WORD $0xcc52 // vdpbf16ps 9, 17, 20
+	LONG $0x406e3262; WORD $0xd452 // vdpbf16ps 10, 18, 20
+	LONG $0x40663262; WORD $0xdc52 // vdpbf16ps 11, 19, 20
+	VBROADCASTSS -8(DX)(R10*1), Z21
+	LONG $0x407e3262; WORD $0xe552 // vdpbf16ps 12, 16, 21
+	LONG $0x40763262; WORD $0xed52 // vdpbf16ps 13, 17, 21
+	LONG $0x406e3262; WORD $0xf552 // vdpbf16ps 14, 18, 21
+	LONG $0x40663262; WORD $0xfd52 // vdpbf16ps 15, 19, 21
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z16
+	VMOVUPS 576(R9), Z17
+	VMOVUPS 640(R9), Z18
+	VMOVUPS 704(R9), Z19
+	VBROADCASTSS -4(AX)(R10*1), Z20
+	LONG $0x407eb262; WORD $0xc452 // vdpbf16ps 0, 16, 20
+	LONG $0x4076b262; WORD $0xcc52 // vdpbf16ps 1, 17, 20
+	LONG $0x406eb262; WORD $0xd452 // vdpbf16ps 2, 18, 20
+	LONG $0x4066b262; WORD $0xdc52 // vdpbf16ps 3, 19, 20
+	VBROADCASTSS -4(BX)(R10*1), Z21
+	LONG $0x407eb262; WORD $0xe552 // vdpbf16ps 4, 16, 21
+	LONG $0x4076b262; WORD $0xed52 // vdpbf16ps 5, 17, 21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	VBROADCASTSS -4(CX)(R10*1), Z20
+	LONG $0x407e3262; WORD $0xc452 // vdpbf16ps 8, 16, 20
+	LONG $0x40763262; WORD $0xcc52 // vdpbf16ps 9, 17, 20
+	LONG $0x406e3262; WORD $0xd452 // vdpbf16ps 10, 18, 20
+	LONG $0x40663262; WORD $0xdc52 // vdpbf16ps 11, 19, 20
+	VBROADCASTSS -4(DX)(R10*1), Z21
+	LONG $0x407e3262; WORD $0xe552 // vdpbf16ps 12, 16, 21
+	LONG $0x40763262; WORD $0xed52 // vdpbf16ps 13, 17, 21
+	LONG $0x406e3262; WORD $0xf552 // vdpbf16ps 14, 18, 21
+	LONG $0x40663262; WORD $0xfd52 // vdpbf16ps 15, 19, 21
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z16
+	VMOVUPS 832(R9), Z17
+	VMOVUPS 896(R9), Z18
+	VMOVUPS 960(R9), Z19
+	VBROADCASTSS 0(AX)(R10*1), Z20
+	LONG $0x407eb262; WORD $0xc452 // vdpbf16ps 0, 16, 20
+	LONG $0x4076b262; WORD $0xcc52 // vdpbf16ps 1, 17, 20
+	LONG $0x406eb262; WORD $0xd452 // vdpbf16ps 2, 18, 20
+	LONG $0x4066b262; WORD $0xdc52 // vdpbf16ps 3, 19, 20
+	VBROADCASTSS 0(BX)(R10*1), Z21
+	LONG $0x407eb262; WORD $0xe552 // vdpbf16ps 4, 16, 21
+	LONG $0x4076b262; WORD $0xed52 // vdpbf16ps 5, 17, 21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	VBROADCASTSS 0(CX)(R10*1), Z20
+	LONG $0x407e3262; WORD $0xc452 // vdpbf16ps 8, 16, 20
+	LONG $0x40763262; WORD $0xcc52 // vdpbf16ps 9, 17, 20
+	LONG $0x406e3262; WORD $0xd452 // vdpbf16ps 10, 18, 20
+	LONG $0x40663262; WORD $0xdc52 // vdpbf16ps 11, 19, 20
+	VBROADCASTSS 0(DX)(R10*1), Z21
+	LONG $0x407e3262; WORD $0xe552 // vdpbf16ps 12, 16, 21
+	LONG $0x40763262; WORD $0xed52 // vdpbf16ps 13, 17, 21
+	LONG $0x406e3262; WORD $0xf552 // vdpbf16ps 14, 18, 21
+	LONG $0x40663262; WORD $0xfd52 // vdpbf16ps 15, 19, 21
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l20
+l19:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l18
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z16
+	VMOVUPS 64(R9), Z17
+	VMOVUPS 128(R9), Z18
+	VMOVUPS 192(R9), Z19
+	VBROADCASTSS 0(AX)(R10*1), Z20
+	LONG $0x407eb262; WORD $0xc452 // vdpbf16ps 0, 16, 20
+	LONG $0x4076b262; WORD $0xcc52 // vdpbf16ps 1, 17, 20
+	LONG $0x406eb262; WORD $0xd452 // vdpbf16ps 2, 18, 20
+	LONG $0x4066b262; WORD $0xdc52 // vdpbf16ps 3, 19, 20
+	VBROADCASTSS 0(BX)(R10*1), Z21
+	LONG $0x407eb262; WORD $0xe552 // vdpbf16ps 4, 16, 21
+	LONG $0x4076b262; WORD $0xed52 // vdpbf16ps 5, 17, 21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	VBROADCASTSS 0(CX)(R10*1), Z20
+	LONG $0x407e3262; WORD $0xc452 // vdpbf16ps 8, 16, 20
+	LONG $0x40763262; WORD $0xcc52 // vdpbf16ps 9, 17, 20
+	LONG $0x406e3262; WORD $0xd452 // vdpbf16ps 10, 18, 20
+	LONG $0x40663262; WORD $0xdc52 // vdpbf16ps 11, 19, 20
+	VBROADCASTSS 0(DX)(R10*1), Z21
+	LONG $0x407e3262; WORD $0xe552 // vdpbf16ps 12, 16, 21
+	LONG $0x40763262; WORD $0xed52 // vdpbf16ps 13, 17, 21
+	LONG $0x406e3262; WORD $0xf552 // vdpbf16ps 14, 18, 21
+	LONG $0x40663262; WORD $0xfd52 // vdpbf16ps 15, 19, 21
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l22
+l18:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l17
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	JMP l16
+l17:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l25
+	JMP l23
+l25:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z16
+	VBROADCASTSS (Product_then+Func_High)(DI), Z17
+	VMAXPS Z0, Z16, Z0
+	VMAXPS Z1, Z16, Z1
+	VMAXPS Z2, Z16, Z2
+	VMAXPS Z3, Z16, Z3
+	VMAXPS Z4, Z16, Z4
+	VMAXPS Z5, Z16, Z5
+	VMAXPS Z6, Z16, Z6
+	VMAXPS Z7, Z16, Z7
+	VMAXPS Z8, Z16, Z8
+	VMAXPS Z9, Z16, Z9
+	VMAXPS Z10, Z16, Z10
+	VMAXPS Z11, Z16, Z11
+	VMAXPS Z12, Z16, Z12
+	VMAXPS Z13, Z16, Z13
+	VMAXPS Z14, Z16, Z14
+	VMAXPS Z15, Z16, Z15
+	VMINPS Z0, Z17, Z0
+	VMINPS Z1, Z17, Z1
+	VMINPS Z2, Z17, Z2
+	VMINPS Z3, Z17, Z3
+	VMINPS Z4, Z17, Z4
+	VMINPS Z5, Z17, Z5
+	VMINPS Z6, Z17, Z6
+	VMINPS Z7, Z17, Z7
+	VMINPS Z8, Z17, Z8
+	VMINPS Z9, Z17, Z9
+	VMINPS Z10, Z17, Z10
+	VMINPS Z11, Z17, Z11
+	VMINPS Z12, Z17, Z12
+	VMINPS Z13, Z17, Z13
+	VMINPS Z14, Z17, Z14
+	VMINPS Z15, Z17, Z15
+	JMP l24
+l23:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z17
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z18
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z19
+	VBROADCASTSS (Product_then+Func_High)(DI), Z20
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z21
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z0, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z0
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z1, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z1
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z2, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z2
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z3, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z3
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z4, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z4
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z5, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z5
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z6, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z6
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z7, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z7
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z8, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z8
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z9, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z9
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z10, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z10
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z11, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z11
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z12, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z12
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z13, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z13
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z14, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z14
+	VMOVAPS Z18, Z16
+	VFMADD231PS Z17, Z15, Z16
+	VMAXPS Z16, Z19, Z16
+	VMINPS Z16, Z20, Z16
+	VFMADD213PS Z21, Z16, Z15
+l24:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l27
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l28
+l27:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l28:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l29
+	JMP l1
+l29:
+	RET
+
+TEXT widenedPairs5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z5
+	VANDPS Z31, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z5, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z5, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z5, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z5, Z3
+	VBROADCASTSS 0(SI)(R10*1), Z6
+	VANDPS Z31, Z6, Z6
+	VFMADD231PS Z6, Z5, Z4
+	VMOVUPS 0(R9), Z5
+	VPSLLD $16, Z5, Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z5, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z5, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z5, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z5, Z3
+	VBROADCASTSS 0(SI)(R10*1), Z6
+	VPSLLD $16, Z6, Z6
+	VFMADD231PS Z6, Z5, Z4
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l19
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VMAXPS Z0, Z5, Z0
+	VMAXPS Z1, Z5, Z1
+	VMAXPS Z2, Z5, Z2
+	VMAXPS Z3, Z5, Z3
+	VMAXPS Z4, Z5, Z4
+	VMINPS Z0, Z6, Z0
+	VMINPS Z1, Z6, Z1
+	VMINPS Z2, Z6, Z2
+	VMINPS Z3, Z6, Z3
+	VMINPS Z4, Z6, Z4
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z10
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z0, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z0
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z1, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z1
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z2, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z2
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z3, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z3
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z4, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z4
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z5
+	VADDPS Z5, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z5
+	VADDPS Z5, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l22
+	JMP l20
+l22:
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z5
+	VBROADCASTSS -12(AX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xc652 // vdpbf16ps 0, 5, 6
+	VBROADCASTSS -12(BX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xcf52 // vdpbf16ps 1, 5, 7
+	VBROADCASTSS -12(CX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VBROADCASTSS -12(DX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VBROADCASTSS -12(SI)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xe652 // vdpbf16ps 4, 5, 6
+	VMOVUPS 64(R9), Z5
+	VBROADCASTSS -8(AX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xc652 // vdpbf16ps 0, 5, 6
+	VBROADCASTSS -8(BX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xcf52 // vdpbf16ps 1, 5, 7
+	VBROADCASTSS -8(CX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VBROADCASTSS -8(DX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VBROADCASTSS -8(SI)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xe652 // vdpbf16ps 4, 5, 6
+	VMOVUPS 128(R9), Z5
+	VBROADCASTSS -4(AX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xc652 // vdpbf16ps 0, 5, 6
+	VBROADCASTSS -4(BX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xcf52 // vdpbf16ps 1, 5, 7
+	VBROADCASTSS -4(CX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VBROADCASTSS -4(DX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VBROADCASTSS -4(SI)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xe652 // vdpbf16ps 4, 5, 6
+	VMOVUPS 192(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xc652 // vdpbf16ps 0, 5, 6
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xcf52 // vdpbf16ps 1, 5, 7
+	VBROADCASTSS 0(CX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VBROADCASTSS 0(DX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VBROADCASTSS 0(SI)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xe652 // vdpbf16ps 4, 5, 6
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l21
+l20:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l19
+l23:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xc652 // vdpbf16ps 0, 5, 6
+	VBROADCASTSS 0(BX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xcf52 // vdpbf16ps 1, 5, 7
+	VBROADCASTSS 0(CX)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xd652 // vdpbf16ps 2, 5, 6
+	VBROADCASTSS 0(DX)(R10*1), Z7
+	LONG $0x4856f262; WORD $0xdf52 // vdpbf16ps 3, 5, 7
+	VBROADCASTSS 0(SI)(R10*1), Z6
+	LONG $0x4856f262; WORD $0xe652 // vdpbf16ps 4, 5, 6
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l23
+l19:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l26
+	JMP l24
+l26:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z5
+	VBROADCASTSS (Product_then+Func_High)(DI), Z6
+	VMAXPS Z0, Z5, Z0
+	VMAXPS Z1, Z5, Z1
+	VMAXPS Z2, Z5, Z2
+	VMAXPS Z3, Z5, Z3
+	VMAXPS Z4, Z5, Z4
+	VMINPS Z0, Z6, Z0
+	VMINPS Z1, Z6, Z1
+	VMINPS Z2, Z6, Z2
+	VMINPS Z3, Z6, Z3
+	VMINPS Z4, Z6, Z4
+	JMP l25
+l24:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z6
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z8
+	VBROADCASTSS (Product_then+Func_High)(DI), Z9
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z10
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z0, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z0
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z1, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z1
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z2, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z2
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z3, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z3
+	VMOVAPS Z7, Z5
+	VFMADD231PS Z6, Z4, Z5
+	VMAXPS Z5, Z8, Z5
+	VMINPS Z5, Z9, Z5
+	VFMADD213PS Z10, Z5, Z4
+l25:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l28
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l29
+l28:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l29:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l30
+	JMP l1
+l30:
+	RET
+
+TEXT widenedPairs5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z0, Z0
+	VADDPS Z11, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z8, Z8
+	VADDPS Z11, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z0, Z0
+	VADDPS Z11, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z8, Z8
+	VADDPS Z11, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z10
+	VANDPS Z31, Z10, Z10
+	VMOVUPS 64(R9), Z11
+	VANDPS Z31, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z10, Z0
+	VFMADD231PS Z12, Z11, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VANDPS Z31, Z13, Z13
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z11, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z10, Z4
+	VFMADD231PS Z12, Z11, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z13
+	VANDPS Z31, Z13, Z13
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	VANDPS Z31, Z12, Z12
+	VFMADD231PS Z12, Z10, Z8
+	VFMADD231PS Z12, Z11, Z9
+	VMOVUPS 0(R9), Z10
+	VPSLLD $16, Z10, Z10
+	VMOVUPS 64(R9), Z11
+	VPSLLD $16, Z11, Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z10, Z0
+	VFMADD231PS Z12, Z11, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	VPSLLD $16, Z13, Z13
+	VFMADD231PS Z13, Z10, Z2
+	VFMADD231PS Z13, Z11, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z10, Z4
+	VFMADD231PS Z12, Z11, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z13
+	VPSLLD $16, Z13, Z13
+	VFMADD231PS Z13, Z10, Z6
+	VFMADD231PS Z13, Z11, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	VPSLLD $16, Z12, Z12
+	VFMADD231PS Z12, Z10, Z8
+	VFMADD231PS Z12, Z11, Z9
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l19
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z10
+	VBROADCASTSS (Product_then+Func_High)(DI), Z11
+	VMAXPS Z0, Z10, Z0
+	VMAXPS Z1, Z10, Z1
+	VMAXPS Z2, Z10, Z2
+	VMAXPS Z3, Z10, Z3
+	VMAXPS Z4, Z10, Z4
+	VMAXPS Z5, Z10, Z5
+	VMAXPS Z6, Z10, Z6
+	VMAXPS Z7, Z10, Z7
+	VMAXPS Z8, Z10, Z8
+	VMAXPS Z9, Z10, Z9
+	VMINPS Z0, Z11, Z0
+	VMINPS Z1, Z11, Z1
+	VMINPS Z2, Z11, Z2
+	VMINPS Z3, Z11, Z3
+	VMINPS Z4, Z11, Z4
+	VMINPS Z5, Z11, Z5
+	VMINPS Z6, Z11, Z6
+	VMINPS Z7, Z11, Z7
+	VMINPS Z8, Z11, Z8
+	VMINPS Z9, Z11, Z9
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z11
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z13
+	VBROADCASTSS (Product_then+Func_High)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z15
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z0, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z0
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z1, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z1
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z2, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z2
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z3, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z3
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z4, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z4
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z5, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z5
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z6, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z6
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z7, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z7
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z8, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z8
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z9, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z9
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z0, Z0
+	VADDPS Z11, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS.Z 64(R14), K1, Z11
+	VADDPS Z10, Z8, Z8
+	VADDPS Z11, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z0, Z0
+	VADDPS Z11, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z2, Z2
+	VADDPS Z11, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z4, Z4
+	VADDPS Z11, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z6, Z6
+	VADDPS Z11, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z10
+	VMOVUPS 64(R14), Z11
+	VADDPS Z10, Z8, Z8
+	VADDPS Z11, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l22
+	JMP l20
+l22:
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z10
+	VMOVUPS 64(R9), Z11
+	VBROADCASTSS -12(AX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xc452 // vdpbf16ps 0, 10, 12
+	LONG $0x4826d262; WORD $0xcc52 // vdpbf16ps 1, 11, 12
+	VBROADCASTSS -12(BX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xd552 // vdpbf16ps 2, 10, 13
+	LONG $0x4826d262; WORD $0xdd52 // vdpbf16ps 3, 11, 13
+	VBROADCASTSS -12(CX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xe452 // vdpbf16ps 4, 10, 12
+	LONG $0x4826d262; WORD $0xec52 // vdpbf16ps 5, 11, 12
+	VBROADCASTSS -12(DX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	VBROADCASTSS -12(SI)(R10*1), Z12
+	LONG $0x482e5262; WORD $0xc452 // vdpbf16ps 8, 10, 12
+	LONG $0x48265262; WORD $0xcc52 // vdpbf16ps 9, 11, 12
+	VMOVUPS 128(R9), Z10
+	VMOVUPS 192(R9), Z11
+	VBROADCASTSS -8(AX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xc452 // vdpbf16ps 0, 10, 12
+	LONG $0x4826d262; WORD $0xcc52 // vdpbf16ps 1, 11, 12
+	VBROADCASTSS -8(BX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xd552 // vdpbf16ps 2, 10, 13
+	LONG $0x4826d262; WORD $0xdd52 // vdpbf16ps 3, 11, 13
+	VBROADCASTSS -8(CX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xe452 // vdpbf16ps 4, 10, 12
+	LONG $0x4826d262; WORD $0xec52 // vdpbf16ps 5, 11, 12
+	VBROADCASTSS -8(DX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	VBROADCASTSS -8(SI)(R10*1), Z12
+	LONG $0x482e5262; WORD $0xc452 // vdpbf16ps 8, 10, 12
+	LONG $0x48265262; WORD $0xcc52 // vdpbf16ps 9, 11, 12
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z10
+	VMOVUPS 320(R9), Z11
+	VBROADCASTSS -4(AX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xc452 // vdpbf16ps 0, 10, 12
+	LONG $0x4826d262; WORD $0xcc52 // vdpbf16ps 1, 11, 12
+	VBROADCASTSS -4(BX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xd552 // vdpbf16ps 2, 10, 13
+	LONG $0x4826d262; WORD $0xdd52 // vdpbf16ps 3, 11, 13
+	VBROADCASTSS -4(CX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xe452 // vdpbf16ps 4, 10, 12
+	LONG $0x4826d262; WORD $0xec52 // vdpbf16ps 5, 11, 12
+	VBROADCASTSS -4(DX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	VBROADCASTSS -4(SI)(R10*1), Z12
+	LONG $0x482e5262; WORD $0xc452 // vdpbf16ps 8, 10, 12
+	LONG $0x48265262; WORD $0xcc52 // vdpbf16ps 9, 11, 12
+	VMOVUPS 384(R9), Z10
+	VMOVUPS 448(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xc452 // vdpbf16ps 0, 10, 12
+	LONG $0x4826d262; WORD $0xcc52 // vdpbf16ps 1, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xd552 // vdpbf16ps 2, 10, 13
+	LONG $0x4826d262; WORD $0xdd52 // vdpbf16ps 3, 11, 13
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xe452 // vdpbf16ps 4, 10, 12
+	LONG $0x4826d262; WORD $0xec52 // vdpbf16ps 5, 11, 12
+	VBROADCASTSS 0(DX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	LONG $0x482e5262; WORD $0xc452 // vdpbf16ps 8, 10, 12
+	LONG $0x48265262; WORD $0xcc52 // vdpbf16ps 9, 11, 12
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l21
+l20:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l19
+l23:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z10
+	VMOVUPS 64(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xc452 // vdpbf16ps 0, 10, 12
+	LONG $0x4826d262; WORD $0xcc52 // vdpbf16ps 1, 11, 12
+	VBROADCASTSS 0(BX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xd552 // vdpbf16ps 2, 10, 13
+	LONG $0x4826d262; WORD $0xdd52 // vdpbf16ps 3, 11, 13
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	LONG $0x482ed262; WORD $0xe452 // vdpbf16ps 4, 10, 12
+	LONG $0x4826d262; WORD $0xec52 // vdpbf16ps 5, 11, 12
+	VBROADCASTSS 0(DX)(R10*1), Z13
+	LONG $0x482ed262; WORD $0xf552 // vdpbf16ps 6, 10, 13
+	LONG $0x4826d262; WORD $0xfd52 // vdpbf16ps 7, 11, 13
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	LONG $0x482e5262; WORD $0xc452 // vdpbf16ps 8, 10, 12
+	LONG $0x48265262; WORD $0xcc52 // vdpbf16ps 9, 11, 12
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l23
+l19:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l26
+	JMP l24
+l26:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z10
+	VBROADCASTSS (Product_then+Func_High)(DI), Z11
+	VMAXPS Z0, Z10, Z0
+	VMAXPS Z1, Z10, Z1
+	VMAXPS Z2, Z10, Z2
+	VMAXPS Z3, Z10, Z3
+	VMAXPS Z4, Z10, Z4
+	VMAXPS Z5, Z10, Z5
+	VMAXPS Z6, Z10, Z6
+	VMAXPS Z7, Z10, Z7
+	VMAXPS Z8, Z10, Z8
+	VMAXPS Z9, Z10, Z9
+	VMINPS Z0, Z11, Z0
+	VMINPS Z1, Z11, Z1
+	VMINPS Z2, Z11, Z2
+	VMINPS Z3, Z11, Z3
+	VMINPS Z4, Z11, Z4
+	VMINPS Z5, Z11, Z5
+	VMINPS Z6, Z11, Z6
+	VMINPS Z7, Z11, Z7
+	VMINPS Z8, Z11, Z8
+	VMINPS Z9, Z11, Z9
+	JMP l25
+l24:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z11
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z12
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z13
+	VBROADCASTSS (Product_then+Func_High)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z15
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z0, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z0
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z1, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z1
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z2, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z2
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z3, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z3
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z4, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z4
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z5, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z5
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z6, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z6
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z7, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z7
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z8, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z8
+	VMOVAPS Z12, Z10
+	VFMADD231PS Z11, Z9, Z10
+	VMAXPS Z10, Z13, Z10
+	VMINPS Z10, Z14, Z10
+	VFMADD213PS Z15, Z10, Z9
+l25:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l28
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l29
+l28:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l29:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l30
+	JMP l1
+l30:
+	RET
+
+TEXT widenedPairs5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z0, Z0
+	VADDPS Z16, Z1, Z1
+	VADDPS Z17, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z3, Z3
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z6, Z6
+	VADDPS Z16, Z7, Z7
+	VADDPS Z17, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z9, Z9
+	VADDPS Z16, Z10, Z10
+	VADDPS Z17, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z12, Z12
+	VADDPS Z16, Z13, Z13
+	VADDPS Z17, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z0, Z0
+	VADDPS Z16, Z1, Z1
+	VADDPS Z17, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z3, Z3
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z6, Z6
+	VADDPS Z16, Z7, Z7
+	VADDPS Z17, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z9, Z9
+	VADDPS Z16, Z10, Z10
+	VADDPS Z17, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z12, Z12
+	VADDPS Z16, Z13, Z13
+	VADDPS Z17, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z15
+	VANDPS Z31, Z15, Z15
+	VMOVUPS 64(R9), Z16
+	VANDPS Z31, Z16, Z16
+	VMOVUPS 128(R9), Z17
+	VANDPS Z31, Z17, Z17
+	VBROADCASTSS 0(AX)(R10*1), Z18
+	VANDPS Z31, Z18, Z18
+	VFMADD231PS Z18, Z15, Z0
+	VFMADD231PS Z18, Z16, Z1
+	VFMADD231PS Z18, Z17, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z19
+	VANDPS Z31, Z19, Z19
+	VFMADD231PS Z19, Z15, Z3
+	VFMADD231PS Z19, Z16, Z4
+	VFMADD231PS Z19, Z17, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z18
+	VANDPS Z31, Z18, Z18
+	VFMADD231PS Z18, Z15, Z6
+	VFMADD231PS Z18, Z16, Z7
+	VFMADD231PS Z18, Z17, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z19
+	VANDPS Z31, Z19, Z19
+	VFMADD231PS Z19, Z15, Z9
+	VFMADD231PS Z19, Z16, Z10
+	VFMADD231PS Z19, Z17, Z11
+	VBROADCASTSS 0(SI)(R10*1), Z18
+	VANDPS Z31, Z18, Z18
+	VFMADD231PS Z18, Z15, Z12
+	VFMADD231PS Z18, Z16, Z13
+	VFMADD231PS Z18, Z17, Z14
+	VMOVUPS 0(R9), Z15
+	VPSLLD $16, Z15, Z15
+	VMOVUPS 64(R9), Z16
+	VPSLLD $16, Z16, Z16
+	VMOVUPS 128(R9), Z17
+	VPSLLD $16, Z17, Z17
+	VBROADCASTSS 0(AX)(R10*1), Z18
+	VPSLLD $16, Z18, Z18
+	VFMADD231PS Z18, Z15, Z0
+	VFMADD231PS Z18, Z16, Z1
+	VFMADD231PS Z18, Z17, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z19
+	VPSLLD $16, Z19, Z19
+	VFMADD231PS Z19, Z15, Z3
+	VFMADD231PS Z19, Z16, Z4
+	VFMADD231PS Z19, Z17, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z18
+	VPSLLD $16, Z18, Z18
+	VFMADD231PS Z18, Z15, Z6
+	VFMADD231PS Z18, Z16, Z7
+	VFMADD231PS Z18, Z17, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z19
+	VPSLLD $16, Z19, Z19
+	VFMADD231PS Z19, Z15, Z9
+	VFMADD231PS Z19, Z16, Z10
+	VFMADD231PS Z19, Z17, Z11
+	VBROADCASTSS 0(SI)(R10*1), Z18
+	VPSLLD $16, Z18, Z18
+	VFMADD231PS Z18, Z15, Z12
+	VFMADD231PS Z18, Z16, Z13
+	VFMADD231PS Z18, Z17, Z14
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l19
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VMAXPS Z0, Z15, Z0
+	VMAXPS Z1, Z15, Z1
+	VMAXPS Z2, Z15, Z2
+	VMAXPS Z3, Z15, Z3
+	VMAXPS Z4, Z15, Z4
+	VMAXPS Z5, Z15, Z5
+	VMAXPS Z6, Z15, Z6
+	VMAXPS Z7, Z15, Z7
+	VMAXPS Z8, Z15, Z8
+	VMAXPS Z9, Z15, Z9
+	VMAXPS Z10, Z15, Z10
+	VMAXPS Z11, Z15, Z11
+	VMAXPS Z12, Z15, Z12
+	VMAXPS Z13, Z15, Z13
+	VMAXPS Z14, Z15, Z14
+	VMINPS Z0, Z16, Z0
+	VMINPS Z1, Z16, Z1
+	VMINPS Z2, Z16, Z2
+	VMINPS Z3, Z16, Z3
+	VMINPS Z4, Z16, Z4
+	VMINPS Z5, Z16, Z5
+	VMINPS Z6, Z16, Z6
+	VMINPS Z7, Z16, Z7
+	VMINPS Z8, Z16, Z8
+	VMINPS Z9, Z16, Z9
+	VMINPS Z10, Z16, Z10
+	VMINPS Z11, Z16, Z11
+	VMINPS Z12, Z16, Z12
+	VMINPS Z13, Z16, Z13
+	VMINPS Z14, Z16, Z14
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z17
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z18
+	VBROADCASTSS (Product_then+Func_High)(DI), Z19
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z20
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z0, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z0
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z1, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z1
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z2, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z2
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z3, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z3
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z4, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z4
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z5, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z5
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z6, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z6
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z7, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z7
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z8, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z8
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z9, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z9
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z10, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z10
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z11, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z11
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z12, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z12
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z13, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z13
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z14, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z14
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z0, Z0
+	VADDPS Z16, Z1, Z1
+	VADDPS Z17, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z3, Z3
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z6, Z6
+	VADDPS Z16, Z7, Z7
+	VADDPS Z17, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z9, Z9
+	VADDPS Z16, Z10, Z10
+	VADDPS Z17, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS.Z 128(R14), K1, Z17
+	VADDPS Z15, Z12, Z12
+	VADDPS Z16, Z13, Z13
+	VADDPS Z17, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z0, Z0
+	VADDPS Z16, Z1, Z1
+	VADDPS Z17, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z3, Z3
+	VADDPS Z16, Z4, Z4
+	VADDPS Z17, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z6, Z6
+	VADDPS Z16, Z7, Z7
+	VADDPS Z17, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z9, Z9
+	VADDPS Z16, Z10, Z10
+	VADDPS Z17, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z15
+	VMOVUPS 64(R14), Z16
+	VMOVUPS 128(R14), Z17
+	VADDPS Z15, Z12, Z12
+	VADDPS Z16, Z13, Z13
+	VADDPS Z17, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l22
+	JMP l20
+l22:
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z15
+	VMOVUPS 64(R9), Z16
+	VMOVUPS 128(R9), Z17
+	VBROADCASTSS -12(AX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xc252 // vdpbf16ps 0, 15, 18
+	LONG $0x407eb262; WORD $0xca52 // vdpbf16ps 1, 16, 18
+	LONG $0x4076b262; WORD $0xd252 // vdpbf16ps 2, 17, 18
+	VBROADCASTSS -12(BX)(R10*1), Z19
+	LONG $0x4806b262; WORD $0xdb52 // vdpbf16ps 3, 15, 19
+	LONG $0x407eb262; WORD $0xe352 // vdpbf16ps 4, 16, 19
+	LONG $0x4076b262; WORD $0xeb52 // vdpbf16ps 5, 17, 19
+	VBROADCASTSS -12(CX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xf252 // vdpbf16ps 6, 15, 18
+	LONG $0x407eb262; WORD $0xfa52 // vdpbf16ps 7, 16, 18
+	LONG $0x40763262; WORD $0xc252 // vdpbf16ps 8, 17, 18
+	VBROADCASTSS -12(DX)(R10*1), Z19
+	LONG $0x48063262; WORD $0xcb52 // vdpbf16ps 9, 15, 19
+	LONG $0x407e3262; WORD $0xd352 // vdpbf16ps 10, 16, 19
+	LONG $0x40763262; WORD $0xdb52 // vdpbf16ps 11, 17, 19
+	VBROADCASTSS -12(SI)(R10*1), Z18
+	LONG $0x48063262; WORD $0xe252 // vdpbf16ps 12, 15, 18
+	LONG $0x407e3262; WORD $0xea52 // vdpbf16ps 13, 16, 18
+	LONG $0x40763262; WORD $0xf252 // vdpbf16ps 14, 17, 18
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z15
+	VMOVUPS 256(R9), Z16
+	VMOVUPS 320(R9), Z17
+	VBROADCASTSS -8(AX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xc252 // vdpbf16ps 0, 15, 18
+	LONG $0x407eb262; WORD $0xca52 // vdpbf16ps 1, 16, 18
+	LONG $0x4076b262; WORD $0xd252 // vdpbf16ps 2, 17, 18
+	VBROADCASTSS -8(BX)(R10*1), Z19
+	LONG $0x4806b262; WORD $0xdb52 // vdpbf16ps 3, 15, 19
+	LONG $0x407eb262; WORD $0xe352 // vdpbf16ps 4, 16, 19
+	LONG $0x4076b262; WORD $0xeb52 // vdpbf16ps 5, 17, 19
+	VBROADCASTSS -8(CX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xf252 // vdpbf16ps 6, 15, 18
+	LONG $0x407eb262; WORD $0xfa52 // vdpbf16ps 7, 16, 18
+	LONG $0x40763262; WORD $0xc252 // vdpbf16ps 8, 17, 18
+	VBROADCASTSS -8(DX)(R10*1), Z19
+	LONG $0x48063262; WORD $0xcb52 // vdpbf16ps 9, 15, 19
+	LONG $0x407e3262; WORD $0xd352 // vdpbf16ps 10, 16, 19
+	LONG $0x40763262; WORD $0xdb52 // vdpbf16ps 11, 17, 19
+	VBROADCASTSS -8(SI)(R10*1), Z18
+	LONG $0x48063262; WORD $0xe252 // vdpbf16ps 12, 15, 18
+	LONG $0x407e3262; WORD $0xea52 // vdpbf16ps 13, 16, 18
+	LONG $0x40763262; WORD $0xf252 // vdpbf16ps 14, 17, 18
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z15
+	VMOVUPS 448(R9), Z16
+	VMOVUPS 512(R9), Z17
+	VBROADCASTSS -4(AX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xc252 // vdpbf16ps 0, 15, 18
+	LONG $0x407eb262; WORD $0xca52 // vdpbf16ps 1, 16, 18
+	LONG $0x4076b262; WORD $0xd252 // vdpbf16ps 2, 17, 18
+	VBROADCASTSS -4(BX)(R10*1), Z19
+	LONG $0x4806b262; WORD $0xdb52 // vdpbf16ps 3, 15, 19
+	LONG $0x407eb262; WORD $0xe352 // vdpbf16ps 4, 16, 19
+	LONG $0x4076b262; WORD $0xeb52 // vdpbf16ps 5, 17, 19
+	VBROADCASTSS -4(CX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xf252 // vdpbf16ps 6, 15, 18
+	LONG $0x407eb262; WORD $0xfa52 // vdpbf16ps 7, 16, 18
+	LONG $0x40763262; WORD $0xc252 // vdpbf16ps 8, 17, 18
+	VBROADCASTSS -4(DX)(R10*1), Z19
+	LONG $0x48063262; WORD $0xcb52 // vdpbf16ps 9, 15, 19
+	LONG $0x407e3262; WORD $0xd352 // vdpbf16ps 10, 16, 19
+	LONG $0x40763262; WORD $0xdb52 // vdpbf16ps 11, 17, 19
+	VBROADCASTSS -4(SI)(R10*1), Z18
+	LONG $0x48063262; WORD $0xe252 // vdpbf16ps 12, 15, 18
+	LONG $0x407e3262; WORD $0xea52 // vdpbf16ps 13, 16, 18
+	LONG $0x40763262; WORD $0xf252 // vdpbf16ps 14, 17, 18
+	VMOVUPS 576(R9), Z15
+	VMOVUPS 640(R9), Z16
+	VMOVUPS 704(R9), Z17
+	VBROADCASTSS 0(AX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xc252 // vdpbf16ps 0, 15, 18
+	LONG $0x407eb262; WORD $0xca52 // vdpbf16ps 1, 16, 18
+	LONG $0x4076b262; WORD $0xd252 // vdpbf16ps 2, 17, 18
+	VBROADCASTSS 0(BX)(R10*1), Z19
+	LONG $0x4806b262; WORD $0xdb52 // vdpbf16ps 3, 15, 19
+	LONG $0x407eb262; WORD $0xe352 // vdpbf16ps 4, 16, 19
+	LONG $0x4076b262; WORD $0xeb52 // vdpbf16ps 5, 17, 19
+	VBROADCASTSS 0(CX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xf252 // vdpbf16ps 6, 15, 18
+	LONG $0x407eb262; WORD $0xfa52 // vdpbf16ps 7, 16, 18
+	LONG $0x40763262; WORD $0xc252 // vdpbf16ps 8, 17, 18
+	VBROADCASTSS 0(DX)(R10*1), Z19
+	LONG $0x48063262; WORD $0xcb52 // vdpbf16ps 9, 15, 19
+	LONG $0x407e3262; WORD $0xd352 // vdpbf16ps 10, 16, 19
+	LONG $0x40763262; WORD $0xdb52 // vdpbf16ps 11, 17, 19
+	VBROADCASTSS 0(SI)(R10*1), Z18
+	LONG $0x48063262; WORD $0xe252 // vdpbf16ps 12, 15, 18
+	LONG $0x407e3262; WORD $0xea52 // vdpbf16ps 13, 16, 18
+	LONG $0x40763262; WORD $0xf252 // vdpbf16ps 14, 17, 18
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l21
+l20:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l19
+l23:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z15
+	VMOVUPS 64(R9), Z16
+	VMOVUPS 128(R9), Z17
+	VBROADCASTSS 0(AX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xc252 // vdpbf16ps 0, 15, 18
+	LONG $0x407eb262; WORD $0xca52 // vdpbf16ps 1, 16, 18
+	LONG $0x4076b262; WORD $0xd252 // vdpbf16ps 2, 17, 18
+	VBROADCASTSS 0(BX)(R10*1), Z19
+	LONG $0x4806b262; WORD $0xdb52 // vdpbf16ps 3, 15, 19
+	LONG $0x407eb262; WORD $0xe352 // vdpbf16ps 4, 16, 19
+	LONG $0x4076b262; WORD $0xeb52 // vdpbf16ps 5, 17, 19
+	VBROADCASTSS 0(CX)(R10*1), Z18
+	LONG $0x4806b262; WORD $0xf252 // vdpbf16ps 6, 15, 18
+	LONG $0x407eb262; WORD $0xfa52 // vdpbf16ps 7, 16, 18
+	LONG $0x40763262; WORD $0xc252 // vdpbf16ps 8, 17, 18
+	VBROADCASTSS 0(DX)(R10*1), Z19
+	LONG $0x48063262; WORD $0xcb52 // vdpbf16ps 9, 15, 19
+	LONG $0x407e3262; WORD $0xd352 // vdpbf16ps 10, 16, 19
+	LONG $0x40763262; WORD $0xdb52 // vdpbf16ps 11, 17, 19
+	VBROADCASTSS 0(SI)(R10*1), Z18
+	LONG $0x48063262; WORD $0xe252 // vdpbf16ps 12, 15, 18
+	LONG $0x407e3262; WORD $0xea52 // vdpbf16ps 13, 16, 18
+	LONG $0x40763262; WORD $0xf252 // vdpbf16ps 14, 17, 18
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l23
+l19:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l26
+	JMP l24
+l26:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VMAXPS Z0, Z15, Z0
+	VMAXPS Z1, Z15, Z1
+	VMAXPS Z2, Z15, Z2
+	VMAXPS Z3, Z15, Z3
+	VMAXPS Z4, Z15, Z4
+	VMAXPS Z5, Z15, Z5
+	VMAXPS Z6, Z15, Z6
+	VMAXPS Z7, Z15, Z7
+	VMAXPS Z8, Z15, Z8
+	VMAXPS Z9, Z15, Z9
+	VMAXPS Z10, Z15, Z10
+	VMAXPS Z11, Z15, Z11
+	VMAXPS Z12, Z15, Z12
+	VMAXPS Z13, Z15, Z13
+	VMAXPS Z14, Z15, Z14
+	VMINPS Z0, Z16, Z0
+	VMINPS Z1, Z16, Z1
+	VMINPS Z2, Z16, Z2
+	VMINPS Z3, Z16, Z3
+	VMINPS Z4, Z16, Z4
+	VMINPS Z5, Z16, Z5
+	VMINPS Z6, Z16, Z6
+	VMINPS Z7, Z16, Z7
+	VMINPS Z8, Z16, Z8
+	VMINPS Z9, Z16, Z9
+	VMINPS Z10, Z16, Z10
+	VMINPS Z11, Z16, Z11
+	VMINPS Z12, Z16, Z12
+	VMINPS Z13, Z16, Z13
+	VMINPS Z14, Z16, Z14
+	JMP l25
+l24:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z17
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z18
+	VBROADCASTSS (Product_then+Func_High)(DI), Z19
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z20
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z0, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z0
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z1, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z1
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z2, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z2
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z3, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z3
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z4, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z4
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z5, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z5
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z6, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z6
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z7, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z7
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z8, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z8
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z9, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z9
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z10, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z10
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z11, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z11
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z12, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z12
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z13, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z13
+	VMOVAPS Z17, Z15
+	VFMADD231PS Z16, Z14, Z15
+	VMAXPS Z15, Z18, Z15
+	VMINPS Z15, Z19, Z15
+	VFMADD213PS Z20, Z15, Z14
+l25:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l28
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l29
+l28:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l29:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l30
+	JMP l1
+l30:
+	RET
+
+TEXT widenedPairs5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z0, Z0
+	VADDPS Z21, Z1, Z1
+	VADDPS Z22, Z2, Z2
+	VADDPS Z23, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z4, Z4
+	VADDPS Z21, Z5, Z5
+	VADDPS Z22, Z6, Z6
+	VADDPS Z23, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z8, Z8
+	VADDPS Z21, Z9, Z9
+	VADDPS Z22, Z10, Z10
+	VADDPS Z23, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z12, Z12
+	VADDPS Z21, Z13, Z13
+	VADDPS Z22, Z14, Z14
+	VADDPS Z23, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z16, Z16
+	VADDPS Z21, Z17, Z17
+	VADDPS Z22, Z18, Z18
+	VADDPS Z23, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z0, Z0
+	VADDPS Z21, Z1, Z1
+	VADDPS Z22, Z2, Z2
+	VADDPS Z23, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z4, Z4
+	VADDPS Z21, Z5, Z5
+	VADDPS Z22, Z6, Z6
+	VADDPS Z23, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z8, Z8
+	VADDPS Z21, Z9, Z9
+	VADDPS Z22, Z10, Z10
+	VADDPS Z23, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z12, Z12
+	VADDPS Z21, Z13, Z13
+	VADDPS Z22, Z14, Z14
+	VADDPS Z23, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z16, Z16
+	VADDPS Z21, Z17, Z17
+	VADDPS Z22, Z18, Z18
+	VADDPS Z23, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l19:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z20
+	VANDPS Z31, Z20, Z20
+	VMOVUPS 64(R9), Z21
+	VANDPS Z31, Z21, Z21
+	VMOVUPS 128(R9), Z22
+	VANDPS Z31, Z22, Z22
+	VMOVUPS 192(R9), Z23
+	VANDPS Z31, Z23, Z23
+	VBROADCASTSS 0(AX)(R10*1), Z24
+	VANDPS Z31, Z24, Z24
+	VFMADD231PS Z24, Z20, Z0
+	VFMADD231PS Z24, Z21, Z1
+	VFMADD231PS Z24, Z22, Z2
+	VFMADD231PS Z24, Z23, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z25
+	VANDPS Z31, Z25, Z25
+	VFMADD231PS Z25, Z20, Z4
+	VFMADD231PS Z25, Z21, Z5
+	VFMADD231PS Z25, Z22, Z6
+	VFMADD231PS Z25, Z23, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z24
+	VANDPS Z31, Z24, Z24
+	VFMADD231PS Z24, Z20, Z8
+	VFMADD231PS Z24, Z21, Z9
+	VFMADD231PS Z24, Z22, Z10
+	VFMADD231PS Z24, Z23, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z25
+	VANDPS Z31, Z25, Z25
+	VFMADD231PS Z25, Z20, Z12
+	VFMADD231PS Z25, Z21, Z13
+	VFMADD231PS Z25, Z22, Z14
+	VFMADD231PS Z25, Z23, Z15
+	VBROADCASTSS 0(SI)(R10*1), Z24
+	VANDPS Z31, Z24, Z24
+	VFMADD231PS Z24, Z20, Z16
+	VFMADD231PS Z24, Z21, Z17
+	VFMADD231PS Z24, Z22, Z18
+	VFMADD231PS Z24, Z23, Z19
+	VMOVUPS 0(R9), Z20
+	VPSLLD $16, Z20, Z20
+	VMOVUPS 64(R9), Z21
+	VPSLLD $16, Z21, Z21
+	VMOVUPS 128(R9), Z22
+	VPSLLD $16, Z22, Z22
+	VMOVUPS 192(R9), Z23
+	VPSLLD $16, Z23, Z23
+	VBROADCASTSS 0(AX)(R10*1), Z24
+	VPSLLD $16, Z24, Z24
+	VFMADD231PS Z24, Z20, Z0
+	VFMADD231PS Z24, Z21, Z1
+	VFMADD231PS Z24, Z22, Z2
+	VFMADD231PS Z24, Z23, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z25
+	VPSLLD $16, Z25, Z25
+	VFMADD231PS Z25, Z20, Z4
+	VFMADD231PS Z25, Z21, Z5
+	VFMADD231PS Z25, Z22, Z6
+	VFMADD231PS Z25, Z23, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z24
+	VPSLLD $16, Z24, Z24
+	VFMADD231PS Z24, Z20, Z8
+	VFMADD231PS Z24, Z21, Z9
+	VFMADD231PS Z24, Z22, Z10
+	VFMADD231PS Z24, Z23, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z25
+	VPSLLD $16, Z25, Z25
+	VFMADD231PS Z25, Z20, Z12
+	VFMADD231PS Z25, Z21, Z13
+	VFMADD231PS Z25, Z22, Z14
+	VFMADD231PS Z25, Z23, Z15
+	VBROADCASTSS 0(SI)(R10*1), Z24
+	VPSLLD $16, Z24, Z24
+	VFMADD231PS Z24, Z20, Z16
+	VFMADD231PS Z24, Z21, Z17
+	VFMADD231PS Z24, Z22, Z18
+	VFMADD231PS Z24, Z23, Z19
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l19
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l21
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l22
+	JMP l20
+l22:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z20
+	VBROADCASTSS (Product_then+Func_High)(DI), Z21
+	VMAXPS Z0, Z20, Z0
+	VMAXPS Z1, Z20, Z1
+	VMAXPS Z2, Z20, Z2
+	VMAXPS Z3, Z20, Z3
+	VMAXPS Z4, Z20, Z4
+	VMAXPS Z5, Z20, Z5
+	VMAXPS Z6, Z20, Z6
+	VMAXPS Z7, Z20, Z7
+	VMAXPS Z8, Z20, Z8
+	VMAXPS Z9, Z20, Z9
+	VMAXPS Z10, Z20, Z10
+	VMAXPS Z11, Z20, Z11
+	VMAXPS Z12, Z20, Z12
+	VMAXPS Z13, Z20, Z13
+	VMAXPS Z14, Z20, Z14
+	VMAXPS Z15, Z20, Z15
+	VMAXPS Z16, Z20, Z16
+	VMAXPS Z17, Z20, Z17
+	VMAXPS Z18, Z20, Z18
+	VMAXPS Z19, Z20, Z19
+	VMINPS Z0, Z21, Z0
+	VMINPS Z1, Z21, Z1
+	VMINPS Z2, Z21, Z2
+	VMINPS Z3, Z21, Z3
+	VMINPS Z4, Z21, Z4
+	VMINPS Z5, Z21, Z5
+	VMINPS Z6, Z21, Z6
+	VMINPS Z7, Z21, Z7
+	VMINPS Z8, Z21, Z8
+	VMINPS Z9, Z21, Z9
+	VMINPS Z10, Z21, Z10
+	VMINPS Z11, Z21, Z11
+	VMINPS Z12, Z21, Z12
+	VMINPS Z13, Z21, Z13
+	VMINPS Z14, Z21, Z14
+	VMINPS Z15, Z21, Z15
+	VMINPS Z16, Z21, Z16
+	VMINPS Z17, Z21, Z17
+	VMINPS Z18, Z21, Z18
+	VMINPS Z19, Z21, Z19
+	JMP l21
+l20:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z21
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z22
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z23
+	VBROADCASTSS (Product_then+Func_High)(DI), Z24
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z25
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z0, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z0
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z1, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z1
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z2, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z2
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z3, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z3
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z4, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z4
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z5, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z5
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z6, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z6
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z7, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z7
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z8, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z8
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z9, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z9
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z10, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z10
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z11, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z11
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z12, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z12
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z13, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z13
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z14, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z14
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z15, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z15
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z16, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z16
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z17, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z17
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z18, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z18
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z19, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z19
+l21:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l24
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l25
+l24:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l25:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l7
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l9
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	JMP l10
+l9:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+l10:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l11
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z0, Z0
+	VADDPS Z21, Z1, Z1
+	VADDPS Z22, Z2, Z2
+	VADDPS Z23, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z4, Z4
+	VADDPS Z21, Z5, Z5
+	VADDPS Z22, Z6, Z6
+	VADDPS Z23, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z8, Z8
+	VADDPS Z21, Z9, Z9
+	VADDPS Z22, Z10, Z10
+	VADDPS Z23, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z12, Z12
+	VADDPS Z21, Z13, Z13
+	VADDPS Z22, Z14, Z14
+	VADDPS Z23, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS.Z 192(R14), K1, Z23
+	VADDPS Z20, Z16, Z16
+	VADDPS Z21, Z17, Z17
+	VADDPS Z22, Z18, Z18
+	VADDPS Z23, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l11:
+	JMP l8
+l7:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l13
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	JMP l14
+l13:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+l14:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l15
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z0, Z0
+	VADDPS Z21, Z1, Z1
+	VADDPS Z22, Z2, Z2
+	VADDPS Z23, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z4, Z4
+	VADDPS Z21, Z5, Z5
+	VADDPS Z22, Z6, Z6
+	VADDPS Z23, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z8, Z8
+	VADDPS Z21, Z9, Z9
+	VADDPS Z22, Z10, Z10
+	VADDPS Z23, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z12, Z12
+	VADDPS Z21, Z13, Z13
+	VADDPS Z22, Z14, Z14
+	VADDPS Z23, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z20
+	VMOVUPS 64(R14), Z21
+	VMOVUPS 128(R14), Z22
+	VMOVUPS 192(R14), Z23
+	VADDPS Z20, Z16, Z16
+	VADDPS Z21, Z17, Z17
+	VADDPS Z22, Z18, Z18
+	VADDPS Z23, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l15:
+l8:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l17:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l22
+	JMP l20
+l22:
+l21:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z20
+	VMOVUPS 64(R9), Z21
+	VMOVUPS 128(R9), Z22
+	VMOVUPS 192(R9), Z23
+	VBROADCASTSS -12(AX)(R10*1), Z24
+	LONG $0x405e9262; WORD $0xc052 // vdpbf16ps 0, 20, 24
+	LONG $0x40569262; WORD $0xc852 // vdpbf16ps 1, 21, 24
+	LONG $0x404e9262; WORD $0xd052 // vdpbf16ps 2, 22, 24
+	LONG $0x40469262; WORD $0xd852 // vdpbf16ps 3, 23, 24
+	VBROADCASTSS -12(BX)(R10*1), Z25
+	LONG $0x405e9262; WORD $0xe152 // vdpbf16ps 4, 20, 25
+	LONG $0x40569262; WORD $0xe952 // vdpbf16ps 5, 21, 25
+	LONG $0x404e9262; WORD $0xf152 // vdpbf16ps 6, 22, 25
+	LONG $0x40469262; WORD $0xf952 // vdpbf16ps 7, 23, 25
+	VBROADCASTSS -12(CX)(R10*1), Z24
+	LONG $0x405e1262; WORD $0xc052 // vdpbf16ps 8, 20, 24
+	LONG $0x40561262; WORD $0xc852 // vdpbf16ps 9, 21, 24
+	LONG $0x404e1262; WORD $0xd052 // vdpbf16ps 10, 22, 24
+	LONG $0x40461262; WORD $0xd852 // vdpbf16ps 11, 23, 24
+	VBROADCASTSS -12(DX)(R10*1), Z25
+	LONG $0x405e1262; WORD $0xe152 // vdpbf16ps 12, 20, 25
+	LONG $0x40561262; WORD $0xe952 // vdpbf16ps 13, 21, 25
+	LONG $0x404e1262; WORD $0xf152 // vdpbf16ps 14, 22, 25
+	LONG $0x40461262; WORD $0xf952 // vdpbf16ps 15, 23, 25
+	VBROADCASTSS -12(SI)(R10*1), Z24
+	LONG $0x405e8262; WORD $0xc052 // vdpbf16ps 16, 20, 24
+	LONG $0x40568262; WORD $0xc852 // vdpbf16ps 17, 21, 24
+	LONG $0x404e8262; WORD $0xd052 // vdpbf16ps 18, 22, 24
+	LONG $0x40468262; WORD $0xd852 // vdpbf16ps 19, 23, 24
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z20
+	VMOVUPS 320(R9), Z21
+	VMOVUPS 384(R9), Z22
+	VMOVUPS 448(R9), Z23
+	VBROADCASTSS -8(AX)(R10*1), Z24
+	LONG $0x405e9262; WORD $0xc052 // vdpbf16ps 0, 20, 24
+	LONG $0x40569262; WORD $0xc852 // vdpbf16ps 1, 21, 24
+	LONG $0x404e9262; WORD $0xd052 // vdpbf16ps 2, 22, 24
+	LONG $0x40469262; WORD $0xd852 // vdpbf16ps 3, 23, 24
+	VBROADCASTSS -8(BX)(R10*1), Z25
+	LONG $0x405e9262; WORD $0xe152 // vdpbf16ps 4, 20, 25
+	LONG $0x40569262; WORD $0xe952 // vdpbf16ps 5, 21, 25
+	LONG $0x404e9262; WORD $0xf152 // vdpbf16ps 6, 22, 25
+	LONG $0x40469262; WORD $0xf952 // vdpbf16ps 7, 23, 25
+	VBROADCASTSS -8(CX)(R10*1), Z24
+	LONG $0x405e1262; WORD $0xc052 // vdpbf16ps 8, 20, 24
+	LONG $0x40561262; WORD $0xc852 // vdpbf16ps 9, 21, 24
+	LONG $0x404e1262; WORD $0xd052 // vdpbf16ps 10, 22, 24
+	LONG $0x40461262; WORD $0xd852 // vdpbf16ps 11, 23, 24
+	VBROADCASTSS -8(DX)(R10*1), Z25
+	LONG $0x405e1262; WORD $0xe152 // vdpbf16ps 12, 20, 25
+	LONG $0x40561262; WORD $0xe952 // vdpbf16ps 13, 21, 25
+	LONG $0x404e1262; WORD $0xf152 // vdpbf16ps 14, 22, 25
+	LONG $0x40461262; WORD $0xf952 // vdpbf16ps 15, 23, 25
+	VBROADCASTSS -8(SI)(R10*1), Z24
+	LONG $0x405e8262; WORD $0xc052 // vdpbf16ps 16, 20, 24
+	LONG $0x40568262; WORD $0xc852 // vdpbf16ps 17, 21, 24
+	LONG $0x404e8262; WORD $0xd052 // vdpbf16ps 18, 22, 24
+	LONG $0x40468262; WORD $0xd852 // vdpbf16ps 19, 23, 24
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z20
+	VMOVUPS 576(R9), Z21
+	VMOVUPS 640(R9), Z22
+	VMOVUPS 704(R9), Z23
+	VBROADCASTSS -4(AX)(R10*1), Z24
+	LONG $0x405e9262; WORD $0xc052 // vdpbf16ps 0, 20, 24
+	LONG $0x40569262; WORD $0xc852 // vdpbf16ps 1, 21, 24
+	LONG $0x404e9262; WORD $0xd052 // vdpbf16ps 2, 22, 24
+	LONG $0x40469262; WORD $0xd852 // vdpbf16ps 3, 23, 24
+	VBROADCASTSS -4(BX)(R10*1), Z25
+	LONG $0x405e9262; WORD $0xe152 // vdpbf16ps 4, 20, 25
+	LONG $0x40569262; WORD $0xe952 // vdpbf16ps 5, 21, 25
+	LONG $0x404e9262; WORD $0xf152 // vdpbf16ps 6, 22, 25
+	LONG $0x40469262; WORD $0xf952 // vdpbf16ps 7, 23, 25
+	VBROADCASTSS -4(CX)(R10*1), Z24
+	LONG $0x405e1262; WORD $0xc052 // vdpbf16ps 8, 20, 24
+	LONG $0x40561262; WORD $0xc852 // vdpbf16ps 9, 21, 24
+	LONG $0x404e1262; WORD $0xd052 // vdpbf16ps 10, 22, 24
+	LONG $0x40461262; WORD $0xd852 // vdpbf16ps 11, 23, 24
+	VBROADCASTSS -4(DX)(R10*1), Z25
+	LONG $0x405e1262; WORD $0xe152 // vdpbf16ps 12, 20, 25
+	LONG $0x40561262; WORD $0xe952 // vdpbf16ps 13, 21, 25
+	LONG $0x404e1262; WORD $0xf152 // vdpbf16ps 14, 22, 25
+	LONG $0x40461262; WORD $0xf952 // vdpbf16ps 15, 23, 25
+	VBROADCASTSS -4(SI)(R10*1), Z24
+	LONG $0x405e8262; WORD $0xc052 // vdpbf16ps 16, 20, 24
+	LONG $0x40568262; WORD $0xc852 // vdpbf16ps 17, 21, 24
+	LONG $0x404e8262; WORD $0xd052 // vdpbf16ps 18, 22, 24
+	LONG $0x40468262; WORD $0xd852 // vdpbf16ps 19, 23, 24
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z20
+	VMOVUPS 832(R9), Z21
+	VMOVUPS 896(R9), Z22
+	VMOVUPS 960(R9), Z23
+	VBROADCASTSS 0(AX)(R10*1), Z24
+	LONG $0x405e9262; WORD $0xc052 // vdpbf16ps 0, 20, 24
+	LONG $0x40569262; WORD $0xc852 // vdpbf16ps 1, 21, 24
+	LONG $0x404e9262; WORD $0xd052 // vdpbf16ps 2, 22, 24
+	LONG $0x40469262; WORD $0xd852 // vdpbf16ps 3, 23, 24
+	VBROADCASTSS 0(BX)(R10*1), Z25
+	LONG $0x405e9262; WORD $0xe152 // vdpbf16ps 4, 20, 25
+	LONG $0x40569262; WORD $0xe952 // vdpbf16ps 5, 21, 25
+	LONG $0x404e9262; WORD $0xf152 // vdpbf16ps 6, 22, 25
+	LONG $0x40469262; WORD $0xf952 // vdpbf16ps 7, 23, 25
+	VBROADCASTSS 0(CX)(R10*1), Z24
+	LONG $0x405e1262; WORD $0xc052 // vdpbf16ps 8, 20, 24
+	LONG $0x40561262; WORD $0xc852 // vdpbf16ps 9, 21, 24
+	LONG $0x404e1262; WORD $0xd052 // vdpbf16ps 10, 22, 24
+	LONG $0x40461262; WORD $0xd852 // vdpbf16ps 11, 23, 24
+	VBROADCASTSS 0(DX)(R10*1), Z25
+	LONG $0x405e1262; WORD $0xe152 // vdpbf16ps 12, 20, 25
+	LONG $0x40561262; WORD $0xe952 // vdpbf16ps 13, 21, 25
+	LONG $0x404e1262; WORD $0xf152 // vdpbf16ps 14, 22, 25
+	LONG $0x40461262; WORD $0xf952 // vdpbf16ps 15, 23, 25
+	VBROADCASTSS 0(SI)(R10*1), Z24
+	LONG $0x405e8262; WORD $0xc052 // vdpbf16ps 16, 20, 24
+	LONG $0x40568262; WORD $0xc852 // vdpbf16ps 17, 21, 24
+	LONG $0x404e8262; WORD $0xd052 // vdpbf16ps 18, 22, 24
+	LONG $0x40468262; WORD $0xd852 // vdpbf16ps 19, 23, 24
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l21
+l20:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l19
+l23:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z20
+	VMOVUPS 64(R9), Z21
+	VMOVUPS 128(R9), Z22
+	VMOVUPS 192(R9), Z23
+	VBROADCASTSS 0(AX)(R10*1), Z24
+	LONG $0x405e9262; WORD $0xc052 // vdpbf16ps 0, 20, 24
+	LONG $0x40569262; WORD $0xc852 // vdpbf16ps 1, 21, 24
+	LONG $0x404e9262; WORD $0xd052 // vdpbf16ps 2, 22, 24
+	LONG $0x40469262; WORD $0xd852 // vdpbf16ps 3, 23, 24
+	VBROADCASTSS 0(BX)(R10*1), Z25
+	LONG $0x405e9262; WORD $0xe152 // vdpbf16ps 4, 20, 25
+	LONG $0x40569262; WORD $0xe952 // vdpbf16ps 5, 21, 25
+	LONG $0x404e9262; WORD $0xf152 // vdpbf16ps 6, 22, 25
+	LONG $0x40469262; WORD $0xf952 // vdpbf16ps 7, 23, 25
+	VBROADCASTSS 0(CX)(R10*1), Z24
+	LONG $0x405e1262; WORD $0xc052 // vdpbf16ps 8, 20, 24
+	LONG $0x40561262; WORD $0xc852 // vdpbf16ps 9, 21, 24
+	LONG $0x404e1262; WORD $0xd052 // vdpbf16ps 10, 22, 24
+	LONG $0x40461262; WORD $0xd852 // vdpbf16ps 11, 23, 24
+	VBROADCASTSS 0(DX)(R10*1), Z25
+	LONG $0x405e1262; WORD $0xe152 // vdpbf16ps 12, 20, 25
+	LONG $0x40561262; WORD $0xe952 // vdpbf16ps 13, 21, 25
+	LONG $0x404e1262; WORD $0xf152 // vdpbf16ps 14, 22, 25
+	LONG $0x40461262; WORD $0xf952 // vdpbf16ps 15, 23, 25
+	VBROADCASTSS 0(SI)(R10*1), Z24
+	LONG $0x405e8262; WORD $0xc052 // vdpbf16ps 16, 20, 24
+	LONG $0x40568262; WORD $0xc852 // vdpbf16ps 17, 21, 24
+	LONG $0x404e8262; WORD $0xd052 // vdpbf16ps 18, 22, 24
+	LONG $0x40468262; WORD $0xd852 // vdpbf16ps 19, 23, 24
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l23
+l19:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l18
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	JMP l17
+l18:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l26
+	JMP l24
+l26:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z20
+	VBROADCASTSS (Product_then+Func_High)(DI), Z21
+	VMAXPS Z0, Z20, Z0
+	VMAXPS Z1, Z20, Z1
+	VMAXPS Z2, Z20, Z2
+	VMAXPS Z3, Z20, Z3
+	VMAXPS Z4, Z20, Z4
+	VMAXPS Z5, Z20, Z5
+	VMAXPS Z6, Z20, Z6
+	VMAXPS Z7, Z20, Z7
+	VMAXPS Z8, Z20, Z8
+	VMAXPS Z9, Z20, Z9
+	VMAXPS Z10, Z20, Z10
+	VMAXPS Z11, Z20, Z11
+	VMAXPS Z12, Z20, Z12
+	VMAXPS Z13, Z20, Z13
+	VMAXPS Z14, Z20, Z14
+	VMAXPS Z15, Z20, Z15
+	VMAXPS Z16, Z20, Z16
+	VMAXPS Z17, Z20, Z17
+	VMAXPS Z18, Z20, Z18
+	VMAXPS Z19, Z20, Z19
+	VMINPS Z0, Z21, Z0
+	VMINPS Z1, Z21, Z1
+	VMINPS Z2, Z21, Z2
+	VMINPS Z3, Z21, Z3
+	VMINPS Z4, Z21, Z4
+	VMINPS Z5, Z21, Z5
+	VMINPS Z6, Z21, Z6
+	VMINPS Z7, Z21, Z7
+	VMINPS Z8, Z21, Z8
+	VMINPS Z9, Z21, Z9
+	VMINPS Z10, Z21, Z10
+	VMINPS Z11, Z21, Z11
+	VMINPS Z12, Z21, Z12
+	VMINPS Z13, Z21, Z13
+	VMINPS Z14, Z21, Z14
+	VMINPS Z15, Z21, Z15
+	VMINPS Z16, Z21, Z16
+	VMINPS Z17, Z21, Z17
+	VMINPS Z18, Z21, Z18
+	VMINPS Z19, Z21, Z19
+	JMP l25
+l24:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z21
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z22
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z23
+	VBROADCASTSS (Product_then+Func_High)(DI), Z24
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z25
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z0, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z0
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z1, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z1
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z2, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z2
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z3, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z3
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z4, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z4
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z5, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z5
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z6, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z6
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z7, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z7
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z8, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z8
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z9, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z9
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z10, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z10
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z11, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z11
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z12, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z12
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z13, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z13
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z14, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z14
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z15, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z15
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z16, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z16
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z17, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z17
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z18, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z18
+	VMOVAPS Z22, Z20
+	VFMADD231PS Z21, Z19, Z20
+	VMAXPS Z20, Z23, Z20
+	VMINPS Z20, Z24, Z20
+	VFMADD213PS Z25, Z20, Z19
+l25:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l28
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l29
+l28:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l29:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l30
+	JMP l1
+l30:
+	RET
+
+TEXT widenedPairs6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VANDPS Z31, Z6, Z6
+	VBROADCASTSS 0(AX)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z6, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z6, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z6, Z3
+	VBROADCASTSS 0(SI)(R10*1), Z7
+	VANDPS Z31, Z7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VBROADCASTSS 0(R8)(R10*1), Z8
+	VANDPS Z31, Z8, Z8
+	VFMADD231PS Z8, Z6, Z5
+	VMOVUPS 0(R9), Z6
+	VPSLLD $16, Z6, Z6
+	VBROADCASTSS 0(AX)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z6, Z0
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z6, Z1
+	VBROADCASTSS 0(CX)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z6, Z2
+	VBROADCASTSS 0(DX)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z6, Z3
+	VBROADCASTSS 0(SI)(R10*1), Z7
+	VPSLLD $16, Z7, Z7
+	VFMADD231PS Z7, Z6, Z4
+	VBROADCASTSS 0(R8)(R10*1), Z8
+	VPSLLD $16, Z8, Z8
+	VFMADD231PS Z8, Z6, Z5
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l20
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z5, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z5, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS.Z 0(R14), K1, Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS.Z 0(R14), K1, Z6
+	VADDPS Z6, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVAPS Z0, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z0, Z5
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z0, Z0
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z4, Z4
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z6
+	VADDPS Z6, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l23
+	JMP l21
+l23:
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VBROADCASTSS -12(AX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xc752 // vdpbf16ps 0, 6, 7
+	VBROADCASTSS -12(BX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc852 // vdpbf16ps 1, 6, 8
+	VBROADCASTSS -12(CX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xd752 // vdpbf16ps 2, 6, 7
+	VBROADCASTSS -12(DX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xd852 // vdpbf16ps 3, 6, 8
+	VBROADCASTSS -12(SI)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xe752 // vdpbf16ps 4, 6, 7
+	VBROADCASTSS -12(R8)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe852 // vdpbf16ps 5, 6, 8
+	VMOVUPS 64(R9), Z6
+	VBROADCASTSS -8(AX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xc752 // vdpbf16ps 0, 6, 7
+	VBROADCASTSS -8(BX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc852 // vdpbf16ps 1, 6, 8
+	VBROADCASTSS -8(CX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xd752 // vdpbf16ps 2, 6, 7
+	VBROADCASTSS -8(DX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xd852 // vdpbf16ps 3, 6, 8
+	VBROADCASTSS -8(SI)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xe752 // vdpbf16ps 4, 6, 7
+	VBROADCASTSS -8(R8)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe852 // vdpbf16ps 5, 6, 8
+	VMOVUPS 128(R9), Z6
+	VBROADCASTSS -4(AX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xc752 // vdpbf16ps 0, 6, 7
+	VBROADCASTSS -4(BX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc852 // vdpbf16ps 1, 6, 8
+	VBROADCASTSS -4(CX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xd752 // vdpbf16ps 2, 6, 7
+	VBROADCASTSS -4(DX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xd852 // vdpbf16ps 3, 6, 8
+	VBROADCASTSS -4(SI)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xe752 // vdpbf16ps 4, 6, 7
+	VBROADCASTSS -4(R8)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe852 // vdpbf16ps 5, 6, 8
+	VMOVUPS 192(R9), Z6
+	VBROADCASTSS 0(AX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xc752 // vdpbf16ps 0, 6, 7
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc852 // vdpbf16ps 1, 6, 8
+	VBROADCASTSS 0(CX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xd752 // vdpbf16ps 2, 6, 7
+	VBROADCASTSS 0(DX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xd852 // vdpbf16ps 3, 6, 8
+	VBROADCASTSS 0(SI)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xe752 // vdpbf16ps 4, 6, 7
+	VBROADCASTSS 0(R8)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe852 // vdpbf16ps 5, 6, 8
+	ADDQ $256, R9
+	ADDQ $16, R10
+	JLT l22
+l21:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l20
+l24:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z6
+	VBROADCASTSS 0(AX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xc752 // vdpbf16ps 0, 6, 7
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xc852 // vdpbf16ps 1, 6, 8
+	VBROADCASTSS 0(CX)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xd752 // vdpbf16ps 2, 6, 7
+	VBROADCASTSS 0(DX)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xd852 // vdpbf16ps 3, 6, 8
+	VBROADCASTSS 0(SI)(R10*1), Z7
+	LONG $0x484ef262; WORD $0xe752 // vdpbf16ps 4, 6, 7
+	VBROADCASTSS 0(R8)(R10*1), Z8
+	LONG $0x484ed262; WORD $0xe852 // vdpbf16ps 5, 6, 8
+	ADDQ $64, R9
+	ADDQ $4, R10
+	JLT l24
+l20:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l27
+	JMP l25
+l27:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z6
+	VBROADCASTSS (Product_then+Func_High)(DI), Z7
+	VMAXPS Z0, Z6, Z0
+	VMAXPS Z1, Z6, Z1
+	VMAXPS Z2, Z6, Z2
+	VMAXPS Z3, Z6, Z3
+	VMAXPS Z4, Z6, Z4
+	VMAXPS Z5, Z6, Z5
+	VMINPS Z0, Z7, Z0
+	VMINPS Z1, Z7, Z1
+	VMINPS Z2, Z7, Z2
+	VMINPS Z3, Z7, Z3
+	VMINPS Z4, Z7, Z4
+	VMINPS Z5, Z7, Z5
+	JMP l26
+l25:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z7
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z8
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z9
+	VBROADCASTSS (Product_then+Func_High)(DI), Z10
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z11
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z0, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z0
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z1, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z1
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z2, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z2
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z3, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z3
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z4, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z4
+	VMOVAPS Z8, Z6
+	VFMADD231PS Z7, Z5, Z6
+	VMAXPS Z6, Z9, Z6
+	VMINPS Z6, Z10, Z6
+	VFMADD213PS Z11, Z6, Z5
+l26:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l29
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z5, K1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l30
+l29:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z1, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z5, 0(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l30:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l31
+	JMP l1
+l31:
+	RET
+
+TEXT widenedPairs6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z0, Z10
+	VMOVAPS Z1, Z11
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z2, Z2
+	VADDPS Z13, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z10, Z10
+	VADDPS Z13, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z0, Z10
+	VMOVAPS Z1, Z11
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z2, Z2
+	VADDPS Z13, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z10, Z10
+	VADDPS Z13, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VANDPS Z31, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VANDPS Z31, Z13, Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	VANDPS Z31, Z14, Z14
+	VFMADD231PS Z14, Z12, Z0
+	VFMADD231PS Z14, Z13, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z15
+	VANDPS Z31, Z15, Z15
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z13, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	VANDPS Z31, Z14, Z14
+	VFMADD231PS Z14, Z12, Z4
+	VFMADD231PS Z14, Z13, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z15
+	VANDPS Z31, Z15, Z15
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	VANDPS Z31, Z14, Z14
+	VFMADD231PS Z14, Z12, Z8
+	VFMADD231PS Z14, Z13, Z9
+	VBROADCASTSS 0(R8)(R10*1), Z15
+	VANDPS Z31, Z15, Z15
+	VFMADD231PS Z15, Z12, Z10
+	VFMADD231PS Z15, Z13, Z11
+	VMOVUPS 0(R9), Z12
+	VPSLLD $16, Z12, Z12
+	VMOVUPS 64(R9), Z13
+	VPSLLD $16, Z13, Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	VPSLLD $16, Z14, Z14
+	VFMADD231PS Z14, Z12, Z0
+	VFMADD231PS Z14, Z13, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z15
+	VPSLLD $16, Z15, Z15
+	VFMADD231PS Z15, Z12, Z2
+	VFMADD231PS Z15, Z13, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	VPSLLD $16, Z14, Z14
+	VFMADD231PS Z14, Z12, Z4
+	VFMADD231PS Z14, Z13, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z15
+	VPSLLD $16, Z15, Z15
+	VFMADD231PS Z15, Z12, Z6
+	VFMADD231PS Z15, Z13, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	VPSLLD $16, Z14, Z14
+	VFMADD231PS Z14, Z12, Z8
+	VFMADD231PS Z14, Z13, Z9
+	VBROADCASTSS 0(R8)(R10*1), Z15
+	VPSLLD $16, Z15, Z15
+	VFMADD231PS Z15, Z12, Z10
+	VFMADD231PS Z15, Z13, Z11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l20
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z10, 0(R14)
+	VMOVUPS Z11, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z10, 0(R14)
+	VMOVUPS Z11, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS.Z 64(R14), K1, Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z0, Z10
+	VMOVAPS Z1, Z11
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z2, Z2
+	VADDPS Z13, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS.Z 64(R14), K1, Z13
+	VADDPS Z12, Z10, Z10
+	VADDPS Z13, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVAPS Z0, Z2
+	VMOVAPS Z1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z0, Z10
+	VMOVAPS Z1, Z11
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z0, Z0
+	VADDPS Z13, Z1, Z1
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z2, Z2
+	VADDPS Z13, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z4, Z4
+	VADDPS Z13, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z6, Z6
+	VADDPS Z13, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z8, Z8
+	VADDPS Z13, Z9, Z9
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z12
+	VMOVUPS 64(R14), Z13
+	VADDPS Z12, Z10, Z10
+	VADDPS Z13, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l23
+	JMP l21
+l23:
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VBROADCASTSS -12(AX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xc652 // vdpbf16ps 0, 12, 14
+	LONG $0x4816d262; WORD $0xce52 // vdpbf16ps 1, 13, 14
+	VBROADCASTSS -12(BX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xd752 // vdpbf16ps 2, 12, 15
+	LONG $0x4816d262; WORD $0xdf52 // vdpbf16ps 3, 13, 15
+	VBROADCASTSS -12(CX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xe652 // vdpbf16ps 4, 12, 14
+	LONG $0x4816d262; WORD $0xee52 // vdpbf16ps 5, 13, 14
+	VBROADCASTSS -12(DX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	VBROADCASTSS -12(SI)(R10*1), Z14
+	LONG $0x481e5262; WORD $0xc652 // vdpbf16ps 8, 12, 14
+	LONG $0x48165262; WORD $0xce52 // vdpbf16ps 9, 13, 14
+	VBROADCASTSS -12(R8)(R10*1), Z15
+	LONG $0x481e5262; WORD $0xd752 // vdpbf16ps 10, 12, 15
+	LONG $0x48165262; WORD $0xdf52 // vdpbf16ps 11, 13, 15
+	VMOVUPS 128(R9), Z12
+	VMOVUPS 192(R9), Z13
+	VBROADCASTSS -8(AX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xc652 // vdpbf16ps 0, 12, 14
+	LONG $0x4816d262; WORD $0xce52 // vdpbf16ps 1, 13, 14
+	VBROADCASTSS -8(BX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xd752 // vdpbf16ps 2, 12, 15
+	LONG $0x4816d262; WORD $0xdf52 // vdpbf16ps 3, 13, 15
+	VBROADCASTSS -8(CX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xe652 // vdpbf16ps 4, 12, 14
+	LONG $0x4816d262; WORD $0xee52 // vdpbf16ps 5, 13, 14
+	VBROADCASTSS -8(DX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	VBROADCASTSS -8(SI)(R10*1), Z14
+	LONG $0x481e5262; WORD $0xc652 // vdpbf16ps 8, 12, 14
+	LONG $0x48165262; WORD $0xce52 // vdpbf16ps 9, 13, 14
+	VBROADCASTSS -8(R8)(R10*1), Z15
+	LONG $0x481e5262; WORD $0xd752 // vdpbf16ps 10, 12, 15
+	LONG $0x48165262; WORD $0xdf52 // vdpbf16ps 11, 13, 15
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z12
+	VMOVUPS 320(R9), Z13
+	VBROADCASTSS -4(AX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xc652 // vdpbf16ps 0, 12, 14
+	LONG $0x4816d262; WORD $0xce52 // vdpbf16ps 1, 13, 14
+	VBROADCASTSS -4(BX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xd752 // vdpbf16ps 2, 12, 15
+	LONG $0x4816d262; WORD $0xdf52 // vdpbf16ps 3, 13, 15
+	VBROADCASTSS -4(CX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xe652 // vdpbf16ps 4, 12, 14
+	LONG $0x4816d262; WORD $0xee52 // vdpbf16ps 5, 13, 14
+	VBROADCASTSS -4(DX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	VBROADCASTSS -4(SI)(R10*1), Z14
+	LONG $0x481e5262; WORD $0xc652 // vdpbf16ps 8, 12, 14
+	LONG $0x48165262; WORD $0xce52 // vdpbf16ps 9, 13, 14
+	VBROADCASTSS -4(R8)(R10*1), Z15
+	LONG $0x481e5262; WORD $0xd752 // vdpbf16ps 10, 12, 15
+	LONG $0x48165262; WORD $0xdf52 // vdpbf16ps 11, 13, 15
+	VMOVUPS 384(R9), Z12
+	VMOVUPS 448(R9), Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xc652 // vdpbf16ps 0, 12, 14
+	LONG $0x4816d262; WORD $0xce52 // vdpbf16ps 1, 13, 14
+	VBROADCASTSS 0(BX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xd752 // vdpbf16ps 2, 12, 15
+	LONG $0x4816d262; WORD $0xdf52 // vdpbf16ps 3, 13, 15
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xe652 // vdpbf16ps 4, 12, 14
+	LONG $0x4816d262; WORD $0xee52 // vdpbf16ps 5, 13, 14
+	VBROADCASTSS 0(DX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	LONG $0x481e5262; WORD $0xc652 // vdpbf16ps 8, 12, 14
+	LONG $0x48165262; WORD $0xce52 // vdpbf16ps 9, 13, 14
+	VBROADCASTSS 0(R8)(R10*1), Z15
+	LONG $0x481e5262; WORD $0xd752 // vdpbf16ps 10, 12, 15
+	LONG $0x48165262; WORD $0xdf52 // vdpbf16ps 11, 13, 15
+	ADDQ $512, R9
+	ADDQ $16, R10
+	JLT l22
+l21:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l20
+l24:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xc652 // vdpbf16ps 0, 12, 14
+	LONG $0x4816d262; WORD $0xce52 // vdpbf16ps 1, 13, 14
+	VBROADCASTSS 0(BX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xd752 // vdpbf16ps 2, 12, 15
+	LONG $0x4816d262; WORD $0xdf52 // vdpbf16ps 3, 13, 15
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	LONG $0x481ed262; WORD $0xe652 // vdpbf16ps 4, 12, 14
+	LONG $0x4816d262; WORD $0xee52 // vdpbf16ps 5, 13, 14
+	VBROADCASTSS 0(DX)(R10*1), Z15
+	LONG $0x481ed262; WORD $0xf752 // vdpbf16ps 6, 12, 15
+	LONG $0x4816d262; WORD $0xff52 // vdpbf16ps 7, 13, 15
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	LONG $0x481e5262; WORD $0xc652 // vdpbf16ps 8, 12, 14
+	LONG $0x48165262; WORD $0xce52 // vdpbf16ps 9, 13, 14
+	VBROADCASTSS 0(R8)(R10*1), Z15
+	LONG $0x481e5262; WORD $0xd752 // vdpbf16ps 10, 12, 15
+	LONG $0x48165262; WORD $0xdf52 // vdpbf16ps 11, 13, 15
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l24
+l20:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l27
+	JMP l25
+l27:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z12
+	VBROADCASTSS (Product_then+Func_High)(DI), Z13
+	VMAXPS Z0, Z12, Z0
+	VMAXPS Z1, Z12, Z1
+	VMAXPS Z2, Z12, Z2
+	VMAXPS Z3, Z12, Z3
+	VMAXPS Z4, Z12, Z4
+	VMAXPS Z5, Z12, Z5
+	VMAXPS Z6, Z12, Z6
+	VMAXPS Z7, Z12, Z7
+	VMAXPS Z8, Z12, Z8
+	VMAXPS Z9, Z12, Z9
+	VMAXPS Z10, Z12, Z10
+	VMAXPS Z11, Z12, Z11
+	VMINPS Z0, Z13, Z0
+	VMINPS Z1, Z13, Z1
+	VMINPS Z2, Z13, Z2
+	VMINPS Z3, Z13, Z3
+	VMINPS Z4, Z13, Z4
+	VMINPS Z5, Z13, Z5
+	VMINPS Z6, Z13, Z6
+	VMINPS Z7, Z13, Z7
+	VMINPS Z8, Z13, Z8
+	VMINPS Z9, Z13, Z9
+	VMINPS Z10, Z13, Z10
+	VMINPS Z11, Z13, Z11
+	JMP l26
+l25:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z13
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z14
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z15
+	VBROADCASTSS (Product_then+Func_High)(DI), Z16
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z17
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z0, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z0
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z1, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z1
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z2, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z2
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z3, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z3
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z4, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z4
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z5, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z5
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z6, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z6
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z7, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z7
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z8, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z8
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z9, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z9
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z10, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z10
+	VMOVAPS Z14, Z12
+	VFMADD231PS Z13, Z11, Z12
+	VMAXPS Z12, Z15, Z12
+	VMINPS Z12, Z16, Z12
+	VFMADD213PS Z17, Z12, Z11
+l26:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l29
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z10, 0(R14)
+	VMOVUPS Z11, K1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l30
+l29:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z2, 0(R14)
+	VMOVUPS Z3, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z10, 0(R14)
+	VMOVUPS Z11, 64(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l30:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l31
+	JMP l1
+l31:
+	RET
+
+TEXT widenedPairs6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z0, Z15
+	VMOVAPS Z1, Z16
+	VMOVAPS Z2, Z17
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z0, Z0
+	VADDPS Z19, Z1, Z1
+	VADDPS Z20, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z3, Z3
+	VADDPS Z19, Z4, Z4
+	VADDPS Z20, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	VADDPS Z20, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z9, Z9
+	VADDPS Z19, Z10, Z10
+	VADDPS Z20, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z12, Z12
+	VADDPS Z19, Z13, Z13
+	VADDPS Z20, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z15, Z15
+	VADDPS Z19, Z16, Z16
+	VADDPS Z20, Z17, Z17
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z0, Z15
+	VMOVAPS Z1, Z16
+	VMOVAPS Z2, Z17
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z0, Z0
+	VADDPS Z19, Z1, Z1
+	VADDPS Z20, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z3, Z3
+	VADDPS Z19, Z4, Z4
+	VADDPS Z20, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	VADDPS Z20, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z9, Z9
+	VADDPS Z19, Z10, Z10
+	VADDPS Z20, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z12, Z12
+	VADDPS Z19, Z13, Z13
+	VADDPS Z20, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z15, Z15
+	VADDPS Z19, Z16, Z16
+	VADDPS Z20, Z17, Z17
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z18
+	VANDPS Z31, Z18, Z18
+	VMOVUPS 64(R9), Z19
+	VANDPS Z31, Z19, Z19
+	VMOVUPS 128(R9), Z20
+	VANDPS Z31, Z20, Z20
+	VBROADCASTSS 0(AX)(R10*1), Z21
+	VANDPS Z31, Z21, Z21
+	VFMADD231PS Z21, Z18, Z0
+	VFMADD231PS Z21, Z19, Z1
+	VFMADD231PS Z21, Z20, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z22
+	VANDPS Z31, Z22, Z22
+	VFMADD231PS Z22, Z18, Z3
+	VFMADD231PS Z22, Z19, Z4
+	VFMADD231PS Z22, Z20, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z21
+	VANDPS Z31, Z21, Z21
+	VFMADD231PS Z21, Z18, Z6
+	VFMADD231PS Z21, Z19, Z7
+	VFMADD231PS Z21, Z20, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z22
+	VANDPS Z31, Z22, Z22
+	VFMADD231PS Z22, Z18, Z9
+	VFMADD231PS Z22, Z19, Z10
+	VFMADD231PS Z22, Z20, Z11
+	VBROADCASTSS 0(SI)(R10*1), Z21
+	VANDPS Z31, Z21, Z21
+	VFMADD231PS Z21, Z18, Z12
+	VFMADD231PS Z21, Z19, Z13
+	VFMADD231PS Z21, Z20, Z14
+	VBROADCASTSS 0(R8)(R10*1), Z22
+	VANDPS Z31, Z22, Z22
+	VFMADD231PS Z22, Z18, Z15
+	VFMADD231PS Z22, Z19, Z16
+	VFMADD231PS Z22, Z20, Z17
+	VMOVUPS 0(R9), Z18
+	VPSLLD $16, Z18, Z18
+	VMOVUPS 64(R9), Z19
+	VPSLLD $16, Z19, Z19
+	VMOVUPS 128(R9), Z20
+	VPSLLD $16, Z20, Z20
+	VBROADCASTSS 0(AX)(R10*1), Z21
+	VPSLLD $16, Z21, Z21
+	VFMADD231PS Z21, Z18, Z0
+	VFMADD231PS Z21, Z19, Z1
+	VFMADD231PS Z21, Z20, Z2
+	VBROADCASTSS 0(BX)(R10*1), Z22
+	VPSLLD $16, Z22, Z22
+	VFMADD231PS Z22, Z18, Z3
+	VFMADD231PS Z22, Z19, Z4
+	VFMADD231PS Z22, Z20, Z5
+	VBROADCASTSS 0(CX)(R10*1), Z21
+	VPSLLD $16, Z21, Z21
+	VFMADD231PS Z21, Z18, Z6
+	VFMADD231PS Z21, Z19, Z7
+	VFMADD231PS Z21, Z20, Z8
+	VBROADCASTSS 0(DX)(R10*1), Z22
+	VPSLLD $16, Z22, Z22
+	VFMADD231PS Z22, Z18, Z9
+	VFMADD231PS Z22, Z19, Z10
+	VFMADD231PS Z22, Z20, Z11
+	VBROADCASTSS 0(SI)(R10*1), Z21
+	VPSLLD $16, Z21, Z21
+	VFMADD231PS Z21, Z18, Z12
+	VFMADD231PS Z21, Z19, Z13
+	VFMADD231PS Z21, Z20, Z14
+	VBROADCASTSS 0(R8)(R10*1), Z22
+	VPSLLD $16, Z22, Z22
+	VFMADD231PS Z22, Z18, Z15
+	VFMADD231PS Z22, Z19, Z16
+	VFMADD231PS Z22, Z20, Z17
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l20
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z18
+	VBROADCASTSS (Product_then+Func_High)(DI), Z19
+	VMAXPS Z0, Z18, Z0
+	VMAXPS Z1, Z18, Z1
+	VMAXPS Z2, Z18, Z2
+	VMAXPS Z3, Z18, Z3
+	VMAXPS Z4, Z18, Z4
+	VMAXPS Z5, Z18, Z5
+	VMAXPS Z6, Z18, Z6
+	VMAXPS Z7, Z18, Z7
+	VMAXPS Z8, Z18, Z8
+	VMAXPS Z9, Z18, Z9
+	VMAXPS Z10, Z18, Z10
+	VMAXPS Z11, Z18, Z11
+	VMAXPS Z12, Z18, Z12
+	VMAXPS Z13, Z18, Z13
+	VMAXPS Z14, Z18, Z14
+	VMAXPS Z15, Z18, Z15
+	VMAXPS Z16, Z18, Z16
+	VMAXPS Z17, Z18, Z17
+	VMINPS Z0, Z19, Z0
+	VMINPS Z1, Z19, Z1
+	VMINPS Z2, Z19, Z2
+	VMINPS Z3, Z19, Z3
+	VMINPS Z4, Z19, Z4
+	VMINPS Z5, Z19, Z5
+	VMINPS Z6, Z19, Z6
+	VMINPS Z7, Z19, Z7
+	VMINPS Z8, Z19, Z8
+	VMINPS Z9, Z19, Z9
+	VMINPS Z10, Z19, Z10
+	VMINPS Z11, Z19, Z11
+	VMINPS Z12, Z19, Z12
+	VMINPS Z13, Z19, Z13
+	VMINPS Z14, Z19, Z14
+	VMINPS Z15, Z19, Z15
+	VMINPS Z16, Z19, Z16
+	VMINPS Z17, Z19, Z17
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z19
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z20
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z21
+	VBROADCASTSS (Product_then+Func_High)(DI), Z22
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z23
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z0, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z0
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z1, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z1
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z2, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z2
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z3, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z3
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z4, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z4
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z5, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z5
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z6, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z6
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z7, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z7
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z8, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z8
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z9, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z9
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z10, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z10
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z11, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z11
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z12, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z12
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z13, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z13
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z14, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z14
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z15, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z15
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z16, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z16
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z17, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z17
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z15, 0(R14)
+	VMOVUPS Z16, 64(R14)
+	VMOVUPS Z17, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z15, 0(R14)
+	VMOVUPS Z16, 64(R14)
+	VMOVUPS Z17, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS.Z 128(R14), K1, Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z0, Z15
+	VMOVAPS Z1, Z16
+	VMOVAPS Z2, Z17
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z0, Z0
+	VADDPS Z19, Z1, Z1
+	VADDPS Z20, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z3, Z3
+	VADDPS Z19, Z4, Z4
+	VADDPS Z20, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	VADDPS Z20, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z9, Z9
+	VADDPS Z19, Z10, Z10
+	VADDPS Z20, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z12, Z12
+	VADDPS Z19, Z13, Z13
+	VADDPS Z20, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS.Z 128(R14), K1, Z20
+	VADDPS Z18, Z15, Z15
+	VADDPS Z19, Z16, Z16
+	VADDPS Z20, Z17, Z17
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVAPS Z0, Z3
+	VMOVAPS Z1, Z4
+	VMOVAPS Z2, Z5
+	VMOVAPS Z0, Z6
+	VMOVAPS Z1, Z7
+	VMOVAPS Z2, Z8
+	VMOVAPS Z0, Z9
+	VMOVAPS Z1, Z10
+	VMOVAPS Z2, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z0, Z15
+	VMOVAPS Z1, Z16
+	VMOVAPS Z2, Z17
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z0, Z0
+	VADDPS Z19, Z1, Z1
+	VADDPS Z20, Z2, Z2
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z3, Z3
+	VADDPS Z19, Z4, Z4
+	VADDPS Z20, Z5, Z5
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z6, Z6
+	VADDPS Z19, Z7, Z7
+	VADDPS Z20, Z8, Z8
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z9, Z9
+	VADDPS Z19, Z10, Z10
+	VADDPS Z20, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z12, Z12
+	VADDPS Z19, Z13, Z13
+	VADDPS Z20, Z14, Z14
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z18
+	VMOVUPS 64(R14), Z19
+	VMOVUPS 128(R14), Z20
+	VADDPS Z18, Z15, Z15
+	VADDPS Z19, Z16, Z16
+	VADDPS Z20, Z17, Z17
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l23
+	JMP l21
+l23:
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z18
+	VMOVUPS 64(R9), Z19
+	VMOVUPS 128(R9), Z20
+	VBROADCASTSS -12(AX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xc552 // vdpbf16ps 0, 18, 21
+	LONG $0x4066b262; WORD $0xcd52 // vdpbf16ps 1, 19, 21
+	LONG $0x405eb262; WORD $0xd552 // vdpbf16ps 2, 20, 21
+	VBROADCASTSS -12(BX)(R10*1), Z22
+	LONG $0x406eb262; WORD $0xde52 // vdpbf16ps 3, 18, 22
+	LONG $0x4066b262; WORD $0xe652 // vdpbf16ps 4, 19, 22
+	LONG $0x405eb262; WORD $0xee52 // vdpbf16ps 5, 20, 22
+	VBROADCASTSS -12(CX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	LONG $0x405e3262; WORD $0xc552 // vdpbf16ps 8, 20, 21
+	VBROADCASTSS -12(DX)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xce52 // vdpbf16ps 9, 18, 22
+	LONG $0x40663262; WORD $0xd652 // vdpbf16ps 10, 19, 22
+	LONG $0x405e3262; WORD $0xde52 // vdpbf16ps 11, 20, 22
+	VBROADCASTSS -12(SI)(R10*1), Z21
+	LONG $0x406e3262; WORD $0xe552 // vdpbf16ps 12, 18, 21
+	LONG $0x40663262; WORD $0xed52 // vdpbf16ps 13, 19, 21
+	LONG $0x405e3262; WORD $0xf552 // vdpbf16ps 14, 20, 21
+	VBROADCASTSS -12(R8)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xfe52 // vdpbf16ps 15, 18, 22
+	LONG $0x4066a262; WORD $0xc652 // vdpbf16ps 16, 19, 22
+	LONG $0x405ea262; WORD $0xce52 // vdpbf16ps 17, 20, 22
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 192(R9), Z18
+	VMOVUPS 256(R9), Z19
+	VMOVUPS 320(R9), Z20
+	VBROADCASTSS -8(AX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xc552 // vdpbf16ps 0, 18, 21
+	LONG $0x4066b262; WORD $0xcd52 // vdpbf16ps 1, 19, 21
+	LONG $0x405eb262; WORD $0xd552 // vdpbf16ps 2, 20, 21
+	VBROADCASTSS -8(BX)(R10*1), Z22
+	LONG $0x406eb262; WORD $0xde52 // vdpbf16ps 3, 18, 22
+	LONG $0x4066b262; WORD $0xe652 // vdpbf16ps 4, 19, 22
+	LONG $0x405eb262; WORD $0xee52 // vdpbf16ps 5, 20, 22
+	VBROADCASTSS -8(CX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	LONG $0x405e3262; WORD $0xc552 // vdpbf16ps 8, 20, 21
+	VBROADCASTSS -8(DX)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xce52 // vdpbf16ps 9, 18, 22
+	LONG $0x40663262; WORD $0xd652 // vdpbf16ps 10, 19, 22
+	LONG $0x405e3262; WORD $0xde52 // vdpbf16ps 11, 20, 22
+	VBROADCASTSS -8(SI)(R10*1), Z21
+	LONG $0x406e3262; WORD $0xe552 // vdpbf16ps 12, 18, 21
+	LONG $0x40663262; WORD $0xed52 // vdpbf16ps 13, 19, 21
+	LONG $0x405e3262; WORD $0xf552 // vdpbf16ps 14, 20, 21
+	VBROADCASTSS -8(R8)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xfe52 // vdpbf16ps 15, 18, 22
+	LONG $0x4066a262; WORD $0xc652 // vdpbf16ps 16, 19, 22
+	LONG $0x405ea262; WORD $0xce52 // vdpbf16ps 17, 20, 22
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 384(R9), Z18
+	VMOVUPS 448(R9), Z19
+	VMOVUPS 512(R9), Z20
+	VBROADCASTSS -4(AX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xc552 // vdpbf16ps 0, 18, 21
+	LONG $0x4066b262; WORD $0xcd52 // vdpbf16ps 1, 19, 21
+	LONG $0x405eb262; WORD $0xd552 // vdpbf16ps 2, 20, 21
+	VBROADCASTSS -4(BX)(R10*1), Z22
+	LONG $0x406eb262; WORD $0xde52 // vdpbf16ps 3, 18, 22
+	LONG $0x4066b262; WORD $0xe652 // vdpbf16ps 4, 19, 22
+	LONG $0x405eb262; WORD $0xee52 // vdpbf16ps 5, 20, 22
+	VBROADCASTSS -4(CX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	LONG $0x405e3262; WORD $0xc552 // vdpbf16ps 8, 20, 21
+	VBROADCASTSS -4(DX)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xce52 // vdpbf16ps 9, 18, 22
+	LONG $0x40663262; WORD $0xd652 // vdpbf16ps 10, 19, 22
+	LONG $0x405e3262; WORD $0xde52 // vdpbf16ps 11, 20, 22
+	VBROADCASTSS -4(SI)(R10*1), Z21
+	LONG $0x406e3262; WORD $0xe552 // vdpbf16ps 12, 18, 21
+	LONG $0x40663262; WORD $0xed52 // vdpbf16ps 13, 19, 21
+	LONG $0x405e3262; WORD $0xf552 // vdpbf16ps 14, 20, 21
+	VBROADCASTSS -4(R8)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xfe52 // vdpbf16ps 15, 18, 22
+	LONG $0x4066a262; WORD $0xc652 // vdpbf16ps 16, 19, 22
+	LONG $0x405ea262; WORD $0xce52 // vdpbf16ps 17, 20, 22
+	VMOVUPS 576(R9), Z18
+	VMOVUPS 640(R9), Z19
+	VMOVUPS 704(R9), Z20
+	VBROADCASTSS 0(AX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xc552 // vdpbf16ps 0, 18, 21
+	LONG $0x4066b262; WORD $0xcd52 // vdpbf16ps 1, 19, 21
+	LONG $0x405eb262; WORD $0xd552 // vdpbf16ps 2, 20, 21
+	VBROADCASTSS 0(BX)(R10*1), Z22
+	LONG $0x406eb262; WORD $0xde52 // vdpbf16ps 3, 18, 22
+	LONG $0x4066b262; WORD $0xe652 // vdpbf16ps 4, 19, 22
+	LONG $0x405eb262; WORD $0xee52 // vdpbf16ps 5, 20, 22
+	VBROADCASTSS 0(CX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	LONG $0x405e3262; WORD $0xc552 // vdpbf16ps 8, 20, 21
+	VBROADCASTSS 0(DX)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xce52 // vdpbf16ps 9, 18, 22
+	LONG $0x40663262; WORD $0xd652 // vdpbf16ps 10, 19, 22
+	LONG $0x405e3262; WORD $0xde52 // vdpbf16ps 11, 20, 22
+	VBROADCASTSS 0(SI)(R10*1), Z21
+	LONG $0x406e3262; WORD $0xe552 // vdpbf16ps 12, 18, 21
+	LONG $0x40663262; WORD $0xed52 // vdpbf16ps 13, 19, 21
+	LONG $0x405e3262; WORD $0xf552 // vdpbf16ps 14, 20, 21
+	VBROADCASTSS 0(R8)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xfe52 // vdpbf16ps 15, 18, 22
+	LONG $0x4066a262; WORD $0xc652 // vdpbf16ps 16, 19, 22
+	LONG $0x405ea262; WORD $0xce52 // vdpbf16ps 17, 20, 22
+	ADDQ $768, R9
+	ADDQ $16, R10
+	JLT l22
+l21:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l20
+l24:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z18
+	VMOVUPS 64(R9), Z19
+	VMOVUPS 128(R9), Z20
+	VBROADCASTSS 0(AX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xc552 // vdpbf16ps 0, 18, 21
+	LONG $0x4066b262; WORD $0xcd52 // vdpbf16ps 1, 19, 21
+	LONG $0x405eb262; WORD $0xd552 // vdpbf16ps 2, 20, 21
+	VBROADCASTSS 0(BX)(R10*1), Z22
+	LONG $0x406eb262; WORD $0xde52 // vdpbf16ps 3, 18, 22
+	LONG $0x4066b262; WORD $0xe652 // vdpbf16ps 4, 19, 22
+	LONG $0x405eb262; WORD $0xee52 // vdpbf16ps 5, 20, 22
+	VBROADCASTSS 0(CX)(R10*1), Z21
+	LONG $0x406eb262; WORD $0xf552 // vdpbf16ps 6, 18, 21
+	LONG $0x4066b262; WORD $0xfd52 // vdpbf16ps 7, 19, 21
+	LONG $0x405e3262; WORD $0xc552 // vdpbf16ps 8, 20, 21
+	VBROADCASTSS 0(DX)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xce52 // vdpbf16ps 9, 18, 22
+	LONG $0x40663262; WORD $0xd652 // vdpbf16ps 10, 19, 22
+	LONG $0x405e3262; WORD $0xde52 // vdpbf16ps 11, 20, 22
+	VBROADCASTSS 0(SI)(R10*1), Z21
+	LONG $0x406e3262; WORD $0xe552 // vdpbf16ps 12, 18, 21
+	LONG $0x40663262; WORD $0xed52 // vdpbf16ps 13, 19, 21
+	LONG $0x405e3262; WORD $0xf552 // vdpbf16ps 14, 20, 21
+	VBROADCASTSS 0(R8)(R10*1), Z22
+	LONG $0x406e3262; WORD $0xfe52 // vdpbf16ps 15, 18, 22
+	LONG $0x4066a262; WORD $0xc652 // vdpbf16ps 16, 19, 22
+	LONG $0x405ea262; WORD $0xce52 // vdpbf16ps 17, 20, 22
+	ADDQ $192, R9
+	ADDQ $4, R10
+	JLT l24
+l20:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l27
+	JMP l25
+l27:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z18
+	VBROADCASTSS (Product_then+Func_High)(DI), Z19
+	VMAXPS Z0, Z18, Z0
+	VMAXPS Z1, Z18, Z1
+	VMAXPS Z2, Z18, Z2
+	VMAXPS Z3, Z18, Z3
+	VMAXPS Z4, Z18, Z4
+	VMAXPS Z5, Z18, Z5
+	VMAXPS Z6, Z18, Z6
+	VMAXPS Z7, Z18, Z7
+	VMAXPS Z8, Z18, Z8
+	VMAXPS Z9, Z18, Z9
+	VMAXPS Z10, Z18, Z10
+	VMAXPS Z11, Z18, Z11
+	VMAXPS Z12, Z18, Z12
+	VMAXPS Z13, Z18, Z13
+	VMAXPS Z14, Z18, Z14
+	VMAXPS Z15, Z18, Z15
+	VMAXPS Z16, Z18, Z16
+	VMAXPS Z17, Z18, Z17
+	VMINPS Z0, Z19, Z0
+	VMINPS Z1, Z19, Z1
+	VMINPS Z2, Z19, Z2
+	VMINPS Z3, Z19, Z3
+	VMINPS Z4, Z19, Z4
+	VMINPS Z5, Z19, Z5
+	VMINPS Z6, Z19, Z6
+	VMINPS Z7, Z19, Z7
+	VMINPS Z8, Z19, Z8
+	VMINPS Z9, Z19, Z9
+	VMINPS Z10, Z19, Z10
+	VMINPS Z11, Z19, Z11
+	VMINPS Z12, Z19, Z12
+	VMINPS Z13, Z19, Z13
+	VMINPS Z14, Z19, Z14
+	VMINPS Z15, Z19, Z15
+	VMINPS Z16, Z19, Z16
+	VMINPS Z17, Z19, Z17
+	JMP l26
+l25:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z19
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z20
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z21
+	VBROADCASTSS (Product_then+Func_High)(DI), Z22
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z23
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z0, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z0
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z1, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z1
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z2, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z2
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z3, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z3
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z4, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z4
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z5, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z5
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z6, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z6
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z7, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z7
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z8, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z8
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z9, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z9
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z10, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z10
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z11, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z11
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z12, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z12
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z13, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z13
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z14, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z14
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z15, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z15
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z16, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z16
+	VMOVAPS Z20, Z18
+	VFMADD231PS Z19, Z17, Z18
+	VMAXPS Z18, Z21, Z18
+	VMINPS Z18, Z22, Z18
+	VFMADD213PS Z23, Z18, Z17
+l26:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l29
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z15, 0(R14)
+	VMOVUPS Z16, 64(R14)
+	VMOVUPS Z17, K1, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l30
+l29:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z3, 0(R14)
+	VMOVUPS Z4, 64(R14)
+	VMOVUPS Z5, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z6, 0(R14)
+	VMOVUPS Z7, 64(R14)
+	VMOVUPS Z8, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z9, 0(R14)
+	VMOVUPS Z10, 64(R14)
+	VMOVUPS Z11, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z15, 0(R14)
+	VMOVUPS Z16, 64(R14)
+	VMOVUPS Z17, 128(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l30:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l31
+	JMP l1
+l31:
+	RET
+
+TEXT widenedPairs6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z0, Z20
+	VMOVAPS Z1, Z21
+	VMOVAPS Z2, Z22
+	VMOVAPS Z3, Z23
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z0, Z0
+	VADDPS Z25, Z1, Z1
+	VADDPS Z26, Z2, Z2
+	VADDPS Z27, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z4, Z4
+	VADDPS Z25, Z5, Z5
+	VADDPS Z26, Z6, Z6
+	VADDPS Z27, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z8, Z8
+	VADDPS Z25, Z9, Z9
+	VADDPS Z26, Z10, Z10
+	VADDPS Z27, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z12, Z12
+	VADDPS Z25, Z13, Z13
+	VADDPS Z26, Z14, Z14
+	VADDPS Z27, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z16, Z16
+	VADDPS Z25, Z17, Z17
+	VADDPS Z26, Z18, Z18
+	VADDPS Z27, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z20, Z20
+	VADDPS Z25, Z21, Z21
+	VADDPS Z26, Z22, Z22
+	VADDPS Z27, Z23, Z23
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z0, Z20
+	VMOVAPS Z1, Z21
+	VMOVAPS Z2, Z22
+	VMOVAPS Z3, Z23
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z0, Z0
+	VADDPS Z25, Z1, Z1
+	VADDPS Z26, Z2, Z2
+	VADDPS Z27, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z4, Z4
+	VADDPS Z25, Z5, Z5
+	VADDPS Z26, Z6, Z6
+	VADDPS Z27, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z8, Z8
+	VADDPS Z25, Z9, Z9
+	VADDPS Z26, Z10, Z10
+	VADDPS Z27, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z12, Z12
+	VADDPS Z25, Z13, Z13
+	VADDPS Z26, Z14, Z14
+	VADDPS Z27, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z16, Z16
+	VADDPS Z25, Z17, Z17
+	VADDPS Z26, Z18, Z18
+	VADDPS Z27, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z20, Z20
+	VADDPS Z25, Z21, Z21
+	VADDPS Z26, Z22, Z22
+	VADDPS Z27, Z23, Z23
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	VBROADCASTSS constants<>+180(SB), Z31
+	MOVQ (Product_back)(DI), R10
+l20:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z24
+	VANDPS Z31, Z24, Z24
+	VMOVUPS 64(R9), Z25
+	VANDPS Z31, Z25, Z25
+	VMOVUPS 128(R9), Z26
+	VANDPS Z31, Z26, Z26
+	VMOVUPS 192(R9), Z27
+	VANDPS Z31, Z27, Z27
+	VBROADCASTSS 0(AX)(R10*1), Z28
+	VANDPS Z31, Z28, Z28
+	VFMADD231PS Z28, Z24, Z0
+	VFMADD231PS Z28, Z25, Z1
+	VFMADD231PS Z28, Z26, Z2
+	VFMADD231PS Z28, Z27, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z29
+	VANDPS Z31, Z29, Z29
+	VFMADD231PS Z29, Z24, Z4
+	VFMADD231PS Z29, Z25, Z5
+	VFMADD231PS Z29, Z26, Z6
+	VFMADD231PS Z29, Z27, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z28
+	VANDPS Z31, Z28, Z28
+	VFMADD231PS Z28, Z24, Z8
+	VFMADD231PS Z28, Z25, Z9
+	VFMADD231PS Z28, Z26, Z10
+	VFMADD231PS Z28, Z27, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z29
+	VANDPS Z31, Z29, Z29
+	VFMADD231PS Z29, Z24, Z12
+	VFMADD231PS Z29, Z25, Z13
+	VFMADD231PS Z29, Z26, Z14
+	VFMADD231PS Z29, Z27, Z15
+	VBROADCASTSS 0(SI)(R10*1), Z28
+	VANDPS Z31, Z28, Z28
+	VFMADD231PS Z28, Z24, Z16
+	VFMADD231PS Z28, Z25, Z17
+	VFMADD231PS Z28, Z26, Z18
+	VFMADD231PS Z28, Z27, Z19
+	VBROADCASTSS 0(R8)(R10*1), Z29
+	VANDPS Z31, Z29, Z29
+	VFMADD231PS Z29, Z24, Z20
+	VFMADD231PS Z29, Z25, Z21
+	VFMADD231PS Z29, Z26, Z22
+	VFMADD231PS Z29, Z27, Z23
+	VMOVUPS 0(R9), Z24
+	VPSLLD $16, Z24, Z24
+	VMOVUPS 64(R9), Z25
+	VPSLLD $16, Z25, Z25
+	VMOVUPS 128(R9), Z26
+	VPSLLD $16, Z26, Z26
+	VMOVUPS 192(R9), Z27
+	VPSLLD $16, Z27, Z27
+	VBROADCASTSS 0(AX)(R10*1), Z28
+	VPSLLD $16, Z28, Z28
+	VFMADD231PS Z28, Z24, Z0
+	VFMADD231PS Z28, Z25, Z1
+	VFMADD231PS Z28, Z26, Z2
+	VFMADD231PS Z28, Z27, Z3
+	VBROADCASTSS 0(BX)(R10*1), Z29
+	VPSLLD $16, Z29, Z29
+	VFMADD231PS Z29, Z24, Z4
+	VFMADD231PS Z29, Z25, Z5
+	VFMADD231PS Z29, Z26, Z6
+	VFMADD231PS Z29, Z27, Z7
+	VBROADCASTSS 0(CX)(R10*1), Z28
+	VPSLLD $16, Z28, Z28
+	VFMADD231PS Z28, Z24, Z8
+	VFMADD231PS Z28, Z25, Z9
+	VFMADD231PS Z28, Z26, Z10
+	VFMADD231PS Z28, Z27, Z11
+	VBROADCASTSS 0(DX)(R10*1), Z29
+	VPSLLD $16, Z29, Z29
+	VFMADD231PS Z29, Z24, Z12
+	VFMADD231PS Z29, Z25, Z13
+	VFMADD231PS Z29, Z26, Z14
+	VFMADD231PS Z29, Z27, Z15
+	VBROADCASTSS 0(SI)(R10*1), Z28
+	VPSLLD $16, Z28, Z28
+	VFMADD231PS Z28, Z24, Z16
+	VFMADD231PS Z28, Z25, Z17
+	VFMADD231PS Z28, Z26, Z18
+	VFMADD231PS Z28, Z27, Z19
+	VBROADCASTSS 0(R8)(R10*1), Z29
+	VPSLLD $16, Z29, Z29
+	VFMADD231PS Z29, Z24, Z20
+	VFMADD231PS Z29, Z25, Z21
+	VFMADD231PS Z29, Z26, Z22
+	VFMADD231PS Z29, Z27, Z23
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l20
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l22
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l23
+	JMP l21
+l23:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z24
+	VBROADCASTSS (Product_then+Func_High)(DI), Z25
+	VMAXPS Z0, Z24, Z0
+	VMAXPS Z1, Z24, Z1
+	VMAXPS Z2, Z24, Z2
+	VMAXPS Z3, Z24, Z3
+	VMAXPS Z4, Z24, Z4
+	VMAXPS Z5, Z24, Z5
+	VMAXPS Z6, Z24, Z6
+	VMAXPS Z7, Z24, Z7
+	VMAXPS Z8, Z24, Z8
+	VMAXPS Z9, Z24, Z9
+	VMAXPS Z10, Z24, Z10
+	VMAXPS Z11, Z24, Z11
+	VMAXPS Z12, Z24, Z12
+	VMAXPS Z13, Z24, Z13
+	VMAXPS Z14, Z24, Z14
+	VMAXPS Z15, Z24, Z15
+	VMAXPS Z16, Z24, Z16
+	VMAXPS Z17, Z24, Z17
+	VMAXPS Z18, Z24, Z18
+	VMAXPS Z19, Z24, Z19
+	VMAXPS Z20, Z24, Z20
+	VMAXPS Z21, Z24, Z21
+	VMAXPS Z22, Z24, Z22
+	VMAXPS Z23, Z24, Z23
+	VMINPS Z0, Z25, Z0
+	VMINPS Z1, Z25, Z1
+	VMINPS Z2, Z25, Z2
+	VMINPS Z3, Z25, Z3
+	VMINPS Z4, Z25, Z4
+	VMINPS Z5, Z25, Z5
+	VMINPS Z6, Z25, Z6
+	VMINPS Z7, Z25, Z7
+	VMINPS Z8, Z25, Z8
+	VMINPS Z9, Z25, Z9
+	VMINPS Z10, Z25, Z10
+	VMINPS Z11, Z25, Z11
+	VMINPS Z12, Z25, Z12
+	VMINPS Z13, Z25, Z13
+	VMINPS Z14, Z25, Z14
+	VMINPS Z15, Z25, Z15
+	VMINPS Z16, Z25, Z16
+	VMINPS Z17, Z25, Z17
+	VMINPS Z18, Z25, Z18
+	VMINPS Z19, Z25, Z19
+	VMINPS Z20, Z25, Z20
+	VMINPS Z21, Z25, Z21
+	VMINPS Z22, Z25, Z22
+	VMINPS Z23, Z25, Z23
+	JMP l22
+l21:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z25
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z26
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z27
+	VBROADCASTSS (Product_then+Func_High)(DI), Z28
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z29
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z0, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z0
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z1, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z1
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z2, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z2
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z3, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z3
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z4, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z4
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z5, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z5
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z6, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z6
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z7, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z7
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z8, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z8
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z9, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z9
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z10, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z10
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z11, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z11
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z12, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z12
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z13, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z13
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z14, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z14
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z15, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z15
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z16, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z16
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z17, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z17
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z18, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z18
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z19, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z19
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z20, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z20
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z21, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z21
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z22, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z22
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z23, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z23
+l22:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l25
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z20, 0(R14)
+	VMOVUPS Z21, 64(R14)
+	VMOVUPS Z22, 128(R14)
+	VMOVUPS Z23, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l26
+l25:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z20, 0(R14)
+	VMOVUPS Z21, 64(R14)
+	VMOVUPS Z22, 128(R14)
+	VMOVUPS Z23, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l26:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (Product_Cols)(DI), R14
+	ANDQ $15, R14
+	MOVQ $-1, R15
+	BZHIQ R14, R15, R15
+	KMOVW R15, K1
+	MOVQ (Product_Ahead)(DI), R11
+	MOVQ (Product_aheadStep)(DI), R12
+l1:
+	MOVQ (Product_Depth)(DI), R10
+	SHLQ $2, R10
+	ADDQ (Product_A)(DI), R10
+	MOVQ (Product_atA)(DI), R14
+	MOVQ (Product_left)(DI), R15
+	MOVQ (Product_A+Matrix_Stride)(DI), R9
+	SHLQ $2, R9
+	MOVQ R10, AX
+	ADDQ R14, AX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l2
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l2:
+	MOVQ R10, BX
+	ADDQ R14, BX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l3
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l3:
+	MOVQ R10, CX
+	ADDQ R14, CX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l4
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l4:
+	MOVQ R10, DX
+	ADDQ R14, DX
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l5
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l5:
+	MOVQ R10, SI
+	ADDQ R14, SI
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l6
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l6:
+	MOVQ R10, R8
+	ADDQ R14, R8
+	ADDQ R9, R14
+	ADDQ $-1, R15
+	JGT l7
+	MOVQ (Product_Gap)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, R14
+	MOVQ (Product_Width)(DI), R15
+l7:
+	MOVQ R14, (Product_atA)(DI)
+	MOVQ R15, (Product_left)(DI)
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l8
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l10
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS.Z 192(R14), K1, Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z0, Z20
+	VMOVAPS Z1, Z21
+	VMOVAPS Z2, Z22
+	VMOVAPS Z3, Z23
+	JMP l11
+l10:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+l11:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l12
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z0, Z0
+	VADDPS Z25, Z1, Z1
+	VADDPS Z26, Z2, Z2
+	VADDPS Z27, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z4, Z4
+	VADDPS Z25, Z5, Z5
+	VADDPS Z26, Z6, Z6
+	VADDPS Z27, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z8, Z8
+	VADDPS Z25, Z9, Z9
+	VADDPS Z26, Z10, Z10
+	VADDPS Z27, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z12, Z12
+	VADDPS Z25, Z13, Z13
+	VADDPS Z26, Z14, Z14
+	VADDPS Z27, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z16, Z16
+	VADDPS Z25, Z17, Z17
+	VADDPS Z26, Z18, Z18
+	VADDPS Z27, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS.Z 192(R14), K1, Z27
+	VADDPS Z24, Z20, Z20
+	VADDPS Z25, Z21, Z21
+	VADDPS Z26, Z22, Z22
+	VADDPS Z27, Z23, Z23
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l12:
+	JMP l9
+l8:
+	MOVQ (Product_Bias)(DI), R14
+	TESTQ R14, R14
+	JEQ l14
+	VMOVUPS 0(R14), Z0
+	VMOVUPS 64(R14), Z1
+	VMOVUPS 128(R14), Z2
+	VMOVUPS 192(R14), Z3
+	VMOVAPS Z0, Z4
+	VMOVAPS Z1, Z5
+	VMOVAPS Z2, Z6
+	VMOVAPS Z3, Z7
+	VMOVAPS Z0, Z8
+	VMOVAPS Z1, Z9
+	VMOVAPS Z2, Z10
+	VMOVAPS Z3, Z11
+	VMOVAPS Z0, Z12
+	VMOVAPS Z1, Z13
+	VMOVAPS Z2, Z14
+	VMOVAPS Z3, Z15
+	VMOVAPS Z0, Z16
+	VMOVAPS Z1, Z17
+	VMOVAPS Z2, Z18
+	VMOVAPS Z3, Z19
+	VMOVAPS Z0, Z20
+	VMOVAPS Z1, Z21
+	VMOVAPS Z2, Z22
+	VMOVAPS Z3, Z23
+	JMP l15
+l14:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	VXORPS Z12, Z12, Z12
+	VXORPS Z13, Z13, Z13
+	VXORPS Z14, Z14, Z14
+	VXORPS Z15, Z15, Z15
+	VXORPS Z16, Z16, Z16
+	VXORPS Z17, Z17, Z17
+	VXORPS Z18, Z18, Z18
+	VXORPS Z19, Z19, Z19
+	VXORPS Z20, Z20, Z20
+	VXORPS Z21, Z21, Z21
+	VXORPS Z22, Z22, Z22
+	VXORPS Z23, Z23, Z23
+l15:
+	MOVQ (Product_Start)(DI), R14
+	TESTQ R14, R14
+	JEQ l16
+	MOVQ (Product_Start)(DI), R14
+	MOVQ (Product_atStart)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_Start+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z0, Z0
+	VADDPS Z25, Z1, Z1
+	VADDPS Z26, Z2, Z2
+	VADDPS Z27, Z3, Z3
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z4, Z4
+	VADDPS Z25, Z5, Z5
+	VADDPS Z26, Z6, Z6
+	VADDPS Z27, Z7, Z7
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z8, Z8
+	VADDPS Z25, Z9, Z9
+	VADDPS Z26, Z10, Z10
+	VADDPS Z27, Z11, Z11
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z12, Z12
+	VADDPS Z25, Z13, Z13
+	VADDPS Z26, Z14, Z14
+	VADDPS Z27, Z15, Z15
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z16, Z16
+	VADDPS Z25, Z17, Z17
+	VADDPS Z26, Z18, Z18
+	VADDPS Z27, Z19, Z19
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS 0(R14), Z24
+	VMOVUPS 64(R14), Z25
+	VMOVUPS 128(R14), Z26
+	VMOVUPS 192(R14), Z27
+	VADDPS Z24, Z20, Z20
+	VADDPS Z25, Z21, Z21
+	VADDPS Z26, Z22, Z22
+	VADDPS Z27, Z23, Z23
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atStart)(DI)
+l16:
+l9:
+	MOVQ (Product_B)(DI), R9
+	MOVQ (Product_jumps)(DI), R13
+l18:
+	MOVQ (Product_back)(DI), R10
+	ADDQ $12, R10
+	CMPQ R10, $0
+	JLT l23
+	JMP l21
+l23:
+l22:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z24
+	VMOVUPS 64(R9), Z25
+	VMOVUPS 128(R9), Z26
+	VMOVUPS 192(R9), Z27
+	VBROADCASTSS -12(AX)(R10*1), Z28
+	LONG $0x403e9262; WORD $0xc452 // vdpbf16ps 0, 24, 28
+	LONG $0x40369262; WORD $0xcc52 // vdpbf16ps 1, 25, 28
+	LONG $0x402e9262; WORD $0xd452 // vdpbf16ps 2, 26, 28
+	LONG $0x40269262; WORD $0xdc52 // vdpbf16ps 3, 27, 28
+	VBROADCASTSS -12(BX)(R10*1), Z29
+	LONG $0x403e9262; WORD $0xe552 // vdpbf16ps 4, 24, 29
+	LONG $0x40369262; WORD $0xed52 // vdpbf16ps 5, 25, 29
+	LONG $0x402e9262; WORD $0xf552 // vdpbf16ps 6, 26, 29
+	LONG $0x40269262; WORD $0xfd52 // vdpbf16ps 7, 27, 29
+	VBROADCASTSS -12(CX)(R10*1), Z28
+	LONG $0x403e1262; WORD $0xc452 // vdpbf16ps 8, 24, 28
+	LONG $0x40361262; WORD $0xcc52 // vdpbf16ps 9, 25, 28
+	LONG $0x402e1262; WORD $0xd452 // vdpbf16ps 10, 26, 28
+	LONG $0x40261262; WORD $0xdc52 // vdpbf16ps 11, 27, 28
+	VBROADCASTSS -12(DX)(R10*1), Z29
+	LONG $0x403e1262; WORD $0xe552 // vdpbf16ps 12, 24, 29
+	LONG $0x40361262; WORD $0xed52 // vdpbf16ps 13, 25, 29
+	LONG $0x402e1262; WORD $0xf552 // vdpbf16ps 14, 26, 29
+	LONG $0x40261262; WORD $0xfd52 // vdpbf16ps 15, 27, 29
+	VBROADCASTSS -12(SI)(R10*1), Z28
+	LONG $0x403e8262; WORD $0xc452 // vdpbf16ps 16, 24, 28
+	LONG $0x40368262; WORD $0xcc52 // vdpbf16ps 17, 25, 28
+	LONG $0x402e8262; WORD $0xd452 // vdpbf16ps 18, 26, 28
+	LONG $0x40268262; WORD $0xdc52 // vdpbf16ps 19, 27, 28
+	VBROADCASTSS -12(R8)(R10*1), Z29
+	LONG $0x403e8262; WORD $0xe552 // vdpbf16ps 20, 24, 29
+	LONG $0x40368262; WORD $0xed52 // vdpbf16ps 21, 25, 29
+	LONG $0x402e8262; WORD $0xf552 // vdpbf16ps 22, 26, 29
+	LONG $0x40268262; WORD $0xfd52 // vdpbf16ps 23, 27, 29
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 256(R9), Z24
+	VMOVUPS 320(R9), Z25
+	VMOVUPS 384(R9), Z26
+	VMOVUPS 448(R9), Z27
+	VBROADCASTSS -8(AX)(R10*1), Z28
+	LONG $0x403e9262; WORD $0xc452 // vdpbf16ps 0, 24, 28
+	LONG $0x40369262; WORD $0xcc52 // vdpbf16ps 1, 25, 28
+	LONG $0x402e9262; WORD $0xd452 // vdpbf16ps 2, 26, 28
+	LONG $0x40269262; WORD $0xdc52 // vdpbf16ps 3, 27, 28
+	VBROADCASTSS -8(BX)(R10*1), Z29
+	LONG $0x403e9262; WORD $0xe552 // vdpbf16ps 4, 24, 29
+	LONG $0x40369262; WORD $0xed52 // vdpbf16ps 5, 25, 29
+	LONG $0x402e9262; WORD $0xf552 // vdpbf16ps 6, 26, 29
+	LONG $0x40269262; WORD $0xfd52 // vdpbf16ps 7, 27, 29
+	VBROADCASTSS -8(CX)(R10*1), Z28
+	LONG $0x403e1262; WORD $0xc452 // vdpbf16ps 8, 24, 28
+	LONG $0x40361262; WORD $0xcc52 // vdpbf16ps 9, 25, 28
+	LONG $0x402e1262; WORD $0xd452 // vdpbf16ps 10, 26, 28
+	LONG $0x40261262; WORD $0xdc52 // vdpbf16ps 11, 27, 28
+	VBROADCASTSS -8(DX)(R10*1), Z29
+	LONG $0x403e1262; WORD $0xe552 // vdpbf16ps 12, 24, 29
+	LONG $0x40361262; WORD $0xed52 // vdpbf16ps 13, 25, 29
+	LONG $0x402e1262; WORD $0xf552 // vdpbf16ps 14, 26, 29
+	LONG $0x40261262; WORD $0xfd52 // vdpbf16ps 15, 27, 29
+	VBROADCASTSS -8(SI)(R10*1), Z28
+	LONG $0x403e8262; WORD $0xc452 // vdpbf16ps 16, 24, 28
+	LONG $0x40368262; WORD $0xcc52 // vdpbf16ps 17, 25, 28
+	LONG $0x402e8262; WORD $0xd452 // vdpbf16ps 18, 26, 28
+	LONG $0x40268262; WORD $0xdc52 // vdpbf16ps 19, 27, 28
+	VBROADCASTSS -8(R8)(R10*1), Z29
+	LONG $0x403e8262; WORD $0xe552 // vdpbf16ps 20, 24, 29
+	LONG $0x40368262; WORD $0xed52 // vdpbf16ps 21, 25, 29
+	LONG $0x402e8262; WORD $0xf552 // vdpbf16ps 22, 26, 29
+	LONG $0x40268262; WORD $0xfd52 // vdpbf16ps 23, 27, 29
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 512(R9), Z24
+	VMOVUPS 576(R9), Z25
+	VMOVUPS 640(R9), Z26
+	VMOVUPS 704(R9), Z27
+	VBROADCASTSS -4(AX)(R10*1), Z28
+	LONG $0x403e9262; WORD $0xc452 // vdpbf16ps 0, 24, 28
+	LONG $0x40369262; WORD $0xcc52 // vdpbf16ps 1, 25, 28
+	LONG $0x402e9262; WORD $0xd452 // vdpbf16ps 2, 26, 28
+	LONG $0x40269262; WORD $0xdc52 // vdpbf16ps 3, 27, 28
+	VBROADCASTSS -4(BX)(R10*1), Z29
+	LONG $0x403e9262; WORD $0xe552 // vdpbf16ps 4, 24, 29
+	LONG $0x40369262; WORD $0xed52 // vdpbf16ps 5, 25, 29
+	LONG $0x402e9262; WORD $0xf552 // vdpbf16ps 6, 26, 29
+	LONG $0x40269262; WORD $0xfd52 // vdpbf16ps 7, 27, 29
+	VBROADCASTSS -4(CX)(R10*1), Z28
+	LONG $0x403e1262; WORD $0xc452 // vdpbf16ps 8, 24, 28
+	LONG $0x40361262; WORD $0xcc52 // vdpbf16ps 9, 25, 28
+	LONG $0x402e1262; WORD $0xd452 // vdpbf16ps 10, 26, 28
+	LONG $0x40261262; WORD $0xdc52 // vdpbf16ps 11, 27, 28
+	VBROADCASTSS -4(DX)(R10*1), Z29
+	LONG $0x403e1262; WORD $0xe552 // vdpbf16ps 12, 24, 29
+	LONG $0x40361262; WORD $0xed52 // vdpbf16ps 13, 25, 29
+	LONG $0x402e1262; WORD $0xf552 // vdpbf16ps 14, 26, 29
+	LONG $0x40261262; WORD $0xfd52 // vdpbf16ps 15, 27, 29
+	VBROADCASTSS -4(SI)(R10*1), Z28
+	LONG $0x403e8262; WORD $0xc452 // vdpbf16ps 16, 24, 28
+	LONG $0x40368262; WORD $0xcc52 // vdpbf16ps 17, 25, 28
+	LONG $0x402e8262; WORD $0xd452 // vdpbf16ps 18, 26, 28
+	LONG $0x40268262; WORD $0xdc52 // vdpbf16ps 19, 27, 28
+	VBROADCASTSS -4(R8)(R10*1), Z29
+	LONG $0x403e8262; WORD $0xe552 // vdpbf16ps 20, 24, 29
+	LONG $0x40368262; WORD $0xed52 // vdpbf16ps 21, 25, 29
+	LONG $0x402e8262; WORD $0xf552 // vdpbf16ps 22, 26, 29
+	LONG $0x40268262; WORD $0xfd52 // vdpbf16ps 23, 27, 29
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 768(R9), Z24
+	VMOVUPS 832(R9), Z25
+	VMOVUPS 896(R9), Z26
+	VMOVUPS 960(R9), Z27
+	VBROADCASTSS 0(AX)(R10*1), Z28
+	LONG $0x403e9262; WORD $0xc452 // vdpbf16ps 0, 24, 28
+	LONG $0x40369262; WORD $0xcc52 // vdpbf16ps 1, 25, 28
+	LONG $0x402e9262; WORD $0xd452 // vdpbf16ps 2, 26, 28
+	LONG $0x40269262; WORD $0xdc52 // vdpbf16ps 3, 27, 28
+	VBROADCASTSS 0(BX)(R10*1), Z29
+	LONG $0x403e9262; WORD $0xe552 // vdpbf16ps 4, 24, 29
+	LONG $0x40369262; WORD $0xed52 // vdpbf16ps 5, 25, 29
+	LONG $0x402e9262; WORD $0xf552 // vdpbf16ps 6, 26, 29
+	LONG $0x40269262; WORD $0xfd52 // vdpbf16ps 7, 27, 29
+	VBROADCASTSS 0(CX)(R10*1), Z28
+	LONG $0x403e1262; WORD $0xc452 // vdpbf16ps 8, 24, 28
+	LONG $0x40361262; WORD $0xcc52 // vdpbf16ps 9, 25, 28
+	LONG $0x402e1262; WORD $0xd452 // vdpbf16ps 10, 26, 28
+	LONG $0x40261262; WORD $0xdc52 // vdpbf16ps 11, 27, 28
+	VBROADCASTSS 0(DX)(R10*1), Z29
+	LONG $0x403e1262; WORD $0xe552 // vdpbf16ps 12, 24, 29
+	LONG $0x40361262; WORD $0xed52 // vdpbf16ps 13, 25, 29
+	LONG $0x402e1262; WORD $0xf552 // vdpbf16ps 14, 26, 29
+	LONG $0x40261262; WORD $0xfd52 // vdpbf16ps 15, 27, 29
+	VBROADCASTSS 0(SI)(R10*1), Z28
+	LONG $0x403e8262; WORD $0xc452 // vdpbf16ps 16, 24, 28
+	LONG $0x40368262; WORD $0xcc52 // vdpbf16ps 17, 25, 28
+	LONG $0x402e8262; WORD $0xd452 // vdpbf16ps 18, 26, 28
+	LONG $0x40268262; WORD $0xdc52 // vdpbf16ps 19, 27, 28
+	VBROADCASTSS 0(R8)(R10*1), Z29
+	LONG $0x403e8262; WORD $0xe552 // vdpbf16ps 20, 24, 29
+	LONG $0x40368262; WORD $0xed52 // vdpbf16ps 21, 25, 29
+	LONG $0x402e8262; WORD $0xf552 // vdpbf16ps 22, 26, 29
+	LONG $0x40268262; WORD $0xfd52 // vdpbf16ps 23, 27, 29
+	ADDQ $1024, R9
+	ADDQ $16, R10
+	JLT l22
+l21:
+	ADDQ $-12, R10
+	TESTQ R10, R10
+	JEQ l20
+l24:
+	PREFETCHT1 0(R11)
+	ADDQ R12, R11
+	VMOVUPS 0(R9), Z24
+	VMOVUPS 64(R9), Z25
+	VMOVUPS 128(R9), Z26
+	VMOVUPS 192(R9), Z27
+	VBROADCASTSS 0(AX)(R10*1), Z28
+	LONG $0x403e9262; WORD $0xc452 // vdpbf16ps 0, 24, 28
+	LONG $0x40369262; WORD $0xcc52 // vdpbf16ps 1, 25, 28
+	LONG $0x402e9262; WORD $0xd452 // vdpbf16ps 2, 26, 28
+	LONG $0x40269262; WORD $0xdc52 // vdpbf16ps 3, 27, 28
+	VBROADCASTSS 0(BX)(R10*1), Z29
+	LONG $0x403e9262; WORD $0xe552 // vdpbf16ps 4, 24, 29
+	LONG $0x40369262; WORD $0xed52 // vdpbf16ps 5, 25, 29
+	LONG $0x402e9262; WORD $0xf552 // vdpbf16ps 6, 26, 29
+	LONG $0x40269262; WORD $0xfd52 // vdpbf16ps 7, 27, 29
+	VBROADCASTSS 0(CX)(R10*1), Z28
+	LONG $0x403e1262; WORD $0xc452 // vdpbf16ps 8, 24, 28
+	LONG $0x40361262; WORD $0xcc52 // vdpbf16ps 9, 25, 28
+	LONG $0x402e1262; WORD $0xd452 // vdpbf16ps 10, 26, 28
+	LONG $0x40261262; WORD $0xdc52 // vdpbf16ps 11, 27, 28
+	VBROADCASTSS 0(DX)(R10*1), Z29
+	LONG $0x403e1262; WORD $0xe552 // vdpbf16ps 12, 24, 29
+	LONG $0x40361262; WORD $0xed52 // vdpbf16ps 13, 25, 29
+	LONG $0x402e1262; WORD $0xf552 // vdpbf16ps 14, 26, 29
+	LONG $0x40261262; WORD $0xfd52 // vdpbf16ps 15, 27, 29
+	VBROADCASTSS 0(SI)(R10*1), Z28
+	LONG $0x403e8262; WORD $0xc452 // vdpbf16ps 16, 24, 28
+	LONG $0x40368262; WORD $0xcc52 // vdpbf16ps 17, 25, 28
+	LONG $0x402e8262; WORD $0xd452 // vdpbf16ps 18, 26, 28
+	LONG $0x40268262; WORD $0xdc52 // vdpbf16ps 19, 27, 28
+	VBROADCASTSS 0(R8)(R10*1), Z29
+	LONG $0x403e8262; WORD $0xe552 // vdpbf16ps 20, 24, 29
+	LONG $0x40368262; WORD $0xed52 // vdpbf16ps 21, 25, 29
+	LONG $0x402e8262; WORD $0xf552 // vdpbf16ps 22, 26, 29
+	LONG $0x40268262; WORD $0xfd52 // vdpbf16ps 23, 27, 29
+	ADDQ $256, R9
+	ADDQ $4, R10
+	JLT l24
+l20:
+	MOVQ 0(R13), R14
+	TESTQ R14, R14
+	JEQ l19
+	ADDQ $8, R13
+	SHLQ $2, R14
+	ADDQ R14, AX
+	ADDQ R14, BX
+	ADDQ R14, CX
+	ADDQ R14, DX
+	ADDQ R14, SI
+	ADDQ R14, R8
+	JMP l18
+l19:
+	MOVQ (Product_then+Func_Op)(DI), R14
+	TESTQ R14, R14
+	JEQ l26
+	ADDQ $-1, R14
+	TESTQ R14, R14
+	JEQ l27
+	JMP l25
+l27:
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z24
+	VBROADCASTSS (Product_then+Func_High)(DI), Z25
+	VMAXPS Z0, Z24, Z0
+	VMAXPS Z1, Z24, Z1
+	VMAXPS Z2, Z24, Z2
+	VMAXPS Z3, Z24, Z3
+	VMAXPS Z4, Z24, Z4
+	VMAXPS Z5, Z24, Z5
+	VMAXPS Z6, Z24, Z6
+	VMAXPS Z7, Z24, Z7
+	VMAXPS Z8, Z24, Z8
+	VMAXPS Z9, Z24, Z9
+	VMAXPS Z10, Z24, Z10
+	VMAXPS Z11, Z24, Z11
+	VMAXPS Z12, Z24, Z12
+	VMAXPS Z13, Z24, Z13
+	VMAXPS Z14, Z24, Z14
+	VMAXPS Z15, Z24, Z15
+	VMAXPS Z16, Z24, Z16
+	VMAXPS Z17, Z24, Z17
+	VMAXPS Z18, Z24, Z18
+	VMAXPS Z19, Z24, Z19
+	VMAXPS Z20, Z24, Z20
+	VMAXPS Z21, Z24, Z21
+	VMAXPS Z22, Z24, Z22
+	VMAXPS Z23, Z24, Z23
+	VMINPS Z0, Z25, Z0
+	VMINPS Z1, Z25, Z1
+	VMINPS Z2, Z25, Z2
+	VMINPS Z3, Z25, Z3
+	VMINPS Z4, Z25, Z4
+	VMINPS Z5, Z25, Z5
+	VMINPS Z6, Z25, Z6
+	VMINPS Z7, Z25, Z7
+	VMINPS Z8, Z25, Z8
+	VMINPS Z9, Z25, Z9
+	VMINPS Z10, Z25, Z10
+	VMINPS Z11, Z25, Z11
+	VMINPS Z12, Z25, Z12
+	VMINPS Z13, Z25, Z13
+	VMINPS Z14, Z25, Z14
+	VMINPS Z15, Z25, Z15
+	VMINPS Z16, Z25, Z16
+	VMINPS Z17, Z25, Z17
+	VMINPS Z18, Z25, Z18
+	VMINPS Z19, Z25, Z19
+	VMINPS Z20, Z25, Z20
+	VMINPS Z21, Z25, Z21
+	VMINPS Z22, Z25, Z22
+	VMINPS Z23, Z25, Z23
+	JMP l26
+l25:
+	VBROADCASTSS (Product_then+Func_Alpha)(DI), Z25
+	VBROADCASTSS (Product_then+Func_Beta)(DI), Z26
+	VBROADCASTSS (Product_then+Func_Low)(DI), Z27
+	VBROADCASTSS (Product_then+Func_High)(DI), Z28
+	VBROADCASTSS (Product_then+Func_Shift)(DI), Z29
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z0, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z0
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z1, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z1
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z2, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z2
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z3, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z3
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z4, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z4
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z5, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z5
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z6, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z6
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z7, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z7
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z8, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z8
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z9, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z9
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z10, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z10
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z11, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z11
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z12, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z12
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z13, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z13
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z14, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z14
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z15, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z15
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z16, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z16
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z17, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z17
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z18, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z18
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z19, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z19
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z20, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z20
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z21, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z21
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z22, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z22
+	VMOVAPS Z26, Z24
+	VFMADD231PS Z25, Z23, Z24
+	VMAXPS Z24, Z27, Z24
+	VMINPS Z24, Z28, Z24
+	VFMADD213PS Z29, Z24, Z23
+l26:
+	MOVQ (Product_tail)(DI), R14
+	TESTQ R14, R14
+	JEQ l29
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z20, 0(R14)
+	VMOVUPS Z21, 64(R14)
+	VMOVUPS Z22, 128(R14)
+	VMOVUPS Z23, K1, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+	JMP l30
+l29:
+	MOVQ (Product_C)(DI), R14
+	MOVQ (Product_atC)(DI), R9
+	ADDQ R9, R14
+	MOVQ (Product_C+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	VMOVUPS Z2, 128(R14)
+	VMOVUPS Z3, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z4, 0(R14)
+	VMOVUPS Z5, 64(R14)
+	VMOVUPS Z6, 128(R14)
+	VMOVUPS Z7, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z8, 0(R14)
+	VMOVUPS Z9, 64(R14)
+	VMOVUPS Z10, 128(R14)
+	VMOVUPS Z11, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z12, 0(R14)
+	VMOVUPS Z13, 64(R14)
+	VMOVUPS Z14, 128(R14)
+	VMOVUPS Z15, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z16, 0(R14)
+	VMOVUPS Z17, 64(R14)
+	VMOVUPS Z18, 128(R14)
+	VMOVUPS Z19, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	VMOVUPS Z20, 0(R14)
+	VMOVUPS Z21, 64(R14)
+	VMOVUPS Z22, 128(R14)
+	VMOVUPS Z23, 192(R14)
+	ADDQ R15, R14
+	ADDQ R15, R9
+	MOVQ R9, (Product_atC)(DI)
+l30:
+	MOVQ (Product_tiles)(DI), R14
+	ADDQ $-1, R14
+	MOVQ R14, (Product_tiles)(DI)
+	TESTQ R14, R14
+	JEQ l31
+	JMP l1
+l31:
+	RET
+
+TEXT pairColumns<>(SB), NOSPLIT|NOFRAME, $0-0
+	VBROADCASTSS constants<>+184(SB), Z4
+	VBROADCASTSS constants<>+188(SB), Z5
+	VBROADCASTSS constants<>+180(SB), Z6
+	MOVQ (rowArgs_cols)(DI), R11
+	ANDQ $15, R11
+	MOVQ $-1, R12
+	BZHIQ R11, R12, R12
+	KMOVW R12, K1
+	MOVQ (rowArgs_dst)(DI), AX
+	MOVQ (rowArgs_a)(DI), BX
+	MOVQ (rowArgs_b)(DI), CX
+	MOVQ (rowArgs_rows)(DI), DX
+l1:
+	MOVQ AX, SI
+	MOVQ BX, R8
+	MOVQ (rowArgs_cols)(DI), R11
+l2:
+	VMOVUPS 0(R8), Z0
+	VCMPPS $3, Z0, Z0, K2
+	VPMOVM2D K2, Z3
+	VPSRLD $16, Z0, Z2
+	VANDPS Z4, Z2, Z2
+	VPADDD Z5, Z0, Z0
+	VPADDD Z2, Z0, Z0
+	VORPS Z3, Z0, Z0
+	VPSRLD $16, Z0, Z0
+	VPMOVDW Z0, 0(SI)
+	ADDQ $64, R8
+	ADDQ $32, SI
+	ADDQ $-1, R11
+	JGT l2
+	MOVQ (rowArgs_dst+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, AX
+	MOVQ (rowArgs_a+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, BX
+	MOVQ (rowArgs_b+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, CX
+	ADDQ $-1, DX
+	JGT l1
+	RET
+
+TEXT pairColumnsNatively<>(SB), NOSPLIT|NOFRAME, $0-0
+	VBROADCASTSS constants<>+184(SB), Z4
+	VBROADCASTSS constants<>+188(SB), Z5
+	VBROADCASTSS constants<>+180(SB), Z6
+	MOVQ (rowArgs_cols)(DI), R11
+	ANDQ $15, R11
+	MOVQ $-1, R12
+	BZHIQ R11, R12, R12
+	KMOVW R12, K1
+	MOVQ (rowArgs_dst)(DI), AX
+	MOVQ (rowArgs_a)(DI), BX
+	MOVQ (rowArgs_b)(DI), CX
+	MOVQ (rowArgs_rows)(DI), DX
+l1:
+	MOVQ AX, SI
+	MOVQ BX, R8
+	MOVQ (rowArgs_cols)(DI), R11
+l2:
+	VMOVUPS 0(R8), Z0
+	LONG $0x487ef262; WORD $0xc072 // vcvtneps2bf16 0, 0, 0
+	VMOVUPS Y0, 0(SI)
+	ADDQ $64, R8
+	ADDQ $32, SI
+	ADDQ $-1, R11
+	JGT l2
+	MOVQ (rowArgs_dst+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, AX
+	MOVQ (rowArgs_a+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, BX
+	MOVQ (rowArgs_b+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, CX
+	ADDQ $-1, DX
+	JGT l1
+	RET
+
+TEXT pairRows<>(SB), NOSPLIT|NOFRAME, $0-0
+	VBROADCASTSS constants<>+184(SB), Z4
+	VBROADCASTSS constants<>+188(SB), Z5
+	VBROADCASTSS constants<>+180(SB), Z6
+	MOVQ (rowArgs_cols)(DI), R11
+	ANDQ $15, R11
+	MOVQ $-1, R12
+	BZHIQ R11, R12, R12
+	KMOVW R12, K1
+	MOVQ (rowArgs_dst)(DI), AX
+	MOVQ (rowArgs_a)(DI), BX
+	MOVQ (rowArgs_b)(DI), CX
+	MOVQ (rowArgs_rows)(DI), DX
+l1:
+	MOVQ AX, SI
+	MOVQ BX, R8
+	MOVQ CX, R9
+	MOVQ (rowArgs_cols)(DI), R11
+l2:
+	CMPQ R11, $16
+	JLT l3
+	VMOVUPS 0(R8), Z0
+	VMOVUPS 0(R9), Z1
+	VCMPPS $3, Z0, Z0, K2
+	VPMOVM2D K2, Z3
+	VPSRLD $16, Z0, Z2
+	VANDPS Z4, Z2, Z2
+	VPADDD Z5, Z0, Z0
+	VPADDD Z2, Z0, Z0
+	VORPS Z3, Z0, Z0
+	VCMPPS $3, Z1, Z1, K2
+	VPMOVM2D K2, Z3
+	VPSRLD $16, Z1, Z2
+	VANDPS Z4, Z2, Z2
+	VPADDD Z5, Z1, Z1
+	VPADDD Z2, Z1, Z1
+	VORPS Z3, Z1, Z1
+	VPSRLD $16, Z0, Z0
+	VANDPS Z6, Z1, Z1
+	VORPS Z1, Z0, Z0
+	VMOVUPS Z0, 0(SI)
+	ADDQ $64, SI
+	ADDQ $64, R8
+	ADDQ $64, R9
+	ADDQ $-16, R11
+	JMP l2
+l3:
+	TESTQ R11, R11
+	JEQ l4
+	VMOVUPS.Z 0(R8), K1, Z0
+	VMOVUPS.Z 0(R9), K1, Z1
+	VCMPPS $3, Z0, Z0, K2
+	VPMOVM2D K2, Z3
+	VPSRLD $16, Z0, Z2
+	VANDPS Z4, Z2, Z2
+	VPADDD Z5, Z0, Z0
+	VPADDD Z2, Z0, Z0
+	VORPS Z3, Z0, Z0
+	VCMPPS $3, Z1, Z1, K2
+	VPMOVM2D K2, Z3
+	VPSRLD $16, Z1, Z2
+	VANDPS Z4, Z2, Z2
+	VPADDD Z5, Z1, Z1
+	VPADDD Z2, Z1, Z1
+	VORPS Z3, Z1, Z1
+	VPSRLD $16, Z0, Z0
+	VANDPS Z6, Z1, Z1
+	VORPS Z1, Z0, Z0
+	VMOVUPS Z0, K1, 0(SI)
+l4:
+	MOVQ (rowArgs_dst+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, AX
+	MOVQ (rowArgs_a+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, BX
+	MOVQ (rowArgs_b+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, CX
+	ADDQ $-1, DX
+	JGT l1
+	RET
+
 TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ t+0(FP), DI
 	LEAQ product1x1<>(SB), AX
@@ -42559,6 +62087,108 @@ TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_narrow+8*(0))(DI)
 	LEAQ halve<>(SB), AX
 	MOVQ AX, (table_narrow+8*(1))(DI)
+	LEAQ widenedPairs1x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(0*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs1x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(0*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs1x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(0*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs1x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(0*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs1x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(0*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs1x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(0*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs1x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(0*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs1x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(0*const_maxTileVectors+3))(DI)
+	LEAQ widenedPairs2x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(1*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs2x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(1*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs2x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(1*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs2x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(1*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs2x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(1*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs2x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(1*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs2x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(1*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs2x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(1*const_maxTileVectors+3))(DI)
+	LEAQ widenedPairs3x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(2*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs3x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(2*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs3x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(2*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs3x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(2*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs3x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(2*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs3x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(2*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs3x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(2*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs3x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(2*const_maxTileVectors+3))(DI)
+	LEAQ widenedPairs4x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(3*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs4x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(3*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs4x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(3*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs4x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(3*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs4x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(3*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs4x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(3*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs4x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(3*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs4x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(3*const_maxTileVectors+3))(DI)
+	LEAQ widenedPairs5x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(4*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs5x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(4*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs5x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(4*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs5x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(4*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs5x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(4*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs5x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(4*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs5x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(4*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs5x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(4*const_maxTileVectors+3))(DI)
+	LEAQ widenedPairs6x1<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(5*const_maxTileVectors+0))(DI)
+	LEAQ nativePairs6x1<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(5*const_maxTileVectors+0))(DI)
+	LEAQ widenedPairs6x2<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(5*const_maxTileVectors+1))(DI)
+	LEAQ nativePairs6x2<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(5*const_maxTileVectors+1))(DI)
+	LEAQ widenedPairs6x3<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(5*const_maxTileVectors+2))(DI)
+	LEAQ nativePairs6x3<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(5*const_maxTileVectors+2))(DI)
+	LEAQ widenedPairs6x4<>(SB), AX
+	MOVQ AX, (table_widenedPairs+8*(5*const_maxTileVectors+3))(DI)
+	LEAQ nativePairs6x4<>(SB), AX
+	MOVQ AX, (table_nativePairs+8*(5*const_maxTileVectors+3))(DI)
+	LEAQ pairColumns<>(SB), AX
+	MOVQ AX, (table_pairColumns+8*(0))(DI)
+	LEAQ pairColumnsNatively<>(SB), AX
+	MOVQ AX, (table_pairColumns+8*(1))(DI)
+	LEAQ pairRows<>(SB), AX
+	MOVQ AX, (table_pairRows+8*(0))(DI)
 	RET
 
 DATA constants<>+0(SB)/4, $0xff800000
@@ -42606,4 +62236,7 @@ DATA constants<>+164(SB)/4, $0xbf00198f
 DATA constants<>+168(SB)/4, $0xc0cfd70a
 DATA constants<>+172(SB)/4, $0xbd922279
 DATA constants<>+176(SB)/4, $0xbfcc422a
-GLOBL constants<>(SB), RODATA|NOPTR, $180
+DATA constants<>+180(SB)/4, $0xffff0000
+DATA constants<>+184(SB)/4, $0x00000001
+DATA constants<>+188(SB)/4, $0x00007fff
+GLOBL constants<>(SB), RODATA|NOPTR, $192

@@ -15,6 +15,17 @@ func (isa *ISA) dots(vectors, shift int) *ISA {
 	return &ISA{Lanes: isa.Lanes, Panel: vectors * isa.Lanes, Shift: shift, integer: true, table: &table{product: isa.table.dot}}
 }
 
+// pairs returns the bfloat16 kernels of an instruction set. Unless the processor has instructions for them,
+// they widen their operands in registers.
+func (isa *ISA) pairs(native bool) *ISA {
+	t := *isa.table // the other kernels serve for the activations that follow a product
+	t.product = t.widenedPairs
+	if native {
+		t.product, t.pairColumns[0] = t.nativePairs, t.pairColumns[1]
+	}
+	return &ISA{Name: isa.Name, Lanes: isa.Lanes, Panel: isa.Panel, paired: true, table: &t}
+}
+
 //go:noescape
 func jump(kernel uintptr, args unsafe.Pointer)
 

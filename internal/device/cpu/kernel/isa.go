@@ -24,8 +24,12 @@ type ISA struct {
 	Dots *ISA
 	// Shift is the value that Dots subtracts from each byte of A.
 	Shift int
+	// Pairs holds the bfloat16 kernels, which treat two packed bfloat16 numbers as one element and accumulate
+	// in float32. Its products take no StepA or StrideB.
+	Pairs *ISA
 
 	integer bool
+	paired  bool
 	square  int    // side of the block that the transpose kernel handles
 	table   *table // nil for the portable kernels
 }
@@ -49,10 +53,14 @@ type table struct {
 	sum        uintptr
 	transpose  uintptr
 	spin       uintptr
+
+	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
+	pairColumns               [2]uintptr // without and with bfloat16 instructions
+	pairRows                  uintptr
 }
 
 // Portable is plain Go. It runs everywhere, and is the oracle for the others.
-var Portable = &ISA{Name: "generic", Lanes: 8, Panel: 16, Dots: portableDots}
+var Portable = &ISA{Name: "generic", Lanes: 8, Panel: 16, Dots: portableDots, Pairs: portablePairs}
 
 var portableDots = &ISA{Lanes: 8, Panel: 16, integer: true}
 

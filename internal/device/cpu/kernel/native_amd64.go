@@ -18,6 +18,7 @@ var native = sync.OnceValue(func() []*ISA {
 	}
 	narrow := assembled(ISA{Name: "avx2", Lanes: 8, Panel: 16, square: 8}, enterAVX2)
 	narrow.Dots = narrow.dots(1, 0)
+	narrow.Pairs = narrow.pairs(false)
 	if !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasBMI2 {
 		return []*ISA{narrow}
 	}
@@ -25,5 +26,6 @@ var native = sync.OnceValue(func() []*ISA {
 	if x.HasAVX512VNNI {
 		wide.Dots = wide.dots(maxTileVectors, 0)
 	}
+	wide.Pairs = wide.pairs(x.HasAVX512BF16)
 	return []*ISA{narrow, wide}
 })

@@ -15,5 +15,6 @@ var native = sync.OnceValue(func() []*ISA {
 	if cpu.ARM64.HasASIMDDP {
 		isa.Dots = isa.dots(maxTileVectors, 128) // its instruction takes signed bytes on both sides
 	}
+	isa.Pairs = isa.pairs(hasBFloat16())
 	return []*ISA{isa}
 })

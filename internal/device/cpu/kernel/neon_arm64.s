@@ -50646,6 +50646,22083 @@ l2:
 	BGT l1
 	RET
 
+TEXT widenedPairs1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1058
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1058
+	VLD1.P 4(R15), V0.S[2]
+skip1058:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R12, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1059
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1059
+	VLD1.P 4(R15), V1.S[2]
+skip1059:
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F1
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l15:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F1
+	WORD $0x4e3f1c21 // and v1, v1, v31
+	FMOVS (R1)(R8), F2
+	WORD $0x4e3f1c42 // and v2, v2, v31
+	WORD $0x4f821020 // fmla by lane 0 v0, v1, v2
+	FMOVQ 0(R7), F1
+	VSHL $16, V1.S4, V1.S4
+	FMOVS (R1)(R8), F2
+	VSHL $16, V2.S4, V2.S4
+	WORD $0x4f821020 // fmla by lane 0 v0, v1, v2
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l15
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l17
+	SUB $1, R12
+	CBZ R12, l18
+	JMP l16
+l18:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V1.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V2.S4]
+	WORD $0x4e20f420 // fmax v0, v1, v0
+	WORD $0x4ea0f440 // fmin v0, v2, v0
+	JMP l17
+l16:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x4e22cc01 // fmla v1, v0, v2
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e21cc1f // fmla v31, v0, v1
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1060
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1060
+	VST1.P V0.S[2], 4(R15)
+skip1060:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l21:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1061
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1061
+	VLD1.P 4(R15), V0.S[2]
+skip1061:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R12, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1062
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1062
+	VLD1.P 4(R15), V1.S[2]
+skip1062:
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F1
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F1
+	FMOVS (R1)(R8), F2
+	WORD $0x4f42f020 // bfdot by lane 0 v0, v1, v2
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l16
+l15:
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V1.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V2.S4]
+	WORD $0x4e20f420 // fmax v0, v1, v0
+	WORD $0x4ea0f440 // fmin v0, v2, v0
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x4e22cc01 // fmla v1, v0, v2
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e21cc1f // fmla v31, v0, v1
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1063
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1063
+	VST1.P V0.S[2], 4(R15)
+skip1063:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT widenedPairs1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1064
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1064
+	VLD1.P 4(R15), V1.S[2]
+skip1064:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1065
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1065
+	VLD1.P 4(R15), V3.S[2]
+skip1065:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	FMOVQ 16(R12), F3
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l15:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F2
+	WORD $0x4e3f1c42 // and v2, v2, v31
+	FMOVQ 16(R7), F3
+	WORD $0x4e3f1c63 // and v3, v3, v31
+	FMOVS (R1)(R8), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	WORD $0x4f841040 // fmla by lane 0 v0, v2, v4
+	WORD $0x4f841061 // fmla by lane 0 v1, v3, v4
+	FMOVQ 0(R7), F2
+	VSHL $16, V2.S4, V2.S4
+	FMOVQ 16(R7), F3
+	VSHL $16, V3.S4, V3.S4
+	FMOVS (R1)(R8), F4
+	VSHL $16, V4.S4, V4.S4
+	WORD $0x4f841040 // fmla by lane 0 v0, v2, v4
+	WORD $0x4f841061 // fmla by lane 0 v1, v3, v4
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l15
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l17
+	SUB $1, R12
+	CBZ R12, l18
+	JMP l16
+l18:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l17
+l16:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1066
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1066
+	VST1.P V1.S[2], 4(R15)
+skip1066:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l21:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1067
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1067
+	VLD1.P 4(R15), V1.S[2]
+skip1067:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1068
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1068
+	VLD1.P 4(R15), V3.S[2]
+skip1068:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	FMOVQ 16(R12), F3
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F2
+	FMOVQ 16(R7), F3
+	FMOVS (R1)(R8), F4
+	WORD $0x4f44f040 // bfdot by lane 0 v0, v2, v4
+	WORD $0x4f44f061 // bfdot by lane 0 v1, v3, v4
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l16
+l15:
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1069
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1069
+	VST1.P V1.S[2], 4(R15)
+skip1069:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT widenedPairs1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1070
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1070
+	VLD1.P 4(R15), V2.S[2]
+skip1070:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	FMOVQ 16(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1071
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1071
+	VLD1.P 4(R15), V5.S[2]
+skip1071:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	FMOVQ 16(R12), F4
+	FMOVQ 32(R12), F5
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l15:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F3
+	WORD $0x4e3f1c63 // and v3, v3, v31
+	FMOVQ 16(R7), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	FMOVQ 32(R7), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	FMOVS (R1)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f861060 // fmla by lane 0 v0, v3, v6
+	WORD $0x4f861081 // fmla by lane 0 v1, v4, v6
+	WORD $0x4f8610a2 // fmla by lane 0 v2, v5, v6
+	FMOVQ 0(R7), F3
+	VSHL $16, V3.S4, V3.S4
+	FMOVQ 16(R7), F4
+	VSHL $16, V4.S4, V4.S4
+	FMOVQ 32(R7), F5
+	VSHL $16, V5.S4, V5.S4
+	FMOVS (R1)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f861060 // fmla by lane 0 v0, v3, v6
+	WORD $0x4f861081 // fmla by lane 0 v1, v4, v6
+	WORD $0x4f8610a2 // fmla by lane 0 v2, v5, v6
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l15
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l17
+	SUB $1, R12
+	CBZ R12, l18
+	JMP l16
+l18:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l17
+l16:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1072
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1072
+	VST1.P V2.S[2], 4(R15)
+skip1072:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l21:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1073
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1073
+	VLD1.P 4(R15), V2.S[2]
+skip1073:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	FMOVQ 16(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1074
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1074
+	VLD1.P 4(R15), V5.S[2]
+skip1074:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	FMOVQ 16(R12), F4
+	FMOVQ 32(R12), F5
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F3
+	FMOVQ 16(R7), F4
+	FMOVQ 32(R7), F5
+	FMOVS (R1)(R8), F6
+	WORD $0x4f46f060 // bfdot by lane 0 v0, v3, v6
+	WORD $0x4f46f081 // bfdot by lane 0 v1, v4, v6
+	WORD $0x4f46f0a2 // bfdot by lane 0 v2, v5, v6
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l16
+l15:
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1075
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1075
+	VST1.P V2.S[2], 4(R15)
+skip1075:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT widenedPairs1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1076
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1076
+	VLD1.P 4(R15), V3.S[2]
+skip1076:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1077
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1077
+	VLD1.P 4(R15), V7.S[2]
+skip1077:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l15:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	FMOVQ 16(R7), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	FMOVQ 32(R7), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	FMOVQ 48(R7), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	FMOVS (R1)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f881080 // fmla by lane 0 v0, v4, v8
+	WORD $0x4f8810a1 // fmla by lane 0 v1, v5, v8
+	WORD $0x4f8810c2 // fmla by lane 0 v2, v6, v8
+	WORD $0x4f8810e3 // fmla by lane 0 v3, v7, v8
+	FMOVQ 0(R7), F4
+	VSHL $16, V4.S4, V4.S4
+	FMOVQ 16(R7), F5
+	VSHL $16, V5.S4, V5.S4
+	FMOVQ 32(R7), F6
+	VSHL $16, V6.S4, V6.S4
+	FMOVQ 48(R7), F7
+	VSHL $16, V7.S4, V7.S4
+	FMOVS (R1)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f881080 // fmla by lane 0 v0, v4, v8
+	WORD $0x4f8810a1 // fmla by lane 0 v1, v5, v8
+	WORD $0x4f8810c2 // fmla by lane 0 v2, v6, v8
+	WORD $0x4f8810e3 // fmla by lane 0 v3, v7, v8
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l15
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l17
+	SUB $1, R12
+	CBZ R12, l18
+	JMP l16
+l18:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l17
+l16:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1078
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1078
+	VST1.P V3.S[2], 4(R15)
+skip1078:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l21:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l22
+	JMP l1
+l22:
+	RET
+
+TEXT nativePairs1x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1079
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1079
+	VLD1.P 4(R15), V3.S[2]
+skip1079:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1080
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1080
+	VLD1.P 4(R15), V7.S[2]
+skip1080:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l13:
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	FMOVS (R1)(R8), F8
+	WORD $0x4f48f080 // bfdot by lane 0 v0, v4, v8
+	WORD $0x4f48f0a1 // bfdot by lane 0 v1, v5, v8
+	WORD $0x4f48f0c2 // bfdot by lane 0 v2, v6, v8
+	WORD $0x4f48f0e3 // bfdot by lane 0 v3, v7, v8
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l16
+l15:
+	MOVD 0(R11), R12
+	CBZ R12, l14
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	JMP l13
+l14:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1081
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1081
+	VST1.P V3.S[2], 4(R15)
+skip1081:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT widenedPairs2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1082
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1082
+	VLD1.P 4(R15), V0.S[2]
+skip1082:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1083
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1083
+	VLD1.P 4(R15), V2.S[2]
+skip1083:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1084
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1084
+	VLD1.P 4(R15), V2.S[2]
+skip1084:
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F2
+	WORD $0x4e3f1c42 // and v2, v2, v31
+	FMOVS (R1)(R8), F3
+	WORD $0x4e3f1c63 // and v3, v3, v31
+	WORD $0x4f831040 // fmla by lane 0 v0, v2, v3
+	FMOVS (R2)(R8), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	WORD $0x4f841041 // fmla by lane 0 v1, v2, v4
+	FMOVQ 0(R7), F2
+	VSHL $16, V2.S4, V2.S4
+	FMOVS (R1)(R8), F3
+	VSHL $16, V3.S4, V3.S4
+	WORD $0x4f831040 // fmla by lane 0 v0, v2, v3
+	FMOVS (R2)(R8), F4
+	VSHL $16, V4.S4, V4.S4
+	WORD $0x4f841041 // fmla by lane 0 v1, v2, v4
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l16
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1085
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1085
+	VST1.P V0.S[2], 4(R15)
+skip1085:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1086
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1086
+	VST1.P V1.S[2], 4(R15)
+skip1086:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1087
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1087
+	VLD1.P 4(R15), V0.S[2]
+skip1087:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1088
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1088
+	VLD1.P 4(R15), V2.S[2]
+skip1088:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1089
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1089
+	VLD1.P 4(R15), V2.S[2]
+skip1089:
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F2
+	FMOVS (R1)(R8), F3
+	WORD $0x4f43f040 // bfdot by lane 0 v0, v2, v3
+	FMOVS (R2)(R8), F4
+	WORD $0x4f44f041 // bfdot by lane 0 v1, v2, v4
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l17
+l16:
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1090
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1090
+	VST1.P V0.S[2], 4(R15)
+skip1090:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1091
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1091
+	VST1.P V1.S[2], 4(R15)
+skip1091:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT widenedPairs2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1092
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1092
+	VLD1.P 4(R15), V1.S[2]
+skip1092:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1093
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1093
+	VLD1.P 4(R15), V5.S[2]
+skip1093:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1094
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1094
+	VLD1.P 4(R15), V5.S[2]
+skip1094:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	FMOVQ 16(R7), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	FMOVS (R1)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f861080 // fmla by lane 0 v0, v4, v6
+	WORD $0x4f8610a1 // fmla by lane 0 v1, v5, v6
+	FMOVS (R2)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f871082 // fmla by lane 0 v2, v4, v7
+	WORD $0x4f8710a3 // fmla by lane 0 v3, v5, v7
+	FMOVQ 0(R7), F4
+	VSHL $16, V4.S4, V4.S4
+	FMOVQ 16(R7), F5
+	VSHL $16, V5.S4, V5.S4
+	FMOVS (R1)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f861080 // fmla by lane 0 v0, v4, v6
+	WORD $0x4f8610a1 // fmla by lane 0 v1, v5, v6
+	FMOVS (R2)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f871082 // fmla by lane 0 v2, v4, v7
+	WORD $0x4f8710a3 // fmla by lane 0 v3, v5, v7
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l16
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1095
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1095
+	VST1.P V1.S[2], 4(R15)
+skip1095:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1096
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1096
+	VST1.P V3.S[2], 4(R15)
+skip1096:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1097
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1097
+	VLD1.P 4(R15), V1.S[2]
+skip1097:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1098
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1098
+	VLD1.P 4(R15), V5.S[2]
+skip1098:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1099
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1099
+	VLD1.P 4(R15), V5.S[2]
+skip1099:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVS (R1)(R8), F6
+	WORD $0x4f46f080 // bfdot by lane 0 v0, v4, v6
+	WORD $0x4f46f0a1 // bfdot by lane 0 v1, v5, v6
+	FMOVS (R2)(R8), F7
+	WORD $0x4f47f082 // bfdot by lane 0 v2, v4, v7
+	WORD $0x4f47f0a3 // bfdot by lane 0 v3, v5, v7
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l17
+l16:
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1100
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1100
+	VST1.P V1.S[2], 4(R15)
+skip1100:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1101
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1101
+	VST1.P V3.S[2], 4(R15)
+skip1101:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT widenedPairs2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1102
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1102
+	VLD1.P 4(R15), V2.S[2]
+skip1102:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V8.S[0]
+	CMP $2, R19
+	BLT skip1103
+	VLD1.P 4(R15), V8.S[1]
+	CMP $3, R19
+	BLT skip1103
+	VLD1.P 4(R15), V8.S[2]
+skip1103:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V8.S[0]
+	CMP $2, R19
+	BLT skip1104
+	VLD1.P 4(R15), V8.S[1]
+	CMP $3, R19
+	BLT skip1104
+	VLD1.P 4(R15), V8.S[2]
+skip1104:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e27d484 // fadd v4, v4, v7
+	WORD $0x4e28d4a5 // fadd v5, v5, v8
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	FMOVQ 32(R12), F8
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	FMOVQ 32(R12), F8
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e27d484 // fadd v4, v4, v7
+	WORD $0x4e28d4a5 // fadd v5, v5, v8
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	FMOVQ 16(R7), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	FMOVQ 32(R7), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	FMOVS (R1)(R8), F9
+	WORD $0x4e3f1d29 // and v9, v9, v31
+	WORD $0x4f8910c0 // fmla by lane 0 v0, v6, v9
+	WORD $0x4f8910e1 // fmla by lane 0 v1, v7, v9
+	WORD $0x4f891102 // fmla by lane 0 v2, v8, v9
+	FMOVS (R2)(R8), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	WORD $0x4f8a10c3 // fmla by lane 0 v3, v6, v10
+	WORD $0x4f8a10e4 // fmla by lane 0 v4, v7, v10
+	WORD $0x4f8a1105 // fmla by lane 0 v5, v8, v10
+	FMOVQ 0(R7), F6
+	VSHL $16, V6.S4, V6.S4
+	FMOVQ 16(R7), F7
+	VSHL $16, V7.S4, V7.S4
+	FMOVQ 32(R7), F8
+	VSHL $16, V8.S4, V8.S4
+	FMOVS (R1)(R8), F9
+	VSHL $16, V9.S4, V9.S4
+	WORD $0x4f8910c0 // fmla by lane 0 v0, v6, v9
+	WORD $0x4f8910e1 // fmla by lane 0 v1, v7, v9
+	WORD $0x4f891102 // fmla by lane 0 v2, v8, v9
+	FMOVS (R2)(R8), F10
+	VSHL $16, V10.S4, V10.S4
+	WORD $0x4f8a10c3 // fmla by lane 0 v3, v6, v10
+	WORD $0x4f8a10e4 // fmla by lane 0 v4, v7, v10
+	WORD $0x4f8a1105 // fmla by lane 0 v5, v8, v10
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l16
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1105
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1105
+	VST1.P V2.S[2], 4(R15)
+skip1105:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1106
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1106
+	VST1.P V5.S[2], 4(R15)
+skip1106:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1107
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1107
+	VLD1.P 4(R15), V2.S[2]
+skip1107:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V8.S[0]
+	CMP $2, R19
+	BLT skip1108
+	VLD1.P 4(R15), V8.S[1]
+	CMP $3, R19
+	BLT skip1108
+	VLD1.P 4(R15), V8.S[2]
+skip1108:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V8.S[0]
+	CMP $2, R19
+	BLT skip1109
+	VLD1.P 4(R15), V8.S[1]
+	CMP $3, R19
+	BLT skip1109
+	VLD1.P 4(R15), V8.S[2]
+skip1109:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e27d484 // fadd v4, v4, v7
+	WORD $0x4e28d4a5 // fadd v5, v5, v8
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	FMOVQ 32(R12), F8
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	FMOVQ 32(R12), F8
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e27d484 // fadd v4, v4, v7
+	WORD $0x4e28d4a5 // fadd v5, v5, v8
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	FMOVQ 16(R7), F7
+	FMOVQ 32(R7), F8
+	FMOVS (R1)(R8), F9
+	WORD $0x4f49f0c0 // bfdot by lane 0 v0, v6, v9
+	WORD $0x4f49f0e1 // bfdot by lane 0 v1, v7, v9
+	WORD $0x4f49f102 // bfdot by lane 0 v2, v8, v9
+	FMOVS (R2)(R8), F10
+	WORD $0x4f4af0c3 // bfdot by lane 0 v3, v6, v10
+	WORD $0x4f4af0e4 // bfdot by lane 0 v4, v7, v10
+	WORD $0x4f4af105 // bfdot by lane 0 v5, v8, v10
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l17
+l16:
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1110
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1110
+	VST1.P V2.S[2], 4(R15)
+skip1110:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1111
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1111
+	VST1.P V5.S[2], 4(R15)
+skip1111:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT widenedPairs2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1112
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1112
+	VLD1.P 4(R15), V3.S[2]
+skip1112:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1113
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1113
+	VLD1.P 4(R15), V11.S[2]
+skip1113:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1114
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1114
+	VLD1.P 4(R15), V11.S[2]
+skip1114:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l16:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	FMOVQ 16(R7), F9
+	WORD $0x4e3f1d29 // and v9, v9, v31
+	FMOVQ 32(R7), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	FMOVQ 48(R7), F11
+	WORD $0x4e3f1d6b // and v11, v11, v31
+	FMOVS (R1)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1100 // fmla by lane 0 v0, v8, v12
+	WORD $0x4f8c1121 // fmla by lane 0 v1, v9, v12
+	WORD $0x4f8c1142 // fmla by lane 0 v2, v10, v12
+	WORD $0x4f8c1163 // fmla by lane 0 v3, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	WORD $0x4f8d1104 // fmla by lane 0 v4, v8, v13
+	WORD $0x4f8d1125 // fmla by lane 0 v5, v9, v13
+	WORD $0x4f8d1146 // fmla by lane 0 v6, v10, v13
+	WORD $0x4f8d1167 // fmla by lane 0 v7, v11, v13
+	FMOVQ 0(R7), F8
+	VSHL $16, V8.S4, V8.S4
+	FMOVQ 16(R7), F9
+	VSHL $16, V9.S4, V9.S4
+	FMOVQ 32(R7), F10
+	VSHL $16, V10.S4, V10.S4
+	FMOVQ 48(R7), F11
+	VSHL $16, V11.S4, V11.S4
+	FMOVS (R1)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1100 // fmla by lane 0 v0, v8, v12
+	WORD $0x4f8c1121 // fmla by lane 0 v1, v9, v12
+	WORD $0x4f8c1142 // fmla by lane 0 v2, v10, v12
+	WORD $0x4f8c1163 // fmla by lane 0 v3, v11, v12
+	FMOVS (R2)(R8), F13
+	VSHL $16, V13.S4, V13.S4
+	WORD $0x4f8d1104 // fmla by lane 0 v4, v8, v13
+	WORD $0x4f8d1125 // fmla by lane 0 v5, v9, v13
+	WORD $0x4f8d1146 // fmla by lane 0 v6, v10, v13
+	WORD $0x4f8d1167 // fmla by lane 0 v7, v11, v13
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l16
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1115
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1115
+	VST1.P V3.S[2], 4(R15)
+skip1115:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1116
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1116
+	VST1.P V7.S[2], 4(R15)
+skip1116:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT nativePairs2x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1117
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1117
+	VLD1.P 4(R15), V3.S[2]
+skip1117:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1118
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1118
+	VLD1.P 4(R15), V11.S[2]
+skip1118:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1119
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1119
+	VLD1.P 4(R15), V11.S[2]
+skip1119:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	FMOVQ 32(R12), F10
+	FMOVQ 48(R12), F11
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l14:
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F8
+	FMOVQ 16(R7), F9
+	FMOVQ 32(R7), F10
+	FMOVQ 48(R7), F11
+	FMOVS (R1)(R8), F12
+	WORD $0x4f4cf100 // bfdot by lane 0 v0, v8, v12
+	WORD $0x4f4cf121 // bfdot by lane 0 v1, v9, v12
+	WORD $0x4f4cf142 // bfdot by lane 0 v2, v10, v12
+	WORD $0x4f4cf163 // bfdot by lane 0 v3, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4f4df104 // bfdot by lane 0 v4, v8, v13
+	WORD $0x4f4df125 // bfdot by lane 0 v5, v9, v13
+	WORD $0x4f4df146 // bfdot by lane 0 v6, v10, v13
+	WORD $0x4f4df167 // bfdot by lane 0 v7, v11, v13
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l17
+l16:
+	MOVD 0(R11), R12
+	CBZ R12, l15
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	JMP l14
+l15:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1120
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1120
+	VST1.P V3.S[2], 4(R15)
+skip1120:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1121
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1121
+	VST1.P V7.S[2], 4(R15)
+skip1121:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT widenedPairs3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1122
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1122
+	VLD1.P 4(R15), V0.S[2]
+skip1122:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1123
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1123
+	VLD1.P 4(R15), V3.S[2]
+skip1123:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1124
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1124
+	VLD1.P 4(R15), V3.S[2]
+skip1124:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1125
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1125
+	VLD1.P 4(R15), V3.S[2]
+skip1125:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F3
+	WORD $0x4e3f1c63 // and v3, v3, v31
+	FMOVS (R1)(R8), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	WORD $0x4f841060 // fmla by lane 0 v0, v3, v4
+	FMOVS (R2)(R8), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	WORD $0x4f851061 // fmla by lane 0 v1, v3, v5
+	FMOVS (R3)(R8), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	WORD $0x4f841062 // fmla by lane 0 v2, v3, v4
+	FMOVQ 0(R7), F3
+	VSHL $16, V3.S4, V3.S4
+	FMOVS (R1)(R8), F4
+	VSHL $16, V4.S4, V4.S4
+	WORD $0x4f841060 // fmla by lane 0 v0, v3, v4
+	FMOVS (R2)(R8), F5
+	VSHL $16, V5.S4, V5.S4
+	WORD $0x4f851061 // fmla by lane 0 v1, v3, v5
+	FMOVS (R3)(R8), F4
+	VSHL $16, V4.S4, V4.S4
+	WORD $0x4f841062 // fmla by lane 0 v2, v3, v4
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l17
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1126
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1126
+	VST1.P V0.S[2], 4(R15)
+skip1126:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1127
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1127
+	VST1.P V1.S[2], 4(R15)
+skip1127:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1128
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1128
+	VST1.P V2.S[2], 4(R15)
+skip1128:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1129
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1129
+	VLD1.P 4(R15), V0.S[2]
+skip1129:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1130
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1130
+	VLD1.P 4(R15), V3.S[2]
+skip1130:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1131
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1131
+	VLD1.P 4(R15), V3.S[2]
+skip1131:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1132
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1132
+	VLD1.P 4(R15), V3.S[2]
+skip1132:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F3
+	FMOVS (R1)(R8), F4
+	WORD $0x4f44f060 // bfdot by lane 0 v0, v3, v4
+	FMOVS (R2)(R8), F5
+	WORD $0x4f45f061 // bfdot by lane 0 v1, v3, v5
+	FMOVS (R3)(R8), F4
+	WORD $0x4f44f062 // bfdot by lane 0 v2, v3, v4
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l18
+l17:
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1133
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1133
+	VST1.P V0.S[2], 4(R15)
+skip1133:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1134
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1134
+	VST1.P V1.S[2], 4(R15)
+skip1134:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1135
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1135
+	VST1.P V2.S[2], 4(R15)
+skip1135:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT widenedPairs3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1136
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1136
+	VLD1.P 4(R15), V1.S[2]
+skip1136:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1137
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1137
+	VLD1.P 4(R15), V7.S[2]
+skip1137:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1138
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1138
+	VLD1.P 4(R15), V7.S[2]
+skip1138:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1139
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1139
+	VLD1.P 4(R15), V7.S[2]
+skip1139:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	FMOVQ 16(R7), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	FMOVS (R1)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f8810c0 // fmla by lane 0 v0, v6, v8
+	WORD $0x4f8810e1 // fmla by lane 0 v1, v7, v8
+	FMOVS (R2)(R8), F9
+	WORD $0x4e3f1d29 // and v9, v9, v31
+	WORD $0x4f8910c2 // fmla by lane 0 v2, v6, v9
+	WORD $0x4f8910e3 // fmla by lane 0 v3, v7, v9
+	FMOVS (R3)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f8810c4 // fmla by lane 0 v4, v6, v8
+	WORD $0x4f8810e5 // fmla by lane 0 v5, v7, v8
+	FMOVQ 0(R7), F6
+	VSHL $16, V6.S4, V6.S4
+	FMOVQ 16(R7), F7
+	VSHL $16, V7.S4, V7.S4
+	FMOVS (R1)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f8810c0 // fmla by lane 0 v0, v6, v8
+	WORD $0x4f8810e1 // fmla by lane 0 v1, v7, v8
+	FMOVS (R2)(R8), F9
+	VSHL $16, V9.S4, V9.S4
+	WORD $0x4f8910c2 // fmla by lane 0 v2, v6, v9
+	WORD $0x4f8910e3 // fmla by lane 0 v3, v7, v9
+	FMOVS (R3)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f8810c4 // fmla by lane 0 v4, v6, v8
+	WORD $0x4f8810e5 // fmla by lane 0 v5, v7, v8
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l17
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1140
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1140
+	VST1.P V1.S[2], 4(R15)
+skip1140:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1141
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1141
+	VST1.P V3.S[2], 4(R15)
+skip1141:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1142
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1142
+	VST1.P V5.S[2], 4(R15)
+skip1142:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1143
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1143
+	VLD1.P 4(R15), V1.S[2]
+skip1143:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1144
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1144
+	VLD1.P 4(R15), V7.S[2]
+skip1144:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1145
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1145
+	VLD1.P 4(R15), V7.S[2]
+skip1145:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1146
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1146
+	VLD1.P 4(R15), V7.S[2]
+skip1146:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	FMOVQ 16(R7), F7
+	FMOVS (R1)(R8), F8
+	WORD $0x4f48f0c0 // bfdot by lane 0 v0, v6, v8
+	WORD $0x4f48f0e1 // bfdot by lane 0 v1, v7, v8
+	FMOVS (R2)(R8), F9
+	WORD $0x4f49f0c2 // bfdot by lane 0 v2, v6, v9
+	WORD $0x4f49f0e3 // bfdot by lane 0 v3, v7, v9
+	FMOVS (R3)(R8), F8
+	WORD $0x4f48f0c4 // bfdot by lane 0 v4, v6, v8
+	WORD $0x4f48f0e5 // bfdot by lane 0 v5, v7, v8
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l18
+l17:
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1147
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1147
+	VST1.P V1.S[2], 4(R15)
+skip1147:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1148
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1148
+	VST1.P V3.S[2], 4(R15)
+skip1148:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1149
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1149
+	VST1.P V5.S[2], 4(R15)
+skip1149:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT widenedPairs3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1150
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1150
+	VLD1.P 4(R15), V2.S[2]
+skip1150:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1151
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1151
+	VLD1.P 4(R15), V11.S[2]
+skip1151:
+	WORD $0x4e29d400 // fadd v0, v0, v9
+	WORD $0x4e2ad421 // fadd v1, v1, v10
+	WORD $0x4e2bd442 // fadd v2, v2, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1152
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1152
+	VLD1.P 4(R15), V11.S[2]
+skip1152:
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1153
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1153
+	VLD1.P 4(R15), V11.S[2]
+skip1153:
+	WORD $0x4e29d4c6 // fadd v6, v6, v9
+	WORD $0x4e2ad4e7 // fadd v7, v7, v10
+	WORD $0x4e2bd508 // fadd v8, v8, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d400 // fadd v0, v0, v9
+	WORD $0x4e2ad421 // fadd v1, v1, v10
+	WORD $0x4e2bd442 // fadd v2, v2, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d4c6 // fadd v6, v6, v9
+	WORD $0x4e2ad4e7 // fadd v7, v7, v10
+	WORD $0x4e2bd508 // fadd v8, v8, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F9
+	WORD $0x4e3f1d29 // and v9, v9, v31
+	FMOVQ 16(R7), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	FMOVQ 32(R7), F11
+	WORD $0x4e3f1d6b // and v11, v11, v31
+	FMOVS (R1)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1120 // fmla by lane 0 v0, v9, v12
+	WORD $0x4f8c1141 // fmla by lane 0 v1, v10, v12
+	WORD $0x4f8c1162 // fmla by lane 0 v2, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	WORD $0x4f8d1123 // fmla by lane 0 v3, v9, v13
+	WORD $0x4f8d1144 // fmla by lane 0 v4, v10, v13
+	WORD $0x4f8d1165 // fmla by lane 0 v5, v11, v13
+	FMOVS (R3)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1126 // fmla by lane 0 v6, v9, v12
+	WORD $0x4f8c1147 // fmla by lane 0 v7, v10, v12
+	WORD $0x4f8c1168 // fmla by lane 0 v8, v11, v12
+	FMOVQ 0(R7), F9
+	VSHL $16, V9.S4, V9.S4
+	FMOVQ 16(R7), F10
+	VSHL $16, V10.S4, V10.S4
+	FMOVQ 32(R7), F11
+	VSHL $16, V11.S4, V11.S4
+	FMOVS (R1)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1120 // fmla by lane 0 v0, v9, v12
+	WORD $0x4f8c1141 // fmla by lane 0 v1, v10, v12
+	WORD $0x4f8c1162 // fmla by lane 0 v2, v11, v12
+	FMOVS (R2)(R8), F13
+	VSHL $16, V13.S4, V13.S4
+	WORD $0x4f8d1123 // fmla by lane 0 v3, v9, v13
+	WORD $0x4f8d1144 // fmla by lane 0 v4, v10, v13
+	WORD $0x4f8d1165 // fmla by lane 0 v5, v11, v13
+	FMOVS (R3)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1126 // fmla by lane 0 v6, v9, v12
+	WORD $0x4f8c1147 // fmla by lane 0 v7, v10, v12
+	WORD $0x4f8c1168 // fmla by lane 0 v8, v11, v12
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l17
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4e20f520 // fmax v0, v9, v0
+	WORD $0x4e21f521 // fmax v1, v9, v1
+	WORD $0x4e22f522 // fmax v2, v9, v2
+	WORD $0x4e23f523 // fmax v3, v9, v3
+	WORD $0x4e24f524 // fmax v4, v9, v4
+	WORD $0x4e25f525 // fmax v5, v9, v5
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e28f528 // fmax v8, v9, v8
+	WORD $0x4ea0f540 // fmin v0, v10, v0
+	WORD $0x4ea1f541 // fmin v1, v10, v1
+	WORD $0x4ea2f542 // fmin v2, v10, v2
+	WORD $0x4ea3f543 // fmin v3, v10, v3
+	WORD $0x4ea4f544 // fmin v4, v10, v4
+	WORD $0x4ea5f545 // fmin v5, v10, v5
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4ea7f547 // fmin v7, v10, v7
+	WORD $0x4ea8f548 // fmin v8, v10, v8
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V14.S4]
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc09 // fmla v9, v0, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc29 // fmla v9, v1, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc3f // fmla v31, v1, v9
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc49 // fmla v9, v2, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc5f // fmla v31, v2, v9
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc69 // fmla v9, v3, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc7f // fmla v31, v3, v9
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc89 // fmla v9, v4, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc9f // fmla v31, v4, v9
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acca9 // fmla v9, v5, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccbf // fmla v31, v5, v9
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2accc9 // fmla v9, v6, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccdf // fmla v31, v6, v9
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acce9 // fmla v9, v7, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccff // fmla v31, v7, v9
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acd09 // fmla v9, v8, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cd1f // fmla v31, v8, v9
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1154
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1154
+	VST1.P V2.S[2], 4(R15)
+skip1154:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1155
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1155
+	VST1.P V5.S[2], 4(R15)
+skip1155:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1156
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1156
+	VST1.P V8.S[2], 4(R15)
+skip1156:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1157
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1157
+	VLD1.P 4(R15), V2.S[2]
+skip1157:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1158
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1158
+	VLD1.P 4(R15), V11.S[2]
+skip1158:
+	WORD $0x4e29d400 // fadd v0, v0, v9
+	WORD $0x4e2ad421 // fadd v1, v1, v10
+	WORD $0x4e2bd442 // fadd v2, v2, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1159
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1159
+	VLD1.P 4(R15), V11.S[2]
+skip1159:
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1160
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1160
+	VLD1.P 4(R15), V11.S[2]
+skip1160:
+	WORD $0x4e29d4c6 // fadd v6, v6, v9
+	WORD $0x4e2ad4e7 // fadd v7, v7, v10
+	WORD $0x4e2bd508 // fadd v8, v8, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d400 // fadd v0, v0, v9
+	WORD $0x4e2ad421 // fadd v1, v1, v10
+	WORD $0x4e2bd442 // fadd v2, v2, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F9
+	FMOVQ 16(R12), F10
+	FMOVQ 32(R12), F11
+	WORD $0x4e29d4c6 // fadd v6, v6, v9
+	WORD $0x4e2ad4e7 // fadd v7, v7, v10
+	WORD $0x4e2bd508 // fadd v8, v8, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F9
+	FMOVQ 16(R7), F10
+	FMOVQ 32(R7), F11
+	FMOVS (R1)(R8), F12
+	WORD $0x4f4cf120 // bfdot by lane 0 v0, v9, v12
+	WORD $0x4f4cf141 // bfdot by lane 0 v1, v10, v12
+	WORD $0x4f4cf162 // bfdot by lane 0 v2, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4f4df123 // bfdot by lane 0 v3, v9, v13
+	WORD $0x4f4df144 // bfdot by lane 0 v4, v10, v13
+	WORD $0x4f4df165 // bfdot by lane 0 v5, v11, v13
+	FMOVS (R3)(R8), F12
+	WORD $0x4f4cf126 // bfdot by lane 0 v6, v9, v12
+	WORD $0x4f4cf147 // bfdot by lane 0 v7, v10, v12
+	WORD $0x4f4cf168 // bfdot by lane 0 v8, v11, v12
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l18
+l17:
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4e20f520 // fmax v0, v9, v0
+	WORD $0x4e21f521 // fmax v1, v9, v1
+	WORD $0x4e22f522 // fmax v2, v9, v2
+	WORD $0x4e23f523 // fmax v3, v9, v3
+	WORD $0x4e24f524 // fmax v4, v9, v4
+	WORD $0x4e25f525 // fmax v5, v9, v5
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4e27f527 // fmax v7, v9, v7
+	WORD $0x4e28f528 // fmax v8, v9, v8
+	WORD $0x4ea0f540 // fmin v0, v10, v0
+	WORD $0x4ea1f541 // fmin v1, v10, v1
+	WORD $0x4ea2f542 // fmin v2, v10, v2
+	WORD $0x4ea3f543 // fmin v3, v10, v3
+	WORD $0x4ea4f544 // fmin v4, v10, v4
+	WORD $0x4ea5f545 // fmin v5, v10, v5
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4ea7f547 // fmin v7, v10, v7
+	WORD $0x4ea8f548 // fmin v8, v10, v8
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V14.S4]
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc09 // fmla v9, v0, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc29 // fmla v9, v1, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc3f // fmla v31, v1, v9
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc49 // fmla v9, v2, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc5f // fmla v31, v2, v9
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc69 // fmla v9, v3, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc7f // fmla v31, v3, v9
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acc89 // fmla v9, v4, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cc9f // fmla v31, v4, v9
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acca9 // fmla v9, v5, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccbf // fmla v31, v5, v9
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2accc9 // fmla v9, v6, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccdf // fmla v31, v6, v9
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acce9 // fmla v9, v7, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29ccff // fmla v31, v7, v9
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eab1d69 // orr v9, v11, v11
+	WORD $0x4e2acd09 // fmla v9, v8, v10
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e29cd1f // fmla v31, v8, v9
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1161
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1161
+	VST1.P V2.S[2], 4(R15)
+skip1161:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1162
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1162
+	VST1.P V5.S[2], 4(R15)
+skip1162:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1163
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1163
+	VST1.P V8.S[2], 4(R15)
+skip1163:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT widenedPairs3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1164
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1164
+	VLD1.P 4(R15), V3.S[2]
+skip1164:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1165
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1165
+	VLD1.P 4(R15), V15.S[2]
+skip1165:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1166
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1166
+	VLD1.P 4(R15), V15.S[2]
+skip1166:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1167
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1167
+	VLD1.P 4(R15), V15.S[2]
+skip1167:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2ed54a // fadd v10, v10, v14
+	WORD $0x4e2fd56b // fadd v11, v11, v15
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2ed54a // fadd v10, v10, v14
+	WORD $0x4e2fd56b // fadd v11, v11, v15
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l17:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	FMOVQ 16(R7), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	FMOVQ 32(R7), F14
+	WORD $0x4e3f1dce // and v14, v14, v31
+	FMOVQ 48(R7), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	FMOVS (R1)(R8), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	WORD $0x4f901180 // fmla by lane 0 v0, v12, v16
+	WORD $0x4f9011a1 // fmla by lane 0 v1, v13, v16
+	WORD $0x4f9011c2 // fmla by lane 0 v2, v14, v16
+	WORD $0x4f9011e3 // fmla by lane 0 v3, v15, v16
+	FMOVS (R2)(R8), F17
+	WORD $0x4e3f1e31 // and v17, v17, v31
+	WORD $0x4f911184 // fmla by lane 0 v4, v12, v17
+	WORD $0x4f9111a5 // fmla by lane 0 v5, v13, v17
+	WORD $0x4f9111c6 // fmla by lane 0 v6, v14, v17
+	WORD $0x4f9111e7 // fmla by lane 0 v7, v15, v17
+	FMOVS (R3)(R8), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	WORD $0x4f901188 // fmla by lane 0 v8, v12, v16
+	WORD $0x4f9011a9 // fmla by lane 0 v9, v13, v16
+	WORD $0x4f9011ca // fmla by lane 0 v10, v14, v16
+	WORD $0x4f9011eb // fmla by lane 0 v11, v15, v16
+	FMOVQ 0(R7), F12
+	VSHL $16, V12.S4, V12.S4
+	FMOVQ 16(R7), F13
+	VSHL $16, V13.S4, V13.S4
+	FMOVQ 32(R7), F14
+	VSHL $16, V14.S4, V14.S4
+	FMOVQ 48(R7), F15
+	VSHL $16, V15.S4, V15.S4
+	FMOVS (R1)(R8), F16
+	VSHL $16, V16.S4, V16.S4
+	WORD $0x4f901180 // fmla by lane 0 v0, v12, v16
+	WORD $0x4f9011a1 // fmla by lane 0 v1, v13, v16
+	WORD $0x4f9011c2 // fmla by lane 0 v2, v14, v16
+	WORD $0x4f9011e3 // fmla by lane 0 v3, v15, v16
+	FMOVS (R2)(R8), F17
+	VSHL $16, V17.S4, V17.S4
+	WORD $0x4f911184 // fmla by lane 0 v4, v12, v17
+	WORD $0x4f9111a5 // fmla by lane 0 v5, v13, v17
+	WORD $0x4f9111c6 // fmla by lane 0 v6, v14, v17
+	WORD $0x4f9111e7 // fmla by lane 0 v7, v15, v17
+	FMOVS (R3)(R8), F16
+	VSHL $16, V16.S4, V16.S4
+	WORD $0x4f901188 // fmla by lane 0 v8, v12, v16
+	WORD $0x4f9011a9 // fmla by lane 0 v9, v13, v16
+	WORD $0x4f9011ca // fmla by lane 0 v10, v14, v16
+	WORD $0x4f9011eb // fmla by lane 0 v11, v15, v16
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l17
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1168
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1168
+	VST1.P V3.S[2], 4(R15)
+skip1168:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1169
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1169
+	VST1.P V7.S[2], 4(R15)
+skip1169:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1170
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1170
+	VST1.P V11.S[2], 4(R15)
+skip1170:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT nativePairs3x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1171
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1171
+	VLD1.P 4(R15), V3.S[2]
+skip1171:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1172
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1172
+	VLD1.P 4(R15), V15.S[2]
+skip1172:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1173
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1173
+	VLD1.P 4(R15), V15.S[2]
+skip1173:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V15.S[0]
+	CMP $2, R19
+	BLT skip1174
+	VLD1.P 4(R15), V15.S[1]
+	CMP $3, R19
+	BLT skip1174
+	VLD1.P 4(R15), V15.S[2]
+skip1174:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2ed54a // fadd v10, v10, v14
+	WORD $0x4e2fd56b // fadd v11, v11, v15
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	WORD $0x4e2ed4c6 // fadd v6, v6, v14
+	WORD $0x4e2fd4e7 // fadd v7, v7, v15
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	FMOVQ 48(R12), F15
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2ed54a // fadd v10, v10, v14
+	WORD $0x4e2fd56b // fadd v11, v11, v15
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l15:
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVQ 32(R7), F14
+	FMOVQ 48(R7), F15
+	FMOVS (R1)(R8), F16
+	WORD $0x4f50f180 // bfdot by lane 0 v0, v12, v16
+	WORD $0x4f50f1a1 // bfdot by lane 0 v1, v13, v16
+	WORD $0x4f50f1c2 // bfdot by lane 0 v2, v14, v16
+	WORD $0x4f50f1e3 // bfdot by lane 0 v3, v15, v16
+	FMOVS (R2)(R8), F17
+	WORD $0x4f51f184 // bfdot by lane 0 v4, v12, v17
+	WORD $0x4f51f1a5 // bfdot by lane 0 v5, v13, v17
+	WORD $0x4f51f1c6 // bfdot by lane 0 v6, v14, v17
+	WORD $0x4f51f1e7 // bfdot by lane 0 v7, v15, v17
+	FMOVS (R3)(R8), F16
+	WORD $0x4f50f188 // bfdot by lane 0 v8, v12, v16
+	WORD $0x4f50f1a9 // bfdot by lane 0 v9, v13, v16
+	WORD $0x4f50f1ca // bfdot by lane 0 v10, v14, v16
+	WORD $0x4f50f1eb // bfdot by lane 0 v11, v15, v16
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l18
+l17:
+	MOVD 0(R11), R12
+	CBZ R12, l16
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	JMP l15
+l16:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1175
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1175
+	VST1.P V3.S[2], 4(R15)
+skip1175:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1176
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1176
+	VST1.P V7.S[2], 4(R15)
+skip1176:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1177
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1177
+	VST1.P V11.S[2], 4(R15)
+skip1177:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT widenedPairs4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1178
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1178
+	VLD1.P 4(R15), V0.S[2]
+skip1178:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1179
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1179
+	VLD1.P 4(R15), V4.S[2]
+skip1179:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1180
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1180
+	VLD1.P 4(R15), V4.S[2]
+skip1180:
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1181
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1181
+	VLD1.P 4(R15), V4.S[2]
+skip1181:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1182
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1182
+	VLD1.P 4(R15), V4.S[2]
+skip1182:
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	WORD $0x4e3f1c84 // and v4, v4, v31
+	FMOVS (R1)(R8), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	WORD $0x4f851080 // fmla by lane 0 v0, v4, v5
+	FMOVS (R2)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f861081 // fmla by lane 0 v1, v4, v6
+	FMOVS (R3)(R8), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	WORD $0x4f851082 // fmla by lane 0 v2, v4, v5
+	FMOVS (R4)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f861083 // fmla by lane 0 v3, v4, v6
+	FMOVQ 0(R7), F4
+	VSHL $16, V4.S4, V4.S4
+	FMOVS (R1)(R8), F5
+	VSHL $16, V5.S4, V5.S4
+	WORD $0x4f851080 // fmla by lane 0 v0, v4, v5
+	FMOVS (R2)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f861081 // fmla by lane 0 v1, v4, v6
+	FMOVS (R3)(R8), F5
+	VSHL $16, V5.S4, V5.S4
+	WORD $0x4f851082 // fmla by lane 0 v2, v4, v5
+	FMOVS (R4)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f861083 // fmla by lane 0 v3, v4, v6
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l18
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1183
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1183
+	VST1.P V0.S[2], 4(R15)
+skip1183:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1184
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1184
+	VST1.P V1.S[2], 4(R15)
+skip1184:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1185
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1185
+	VST1.P V2.S[2], 4(R15)
+skip1185:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1186
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1186
+	VST1.P V3.S[2], 4(R15)
+skip1186:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1187
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1187
+	VLD1.P 4(R15), V0.S[2]
+skip1187:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1188
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1188
+	VLD1.P 4(R15), V4.S[2]
+skip1188:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1189
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1189
+	VLD1.P 4(R15), V4.S[2]
+skip1189:
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1190
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1190
+	VLD1.P 4(R15), V4.S[2]
+skip1190:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1191
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1191
+	VLD1.P 4(R15), V4.S[2]
+skip1191:
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F4
+	FMOVS (R1)(R8), F5
+	WORD $0x4f45f080 // bfdot by lane 0 v0, v4, v5
+	FMOVS (R2)(R8), F6
+	WORD $0x4f46f081 // bfdot by lane 0 v1, v4, v6
+	FMOVS (R3)(R8), F5
+	WORD $0x4f45f082 // bfdot by lane 0 v2, v4, v5
+	FMOVS (R4)(R8), F6
+	WORD $0x4f46f083 // bfdot by lane 0 v3, v4, v6
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l19
+l18:
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1192
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1192
+	VST1.P V0.S[2], 4(R15)
+skip1192:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1193
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1193
+	VST1.P V1.S[2], 4(R15)
+skip1193:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1194
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1194
+	VST1.P V2.S[2], 4(R15)
+skip1194:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1195
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1195
+	VST1.P V3.S[2], 4(R15)
+skip1195:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1196
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1196
+	VLD1.P 4(R15), V1.S[2]
+skip1196:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1197
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1197
+	VLD1.P 4(R15), V9.S[2]
+skip1197:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1198
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1198
+	VLD1.P 4(R15), V9.S[2]
+skip1198:
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1199
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1199
+	VLD1.P 4(R15), V9.S[2]
+skip1199:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1200
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1200
+	VLD1.P 4(R15), V9.S[2]
+skip1200:
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	FMOVQ 16(R7), F9
+	WORD $0x4e3f1d29 // and v9, v9, v31
+	FMOVS (R1)(R8), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	WORD $0x4f8a1100 // fmla by lane 0 v0, v8, v10
+	WORD $0x4f8a1121 // fmla by lane 0 v1, v9, v10
+	FMOVS (R2)(R8), F11
+	WORD $0x4e3f1d6b // and v11, v11, v31
+	WORD $0x4f8b1102 // fmla by lane 0 v2, v8, v11
+	WORD $0x4f8b1123 // fmla by lane 0 v3, v9, v11
+	FMOVS (R3)(R8), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	WORD $0x4f8a1104 // fmla by lane 0 v4, v8, v10
+	WORD $0x4f8a1125 // fmla by lane 0 v5, v9, v10
+	FMOVS (R4)(R8), F11
+	WORD $0x4e3f1d6b // and v11, v11, v31
+	WORD $0x4f8b1106 // fmla by lane 0 v6, v8, v11
+	WORD $0x4f8b1127 // fmla by lane 0 v7, v9, v11
+	FMOVQ 0(R7), F8
+	VSHL $16, V8.S4, V8.S4
+	FMOVQ 16(R7), F9
+	VSHL $16, V9.S4, V9.S4
+	FMOVS (R1)(R8), F10
+	VSHL $16, V10.S4, V10.S4
+	WORD $0x4f8a1100 // fmla by lane 0 v0, v8, v10
+	WORD $0x4f8a1121 // fmla by lane 0 v1, v9, v10
+	FMOVS (R2)(R8), F11
+	VSHL $16, V11.S4, V11.S4
+	WORD $0x4f8b1102 // fmla by lane 0 v2, v8, v11
+	WORD $0x4f8b1123 // fmla by lane 0 v3, v9, v11
+	FMOVS (R3)(R8), F10
+	VSHL $16, V10.S4, V10.S4
+	WORD $0x4f8a1104 // fmla by lane 0 v4, v8, v10
+	WORD $0x4f8a1125 // fmla by lane 0 v5, v9, v10
+	FMOVS (R4)(R8), F11
+	VSHL $16, V11.S4, V11.S4
+	WORD $0x4f8b1106 // fmla by lane 0 v6, v8, v11
+	WORD $0x4f8b1127 // fmla by lane 0 v7, v9, v11
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l18
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1201
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1201
+	VST1.P V1.S[2], 4(R15)
+skip1201:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1202
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1202
+	VST1.P V3.S[2], 4(R15)
+skip1202:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1203
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1203
+	VST1.P V5.S[2], 4(R15)
+skip1203:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1204
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1204
+	VST1.P V7.S[2], 4(R15)
+skip1204:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1205
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1205
+	VLD1.P 4(R15), V1.S[2]
+skip1205:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1206
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1206
+	VLD1.P 4(R15), V9.S[2]
+skip1206:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1207
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1207
+	VLD1.P 4(R15), V9.S[2]
+skip1207:
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1208
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1208
+	VLD1.P 4(R15), V9.S[2]
+skip1208:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1209
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1209
+	VLD1.P 4(R15), V9.S[2]
+skip1209:
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F8
+	FMOVQ 16(R7), F9
+	FMOVS (R1)(R8), F10
+	WORD $0x4f4af100 // bfdot by lane 0 v0, v8, v10
+	WORD $0x4f4af121 // bfdot by lane 0 v1, v9, v10
+	FMOVS (R2)(R8), F11
+	WORD $0x4f4bf102 // bfdot by lane 0 v2, v8, v11
+	WORD $0x4f4bf123 // bfdot by lane 0 v3, v9, v11
+	FMOVS (R3)(R8), F10
+	WORD $0x4f4af104 // bfdot by lane 0 v4, v8, v10
+	WORD $0x4f4af125 // bfdot by lane 0 v5, v9, v10
+	FMOVS (R4)(R8), F11
+	WORD $0x4f4bf106 // bfdot by lane 0 v6, v8, v11
+	WORD $0x4f4bf127 // bfdot by lane 0 v7, v9, v11
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l19
+l18:
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1210
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1210
+	VST1.P V1.S[2], 4(R15)
+skip1210:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1211
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1211
+	VST1.P V3.S[2], 4(R15)
+skip1211:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1212
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1212
+	VST1.P V5.S[2], 4(R15)
+skip1212:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1213
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1213
+	VST1.P V7.S[2], 4(R15)
+skip1213:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1214
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1214
+	VLD1.P 4(R15), V2.S[2]
+skip1214:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1215
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1215
+	VLD1.P 4(R15), V14.S[2]
+skip1215:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1216
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1216
+	VLD1.P 4(R15), V14.S[2]
+skip1216:
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	WORD $0x4e2dd484 // fadd v4, v4, v13
+	WORD $0x4e2ed4a5 // fadd v5, v5, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1217
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1217
+	VLD1.P 4(R15), V14.S[2]
+skip1217:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2ed508 // fadd v8, v8, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1218
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1218
+	VLD1.P 4(R15), V14.S[2]
+skip1218:
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	WORD $0x4e2dd54a // fadd v10, v10, v13
+	WORD $0x4e2ed56b // fadd v11, v11, v14
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	WORD $0x4e2dd484 // fadd v4, v4, v13
+	WORD $0x4e2ed4a5 // fadd v5, v5, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2ed508 // fadd v8, v8, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	WORD $0x4e2dd54a // fadd v10, v10, v13
+	WORD $0x4e2ed56b // fadd v11, v11, v14
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	FMOVQ 16(R7), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	FMOVQ 32(R7), F14
+	WORD $0x4e3f1dce // and v14, v14, v31
+	FMOVS (R1)(R8), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	WORD $0x4f8f1180 // fmla by lane 0 v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by lane 0 v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by lane 0 v2, v14, v15
+	FMOVS (R2)(R8), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	WORD $0x4f901183 // fmla by lane 0 v3, v12, v16
+	WORD $0x4f9011a4 // fmla by lane 0 v4, v13, v16
+	WORD $0x4f9011c5 // fmla by lane 0 v5, v14, v16
+	FMOVS (R3)(R8), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	WORD $0x4f8f1186 // fmla by lane 0 v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by lane 0 v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by lane 0 v8, v14, v15
+	FMOVS (R4)(R8), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	WORD $0x4f901189 // fmla by lane 0 v9, v12, v16
+	WORD $0x4f9011aa // fmla by lane 0 v10, v13, v16
+	WORD $0x4f9011cb // fmla by lane 0 v11, v14, v16
+	FMOVQ 0(R7), F12
+	VSHL $16, V12.S4, V12.S4
+	FMOVQ 16(R7), F13
+	VSHL $16, V13.S4, V13.S4
+	FMOVQ 32(R7), F14
+	VSHL $16, V14.S4, V14.S4
+	FMOVS (R1)(R8), F15
+	VSHL $16, V15.S4, V15.S4
+	WORD $0x4f8f1180 // fmla by lane 0 v0, v12, v15
+	WORD $0x4f8f11a1 // fmla by lane 0 v1, v13, v15
+	WORD $0x4f8f11c2 // fmla by lane 0 v2, v14, v15
+	FMOVS (R2)(R8), F16
+	VSHL $16, V16.S4, V16.S4
+	WORD $0x4f901183 // fmla by lane 0 v3, v12, v16
+	WORD $0x4f9011a4 // fmla by lane 0 v4, v13, v16
+	WORD $0x4f9011c5 // fmla by lane 0 v5, v14, v16
+	FMOVS (R3)(R8), F15
+	VSHL $16, V15.S4, V15.S4
+	WORD $0x4f8f1186 // fmla by lane 0 v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by lane 0 v7, v13, v15
+	WORD $0x4f8f11c8 // fmla by lane 0 v8, v14, v15
+	FMOVS (R4)(R8), F16
+	VSHL $16, V16.S4, V16.S4
+	WORD $0x4f901189 // fmla by lane 0 v9, v12, v16
+	WORD $0x4f9011aa // fmla by lane 0 v10, v13, v16
+	WORD $0x4f9011cb // fmla by lane 0 v11, v14, v16
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l18
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1219
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1219
+	VST1.P V2.S[2], 4(R15)
+skip1219:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1220
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1220
+	VST1.P V5.S[2], 4(R15)
+skip1220:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1221
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1221
+	VST1.P V8.S[2], 4(R15)
+skip1221:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1222
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1222
+	VST1.P V11.S[2], 4(R15)
+skip1222:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1223
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1223
+	VLD1.P 4(R15), V2.S[2]
+skip1223:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1224
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1224
+	VLD1.P 4(R15), V14.S[2]
+skip1224:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1225
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1225
+	VLD1.P 4(R15), V14.S[2]
+skip1225:
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	WORD $0x4e2dd484 // fadd v4, v4, v13
+	WORD $0x4e2ed4a5 // fadd v5, v5, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1226
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1226
+	VLD1.P 4(R15), V14.S[2]
+skip1226:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2ed508 // fadd v8, v8, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V14.S[0]
+	CMP $2, R19
+	BLT skip1227
+	VLD1.P 4(R15), V14.S[1]
+	CMP $3, R19
+	BLT skip1227
+	VLD1.P 4(R15), V14.S[2]
+skip1227:
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	WORD $0x4e2dd54a // fadd v10, v10, v13
+	WORD $0x4e2ed56b // fadd v11, v11, v14
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	WORD $0x4e2ed442 // fadd v2, v2, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	WORD $0x4e2dd484 // fadd v4, v4, v13
+	WORD $0x4e2ed4a5 // fadd v5, v5, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2ed508 // fadd v8, v8, v14
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	FMOVQ 32(R12), F14
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	WORD $0x4e2dd54a // fadd v10, v10, v13
+	WORD $0x4e2ed56b // fadd v11, v11, v14
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVQ 32(R7), F14
+	FMOVS (R1)(R8), F15
+	WORD $0x4f4ff180 // bfdot by lane 0 v0, v12, v15
+	WORD $0x4f4ff1a1 // bfdot by lane 0 v1, v13, v15
+	WORD $0x4f4ff1c2 // bfdot by lane 0 v2, v14, v15
+	FMOVS (R2)(R8), F16
+	WORD $0x4f50f183 // bfdot by lane 0 v3, v12, v16
+	WORD $0x4f50f1a4 // bfdot by lane 0 v4, v13, v16
+	WORD $0x4f50f1c5 // bfdot by lane 0 v5, v14, v16
+	FMOVS (R3)(R8), F15
+	WORD $0x4f4ff186 // bfdot by lane 0 v6, v12, v15
+	WORD $0x4f4ff1a7 // bfdot by lane 0 v7, v13, v15
+	WORD $0x4f4ff1c8 // bfdot by lane 0 v8, v14, v15
+	FMOVS (R4)(R8), F16
+	WORD $0x4f50f189 // bfdot by lane 0 v9, v12, v16
+	WORD $0x4f50f1aa // bfdot by lane 0 v10, v13, v16
+	WORD $0x4f50f1cb // bfdot by lane 0 v11, v14, v16
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l19
+l18:
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1228
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1228
+	VST1.P V2.S[2], 4(R15)
+skip1228:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1229
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1229
+	VST1.P V5.S[2], 4(R15)
+skip1229:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1230
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1230
+	VST1.P V8.S[2], 4(R15)
+skip1230:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1231
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1231
+	VST1.P V11.S[2], 4(R15)
+skip1231:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1232
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1232
+	VLD1.P 4(R15), V3.S[2]
+skip1232:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1233
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1233
+	VLD1.P 4(R15), V19.S[2]
+skip1233:
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1234
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1234
+	VLD1.P 4(R15), V19.S[2]
+skip1234:
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1235
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1235
+	VLD1.P 4(R15), V19.S[2]
+skip1235:
+	WORD $0x4e30d508 // fadd v8, v8, v16
+	WORD $0x4e31d529 // fadd v9, v9, v17
+	WORD $0x4e32d54a // fadd v10, v10, v18
+	WORD $0x4e33d56b // fadd v11, v11, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1236
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1236
+	VLD1.P 4(R15), V19.S[2]
+skip1236:
+	WORD $0x4e30d58c // fadd v12, v12, v16
+	WORD $0x4e31d5ad // fadd v13, v13, v17
+	WORD $0x4e32d5ce // fadd v14, v14, v18
+	WORD $0x4e33d5ef // fadd v15, v15, v19
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d508 // fadd v8, v8, v16
+	WORD $0x4e31d529 // fadd v9, v9, v17
+	WORD $0x4e32d54a // fadd v10, v10, v18
+	WORD $0x4e33d56b // fadd v11, v11, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d58c // fadd v12, v12, v16
+	WORD $0x4e31d5ad // fadd v13, v13, v17
+	WORD $0x4e32d5ce // fadd v14, v14, v18
+	WORD $0x4e33d5ef // fadd v15, v15, v19
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l18:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	FMOVQ 16(R7), F17
+	WORD $0x4e3f1e31 // and v17, v17, v31
+	FMOVQ 32(R7), F18
+	WORD $0x4e3f1e52 // and v18, v18, v31
+	FMOVQ 48(R7), F19
+	WORD $0x4e3f1e73 // and v19, v19, v31
+	FMOVS (R1)(R8), F20
+	WORD $0x4e3f1e94 // and v20, v20, v31
+	WORD $0x4f941200 // fmla by lane 0 v0, v16, v20
+	WORD $0x4f941221 // fmla by lane 0 v1, v17, v20
+	WORD $0x4f941242 // fmla by lane 0 v2, v18, v20
+	WORD $0x4f941263 // fmla by lane 0 v3, v19, v20
+	FMOVS (R2)(R8), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	WORD $0x4f951204 // fmla by lane 0 v4, v16, v21
+	WORD $0x4f951225 // fmla by lane 0 v5, v17, v21
+	WORD $0x4f951246 // fmla by lane 0 v6, v18, v21
+	WORD $0x4f951267 // fmla by lane 0 v7, v19, v21
+	FMOVS (R3)(R8), F20
+	WORD $0x4e3f1e94 // and v20, v20, v31
+	WORD $0x4f941208 // fmla by lane 0 v8, v16, v20
+	WORD $0x4f941229 // fmla by lane 0 v9, v17, v20
+	WORD $0x4f94124a // fmla by lane 0 v10, v18, v20
+	WORD $0x4f94126b // fmla by lane 0 v11, v19, v20
+	FMOVS (R4)(R8), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	WORD $0x4f95120c // fmla by lane 0 v12, v16, v21
+	WORD $0x4f95122d // fmla by lane 0 v13, v17, v21
+	WORD $0x4f95124e // fmla by lane 0 v14, v18, v21
+	WORD $0x4f95126f // fmla by lane 0 v15, v19, v21
+	FMOVQ 0(R7), F16
+	VSHL $16, V16.S4, V16.S4
+	FMOVQ 16(R7), F17
+	VSHL $16, V17.S4, V17.S4
+	FMOVQ 32(R7), F18
+	VSHL $16, V18.S4, V18.S4
+	FMOVQ 48(R7), F19
+	VSHL $16, V19.S4, V19.S4
+	FMOVS (R1)(R8), F20
+	VSHL $16, V20.S4, V20.S4
+	WORD $0x4f941200 // fmla by lane 0 v0, v16, v20
+	WORD $0x4f941221 // fmla by lane 0 v1, v17, v20
+	WORD $0x4f941242 // fmla by lane 0 v2, v18, v20
+	WORD $0x4f941263 // fmla by lane 0 v3, v19, v20
+	FMOVS (R2)(R8), F21
+	VSHL $16, V21.S4, V21.S4
+	WORD $0x4f951204 // fmla by lane 0 v4, v16, v21
+	WORD $0x4f951225 // fmla by lane 0 v5, v17, v21
+	WORD $0x4f951246 // fmla by lane 0 v6, v18, v21
+	WORD $0x4f951267 // fmla by lane 0 v7, v19, v21
+	FMOVS (R3)(R8), F20
+	VSHL $16, V20.S4, V20.S4
+	WORD $0x4f941208 // fmla by lane 0 v8, v16, v20
+	WORD $0x4f941229 // fmla by lane 0 v9, v17, v20
+	WORD $0x4f94124a // fmla by lane 0 v10, v18, v20
+	WORD $0x4f94126b // fmla by lane 0 v11, v19, v20
+	FMOVS (R4)(R8), F21
+	VSHL $16, V21.S4, V21.S4
+	WORD $0x4f95120c // fmla by lane 0 v12, v16, v21
+	WORD $0x4f95122d // fmla by lane 0 v13, v17, v21
+	WORD $0x4f95124e // fmla by lane 0 v14, v18, v21
+	WORD $0x4f95126f // fmla by lane 0 v15, v19, v21
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l18
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4e20f600 // fmax v0, v16, v0
+	WORD $0x4e21f601 // fmax v1, v16, v1
+	WORD $0x4e22f602 // fmax v2, v16, v2
+	WORD $0x4e23f603 // fmax v3, v16, v3
+	WORD $0x4e24f604 // fmax v4, v16, v4
+	WORD $0x4e25f605 // fmax v5, v16, v5
+	WORD $0x4e26f606 // fmax v6, v16, v6
+	WORD $0x4e27f607 // fmax v7, v16, v7
+	WORD $0x4e28f608 // fmax v8, v16, v8
+	WORD $0x4e29f609 // fmax v9, v16, v9
+	WORD $0x4e2af60a // fmax v10, v16, v10
+	WORD $0x4e2bf60b // fmax v11, v16, v11
+	WORD $0x4e2cf60c // fmax v12, v16, v12
+	WORD $0x4e2df60d // fmax v13, v16, v13
+	WORD $0x4e2ef60e // fmax v14, v16, v14
+	WORD $0x4e2ff60f // fmax v15, v16, v15
+	WORD $0x4ea0f620 // fmin v0, v17, v0
+	WORD $0x4ea1f621 // fmin v1, v17, v1
+	WORD $0x4ea2f622 // fmin v2, v17, v2
+	WORD $0x4ea3f623 // fmin v3, v17, v3
+	WORD $0x4ea4f624 // fmin v4, v17, v4
+	WORD $0x4ea5f625 // fmin v5, v17, v5
+	WORD $0x4ea6f626 // fmin v6, v17, v6
+	WORD $0x4ea7f627 // fmin v7, v17, v7
+	WORD $0x4ea8f628 // fmin v8, v17, v8
+	WORD $0x4ea9f629 // fmin v9, v17, v9
+	WORD $0x4eaaf62a // fmin v10, v17, v10
+	WORD $0x4eabf62b // fmin v11, v17, v11
+	WORD $0x4eacf62c // fmin v12, v17, v12
+	WORD $0x4eadf62d // fmin v13, v17, v13
+	WORD $0x4eaef62e // fmin v14, v17, v14
+	WORD $0x4eaff62f // fmin v15, v17, v15
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V17.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V21.S4]
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc10 // fmla v16, v0, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc1f // fmla v31, v0, v16
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc30 // fmla v16, v1, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc3f // fmla v31, v1, v16
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc50 // fmla v16, v2, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc5f // fmla v31, v2, v16
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc70 // fmla v16, v3, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc7f // fmla v31, v3, v16
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc90 // fmla v16, v4, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc9f // fmla v31, v4, v16
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccb0 // fmla v16, v5, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccbf // fmla v31, v5, v16
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccd0 // fmla v16, v6, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccdf // fmla v31, v6, v16
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccf0 // fmla v16, v7, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccff // fmla v31, v7, v16
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd10 // fmla v16, v8, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd1f // fmla v31, v8, v16
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd30 // fmla v16, v9, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd50 // fmla v16, v10, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd70 // fmla v16, v11, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd90 // fmla v16, v12, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdb0 // fmla v16, v13, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cdbf // fmla v31, v13, v16
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdd0 // fmla v16, v14, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cddf // fmla v31, v14, v16
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdf0 // fmla v16, v15, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cdff // fmla v31, v15, v16
+	WORD $0x4ebf1fef // orr v15, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1237
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1237
+	VST1.P V3.S[2], 4(R15)
+skip1237:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1238
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1238
+	VST1.P V7.S[2], 4(R15)
+skip1238:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1239
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1239
+	VST1.P V11.S[2], 4(R15)
+skip1239:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1240
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1240
+	VST1.P V15.S[2], 4(R15)
+skip1240:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT nativePairs4x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1241
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1241
+	VLD1.P 4(R15), V3.S[2]
+skip1241:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1242
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1242
+	VLD1.P 4(R15), V19.S[2]
+skip1242:
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1243
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1243
+	VLD1.P 4(R15), V19.S[2]
+skip1243:
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1244
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1244
+	VLD1.P 4(R15), V19.S[2]
+skip1244:
+	WORD $0x4e30d508 // fadd v8, v8, v16
+	WORD $0x4e31d529 // fadd v9, v9, v17
+	WORD $0x4e32d54a // fadd v10, v10, v18
+	WORD $0x4e33d56b // fadd v11, v11, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V19.S[0]
+	CMP $2, R19
+	BLT skip1245
+	VLD1.P 4(R15), V19.S[1]
+	CMP $3, R19
+	BLT skip1245
+	VLD1.P 4(R15), V19.S[2]
+skip1245:
+	WORD $0x4e30d58c // fadd v12, v12, v16
+	WORD $0x4e31d5ad // fadd v13, v13, v17
+	WORD $0x4e32d5ce // fadd v14, v14, v18
+	WORD $0x4e33d5ef // fadd v15, v15, v19
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d400 // fadd v0, v0, v16
+	WORD $0x4e31d421 // fadd v1, v1, v17
+	WORD $0x4e32d442 // fadd v2, v2, v18
+	WORD $0x4e33d463 // fadd v3, v3, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d508 // fadd v8, v8, v16
+	WORD $0x4e31d529 // fadd v9, v9, v17
+	WORD $0x4e32d54a // fadd v10, v10, v18
+	WORD $0x4e33d56b // fadd v11, v11, v19
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F16
+	FMOVQ 16(R12), F17
+	FMOVQ 32(R12), F18
+	FMOVQ 48(R12), F19
+	WORD $0x4e30d58c // fadd v12, v12, v16
+	WORD $0x4e31d5ad // fadd v13, v13, v17
+	WORD $0x4e32d5ce // fadd v14, v14, v18
+	WORD $0x4e33d5ef // fadd v15, v15, v19
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l16:
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F16
+	FMOVQ 16(R7), F17
+	FMOVQ 32(R7), F18
+	FMOVQ 48(R7), F19
+	FMOVS (R1)(R8), F20
+	WORD $0x4f54f200 // bfdot by lane 0 v0, v16, v20
+	WORD $0x4f54f221 // bfdot by lane 0 v1, v17, v20
+	WORD $0x4f54f242 // bfdot by lane 0 v2, v18, v20
+	WORD $0x4f54f263 // bfdot by lane 0 v3, v19, v20
+	FMOVS (R2)(R8), F21
+	WORD $0x4f55f204 // bfdot by lane 0 v4, v16, v21
+	WORD $0x4f55f225 // bfdot by lane 0 v5, v17, v21
+	WORD $0x4f55f246 // bfdot by lane 0 v6, v18, v21
+	WORD $0x4f55f267 // bfdot by lane 0 v7, v19, v21
+	FMOVS (R3)(R8), F20
+	WORD $0x4f54f208 // bfdot by lane 0 v8, v16, v20
+	WORD $0x4f54f229 // bfdot by lane 0 v9, v17, v20
+	WORD $0x4f54f24a // bfdot by lane 0 v10, v18, v20
+	WORD $0x4f54f26b // bfdot by lane 0 v11, v19, v20
+	FMOVS (R4)(R8), F21
+	WORD $0x4f55f20c // bfdot by lane 0 v12, v16, v21
+	WORD $0x4f55f22d // bfdot by lane 0 v13, v17, v21
+	WORD $0x4f55f24e // bfdot by lane 0 v14, v18, v21
+	WORD $0x4f55f26f // bfdot by lane 0 v15, v19, v21
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l19
+l18:
+	MOVD 0(R11), R12
+	CBZ R12, l17
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	JMP l16
+l17:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4e20f600 // fmax v0, v16, v0
+	WORD $0x4e21f601 // fmax v1, v16, v1
+	WORD $0x4e22f602 // fmax v2, v16, v2
+	WORD $0x4e23f603 // fmax v3, v16, v3
+	WORD $0x4e24f604 // fmax v4, v16, v4
+	WORD $0x4e25f605 // fmax v5, v16, v5
+	WORD $0x4e26f606 // fmax v6, v16, v6
+	WORD $0x4e27f607 // fmax v7, v16, v7
+	WORD $0x4e28f608 // fmax v8, v16, v8
+	WORD $0x4e29f609 // fmax v9, v16, v9
+	WORD $0x4e2af60a // fmax v10, v16, v10
+	WORD $0x4e2bf60b // fmax v11, v16, v11
+	WORD $0x4e2cf60c // fmax v12, v16, v12
+	WORD $0x4e2df60d // fmax v13, v16, v13
+	WORD $0x4e2ef60e // fmax v14, v16, v14
+	WORD $0x4e2ff60f // fmax v15, v16, v15
+	WORD $0x4ea0f620 // fmin v0, v17, v0
+	WORD $0x4ea1f621 // fmin v1, v17, v1
+	WORD $0x4ea2f622 // fmin v2, v17, v2
+	WORD $0x4ea3f623 // fmin v3, v17, v3
+	WORD $0x4ea4f624 // fmin v4, v17, v4
+	WORD $0x4ea5f625 // fmin v5, v17, v5
+	WORD $0x4ea6f626 // fmin v6, v17, v6
+	WORD $0x4ea7f627 // fmin v7, v17, v7
+	WORD $0x4ea8f628 // fmin v8, v17, v8
+	WORD $0x4ea9f629 // fmin v9, v17, v9
+	WORD $0x4eaaf62a // fmin v10, v17, v10
+	WORD $0x4eabf62b // fmin v11, v17, v11
+	WORD $0x4eacf62c // fmin v12, v17, v12
+	WORD $0x4eadf62d // fmin v13, v17, v13
+	WORD $0x4eaef62e // fmin v14, v17, v14
+	WORD $0x4eaff62f // fmin v15, v17, v15
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V17.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V21.S4]
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc10 // fmla v16, v0, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc1f // fmla v31, v0, v16
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc30 // fmla v16, v1, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc3f // fmla v31, v1, v16
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc50 // fmla v16, v2, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc5f // fmla v31, v2, v16
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc70 // fmla v16, v3, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc7f // fmla v31, v3, v16
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cc90 // fmla v16, v4, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cc9f // fmla v31, v4, v16
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccb0 // fmla v16, v5, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccbf // fmla v31, v5, v16
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccd0 // fmla v16, v6, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccdf // fmla v31, v6, v16
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31ccf0 // fmla v16, v7, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30ccff // fmla v31, v7, v16
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd10 // fmla v16, v8, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd1f // fmla v31, v8, v16
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd30 // fmla v16, v9, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd50 // fmla v16, v10, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd70 // fmla v16, v11, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cd90 // fmla v16, v12, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cd9f // fmla v31, v12, v16
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdb0 // fmla v16, v13, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cdbf // fmla v31, v13, v16
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdd0 // fmla v16, v14, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cddf // fmla v31, v14, v16
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb21e50 // orr v16, v18, v18
+	WORD $0x4e31cdf0 // fmla v16, v15, v17
+	WORD $0x4e30f670 // fmax v16, v19, v16
+	WORD $0x4eb0f690 // fmin v16, v20, v16
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e30cdff // fmla v31, v15, v16
+	WORD $0x4ebf1fef // orr v15, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1246
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1246
+	VST1.P V3.S[2], 4(R15)
+skip1246:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1247
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1247
+	VST1.P V7.S[2], 4(R15)
+skip1247:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1248
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1248
+	VST1.P V11.S[2], 4(R15)
+skip1248:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1249
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1249
+	VST1.P V15.S[2], 4(R15)
+skip1249:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT widenedPairs5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1250
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1250
+	VLD1.P 4(R15), V0.S[2]
+skip1250:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1251
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1251
+	VLD1.P 4(R15), V5.S[2]
+skip1251:
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1252
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1252
+	VLD1.P 4(R15), V5.S[2]
+skip1252:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1253
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1253
+	VLD1.P 4(R15), V5.S[2]
+skip1253:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1254
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1254
+	VLD1.P 4(R15), V5.S[2]
+skip1254:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1255
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1255
+	VLD1.P 4(R15), V5.S[2]
+skip1255:
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F5
+	WORD $0x4e3f1ca5 // and v5, v5, v31
+	FMOVS (R1)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f8610a0 // fmla by lane 0 v0, v5, v6
+	FMOVS (R2)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f8710a1 // fmla by lane 0 v1, v5, v7
+	FMOVS (R3)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f8610a2 // fmla by lane 0 v2, v5, v6
+	FMOVS (R4)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f8710a3 // fmla by lane 0 v3, v5, v7
+	FMOVS (R5)(R8), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	WORD $0x4f8610a4 // fmla by lane 0 v4, v5, v6
+	FMOVQ 0(R7), F5
+	VSHL $16, V5.S4, V5.S4
+	FMOVS (R1)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f8610a0 // fmla by lane 0 v0, v5, v6
+	FMOVS (R2)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f8710a1 // fmla by lane 0 v1, v5, v7
+	FMOVS (R3)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f8610a2 // fmla by lane 0 v2, v5, v6
+	FMOVS (R4)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f8710a3 // fmla by lane 0 v3, v5, v7
+	FMOVS (R5)(R8), F6
+	VSHL $16, V6.S4, V6.S4
+	WORD $0x4f8610a4 // fmla by lane 0 v4, v5, v6
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l19
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4e20f4a0 // fmax v0, v5, v0
+	WORD $0x4e21f4a1 // fmax v1, v5, v1
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4e23f4a3 // fmax v3, v5, v3
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4ea0f4c0 // fmin v0, v6, v0
+	WORD $0x4ea1f4c1 // fmin v1, v6, v1
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc05 // fmla v5, v0, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc1f // fmla v31, v0, v5
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc3f // fmla v31, v1, v5
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc45 // fmla v5, v2, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc5f // fmla v31, v2, v5
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc7f // fmla v31, v3, v5
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc85 // fmla v5, v4, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc9f // fmla v31, v4, v5
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1256
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1256
+	VST1.P V0.S[2], 4(R15)
+skip1256:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1257
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1257
+	VST1.P V1.S[2], 4(R15)
+skip1257:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1258
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1258
+	VST1.P V2.S[2], 4(R15)
+skip1258:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1259
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1259
+	VST1.P V3.S[2], 4(R15)
+skip1259:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1260
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1260
+	VST1.P V4.S[2], 4(R15)
+skip1260:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1261
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1261
+	VLD1.P 4(R15), V0.S[2]
+skip1261:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1262
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1262
+	VLD1.P 4(R15), V5.S[2]
+skip1262:
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1263
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1263
+	VLD1.P 4(R15), V5.S[2]
+skip1263:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1264
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1264
+	VLD1.P 4(R15), V5.S[2]
+skip1264:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1265
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1265
+	VLD1.P 4(R15), V5.S[2]
+skip1265:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1266
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1266
+	VLD1.P 4(R15), V5.S[2]
+skip1266:
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F5
+	FMOVS (R1)(R8), F6
+	WORD $0x4f46f0a0 // bfdot by lane 0 v0, v5, v6
+	FMOVS (R2)(R8), F7
+	WORD $0x4f47f0a1 // bfdot by lane 0 v1, v5, v7
+	FMOVS (R3)(R8), F6
+	WORD $0x4f46f0a2 // bfdot by lane 0 v2, v5, v6
+	FMOVS (R4)(R8), F7
+	WORD $0x4f47f0a3 // bfdot by lane 0 v3, v5, v7
+	FMOVS (R5)(R8), F6
+	WORD $0x4f46f0a4 // bfdot by lane 0 v4, v5, v6
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l20
+l19:
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4e20f4a0 // fmax v0, v5, v0
+	WORD $0x4e21f4a1 // fmax v1, v5, v1
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4e23f4a3 // fmax v3, v5, v3
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4ea0f4c0 // fmin v0, v6, v0
+	WORD $0x4ea1f4c1 // fmin v1, v6, v1
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc05 // fmla v5, v0, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc1f // fmla v31, v0, v5
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc3f // fmla v31, v1, v5
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc45 // fmla v5, v2, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc5f // fmla v31, v2, v5
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc7f // fmla v31, v3, v5
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc85 // fmla v5, v4, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc9f // fmla v31, v4, v5
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1267
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1267
+	VST1.P V0.S[2], 4(R15)
+skip1267:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1268
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1268
+	VST1.P V1.S[2], 4(R15)
+skip1268:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1269
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1269
+	VST1.P V2.S[2], 4(R15)
+skip1269:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1270
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1270
+	VST1.P V3.S[2], 4(R15)
+skip1270:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1271
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1271
+	VST1.P V4.S[2], 4(R15)
+skip1271:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1272
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1272
+	VLD1.P 4(R15), V1.S[2]
+skip1272:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1273
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1273
+	VLD1.P 4(R15), V11.S[2]
+skip1273:
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1274
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1274
+	VLD1.P 4(R15), V11.S[2]
+skip1274:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1275
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1275
+	VLD1.P 4(R15), V11.S[2]
+skip1275:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1276
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1276
+	VLD1.P 4(R15), V11.S[2]
+skip1276:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1277
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1277
+	VLD1.P 4(R15), V11.S[2]
+skip1277:
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F10
+	WORD $0x4e3f1d4a // and v10, v10, v31
+	FMOVQ 16(R7), F11
+	WORD $0x4e3f1d6b // and v11, v11, v31
+	FMOVS (R1)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1140 // fmla by lane 0 v0, v10, v12
+	WORD $0x4f8c1161 // fmla by lane 0 v1, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	WORD $0x4f8d1142 // fmla by lane 0 v2, v10, v13
+	WORD $0x4f8d1163 // fmla by lane 0 v3, v11, v13
+	FMOVS (R3)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1144 // fmla by lane 0 v4, v10, v12
+	WORD $0x4f8c1165 // fmla by lane 0 v5, v11, v12
+	FMOVS (R4)(R8), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	WORD $0x4f8d1146 // fmla by lane 0 v6, v10, v13
+	WORD $0x4f8d1167 // fmla by lane 0 v7, v11, v13
+	FMOVS (R5)(R8), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	WORD $0x4f8c1148 // fmla by lane 0 v8, v10, v12
+	WORD $0x4f8c1169 // fmla by lane 0 v9, v11, v12
+	FMOVQ 0(R7), F10
+	VSHL $16, V10.S4, V10.S4
+	FMOVQ 16(R7), F11
+	VSHL $16, V11.S4, V11.S4
+	FMOVS (R1)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1140 // fmla by lane 0 v0, v10, v12
+	WORD $0x4f8c1161 // fmla by lane 0 v1, v11, v12
+	FMOVS (R2)(R8), F13
+	VSHL $16, V13.S4, V13.S4
+	WORD $0x4f8d1142 // fmla by lane 0 v2, v10, v13
+	WORD $0x4f8d1163 // fmla by lane 0 v3, v11, v13
+	FMOVS (R3)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1144 // fmla by lane 0 v4, v10, v12
+	WORD $0x4f8c1165 // fmla by lane 0 v5, v11, v12
+	FMOVS (R4)(R8), F13
+	VSHL $16, V13.S4, V13.S4
+	WORD $0x4f8d1146 // fmla by lane 0 v6, v10, v13
+	WORD $0x4f8d1167 // fmla by lane 0 v7, v11, v13
+	FMOVS (R5)(R8), F12
+	VSHL $16, V12.S4, V12.S4
+	WORD $0x4f8c1148 // fmla by lane 0 v8, v10, v12
+	WORD $0x4f8c1169 // fmla by lane 0 v9, v11, v12
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l19
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4e20f540 // fmax v0, v10, v0
+	WORD $0x4e21f541 // fmax v1, v10, v1
+	WORD $0x4e22f542 // fmax v2, v10, v2
+	WORD $0x4e23f543 // fmax v3, v10, v3
+	WORD $0x4e24f544 // fmax v4, v10, v4
+	WORD $0x4e25f545 // fmax v5, v10, v5
+	WORD $0x4e26f546 // fmax v6, v10, v6
+	WORD $0x4e27f547 // fmax v7, v10, v7
+	WORD $0x4e28f548 // fmax v8, v10, v8
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4ea0f560 // fmin v0, v11, v0
+	WORD $0x4ea1f561 // fmin v1, v11, v1
+	WORD $0x4ea2f562 // fmin v2, v11, v2
+	WORD $0x4ea3f563 // fmin v3, v11, v3
+	WORD $0x4ea4f564 // fmin v4, v11, v4
+	WORD $0x4ea5f565 // fmin v5, v11, v5
+	WORD $0x4ea6f566 // fmin v6, v11, v6
+	WORD $0x4ea7f567 // fmin v7, v11, v7
+	WORD $0x4ea8f568 // fmin v8, v11, v8
+	WORD $0x4ea9f569 // fmin v9, v11, v9
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V15.S4]
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc0a // fmla v10, v0, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc2a // fmla v10, v1, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc4a // fmla v10, v2, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc6a // fmla v10, v3, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc8a // fmla v10, v4, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccaa // fmla v10, v5, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccca // fmla v10, v6, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accdf // fmla v31, v6, v10
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccea // fmla v10, v7, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accff // fmla v31, v7, v10
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd0a // fmla v10, v8, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd2a // fmla v10, v9, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1278
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1278
+	VST1.P V1.S[2], 4(R15)
+skip1278:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1279
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1279
+	VST1.P V3.S[2], 4(R15)
+skip1279:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1280
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1280
+	VST1.P V5.S[2], 4(R15)
+skip1280:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1281
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1281
+	VST1.P V7.S[2], 4(R15)
+skip1281:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1282
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1282
+	VST1.P V9.S[2], 4(R15)
+skip1282:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1283
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1283
+	VLD1.P 4(R15), V1.S[2]
+skip1283:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1284
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1284
+	VLD1.P 4(R15), V11.S[2]
+skip1284:
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1285
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1285
+	VLD1.P 4(R15), V11.S[2]
+skip1285:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1286
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1286
+	VLD1.P 4(R15), V11.S[2]
+skip1286:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1287
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1287
+	VLD1.P 4(R15), V11.S[2]
+skip1287:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1288
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1288
+	VLD1.P 4(R15), V11.S[2]
+skip1288:
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F10
+	FMOVQ 16(R7), F11
+	FMOVS (R1)(R8), F12
+	WORD $0x4f4cf140 // bfdot by lane 0 v0, v10, v12
+	WORD $0x4f4cf161 // bfdot by lane 0 v1, v11, v12
+	FMOVS (R2)(R8), F13
+	WORD $0x4f4df142 // bfdot by lane 0 v2, v10, v13
+	WORD $0x4f4df163 // bfdot by lane 0 v3, v11, v13
+	FMOVS (R3)(R8), F12
+	WORD $0x4f4cf144 // bfdot by lane 0 v4, v10, v12
+	WORD $0x4f4cf165 // bfdot by lane 0 v5, v11, v12
+	FMOVS (R4)(R8), F13
+	WORD $0x4f4df146 // bfdot by lane 0 v6, v10, v13
+	WORD $0x4f4df167 // bfdot by lane 0 v7, v11, v13
+	FMOVS (R5)(R8), F12
+	WORD $0x4f4cf148 // bfdot by lane 0 v8, v10, v12
+	WORD $0x4f4cf169 // bfdot by lane 0 v9, v11, v12
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l20
+l19:
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4e20f540 // fmax v0, v10, v0
+	WORD $0x4e21f541 // fmax v1, v10, v1
+	WORD $0x4e22f542 // fmax v2, v10, v2
+	WORD $0x4e23f543 // fmax v3, v10, v3
+	WORD $0x4e24f544 // fmax v4, v10, v4
+	WORD $0x4e25f545 // fmax v5, v10, v5
+	WORD $0x4e26f546 // fmax v6, v10, v6
+	WORD $0x4e27f547 // fmax v7, v10, v7
+	WORD $0x4e28f548 // fmax v8, v10, v8
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4ea0f560 // fmin v0, v11, v0
+	WORD $0x4ea1f561 // fmin v1, v11, v1
+	WORD $0x4ea2f562 // fmin v2, v11, v2
+	WORD $0x4ea3f563 // fmin v3, v11, v3
+	WORD $0x4ea4f564 // fmin v4, v11, v4
+	WORD $0x4ea5f565 // fmin v5, v11, v5
+	WORD $0x4ea6f566 // fmin v6, v11, v6
+	WORD $0x4ea7f567 // fmin v7, v11, v7
+	WORD $0x4ea8f568 // fmin v8, v11, v8
+	WORD $0x4ea9f569 // fmin v9, v11, v9
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V15.S4]
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc0a // fmla v10, v0, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc2a // fmla v10, v1, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc4a // fmla v10, v2, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc6a // fmla v10, v3, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc8a // fmla v10, v4, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccaa // fmla v10, v5, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccca // fmla v10, v6, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accdf // fmla v31, v6, v10
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccea // fmla v10, v7, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accff // fmla v31, v7, v10
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd0a // fmla v10, v8, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd2a // fmla v10, v9, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1289
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1289
+	VST1.P V1.S[2], 4(R15)
+skip1289:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1290
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1290
+	VST1.P V3.S[2], 4(R15)
+skip1290:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1291
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1291
+	VST1.P V5.S[2], 4(R15)
+skip1291:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1292
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1292
+	VST1.P V7.S[2], 4(R15)
+skip1292:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1293
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1293
+	VST1.P V9.S[2], 4(R15)
+skip1293:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1294
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1294
+	VLD1.P 4(R15), V2.S[2]
+skip1294:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1295
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1295
+	VLD1.P 4(R15), V17.S[2]
+skip1295:
+	WORD $0x4e2fd400 // fadd v0, v0, v15
+	WORD $0x4e30d421 // fadd v1, v1, v16
+	WORD $0x4e31d442 // fadd v2, v2, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1296
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1296
+	VLD1.P 4(R15), V17.S[2]
+skip1296:
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1297
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1297
+	VLD1.P 4(R15), V17.S[2]
+skip1297:
+	WORD $0x4e2fd4c6 // fadd v6, v6, v15
+	WORD $0x4e30d4e7 // fadd v7, v7, v16
+	WORD $0x4e31d508 // fadd v8, v8, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1298
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1298
+	VLD1.P 4(R15), V17.S[2]
+skip1298:
+	WORD $0x4e2fd529 // fadd v9, v9, v15
+	WORD $0x4e30d54a // fadd v10, v10, v16
+	WORD $0x4e31d56b // fadd v11, v11, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1299
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1299
+	VLD1.P 4(R15), V17.S[2]
+skip1299:
+	WORD $0x4e2fd58c // fadd v12, v12, v15
+	WORD $0x4e30d5ad // fadd v13, v13, v16
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd400 // fadd v0, v0, v15
+	WORD $0x4e30d421 // fadd v1, v1, v16
+	WORD $0x4e31d442 // fadd v2, v2, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd4c6 // fadd v6, v6, v15
+	WORD $0x4e30d4e7 // fadd v7, v7, v16
+	WORD $0x4e31d508 // fadd v8, v8, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd529 // fadd v9, v9, v15
+	WORD $0x4e30d54a // fadd v10, v10, v16
+	WORD $0x4e31d56b // fadd v11, v11, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd58c // fadd v12, v12, v15
+	WORD $0x4e30d5ad // fadd v13, v13, v16
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	FMOVQ 16(R7), F16
+	WORD $0x4e3f1e10 // and v16, v16, v31
+	FMOVQ 32(R7), F17
+	WORD $0x4e3f1e31 // and v17, v17, v31
+	FMOVS (R1)(R8), F18
+	WORD $0x4e3f1e52 // and v18, v18, v31
+	WORD $0x4f9211e0 // fmla by lane 0 v0, v15, v18
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	WORD $0x4f921222 // fmla by lane 0 v2, v17, v18
+	FMOVS (R2)(R8), F19
+	WORD $0x4e3f1e73 // and v19, v19, v31
+	WORD $0x4f9311e3 // fmla by lane 0 v3, v15, v19
+	WORD $0x4f931204 // fmla by lane 0 v4, v16, v19
+	WORD $0x4f931225 // fmla by lane 0 v5, v17, v19
+	FMOVS (R3)(R8), F18
+	WORD $0x4e3f1e52 // and v18, v18, v31
+	WORD $0x4f9211e6 // fmla by lane 0 v6, v15, v18
+	WORD $0x4f921207 // fmla by lane 0 v7, v16, v18
+	WORD $0x4f921228 // fmla by lane 0 v8, v17, v18
+	FMOVS (R4)(R8), F19
+	WORD $0x4e3f1e73 // and v19, v19, v31
+	WORD $0x4f9311e9 // fmla by lane 0 v9, v15, v19
+	WORD $0x4f93120a // fmla by lane 0 v10, v16, v19
+	WORD $0x4f93122b // fmla by lane 0 v11, v17, v19
+	FMOVS (R5)(R8), F18
+	WORD $0x4e3f1e52 // and v18, v18, v31
+	WORD $0x4f9211ec // fmla by lane 0 v12, v15, v18
+	WORD $0x4f92120d // fmla by lane 0 v13, v16, v18
+	WORD $0x4f92122e // fmla by lane 0 v14, v17, v18
+	FMOVQ 0(R7), F15
+	VSHL $16, V15.S4, V15.S4
+	FMOVQ 16(R7), F16
+	VSHL $16, V16.S4, V16.S4
+	FMOVQ 32(R7), F17
+	VSHL $16, V17.S4, V17.S4
+	FMOVS (R1)(R8), F18
+	VSHL $16, V18.S4, V18.S4
+	WORD $0x4f9211e0 // fmla by lane 0 v0, v15, v18
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	WORD $0x4f921222 // fmla by lane 0 v2, v17, v18
+	FMOVS (R2)(R8), F19
+	VSHL $16, V19.S4, V19.S4
+	WORD $0x4f9311e3 // fmla by lane 0 v3, v15, v19
+	WORD $0x4f931204 // fmla by lane 0 v4, v16, v19
+	WORD $0x4f931225 // fmla by lane 0 v5, v17, v19
+	FMOVS (R3)(R8), F18
+	VSHL $16, V18.S4, V18.S4
+	WORD $0x4f9211e6 // fmla by lane 0 v6, v15, v18
+	WORD $0x4f921207 // fmla by lane 0 v7, v16, v18
+	WORD $0x4f921228 // fmla by lane 0 v8, v17, v18
+	FMOVS (R4)(R8), F19
+	VSHL $16, V19.S4, V19.S4
+	WORD $0x4f9311e9 // fmla by lane 0 v9, v15, v19
+	WORD $0x4f93120a // fmla by lane 0 v10, v16, v19
+	WORD $0x4f93122b // fmla by lane 0 v11, v17, v19
+	FMOVS (R5)(R8), F18
+	VSHL $16, V18.S4, V18.S4
+	WORD $0x4f9211ec // fmla by lane 0 v12, v15, v18
+	WORD $0x4f92120d // fmla by lane 0 v13, v16, v18
+	WORD $0x4f92122e // fmla by lane 0 v14, v17, v18
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l19
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	WORD $0x4e20f5e0 // fmax v0, v15, v0
+	WORD $0x4e21f5e1 // fmax v1, v15, v1
+	WORD $0x4e22f5e2 // fmax v2, v15, v2
+	WORD $0x4e23f5e3 // fmax v3, v15, v3
+	WORD $0x4e24f5e4 // fmax v4, v15, v4
+	WORD $0x4e25f5e5 // fmax v5, v15, v5
+	WORD $0x4e26f5e6 // fmax v6, v15, v6
+	WORD $0x4e27f5e7 // fmax v7, v15, v7
+	WORD $0x4e28f5e8 // fmax v8, v15, v8
+	WORD $0x4e29f5e9 // fmax v9, v15, v9
+	WORD $0x4e2af5ea // fmax v10, v15, v10
+	WORD $0x4e2bf5eb // fmax v11, v15, v11
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4e2df5ed // fmax v13, v15, v13
+	WORD $0x4e2ef5ee // fmax v14, v15, v14
+	WORD $0x4ea0f600 // fmin v0, v16, v0
+	WORD $0x4ea1f601 // fmin v1, v16, v1
+	WORD $0x4ea2f602 // fmin v2, v16, v2
+	WORD $0x4ea3f603 // fmin v3, v16, v3
+	WORD $0x4ea4f604 // fmin v4, v16, v4
+	WORD $0x4ea5f605 // fmin v5, v16, v5
+	WORD $0x4ea6f606 // fmin v6, v16, v6
+	WORD $0x4ea7f607 // fmin v7, v16, v7
+	WORD $0x4ea8f608 // fmin v8, v16, v8
+	WORD $0x4ea9f609 // fmin v9, v16, v9
+	WORD $0x4eaaf60a // fmin v10, v16, v10
+	WORD $0x4eabf60b // fmin v11, v16, v11
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eadf60d // fmin v13, v16, v13
+	WORD $0x4eaef60e // fmin v14, v16, v14
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V17.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc0f // fmla v15, v0, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc1f // fmla v31, v0, v15
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc2f // fmla v15, v1, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc3f // fmla v31, v1, v15
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc4f // fmla v15, v2, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc5f // fmla v31, v2, v15
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc6f // fmla v15, v3, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc7f // fmla v31, v3, v15
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc8f // fmla v15, v4, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc9f // fmla v31, v4, v15
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30ccaf // fmla v15, v5, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccbf // fmla v31, v5, v15
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cccf // fmla v15, v6, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccdf // fmla v31, v6, v15
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30ccef // fmla v15, v7, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccff // fmla v31, v7, v15
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd0f // fmla v15, v8, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd2f // fmla v15, v9, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd3f // fmla v31, v9, v15
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd4f // fmla v15, v10, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd5f // fmla v31, v10, v15
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd6f // fmla v15, v11, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd7f // fmla v31, v11, v15
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd8f // fmla v15, v12, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cdaf // fmla v15, v13, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcdbf // fmla v31, v13, v15
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cdcf // fmla v15, v14, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcddf // fmla v31, v14, v15
+	WORD $0x4ebf1fee // orr v14, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1300
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1300
+	VST1.P V2.S[2], 4(R15)
+skip1300:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1301
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1301
+	VST1.P V5.S[2], 4(R15)
+skip1301:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1302
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1302
+	VST1.P V8.S[2], 4(R15)
+skip1302:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1303
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1303
+	VST1.P V11.S[2], 4(R15)
+skip1303:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V14.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1304
+	VST1.P V14.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1304
+	VST1.P V14.S[2], 4(R15)
+skip1304:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1305
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1305
+	VLD1.P 4(R15), V2.S[2]
+skip1305:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1306
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1306
+	VLD1.P 4(R15), V17.S[2]
+skip1306:
+	WORD $0x4e2fd400 // fadd v0, v0, v15
+	WORD $0x4e30d421 // fadd v1, v1, v16
+	WORD $0x4e31d442 // fadd v2, v2, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1307
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1307
+	VLD1.P 4(R15), V17.S[2]
+skip1307:
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1308
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1308
+	VLD1.P 4(R15), V17.S[2]
+skip1308:
+	WORD $0x4e2fd4c6 // fadd v6, v6, v15
+	WORD $0x4e30d4e7 // fadd v7, v7, v16
+	WORD $0x4e31d508 // fadd v8, v8, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1309
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1309
+	VLD1.P 4(R15), V17.S[2]
+skip1309:
+	WORD $0x4e2fd529 // fadd v9, v9, v15
+	WORD $0x4e30d54a // fadd v10, v10, v16
+	WORD $0x4e31d56b // fadd v11, v11, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V17.S[0]
+	CMP $2, R19
+	BLT skip1310
+	VLD1.P 4(R15), V17.S[1]
+	CMP $3, R19
+	BLT skip1310
+	VLD1.P 4(R15), V17.S[2]
+skip1310:
+	WORD $0x4e2fd58c // fadd v12, v12, v15
+	WORD $0x4e30d5ad // fadd v13, v13, v16
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd400 // fadd v0, v0, v15
+	WORD $0x4e30d421 // fadd v1, v1, v16
+	WORD $0x4e31d442 // fadd v2, v2, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd463 // fadd v3, v3, v15
+	WORD $0x4e30d484 // fadd v4, v4, v16
+	WORD $0x4e31d4a5 // fadd v5, v5, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd4c6 // fadd v6, v6, v15
+	WORD $0x4e30d4e7 // fadd v7, v7, v16
+	WORD $0x4e31d508 // fadd v8, v8, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd529 // fadd v9, v9, v15
+	WORD $0x4e30d54a // fadd v10, v10, v16
+	WORD $0x4e31d56b // fadd v11, v11, v17
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F15
+	FMOVQ 16(R12), F16
+	FMOVQ 32(R12), F17
+	WORD $0x4e2fd58c // fadd v12, v12, v15
+	WORD $0x4e30d5ad // fadd v13, v13, v16
+	WORD $0x4e31d5ce // fadd v14, v14, v17
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F15
+	FMOVQ 16(R7), F16
+	FMOVQ 32(R7), F17
+	FMOVS (R1)(R8), F18
+	WORD $0x4f52f1e0 // bfdot by lane 0 v0, v15, v18
+	WORD $0x4f52f201 // bfdot by lane 0 v1, v16, v18
+	WORD $0x4f52f222 // bfdot by lane 0 v2, v17, v18
+	FMOVS (R2)(R8), F19
+	WORD $0x4f53f1e3 // bfdot by lane 0 v3, v15, v19
+	WORD $0x4f53f204 // bfdot by lane 0 v4, v16, v19
+	WORD $0x4f53f225 // bfdot by lane 0 v5, v17, v19
+	FMOVS (R3)(R8), F18
+	WORD $0x4f52f1e6 // bfdot by lane 0 v6, v15, v18
+	WORD $0x4f52f207 // bfdot by lane 0 v7, v16, v18
+	WORD $0x4f52f228 // bfdot by lane 0 v8, v17, v18
+	FMOVS (R4)(R8), F19
+	WORD $0x4f53f1e9 // bfdot by lane 0 v9, v15, v19
+	WORD $0x4f53f20a // bfdot by lane 0 v10, v16, v19
+	WORD $0x4f53f22b // bfdot by lane 0 v11, v17, v19
+	FMOVS (R5)(R8), F18
+	WORD $0x4f52f1ec // bfdot by lane 0 v12, v15, v18
+	WORD $0x4f52f20d // bfdot by lane 0 v13, v16, v18
+	WORD $0x4f52f22e // bfdot by lane 0 v14, v17, v18
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l20
+l19:
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	WORD $0x4e20f5e0 // fmax v0, v15, v0
+	WORD $0x4e21f5e1 // fmax v1, v15, v1
+	WORD $0x4e22f5e2 // fmax v2, v15, v2
+	WORD $0x4e23f5e3 // fmax v3, v15, v3
+	WORD $0x4e24f5e4 // fmax v4, v15, v4
+	WORD $0x4e25f5e5 // fmax v5, v15, v5
+	WORD $0x4e26f5e6 // fmax v6, v15, v6
+	WORD $0x4e27f5e7 // fmax v7, v15, v7
+	WORD $0x4e28f5e8 // fmax v8, v15, v8
+	WORD $0x4e29f5e9 // fmax v9, v15, v9
+	WORD $0x4e2af5ea // fmax v10, v15, v10
+	WORD $0x4e2bf5eb // fmax v11, v15, v11
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4e2df5ed // fmax v13, v15, v13
+	WORD $0x4e2ef5ee // fmax v14, v15, v14
+	WORD $0x4ea0f600 // fmin v0, v16, v0
+	WORD $0x4ea1f601 // fmin v1, v16, v1
+	WORD $0x4ea2f602 // fmin v2, v16, v2
+	WORD $0x4ea3f603 // fmin v3, v16, v3
+	WORD $0x4ea4f604 // fmin v4, v16, v4
+	WORD $0x4ea5f605 // fmin v5, v16, v5
+	WORD $0x4ea6f606 // fmin v6, v16, v6
+	WORD $0x4ea7f607 // fmin v7, v16, v7
+	WORD $0x4ea8f608 // fmin v8, v16, v8
+	WORD $0x4ea9f609 // fmin v9, v16, v9
+	WORD $0x4eaaf60a // fmin v10, v16, v10
+	WORD $0x4eabf60b // fmin v11, v16, v11
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eadf60d // fmin v13, v16, v13
+	WORD $0x4eaef60e // fmin v14, v16, v14
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V17.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc0f // fmla v15, v0, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc1f // fmla v31, v0, v15
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc2f // fmla v15, v1, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc3f // fmla v31, v1, v15
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc4f // fmla v15, v2, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc5f // fmla v31, v2, v15
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc6f // fmla v15, v3, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc7f // fmla v31, v3, v15
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cc8f // fmla v15, v4, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcc9f // fmla v31, v4, v15
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30ccaf // fmla v15, v5, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccbf // fmla v31, v5, v15
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cccf // fmla v15, v6, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccdf // fmla v31, v6, v15
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30ccef // fmla v15, v7, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fccff // fmla v31, v7, v15
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd0f // fmla v15, v8, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd1f // fmla v31, v8, v15
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd2f // fmla v15, v9, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd3f // fmla v31, v9, v15
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd4f // fmla v15, v10, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd5f // fmla v31, v10, v15
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd6f // fmla v15, v11, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd7f // fmla v31, v11, v15
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cd8f // fmla v15, v12, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcd9f // fmla v31, v12, v15
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cdaf // fmla v15, v13, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcdbf // fmla v31, v13, v15
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb11e2f // orr v15, v17, v17
+	WORD $0x4e30cdcf // fmla v15, v14, v16
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e2fcddf // fmla v31, v14, v15
+	WORD $0x4ebf1fee // orr v14, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1311
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1311
+	VST1.P V2.S[2], 4(R15)
+skip1311:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1312
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1312
+	VST1.P V5.S[2], 4(R15)
+skip1312:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1313
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1313
+	VST1.P V8.S[2], 4(R15)
+skip1313:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1314
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1314
+	VST1.P V11.S[2], 4(R15)
+skip1314:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V14.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1315
+	VST1.P V14.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1315
+	VST1.P V14.S[2], 4(R15)
+skip1315:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1316
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1316
+	VLD1.P 4(R15), V3.S[2]
+skip1316:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1317
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1317
+	VLD1.P 4(R15), V23.S[2]
+skip1317:
+	WORD $0x4e34d400 // fadd v0, v0, v20
+	WORD $0x4e35d421 // fadd v1, v1, v21
+	WORD $0x4e36d442 // fadd v2, v2, v22
+	WORD $0x4e37d463 // fadd v3, v3, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1318
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1318
+	VLD1.P 4(R15), V23.S[2]
+skip1318:
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1319
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1319
+	VLD1.P 4(R15), V23.S[2]
+skip1319:
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	WORD $0x4e35d529 // fadd v9, v9, v21
+	WORD $0x4e36d54a // fadd v10, v10, v22
+	WORD $0x4e37d56b // fadd v11, v11, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1320
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1320
+	VLD1.P 4(R15), V23.S[2]
+skip1320:
+	WORD $0x4e34d58c // fadd v12, v12, v20
+	WORD $0x4e35d5ad // fadd v13, v13, v21
+	WORD $0x4e36d5ce // fadd v14, v14, v22
+	WORD $0x4e37d5ef // fadd v15, v15, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1321
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1321
+	VLD1.P 4(R15), V23.S[2]
+skip1321:
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e35d631 // fadd v17, v17, v21
+	WORD $0x4e36d652 // fadd v18, v18, v22
+	WORD $0x4e37d673 // fadd v19, v19, v23
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d400 // fadd v0, v0, v20
+	WORD $0x4e35d421 // fadd v1, v1, v21
+	WORD $0x4e36d442 // fadd v2, v2, v22
+	WORD $0x4e37d463 // fadd v3, v3, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	WORD $0x4e35d529 // fadd v9, v9, v21
+	WORD $0x4e36d54a // fadd v10, v10, v22
+	WORD $0x4e37d56b // fadd v11, v11, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d58c // fadd v12, v12, v20
+	WORD $0x4e35d5ad // fadd v13, v13, v21
+	WORD $0x4e36d5ce // fadd v14, v14, v22
+	WORD $0x4e37d5ef // fadd v15, v15, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e35d631 // fadd v17, v17, v21
+	WORD $0x4e36d652 // fadd v18, v18, v22
+	WORD $0x4e37d673 // fadd v19, v19, v23
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l19:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F20
+	WORD $0x4e3f1e94 // and v20, v20, v31
+	FMOVQ 16(R7), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	FMOVQ 32(R7), F22
+	WORD $0x4e3f1ed6 // and v22, v22, v31
+	FMOVQ 48(R7), F23
+	WORD $0x4e3f1ef7 // and v23, v23, v31
+	FMOVS (R1)(R8), F24
+	WORD $0x4e3f1f18 // and v24, v24, v31
+	WORD $0x4f981280 // fmla by lane 0 v0, v20, v24
+	WORD $0x4f9812a1 // fmla by lane 0 v1, v21, v24
+	WORD $0x4f9812c2 // fmla by lane 0 v2, v22, v24
+	WORD $0x4f9812e3 // fmla by lane 0 v3, v23, v24
+	FMOVS (R2)(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4f991284 // fmla by lane 0 v4, v20, v25
+	WORD $0x4f9912a5 // fmla by lane 0 v5, v21, v25
+	WORD $0x4f9912c6 // fmla by lane 0 v6, v22, v25
+	WORD $0x4f9912e7 // fmla by lane 0 v7, v23, v25
+	FMOVS (R3)(R8), F24
+	WORD $0x4e3f1f18 // and v24, v24, v31
+	WORD $0x4f981288 // fmla by lane 0 v8, v20, v24
+	WORD $0x4f9812a9 // fmla by lane 0 v9, v21, v24
+	WORD $0x4f9812ca // fmla by lane 0 v10, v22, v24
+	WORD $0x4f9812eb // fmla by lane 0 v11, v23, v24
+	FMOVS (R4)(R8), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	WORD $0x4f99128c // fmla by lane 0 v12, v20, v25
+	WORD $0x4f9912ad // fmla by lane 0 v13, v21, v25
+	WORD $0x4f9912ce // fmla by lane 0 v14, v22, v25
+	WORD $0x4f9912ef // fmla by lane 0 v15, v23, v25
+	FMOVS (R5)(R8), F24
+	WORD $0x4e3f1f18 // and v24, v24, v31
+	WORD $0x4f981290 // fmla by lane 0 v16, v20, v24
+	WORD $0x4f9812b1 // fmla by lane 0 v17, v21, v24
+	WORD $0x4f9812d2 // fmla by lane 0 v18, v22, v24
+	WORD $0x4f9812f3 // fmla by lane 0 v19, v23, v24
+	FMOVQ 0(R7), F20
+	VSHL $16, V20.S4, V20.S4
+	FMOVQ 16(R7), F21
+	VSHL $16, V21.S4, V21.S4
+	FMOVQ 32(R7), F22
+	VSHL $16, V22.S4, V22.S4
+	FMOVQ 48(R7), F23
+	VSHL $16, V23.S4, V23.S4
+	FMOVS (R1)(R8), F24
+	VSHL $16, V24.S4, V24.S4
+	WORD $0x4f981280 // fmla by lane 0 v0, v20, v24
+	WORD $0x4f9812a1 // fmla by lane 0 v1, v21, v24
+	WORD $0x4f9812c2 // fmla by lane 0 v2, v22, v24
+	WORD $0x4f9812e3 // fmla by lane 0 v3, v23, v24
+	FMOVS (R2)(R8), F25
+	VSHL $16, V25.S4, V25.S4
+	WORD $0x4f991284 // fmla by lane 0 v4, v20, v25
+	WORD $0x4f9912a5 // fmla by lane 0 v5, v21, v25
+	WORD $0x4f9912c6 // fmla by lane 0 v6, v22, v25
+	WORD $0x4f9912e7 // fmla by lane 0 v7, v23, v25
+	FMOVS (R3)(R8), F24
+	VSHL $16, V24.S4, V24.S4
+	WORD $0x4f981288 // fmla by lane 0 v8, v20, v24
+	WORD $0x4f9812a9 // fmla by lane 0 v9, v21, v24
+	WORD $0x4f9812ca // fmla by lane 0 v10, v22, v24
+	WORD $0x4f9812eb // fmla by lane 0 v11, v23, v24
+	FMOVS (R4)(R8), F25
+	VSHL $16, V25.S4, V25.S4
+	WORD $0x4f99128c // fmla by lane 0 v12, v20, v25
+	WORD $0x4f9912ad // fmla by lane 0 v13, v21, v25
+	WORD $0x4f9912ce // fmla by lane 0 v14, v22, v25
+	WORD $0x4f9912ef // fmla by lane 0 v15, v23, v25
+	FMOVS (R5)(R8), F24
+	VSHL $16, V24.S4, V24.S4
+	WORD $0x4f981290 // fmla by lane 0 v16, v20, v24
+	WORD $0x4f9812b1 // fmla by lane 0 v17, v21, v24
+	WORD $0x4f9812d2 // fmla by lane 0 v18, v22, v24
+	WORD $0x4f9812f3 // fmla by lane 0 v19, v23, v24
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l19
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V21.S4]
+	WORD $0x4e20f680 // fmax v0, v20, v0
+	WORD $0x4e21f681 // fmax v1, v20, v1
+	WORD $0x4e22f682 // fmax v2, v20, v2
+	WORD $0x4e23f683 // fmax v3, v20, v3
+	WORD $0x4e24f684 // fmax v4, v20, v4
+	WORD $0x4e25f685 // fmax v5, v20, v5
+	WORD $0x4e26f686 // fmax v6, v20, v6
+	WORD $0x4e27f687 // fmax v7, v20, v7
+	WORD $0x4e28f688 // fmax v8, v20, v8
+	WORD $0x4e29f689 // fmax v9, v20, v9
+	WORD $0x4e2af68a // fmax v10, v20, v10
+	WORD $0x4e2bf68b // fmax v11, v20, v11
+	WORD $0x4e2cf68c // fmax v12, v20, v12
+	WORD $0x4e2df68d // fmax v13, v20, v13
+	WORD $0x4e2ef68e // fmax v14, v20, v14
+	WORD $0x4e2ff68f // fmax v15, v20, v15
+	WORD $0x4e30f690 // fmax v16, v20, v16
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	WORD $0x4e33f693 // fmax v19, v20, v19
+	WORD $0x4ea0f6a0 // fmin v0, v21, v0
+	WORD $0x4ea1f6a1 // fmin v1, v21, v1
+	WORD $0x4ea2f6a2 // fmin v2, v21, v2
+	WORD $0x4ea3f6a3 // fmin v3, v21, v3
+	WORD $0x4ea4f6a4 // fmin v4, v21, v4
+	WORD $0x4ea5f6a5 // fmin v5, v21, v5
+	WORD $0x4ea6f6a6 // fmin v6, v21, v6
+	WORD $0x4ea7f6a7 // fmin v7, v21, v7
+	WORD $0x4ea8f6a8 // fmin v8, v21, v8
+	WORD $0x4ea9f6a9 // fmin v9, v21, v9
+	WORD $0x4eaaf6aa // fmin v10, v21, v10
+	WORD $0x4eabf6ab // fmin v11, v21, v11
+	WORD $0x4eacf6ac // fmin v12, v21, v12
+	WORD $0x4eadf6ad // fmin v13, v21, v13
+	WORD $0x4eaef6ae // fmin v14, v21, v14
+	WORD $0x4eaff6af // fmin v15, v21, v15
+	WORD $0x4eb0f6b0 // fmin v16, v21, v16
+	WORD $0x4eb1f6b1 // fmin v17, v21, v17
+	WORD $0x4eb2f6b2 // fmin v18, v21, v18
+	WORD $0x4eb3f6b3 // fmin v19, v21, v19
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V21.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V22.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V23.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V25.S4]
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc14 // fmla v20, v0, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc1f // fmla v31, v0, v20
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc34 // fmla v20, v1, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc3f // fmla v31, v1, v20
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc54 // fmla v20, v2, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc5f // fmla v31, v2, v20
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc74 // fmla v20, v3, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc7f // fmla v31, v3, v20
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc94 // fmla v20, v4, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc9f // fmla v31, v4, v20
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccb4 // fmla v20, v5, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccbf // fmla v31, v5, v20
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccd4 // fmla v20, v6, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccdf // fmla v31, v6, v20
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccf4 // fmla v20, v7, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccff // fmla v31, v7, v20
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd14 // fmla v20, v8, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd34 // fmla v20, v9, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd3f // fmla v31, v9, v20
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd54 // fmla v20, v10, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd74 // fmla v20, v11, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd7f // fmla v31, v11, v20
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd94 // fmla v20, v12, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd9f // fmla v31, v12, v20
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdb4 // fmla v20, v13, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cdbf // fmla v31, v13, v20
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdd4 // fmla v20, v14, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cddf // fmla v31, v14, v20
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdf4 // fmla v20, v15, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cdff // fmla v31, v15, v20
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce14 // fmla v20, v16, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce1f // fmla v31, v16, v20
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce34 // fmla v20, v17, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce5f // fmla v31, v18, v20
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce74 // fmla v20, v19, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce7f // fmla v31, v19, v20
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1322
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1322
+	VST1.P V3.S[2], 4(R15)
+skip1322:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1323
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1323
+	VST1.P V7.S[2], 4(R15)
+skip1323:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1324
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1324
+	VST1.P V11.S[2], 4(R15)
+skip1324:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1325
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1325
+	VST1.P V15.S[2], 4(R15)
+skip1325:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V19.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1326
+	VST1.P V19.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1326
+	VST1.P V19.S[2], 4(R15)
+skip1326:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT nativePairs5x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1327
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1327
+	VLD1.P 4(R15), V3.S[2]
+skip1327:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1328
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1328
+	VLD1.P 4(R15), V23.S[2]
+skip1328:
+	WORD $0x4e34d400 // fadd v0, v0, v20
+	WORD $0x4e35d421 // fadd v1, v1, v21
+	WORD $0x4e36d442 // fadd v2, v2, v22
+	WORD $0x4e37d463 // fadd v3, v3, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1329
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1329
+	VLD1.P 4(R15), V23.S[2]
+skip1329:
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1330
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1330
+	VLD1.P 4(R15), V23.S[2]
+skip1330:
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	WORD $0x4e35d529 // fadd v9, v9, v21
+	WORD $0x4e36d54a // fadd v10, v10, v22
+	WORD $0x4e37d56b // fadd v11, v11, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1331
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1331
+	VLD1.P 4(R15), V23.S[2]
+skip1331:
+	WORD $0x4e34d58c // fadd v12, v12, v20
+	WORD $0x4e35d5ad // fadd v13, v13, v21
+	WORD $0x4e36d5ce // fadd v14, v14, v22
+	WORD $0x4e37d5ef // fadd v15, v15, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V23.S[0]
+	CMP $2, R19
+	BLT skip1332
+	VLD1.P 4(R15), V23.S[1]
+	CMP $3, R19
+	BLT skip1332
+	VLD1.P 4(R15), V23.S[2]
+skip1332:
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e35d631 // fadd v17, v17, v21
+	WORD $0x4e36d652 // fadd v18, v18, v22
+	WORD $0x4e37d673 // fadd v19, v19, v23
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d400 // fadd v0, v0, v20
+	WORD $0x4e35d421 // fadd v1, v1, v21
+	WORD $0x4e36d442 // fadd v2, v2, v22
+	WORD $0x4e37d463 // fadd v3, v3, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d484 // fadd v4, v4, v20
+	WORD $0x4e35d4a5 // fadd v5, v5, v21
+	WORD $0x4e36d4c6 // fadd v6, v6, v22
+	WORD $0x4e37d4e7 // fadd v7, v7, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	WORD $0x4e35d529 // fadd v9, v9, v21
+	WORD $0x4e36d54a // fadd v10, v10, v22
+	WORD $0x4e37d56b // fadd v11, v11, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d58c // fadd v12, v12, v20
+	WORD $0x4e35d5ad // fadd v13, v13, v21
+	WORD $0x4e36d5ce // fadd v14, v14, v22
+	WORD $0x4e37d5ef // fadd v15, v15, v23
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F20
+	FMOVQ 16(R12), F21
+	FMOVQ 32(R12), F22
+	FMOVQ 48(R12), F23
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e35d631 // fadd v17, v17, v21
+	WORD $0x4e36d652 // fadd v18, v18, v22
+	WORD $0x4e37d673 // fadd v19, v19, v23
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l17:
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F20
+	FMOVQ 16(R7), F21
+	FMOVQ 32(R7), F22
+	FMOVQ 48(R7), F23
+	FMOVS (R1)(R8), F24
+	WORD $0x4f58f280 // bfdot by lane 0 v0, v20, v24
+	WORD $0x4f58f2a1 // bfdot by lane 0 v1, v21, v24
+	WORD $0x4f58f2c2 // bfdot by lane 0 v2, v22, v24
+	WORD $0x4f58f2e3 // bfdot by lane 0 v3, v23, v24
+	FMOVS (R2)(R8), F25
+	WORD $0x4f59f284 // bfdot by lane 0 v4, v20, v25
+	WORD $0x4f59f2a5 // bfdot by lane 0 v5, v21, v25
+	WORD $0x4f59f2c6 // bfdot by lane 0 v6, v22, v25
+	WORD $0x4f59f2e7 // bfdot by lane 0 v7, v23, v25
+	FMOVS (R3)(R8), F24
+	WORD $0x4f58f288 // bfdot by lane 0 v8, v20, v24
+	WORD $0x4f58f2a9 // bfdot by lane 0 v9, v21, v24
+	WORD $0x4f58f2ca // bfdot by lane 0 v10, v22, v24
+	WORD $0x4f58f2eb // bfdot by lane 0 v11, v23, v24
+	FMOVS (R4)(R8), F25
+	WORD $0x4f59f28c // bfdot by lane 0 v12, v20, v25
+	WORD $0x4f59f2ad // bfdot by lane 0 v13, v21, v25
+	WORD $0x4f59f2ce // bfdot by lane 0 v14, v22, v25
+	WORD $0x4f59f2ef // bfdot by lane 0 v15, v23, v25
+	FMOVS (R5)(R8), F24
+	WORD $0x4f58f290 // bfdot by lane 0 v16, v20, v24
+	WORD $0x4f58f2b1 // bfdot by lane 0 v17, v21, v24
+	WORD $0x4f58f2d2 // bfdot by lane 0 v18, v22, v24
+	WORD $0x4f58f2f3 // bfdot by lane 0 v19, v23, v24
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l20
+l19:
+	MOVD 0(R11), R12
+	CBZ R12, l18
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	JMP l17
+l18:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V21.S4]
+	WORD $0x4e20f680 // fmax v0, v20, v0
+	WORD $0x4e21f681 // fmax v1, v20, v1
+	WORD $0x4e22f682 // fmax v2, v20, v2
+	WORD $0x4e23f683 // fmax v3, v20, v3
+	WORD $0x4e24f684 // fmax v4, v20, v4
+	WORD $0x4e25f685 // fmax v5, v20, v5
+	WORD $0x4e26f686 // fmax v6, v20, v6
+	WORD $0x4e27f687 // fmax v7, v20, v7
+	WORD $0x4e28f688 // fmax v8, v20, v8
+	WORD $0x4e29f689 // fmax v9, v20, v9
+	WORD $0x4e2af68a // fmax v10, v20, v10
+	WORD $0x4e2bf68b // fmax v11, v20, v11
+	WORD $0x4e2cf68c // fmax v12, v20, v12
+	WORD $0x4e2df68d // fmax v13, v20, v13
+	WORD $0x4e2ef68e // fmax v14, v20, v14
+	WORD $0x4e2ff68f // fmax v15, v20, v15
+	WORD $0x4e30f690 // fmax v16, v20, v16
+	WORD $0x4e31f691 // fmax v17, v20, v17
+	WORD $0x4e32f692 // fmax v18, v20, v18
+	WORD $0x4e33f693 // fmax v19, v20, v19
+	WORD $0x4ea0f6a0 // fmin v0, v21, v0
+	WORD $0x4ea1f6a1 // fmin v1, v21, v1
+	WORD $0x4ea2f6a2 // fmin v2, v21, v2
+	WORD $0x4ea3f6a3 // fmin v3, v21, v3
+	WORD $0x4ea4f6a4 // fmin v4, v21, v4
+	WORD $0x4ea5f6a5 // fmin v5, v21, v5
+	WORD $0x4ea6f6a6 // fmin v6, v21, v6
+	WORD $0x4ea7f6a7 // fmin v7, v21, v7
+	WORD $0x4ea8f6a8 // fmin v8, v21, v8
+	WORD $0x4ea9f6a9 // fmin v9, v21, v9
+	WORD $0x4eaaf6aa // fmin v10, v21, v10
+	WORD $0x4eabf6ab // fmin v11, v21, v11
+	WORD $0x4eacf6ac // fmin v12, v21, v12
+	WORD $0x4eadf6ad // fmin v13, v21, v13
+	WORD $0x4eaef6ae // fmin v14, v21, v14
+	WORD $0x4eaff6af // fmin v15, v21, v15
+	WORD $0x4eb0f6b0 // fmin v16, v21, v16
+	WORD $0x4eb1f6b1 // fmin v17, v21, v17
+	WORD $0x4eb2f6b2 // fmin v18, v21, v18
+	WORD $0x4eb3f6b3 // fmin v19, v21, v19
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V21.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V22.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V23.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V25.S4]
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc14 // fmla v20, v0, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc1f // fmla v31, v0, v20
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc34 // fmla v20, v1, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc3f // fmla v31, v1, v20
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc54 // fmla v20, v2, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc5f // fmla v31, v2, v20
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc74 // fmla v20, v3, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc7f // fmla v31, v3, v20
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cc94 // fmla v20, v4, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cc9f // fmla v31, v4, v20
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccb4 // fmla v20, v5, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccbf // fmla v31, v5, v20
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccd4 // fmla v20, v6, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccdf // fmla v31, v6, v20
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ccf4 // fmla v20, v7, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ccff // fmla v31, v7, v20
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd14 // fmla v20, v8, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd34 // fmla v20, v9, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd3f // fmla v31, v9, v20
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd54 // fmla v20, v10, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd74 // fmla v20, v11, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd7f // fmla v31, v11, v20
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cd94 // fmla v20, v12, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cd9f // fmla v31, v12, v20
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdb4 // fmla v20, v13, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cdbf // fmla v31, v13, v20
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdd4 // fmla v20, v14, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cddf // fmla v31, v14, v20
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35cdf4 // fmla v20, v15, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34cdff // fmla v31, v15, v20
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce14 // fmla v20, v16, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce1f // fmla v31, v16, v20
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce34 // fmla v20, v17, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce3f // fmla v31, v17, v20
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce54 // fmla v20, v18, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce5f // fmla v31, v18, v20
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4eb61ed4 // orr v20, v22, v22
+	WORD $0x4e35ce74 // fmla v20, v19, v21
+	WORD $0x4e34f6f4 // fmax v20, v23, v20
+	WORD $0x4eb4f714 // fmin v20, v24, v20
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e34ce7f // fmla v31, v19, v20
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1333
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1333
+	VST1.P V3.S[2], 4(R15)
+skip1333:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1334
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1334
+	VST1.P V7.S[2], 4(R15)
+skip1334:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1335
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1335
+	VST1.P V11.S[2], 4(R15)
+skip1335:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1336
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1336
+	VST1.P V15.S[2], 4(R15)
+skip1336:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V19.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1337
+	VST1.P V19.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1337
+	VST1.P V19.S[2], 4(R15)
+skip1337:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT widenedPairs6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1338
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1338
+	VLD1.P 4(R15), V0.S[2]
+skip1338:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1339
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1339
+	VLD1.P 4(R15), V6.S[2]
+skip1339:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1340
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1340
+	VLD1.P 4(R15), V6.S[2]
+skip1340:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1341
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1341
+	VLD1.P 4(R15), V6.S[2]
+skip1341:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1342
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1342
+	VLD1.P 4(R15), V6.S[2]
+skip1342:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1343
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1343
+	VLD1.P 4(R15), V6.S[2]
+skip1343:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1344
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1344
+	VLD1.P 4(R15), V6.S[2]
+skip1344:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	WORD $0x4e3f1cc6 // and v6, v6, v31
+	FMOVS (R1)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f8710c0 // fmla by lane 0 v0, v6, v7
+	FMOVS (R2)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f8810c1 // fmla by lane 0 v1, v6, v8
+	FMOVS (R3)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f8710c2 // fmla by lane 0 v2, v6, v7
+	FMOVS (R4)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f8810c3 // fmla by lane 0 v3, v6, v8
+	FMOVS (R5)(R8), F7
+	WORD $0x4e3f1ce7 // and v7, v7, v31
+	WORD $0x4f8710c4 // fmla by lane 0 v4, v6, v7
+	FMOVS (R6)(R8), F8
+	WORD $0x4e3f1d08 // and v8, v8, v31
+	WORD $0x4f8810c5 // fmla by lane 0 v5, v6, v8
+	FMOVQ 0(R7), F6
+	VSHL $16, V6.S4, V6.S4
+	FMOVS (R1)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f8710c0 // fmla by lane 0 v0, v6, v7
+	FMOVS (R2)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f8810c1 // fmla by lane 0 v1, v6, v8
+	FMOVS (R3)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f8710c2 // fmla by lane 0 v2, v6, v7
+	FMOVS (R4)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f8810c3 // fmla by lane 0 v3, v6, v8
+	FMOVS (R5)(R8), F7
+	VSHL $16, V7.S4, V7.S4
+	WORD $0x4f8710c4 // fmla by lane 0 v4, v6, v7
+	FMOVS (R6)(R8), F8
+	VSHL $16, V8.S4, V8.S4
+	WORD $0x4f8810c5 // fmla by lane 0 v5, v6, v8
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1345
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1345
+	VST1.P V0.S[2], 4(R15)
+skip1345:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1346
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1346
+	VST1.P V1.S[2], 4(R15)
+skip1346:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1347
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1347
+	VST1.P V2.S[2], 4(R15)
+skip1347:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1348
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1348
+	VST1.P V3.S[2], 4(R15)
+skip1348:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1349
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1349
+	VST1.P V4.S[2], 4(R15)
+skip1349:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1350
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1350
+	VST1.P V5.S[2], 4(R15)
+skip1350:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F5, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1351
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1351
+	VLD1.P 4(R15), V0.S[2]
+skip1351:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1352
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1352
+	VLD1.P 4(R15), V6.S[2]
+skip1352:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1353
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1353
+	VLD1.P 4(R15), V6.S[2]
+skip1353:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1354
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1354
+	VLD1.P 4(R15), V6.S[2]
+skip1354:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1355
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1355
+	VLD1.P 4(R15), V6.S[2]
+skip1355:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1356
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1356
+	VLD1.P 4(R15), V6.S[2]
+skip1356:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1357
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1357
+	VLD1.P 4(R15), V6.S[2]
+skip1357:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	MOVD (Product_back)(R0), R8
+l21:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F6
+	FMOVS (R1)(R8), F7
+	WORD $0x4f47f0c0 // bfdot by lane 0 v0, v6, v7
+	FMOVS (R2)(R8), F8
+	WORD $0x4f48f0c1 // bfdot by lane 0 v1, v6, v8
+	FMOVS (R3)(R8), F7
+	WORD $0x4f47f0c2 // bfdot by lane 0 v2, v6, v7
+	FMOVS (R4)(R8), F8
+	WORD $0x4f48f0c3 // bfdot by lane 0 v3, v6, v8
+	FMOVS (R5)(R8), F7
+	WORD $0x4f47f0c4 // bfdot by lane 0 v4, v6, v7
+	FMOVS (R6)(R8), F8
+	WORD $0x4f48f0c5 // bfdot by lane 0 v5, v6, v8
+	ADD $16, R7
+	ADDS $4, R8
+	BLT l21
+l20:
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1358
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1358
+	VST1.P V0.S[2], 4(R15)
+skip1358:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1359
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1359
+	VST1.P V1.S[2], 4(R15)
+skip1359:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1360
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1360
+	VST1.P V2.S[2], 4(R15)
+skip1360:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1361
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1361
+	VST1.P V3.S[2], 4(R15)
+skip1361:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1362
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1362
+	VST1.P V4.S[2], 4(R15)
+skip1362:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1363
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1363
+	VST1.P V5.S[2], 4(R15)
+skip1363:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F5, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1364
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1364
+	VLD1.P 4(R15), V1.S[2]
+skip1364:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1365
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1365
+	VLD1.P 4(R15), V13.S[2]
+skip1365:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1366
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1366
+	VLD1.P 4(R15), V13.S[2]
+skip1366:
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1367
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1367
+	VLD1.P 4(R15), V13.S[2]
+skip1367:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1368
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1368
+	VLD1.P 4(R15), V13.S[2]
+skip1368:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1369
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1369
+	VLD1.P 4(R15), V13.S[2]
+skip1369:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1370
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1370
+	VLD1.P 4(R15), V13.S[2]
+skip1370:
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	WORD $0x4e3f1d8c // and v12, v12, v31
+	FMOVQ 16(R7), F13
+	WORD $0x4e3f1dad // and v13, v13, v31
+	FMOVS (R1)(R8), F14
+	WORD $0x4e3f1dce // and v14, v14, v31
+	WORD $0x4f8e1180 // fmla by lane 0 v0, v12, v14
+	WORD $0x4f8e11a1 // fmla by lane 0 v1, v13, v14
+	FMOVS (R2)(R8), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	WORD $0x4f8f1182 // fmla by lane 0 v2, v12, v15
+	WORD $0x4f8f11a3 // fmla by lane 0 v3, v13, v15
+	FMOVS (R3)(R8), F14
+	WORD $0x4e3f1dce // and v14, v14, v31
+	WORD $0x4f8e1184 // fmla by lane 0 v4, v12, v14
+	WORD $0x4f8e11a5 // fmla by lane 0 v5, v13, v14
+	FMOVS (R4)(R8), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	WORD $0x4f8f1186 // fmla by lane 0 v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by lane 0 v7, v13, v15
+	FMOVS (R5)(R8), F14
+	WORD $0x4e3f1dce // and v14, v14, v31
+	WORD $0x4f8e1188 // fmla by lane 0 v8, v12, v14
+	WORD $0x4f8e11a9 // fmla by lane 0 v9, v13, v14
+	FMOVS (R6)(R8), F15
+	WORD $0x4e3f1def // and v15, v15, v31
+	WORD $0x4f8f118a // fmla by lane 0 v10, v12, v15
+	WORD $0x4f8f11ab // fmla by lane 0 v11, v13, v15
+	FMOVQ 0(R7), F12
+	VSHL $16, V12.S4, V12.S4
+	FMOVQ 16(R7), F13
+	VSHL $16, V13.S4, V13.S4
+	FMOVS (R1)(R8), F14
+	VSHL $16, V14.S4, V14.S4
+	WORD $0x4f8e1180 // fmla by lane 0 v0, v12, v14
+	WORD $0x4f8e11a1 // fmla by lane 0 v1, v13, v14
+	FMOVS (R2)(R8), F15
+	VSHL $16, V15.S4, V15.S4
+	WORD $0x4f8f1182 // fmla by lane 0 v2, v12, v15
+	WORD $0x4f8f11a3 // fmla by lane 0 v3, v13, v15
+	FMOVS (R3)(R8), F14
+	VSHL $16, V14.S4, V14.S4
+	WORD $0x4f8e1184 // fmla by lane 0 v4, v12, v14
+	WORD $0x4f8e11a5 // fmla by lane 0 v5, v13, v14
+	FMOVS (R4)(R8), F15
+	VSHL $16, V15.S4, V15.S4
+	WORD $0x4f8f1186 // fmla by lane 0 v6, v12, v15
+	WORD $0x4f8f11a7 // fmla by lane 0 v7, v13, v15
+	FMOVS (R5)(R8), F14
+	VSHL $16, V14.S4, V14.S4
+	WORD $0x4f8e1188 // fmla by lane 0 v8, v12, v14
+	WORD $0x4f8e11a9 // fmla by lane 0 v9, v13, v14
+	FMOVS (R6)(R8), F15
+	VSHL $16, V15.S4, V15.S4
+	WORD $0x4f8f118a // fmla by lane 0 v10, v12, v15
+	WORD $0x4f8f11ab // fmla by lane 0 v11, v13, v15
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1371
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1371
+	VST1.P V1.S[2], 4(R15)
+skip1371:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1372
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1372
+	VST1.P V3.S[2], 4(R15)
+skip1372:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1373
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1373
+	VST1.P V5.S[2], 4(R15)
+skip1373:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1374
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1374
+	VST1.P V7.S[2], 4(R15)
+skip1374:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1375
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1375
+	VST1.P V9.S[2], 4(R15)
+skip1375:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1376
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1376
+	VST1.P V11.S[2], 4(R15)
+skip1376:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	FMOVQ F11, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1377
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1377
+	VLD1.P 4(R15), V1.S[2]
+skip1377:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1378
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1378
+	VLD1.P 4(R15), V13.S[2]
+skip1378:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1379
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1379
+	VLD1.P 4(R15), V13.S[2]
+skip1379:
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1380
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1380
+	VLD1.P 4(R15), V13.S[2]
+skip1380:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1381
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1381
+	VLD1.P 4(R15), V13.S[2]
+skip1381:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1382
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1382
+	VLD1.P 4(R15), V13.S[2]
+skip1382:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1383
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1383
+	VLD1.P 4(R15), V13.S[2]
+skip1383:
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	MOVD (Product_back)(R0), R8
+l21:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVS (R1)(R8), F14
+	WORD $0x4f4ef180 // bfdot by lane 0 v0, v12, v14
+	WORD $0x4f4ef1a1 // bfdot by lane 0 v1, v13, v14
+	FMOVS (R2)(R8), F15
+	WORD $0x4f4ff182 // bfdot by lane 0 v2, v12, v15
+	WORD $0x4f4ff1a3 // bfdot by lane 0 v3, v13, v15
+	FMOVS (R3)(R8), F14
+	WORD $0x4f4ef184 // bfdot by lane 0 v4, v12, v14
+	WORD $0x4f4ef1a5 // bfdot by lane 0 v5, v13, v14
+	FMOVS (R4)(R8), F15
+	WORD $0x4f4ff186 // bfdot by lane 0 v6, v12, v15
+	WORD $0x4f4ff1a7 // bfdot by lane 0 v7, v13, v15
+	FMOVS (R5)(R8), F14
+	WORD $0x4f4ef188 // bfdot by lane 0 v8, v12, v14
+	WORD $0x4f4ef1a9 // bfdot by lane 0 v9, v13, v14
+	FMOVS (R6)(R8), F15
+	WORD $0x4f4ff18a // bfdot by lane 0 v10, v12, v15
+	WORD $0x4f4ff1ab // bfdot by lane 0 v11, v13, v15
+	ADD $32, R7
+	ADDS $4, R8
+	BLT l21
+l20:
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1384
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1384
+	VST1.P V1.S[2], 4(R15)
+skip1384:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1385
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1385
+	VST1.P V3.S[2], 4(R15)
+skip1385:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1386
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1386
+	VST1.P V5.S[2], 4(R15)
+skip1386:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1387
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1387
+	VST1.P V7.S[2], 4(R15)
+skip1387:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1388
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1388
+	VST1.P V9.S[2], 4(R15)
+skip1388:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1389
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1389
+	VST1.P V11.S[2], 4(R15)
+skip1389:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	FMOVQ F11, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1390
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1390
+	VLD1.P 4(R15), V2.S[2]
+skip1390:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea01c0f // orr v15, v0, v0
+	WORD $0x4ea11c30 // orr v16, v1, v1
+	WORD $0x4ea21c51 // orr v17, v2, v2
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1391
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1391
+	VLD1.P 4(R15), V20.S[2]
+skip1391:
+	WORD $0x4e32d400 // fadd v0, v0, v18
+	WORD $0x4e33d421 // fadd v1, v1, v19
+	WORD $0x4e34d442 // fadd v2, v2, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1392
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1392
+	VLD1.P 4(R15), V20.S[2]
+skip1392:
+	WORD $0x4e32d463 // fadd v3, v3, v18
+	WORD $0x4e33d484 // fadd v4, v4, v19
+	WORD $0x4e34d4a5 // fadd v5, v5, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1393
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1393
+	VLD1.P 4(R15), V20.S[2]
+skip1393:
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1394
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1394
+	VLD1.P 4(R15), V20.S[2]
+skip1394:
+	WORD $0x4e32d529 // fadd v9, v9, v18
+	WORD $0x4e33d54a // fadd v10, v10, v19
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1395
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1395
+	VLD1.P 4(R15), V20.S[2]
+skip1395:
+	WORD $0x4e32d58c // fadd v12, v12, v18
+	WORD $0x4e33d5ad // fadd v13, v13, v19
+	WORD $0x4e34d5ce // fadd v14, v14, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1396
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1396
+	VLD1.P 4(R15), V20.S[2]
+skip1396:
+	WORD $0x4e32d5ef // fadd v15, v15, v18
+	WORD $0x4e33d610 // fadd v16, v16, v19
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea01c0f // orr v15, v0, v0
+	WORD $0x4ea11c30 // orr v16, v1, v1
+	WORD $0x4ea21c51 // orr v17, v2, v2
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d400 // fadd v0, v0, v18
+	WORD $0x4e33d421 // fadd v1, v1, v19
+	WORD $0x4e34d442 // fadd v2, v2, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d463 // fadd v3, v3, v18
+	WORD $0x4e33d484 // fadd v4, v4, v19
+	WORD $0x4e34d4a5 // fadd v5, v5, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d529 // fadd v9, v9, v18
+	WORD $0x4e33d54a // fadd v10, v10, v19
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d58c // fadd v12, v12, v18
+	WORD $0x4e33d5ad // fadd v13, v13, v19
+	WORD $0x4e34d5ce // fadd v14, v14, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d5ef // fadd v15, v15, v18
+	WORD $0x4e33d610 // fadd v16, v16, v19
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F18
+	WORD $0x4e3f1e52 // and v18, v18, v31
+	FMOVQ 16(R7), F19
+	WORD $0x4e3f1e73 // and v19, v19, v31
+	FMOVQ 32(R7), F20
+	WORD $0x4e3f1e94 // and v20, v20, v31
+	FMOVS (R1)(R8), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	WORD $0x4f951240 // fmla by lane 0 v0, v18, v21
+	WORD $0x4f951261 // fmla by lane 0 v1, v19, v21
+	WORD $0x4f951282 // fmla by lane 0 v2, v20, v21
+	FMOVS (R2)(R8), F22
+	WORD $0x4e3f1ed6 // and v22, v22, v31
+	WORD $0x4f961243 // fmla by lane 0 v3, v18, v22
+	WORD $0x4f961264 // fmla by lane 0 v4, v19, v22
+	WORD $0x4f961285 // fmla by lane 0 v5, v20, v22
+	FMOVS (R3)(R8), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	WORD $0x4f951246 // fmla by lane 0 v6, v18, v21
+	WORD $0x4f951267 // fmla by lane 0 v7, v19, v21
+	WORD $0x4f951288 // fmla by lane 0 v8, v20, v21
+	FMOVS (R4)(R8), F22
+	WORD $0x4e3f1ed6 // and v22, v22, v31
+	WORD $0x4f961249 // fmla by lane 0 v9, v18, v22
+	WORD $0x4f96126a // fmla by lane 0 v10, v19, v22
+	WORD $0x4f96128b // fmla by lane 0 v11, v20, v22
+	FMOVS (R5)(R8), F21
+	WORD $0x4e3f1eb5 // and v21, v21, v31
+	WORD $0x4f95124c // fmla by lane 0 v12, v18, v21
+	WORD $0x4f95126d // fmla by lane 0 v13, v19, v21
+	WORD $0x4f95128e // fmla by lane 0 v14, v20, v21
+	FMOVS (R6)(R8), F22
+	WORD $0x4e3f1ed6 // and v22, v22, v31
+	WORD $0x4f96124f // fmla by lane 0 v15, v18, v22
+	WORD $0x4f961270 // fmla by lane 0 v16, v19, v22
+	WORD $0x4f961291 // fmla by lane 0 v17, v20, v22
+	FMOVQ 0(R7), F18
+	VSHL $16, V18.S4, V18.S4
+	FMOVQ 16(R7), F19
+	VSHL $16, V19.S4, V19.S4
+	FMOVQ 32(R7), F20
+	VSHL $16, V20.S4, V20.S4
+	FMOVS (R1)(R8), F21
+	VSHL $16, V21.S4, V21.S4
+	WORD $0x4f951240 // fmla by lane 0 v0, v18, v21
+	WORD $0x4f951261 // fmla by lane 0 v1, v19, v21
+	WORD $0x4f951282 // fmla by lane 0 v2, v20, v21
+	FMOVS (R2)(R8), F22
+	VSHL $16, V22.S4, V22.S4
+	WORD $0x4f961243 // fmla by lane 0 v3, v18, v22
+	WORD $0x4f961264 // fmla by lane 0 v4, v19, v22
+	WORD $0x4f961285 // fmla by lane 0 v5, v20, v22
+	FMOVS (R3)(R8), F21
+	VSHL $16, V21.S4, V21.S4
+	WORD $0x4f951246 // fmla by lane 0 v6, v18, v21
+	WORD $0x4f951267 // fmla by lane 0 v7, v19, v21
+	WORD $0x4f951288 // fmla by lane 0 v8, v20, v21
+	FMOVS (R4)(R8), F22
+	VSHL $16, V22.S4, V22.S4
+	WORD $0x4f961249 // fmla by lane 0 v9, v18, v22
+	WORD $0x4f96126a // fmla by lane 0 v10, v19, v22
+	WORD $0x4f96128b // fmla by lane 0 v11, v20, v22
+	FMOVS (R5)(R8), F21
+	VSHL $16, V21.S4, V21.S4
+	WORD $0x4f95124c // fmla by lane 0 v12, v18, v21
+	WORD $0x4f95126d // fmla by lane 0 v13, v19, v21
+	WORD $0x4f95128e // fmla by lane 0 v14, v20, v21
+	FMOVS (R6)(R8), F22
+	VSHL $16, V22.S4, V22.S4
+	WORD $0x4f96124f // fmla by lane 0 v15, v18, v22
+	WORD $0x4f961270 // fmla by lane 0 v16, v19, v22
+	WORD $0x4f961291 // fmla by lane 0 v17, v20, v22
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V19.S4]
+	WORD $0x4e20f640 // fmax v0, v18, v0
+	WORD $0x4e21f641 // fmax v1, v18, v1
+	WORD $0x4e22f642 // fmax v2, v18, v2
+	WORD $0x4e23f643 // fmax v3, v18, v3
+	WORD $0x4e24f644 // fmax v4, v18, v4
+	WORD $0x4e25f645 // fmax v5, v18, v5
+	WORD $0x4e26f646 // fmax v6, v18, v6
+	WORD $0x4e27f647 // fmax v7, v18, v7
+	WORD $0x4e28f648 // fmax v8, v18, v8
+	WORD $0x4e29f649 // fmax v9, v18, v9
+	WORD $0x4e2af64a // fmax v10, v18, v10
+	WORD $0x4e2bf64b // fmax v11, v18, v11
+	WORD $0x4e2cf64c // fmax v12, v18, v12
+	WORD $0x4e2df64d // fmax v13, v18, v13
+	WORD $0x4e2ef64e // fmax v14, v18, v14
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4e30f650 // fmax v16, v18, v16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	WORD $0x4ea0f660 // fmin v0, v19, v0
+	WORD $0x4ea1f661 // fmin v1, v19, v1
+	WORD $0x4ea2f662 // fmin v2, v19, v2
+	WORD $0x4ea3f663 // fmin v3, v19, v3
+	WORD $0x4ea4f664 // fmin v4, v19, v4
+	WORD $0x4ea5f665 // fmin v5, v19, v5
+	WORD $0x4ea6f666 // fmin v6, v19, v6
+	WORD $0x4ea7f667 // fmin v7, v19, v7
+	WORD $0x4ea8f668 // fmin v8, v19, v8
+	WORD $0x4ea9f669 // fmin v9, v19, v9
+	WORD $0x4eaaf66a // fmin v10, v19, v10
+	WORD $0x4eabf66b // fmin v11, v19, v11
+	WORD $0x4eacf66c // fmin v12, v19, v12
+	WORD $0x4eadf66d // fmin v13, v19, v13
+	WORD $0x4eaef66e // fmin v14, v19, v14
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb0f670 // fmin v16, v19, v16
+	WORD $0x4eb1f671 // fmin v17, v19, v17
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V21.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V22.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V23.S4]
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc12 // fmla v18, v0, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc1f // fmla v31, v0, v18
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc32 // fmla v18, v1, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc3f // fmla v31, v1, v18
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc52 // fmla v18, v2, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc5f // fmla v31, v2, v18
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc72 // fmla v18, v3, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc7f // fmla v31, v3, v18
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc92 // fmla v18, v4, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc9f // fmla v31, v4, v18
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccb2 // fmla v18, v5, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccbf // fmla v31, v5, v18
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccd2 // fmla v18, v6, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccdf // fmla v31, v6, v18
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccf2 // fmla v18, v7, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccff // fmla v31, v7, v18
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd12 // fmla v18, v8, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd1f // fmla v31, v8, v18
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd32 // fmla v18, v9, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd52 // fmla v18, v10, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd5f // fmla v31, v10, v18
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd72 // fmla v18, v11, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd7f // fmla v31, v11, v18
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd92 // fmla v18, v12, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd9f // fmla v31, v12, v18
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdb2 // fmla v18, v13, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cdbf // fmla v31, v13, v18
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdd2 // fmla v18, v14, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cddf // fmla v31, v14, v18
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdf2 // fmla v18, v15, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cdff // fmla v31, v15, v18
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ce12 // fmla v18, v16, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ce1f // fmla v31, v16, v18
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ce32 // fmla v18, v17, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ce3f // fmla v31, v17, v18
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1397
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1397
+	VST1.P V2.S[2], 4(R15)
+skip1397:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1398
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1398
+	VST1.P V5.S[2], 4(R15)
+skip1398:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1399
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1399
+	VST1.P V8.S[2], 4(R15)
+skip1399:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1400
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1400
+	VST1.P V11.S[2], 4(R15)
+skip1400:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V14.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1401
+	VST1.P V14.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1401
+	VST1.P V14.S[2], 4(R15)
+skip1401:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F15, 0(R12)
+	FMOVQ F16, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V17.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1402
+	VST1.P V17.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1402
+	VST1.P V17.S[2], 4(R15)
+skip1402:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F15, 0(R12)
+	FMOVQ F16, 16(R12)
+	FMOVQ F17, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1403
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1403
+	VLD1.P 4(R15), V2.S[2]
+skip1403:
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea01c0f // orr v15, v0, v0
+	WORD $0x4ea11c30 // orr v16, v1, v1
+	WORD $0x4ea21c51 // orr v17, v2, v2
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1404
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1404
+	VLD1.P 4(R15), V20.S[2]
+skip1404:
+	WORD $0x4e32d400 // fadd v0, v0, v18
+	WORD $0x4e33d421 // fadd v1, v1, v19
+	WORD $0x4e34d442 // fadd v2, v2, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1405
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1405
+	VLD1.P 4(R15), V20.S[2]
+skip1405:
+	WORD $0x4e32d463 // fadd v3, v3, v18
+	WORD $0x4e33d484 // fadd v4, v4, v19
+	WORD $0x4e34d4a5 // fadd v5, v5, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1406
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1406
+	VLD1.P 4(R15), V20.S[2]
+skip1406:
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1407
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1407
+	VLD1.P 4(R15), V20.S[2]
+skip1407:
+	WORD $0x4e32d529 // fadd v9, v9, v18
+	WORD $0x4e33d54a // fadd v10, v10, v19
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1408
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1408
+	VLD1.P 4(R15), V20.S[2]
+skip1408:
+	WORD $0x4e32d58c // fadd v12, v12, v18
+	WORD $0x4e33d5ad // fadd v13, v13, v19
+	WORD $0x4e34d5ce // fadd v14, v14, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V20.S[0]
+	CMP $2, R19
+	BLT skip1409
+	VLD1.P 4(R15), V20.S[1]
+	CMP $3, R19
+	BLT skip1409
+	VLD1.P 4(R15), V20.S[2]
+skip1409:
+	WORD $0x4e32d5ef // fadd v15, v15, v18
+	WORD $0x4e33d610 // fadd v16, v16, v19
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea11c24 // orr v4, v1, v1
+	WORD $0x4ea21c45 // orr v5, v2, v2
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea21c48 // orr v8, v2, v2
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea11c2a // orr v10, v1, v1
+	WORD $0x4ea21c4b // orr v11, v2, v2
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea01c0f // orr v15, v0, v0
+	WORD $0x4ea11c30 // orr v16, v1, v1
+	WORD $0x4ea21c51 // orr v17, v2, v2
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d400 // fadd v0, v0, v18
+	WORD $0x4e33d421 // fadd v1, v1, v19
+	WORD $0x4e34d442 // fadd v2, v2, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d463 // fadd v3, v3, v18
+	WORD $0x4e33d484 // fadd v4, v4, v19
+	WORD $0x4e34d4a5 // fadd v5, v5, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d4c6 // fadd v6, v6, v18
+	WORD $0x4e33d4e7 // fadd v7, v7, v19
+	WORD $0x4e34d508 // fadd v8, v8, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d529 // fadd v9, v9, v18
+	WORD $0x4e33d54a // fadd v10, v10, v19
+	WORD $0x4e34d56b // fadd v11, v11, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d58c // fadd v12, v12, v18
+	WORD $0x4e33d5ad // fadd v13, v13, v19
+	WORD $0x4e34d5ce // fadd v14, v14, v20
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F18
+	FMOVQ 16(R12), F19
+	FMOVQ 32(R12), F20
+	WORD $0x4e32d5ef // fadd v15, v15, v18
+	WORD $0x4e33d610 // fadd v16, v16, v19
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	MOVD (Product_back)(R0), R8
+l21:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F18
+	FMOVQ 16(R7), F19
+	FMOVQ 32(R7), F20
+	FMOVS (R1)(R8), F21
+	WORD $0x4f55f240 // bfdot by lane 0 v0, v18, v21
+	WORD $0x4f55f261 // bfdot by lane 0 v1, v19, v21
+	WORD $0x4f55f282 // bfdot by lane 0 v2, v20, v21
+	FMOVS (R2)(R8), F22
+	WORD $0x4f56f243 // bfdot by lane 0 v3, v18, v22
+	WORD $0x4f56f264 // bfdot by lane 0 v4, v19, v22
+	WORD $0x4f56f285 // bfdot by lane 0 v5, v20, v22
+	FMOVS (R3)(R8), F21
+	WORD $0x4f55f246 // bfdot by lane 0 v6, v18, v21
+	WORD $0x4f55f267 // bfdot by lane 0 v7, v19, v21
+	WORD $0x4f55f288 // bfdot by lane 0 v8, v20, v21
+	FMOVS (R4)(R8), F22
+	WORD $0x4f56f249 // bfdot by lane 0 v9, v18, v22
+	WORD $0x4f56f26a // bfdot by lane 0 v10, v19, v22
+	WORD $0x4f56f28b // bfdot by lane 0 v11, v20, v22
+	FMOVS (R5)(R8), F21
+	WORD $0x4f55f24c // bfdot by lane 0 v12, v18, v21
+	WORD $0x4f55f26d // bfdot by lane 0 v13, v19, v21
+	WORD $0x4f55f28e // bfdot by lane 0 v14, v20, v21
+	FMOVS (R6)(R8), F22
+	WORD $0x4f56f24f // bfdot by lane 0 v15, v18, v22
+	WORD $0x4f56f270 // bfdot by lane 0 v16, v19, v22
+	WORD $0x4f56f291 // bfdot by lane 0 v17, v20, v22
+	ADD $48, R7
+	ADDS $4, R8
+	BLT l21
+l20:
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V19.S4]
+	WORD $0x4e20f640 // fmax v0, v18, v0
+	WORD $0x4e21f641 // fmax v1, v18, v1
+	WORD $0x4e22f642 // fmax v2, v18, v2
+	WORD $0x4e23f643 // fmax v3, v18, v3
+	WORD $0x4e24f644 // fmax v4, v18, v4
+	WORD $0x4e25f645 // fmax v5, v18, v5
+	WORD $0x4e26f646 // fmax v6, v18, v6
+	WORD $0x4e27f647 // fmax v7, v18, v7
+	WORD $0x4e28f648 // fmax v8, v18, v8
+	WORD $0x4e29f649 // fmax v9, v18, v9
+	WORD $0x4e2af64a // fmax v10, v18, v10
+	WORD $0x4e2bf64b // fmax v11, v18, v11
+	WORD $0x4e2cf64c // fmax v12, v18, v12
+	WORD $0x4e2df64d // fmax v13, v18, v13
+	WORD $0x4e2ef64e // fmax v14, v18, v14
+	WORD $0x4e2ff64f // fmax v15, v18, v15
+	WORD $0x4e30f650 // fmax v16, v18, v16
+	WORD $0x4e31f651 // fmax v17, v18, v17
+	WORD $0x4ea0f660 // fmin v0, v19, v0
+	WORD $0x4ea1f661 // fmin v1, v19, v1
+	WORD $0x4ea2f662 // fmin v2, v19, v2
+	WORD $0x4ea3f663 // fmin v3, v19, v3
+	WORD $0x4ea4f664 // fmin v4, v19, v4
+	WORD $0x4ea5f665 // fmin v5, v19, v5
+	WORD $0x4ea6f666 // fmin v6, v19, v6
+	WORD $0x4ea7f667 // fmin v7, v19, v7
+	WORD $0x4ea8f668 // fmin v8, v19, v8
+	WORD $0x4ea9f669 // fmin v9, v19, v9
+	WORD $0x4eaaf66a // fmin v10, v19, v10
+	WORD $0x4eabf66b // fmin v11, v19, v11
+	WORD $0x4eacf66c // fmin v12, v19, v12
+	WORD $0x4eadf66d // fmin v13, v19, v13
+	WORD $0x4eaef66e // fmin v14, v19, v14
+	WORD $0x4eaff66f // fmin v15, v19, v15
+	WORD $0x4eb0f670 // fmin v16, v19, v16
+	WORD $0x4eb1f671 // fmin v17, v19, v17
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V21.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V22.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V23.S4]
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc12 // fmla v18, v0, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc1f // fmla v31, v0, v18
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc32 // fmla v18, v1, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc3f // fmla v31, v1, v18
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc52 // fmla v18, v2, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc5f // fmla v31, v2, v18
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc72 // fmla v18, v3, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc7f // fmla v31, v3, v18
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cc92 // fmla v18, v4, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cc9f // fmla v31, v4, v18
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccb2 // fmla v18, v5, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccbf // fmla v31, v5, v18
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccd2 // fmla v18, v6, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccdf // fmla v31, v6, v18
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ccf2 // fmla v18, v7, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ccff // fmla v31, v7, v18
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd12 // fmla v18, v8, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd1f // fmla v31, v8, v18
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd32 // fmla v18, v9, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd3f // fmla v31, v9, v18
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd52 // fmla v18, v10, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd5f // fmla v31, v10, v18
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd72 // fmla v18, v11, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd7f // fmla v31, v11, v18
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cd92 // fmla v18, v12, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cd9f // fmla v31, v12, v18
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdb2 // fmla v18, v13, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cdbf // fmla v31, v13, v18
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdd2 // fmla v18, v14, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cddf // fmla v31, v14, v18
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33cdf2 // fmla v18, v15, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32cdff // fmla v31, v15, v18
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ce12 // fmla v18, v16, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ce1f // fmla v31, v16, v18
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eb41e92 // orr v18, v20, v20
+	WORD $0x4e33ce32 // fmla v18, v17, v19
+	WORD $0x4e32f6b2 // fmax v18, v21, v18
+	WORD $0x4eb2f6d2 // fmin v18, v22, v18
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e32ce3f // fmla v31, v17, v18
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1410
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1410
+	VST1.P V2.S[2], 4(R15)
+skip1410:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1411
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1411
+	VST1.P V5.S[2], 4(R15)
+skip1411:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1412
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1412
+	VST1.P V8.S[2], 4(R15)
+skip1412:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1413
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1413
+	VST1.P V11.S[2], 4(R15)
+skip1413:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V14.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1414
+	VST1.P V14.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1414
+	VST1.P V14.S[2], 4(R15)
+skip1414:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F15, 0(R12)
+	FMOVQ F16, 16(R12)
+	ADD $32, R12, R14
+	MOVD R14, R15
+	VST1.P V17.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1415
+	VST1.P V17.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1415
+	VST1.P V17.S[2], 4(R15)
+skip1415:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	FMOVQ F4, 16(R12)
+	FMOVQ F5, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	FMOVQ F8, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	FMOVQ F10, 16(R12)
+	FMOVQ F11, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F15, 0(R12)
+	FMOVQ F16, 16(R12)
+	FMOVQ F17, 32(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT widenedPairs6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1416
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1416
+	VLD1.P 4(R15), V3.S[2]
+skip1416:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea21c56 // orr v22, v2, v2
+	WORD $0x4ea31c77 // orr v23, v3, v3
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1417
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1417
+	VLD1.P 4(R15), V27.S[2]
+skip1417:
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	WORD $0x4e3ad442 // fadd v2, v2, v26
+	WORD $0x4e3bd463 // fadd v3, v3, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1418
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1418
+	VLD1.P 4(R15), V27.S[2]
+skip1418:
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	WORD $0x4e3ad4c6 // fadd v6, v6, v26
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1419
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1419
+	VLD1.P 4(R15), V27.S[2]
+skip1419:
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	WORD $0x4e3ad54a // fadd v10, v10, v26
+	WORD $0x4e3bd56b // fadd v11, v11, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1420
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1420
+	VLD1.P 4(R15), V27.S[2]
+skip1420:
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	WORD $0x4e3ad5ce // fadd v14, v14, v26
+	WORD $0x4e3bd5ef // fadd v15, v15, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1421
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1421
+	VLD1.P 4(R15), V27.S[2]
+skip1421:
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	WORD $0x4e3ad652 // fadd v18, v18, v26
+	WORD $0x4e3bd673 // fadd v19, v19, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1422
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1422
+	VLD1.P 4(R15), V27.S[2]
+skip1422:
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	WORD $0x4e3ad6d6 // fadd v22, v22, v26
+	WORD $0x4e3bd6f7 // fadd v23, v23, v27
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea21c56 // orr v22, v2, v2
+	WORD $0x4ea31c77 // orr v23, v3, v3
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	WORD $0x4e3ad442 // fadd v2, v2, v26
+	WORD $0x4e3bd463 // fadd v3, v3, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	WORD $0x4e3ad4c6 // fadd v6, v6, v26
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	WORD $0x4e3ad54a // fadd v10, v10, v26
+	WORD $0x4e3bd56b // fadd v11, v11, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	WORD $0x4e3ad5ce // fadd v14, v14, v26
+	WORD $0x4e3bd5ef // fadd v15, v15, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	WORD $0x4e3ad652 // fadd v18, v18, v26
+	WORD $0x4e3bd673 // fadd v19, v19, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	WORD $0x4e3ad6d6 // fadd v22, v22, v26
+	WORD $0x4e3bd6f7 // fadd v23, v23, v27
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	FMOVQ 752(R20), F31
+	MOVD (Product_back)(R0), R8
+l20:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F24
+	WORD $0x4e3f1f18 // and v24, v24, v31
+	FMOVQ 16(R7), F25
+	WORD $0x4e3f1f39 // and v25, v25, v31
+	FMOVQ 32(R7), F26
+	WORD $0x4e3f1f5a // and v26, v26, v31
+	FMOVQ 48(R7), F27
+	WORD $0x4e3f1f7b // and v27, v27, v31
+	FMOVS (R1)(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4f9c1300 // fmla by lane 0 v0, v24, v28
+	WORD $0x4f9c1321 // fmla by lane 0 v1, v25, v28
+	WORD $0x4f9c1342 // fmla by lane 0 v2, v26, v28
+	WORD $0x4f9c1363 // fmla by lane 0 v3, v27, v28
+	FMOVS (R2)(R8), F29
+	WORD $0x4e3f1fbd // and v29, v29, v31
+	WORD $0x4f9d1304 // fmla by lane 0 v4, v24, v29
+	WORD $0x4f9d1325 // fmla by lane 0 v5, v25, v29
+	WORD $0x4f9d1346 // fmla by lane 0 v6, v26, v29
+	WORD $0x4f9d1367 // fmla by lane 0 v7, v27, v29
+	FMOVS (R3)(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4f9c1308 // fmla by lane 0 v8, v24, v28
+	WORD $0x4f9c1329 // fmla by lane 0 v9, v25, v28
+	WORD $0x4f9c134a // fmla by lane 0 v10, v26, v28
+	WORD $0x4f9c136b // fmla by lane 0 v11, v27, v28
+	FMOVS (R4)(R8), F29
+	WORD $0x4e3f1fbd // and v29, v29, v31
+	WORD $0x4f9d130c // fmla by lane 0 v12, v24, v29
+	WORD $0x4f9d132d // fmla by lane 0 v13, v25, v29
+	WORD $0x4f9d134e // fmla by lane 0 v14, v26, v29
+	WORD $0x4f9d136f // fmla by lane 0 v15, v27, v29
+	FMOVS (R5)(R8), F28
+	WORD $0x4e3f1f9c // and v28, v28, v31
+	WORD $0x4f9c1310 // fmla by lane 0 v16, v24, v28
+	WORD $0x4f9c1331 // fmla by lane 0 v17, v25, v28
+	WORD $0x4f9c1352 // fmla by lane 0 v18, v26, v28
+	WORD $0x4f9c1373 // fmla by lane 0 v19, v27, v28
+	FMOVS (R6)(R8), F29
+	WORD $0x4e3f1fbd // and v29, v29, v31
+	WORD $0x4f9d1314 // fmla by lane 0 v20, v24, v29
+	WORD $0x4f9d1335 // fmla by lane 0 v21, v25, v29
+	WORD $0x4f9d1356 // fmla by lane 0 v22, v26, v29
+	WORD $0x4f9d1377 // fmla by lane 0 v23, v27, v29
+	FMOVQ 0(R7), F24
+	VSHL $16, V24.S4, V24.S4
+	FMOVQ 16(R7), F25
+	VSHL $16, V25.S4, V25.S4
+	FMOVQ 32(R7), F26
+	VSHL $16, V26.S4, V26.S4
+	FMOVQ 48(R7), F27
+	VSHL $16, V27.S4, V27.S4
+	FMOVS (R1)(R8), F28
+	VSHL $16, V28.S4, V28.S4
+	WORD $0x4f9c1300 // fmla by lane 0 v0, v24, v28
+	WORD $0x4f9c1321 // fmla by lane 0 v1, v25, v28
+	WORD $0x4f9c1342 // fmla by lane 0 v2, v26, v28
+	WORD $0x4f9c1363 // fmla by lane 0 v3, v27, v28
+	FMOVS (R2)(R8), F29
+	VSHL $16, V29.S4, V29.S4
+	WORD $0x4f9d1304 // fmla by lane 0 v4, v24, v29
+	WORD $0x4f9d1325 // fmla by lane 0 v5, v25, v29
+	WORD $0x4f9d1346 // fmla by lane 0 v6, v26, v29
+	WORD $0x4f9d1367 // fmla by lane 0 v7, v27, v29
+	FMOVS (R3)(R8), F28
+	VSHL $16, V28.S4, V28.S4
+	WORD $0x4f9c1308 // fmla by lane 0 v8, v24, v28
+	WORD $0x4f9c1329 // fmla by lane 0 v9, v25, v28
+	WORD $0x4f9c134a // fmla by lane 0 v10, v26, v28
+	WORD $0x4f9c136b // fmla by lane 0 v11, v27, v28
+	FMOVS (R4)(R8), F29
+	VSHL $16, V29.S4, V29.S4
+	WORD $0x4f9d130c // fmla by lane 0 v12, v24, v29
+	WORD $0x4f9d132d // fmla by lane 0 v13, v25, v29
+	WORD $0x4f9d134e // fmla by lane 0 v14, v26, v29
+	WORD $0x4f9d136f // fmla by lane 0 v15, v27, v29
+	FMOVS (R5)(R8), F28
+	VSHL $16, V28.S4, V28.S4
+	WORD $0x4f9c1310 // fmla by lane 0 v16, v24, v28
+	WORD $0x4f9c1331 // fmla by lane 0 v17, v25, v28
+	WORD $0x4f9c1352 // fmla by lane 0 v18, v26, v28
+	WORD $0x4f9c1373 // fmla by lane 0 v19, v27, v28
+	FMOVS (R6)(R8), F29
+	VSHL $16, V29.S4, V29.S4
+	WORD $0x4f9d1314 // fmla by lane 0 v20, v24, v29
+	WORD $0x4f9d1335 // fmla by lane 0 v21, v25, v29
+	WORD $0x4f9d1356 // fmla by lane 0 v22, v26, v29
+	WORD $0x4f9d1377 // fmla by lane 0 v23, v27, v29
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V25.S4]
+	WORD $0x4e20f700 // fmax v0, v24, v0
+	WORD $0x4e21f701 // fmax v1, v24, v1
+	WORD $0x4e22f702 // fmax v2, v24, v2
+	WORD $0x4e23f703 // fmax v3, v24, v3
+	WORD $0x4e24f704 // fmax v4, v24, v4
+	WORD $0x4e25f705 // fmax v5, v24, v5
+	WORD $0x4e26f706 // fmax v6, v24, v6
+	WORD $0x4e27f707 // fmax v7, v24, v7
+	WORD $0x4e28f708 // fmax v8, v24, v8
+	WORD $0x4e29f709 // fmax v9, v24, v9
+	WORD $0x4e2af70a // fmax v10, v24, v10
+	WORD $0x4e2bf70b // fmax v11, v24, v11
+	WORD $0x4e2cf70c // fmax v12, v24, v12
+	WORD $0x4e2df70d // fmax v13, v24, v13
+	WORD $0x4e2ef70e // fmax v14, v24, v14
+	WORD $0x4e2ff70f // fmax v15, v24, v15
+	WORD $0x4e30f710 // fmax v16, v24, v16
+	WORD $0x4e31f711 // fmax v17, v24, v17
+	WORD $0x4e32f712 // fmax v18, v24, v18
+	WORD $0x4e33f713 // fmax v19, v24, v19
+	WORD $0x4e34f714 // fmax v20, v24, v20
+	WORD $0x4e35f715 // fmax v21, v24, v21
+	WORD $0x4e36f716 // fmax v22, v24, v22
+	WORD $0x4e37f717 // fmax v23, v24, v23
+	WORD $0x4ea0f720 // fmin v0, v25, v0
+	WORD $0x4ea1f721 // fmin v1, v25, v1
+	WORD $0x4ea2f722 // fmin v2, v25, v2
+	WORD $0x4ea3f723 // fmin v3, v25, v3
+	WORD $0x4ea4f724 // fmin v4, v25, v4
+	WORD $0x4ea5f725 // fmin v5, v25, v5
+	WORD $0x4ea6f726 // fmin v6, v25, v6
+	WORD $0x4ea7f727 // fmin v7, v25, v7
+	WORD $0x4ea8f728 // fmin v8, v25, v8
+	WORD $0x4ea9f729 // fmin v9, v25, v9
+	WORD $0x4eaaf72a // fmin v10, v25, v10
+	WORD $0x4eabf72b // fmin v11, v25, v11
+	WORD $0x4eacf72c // fmin v12, v25, v12
+	WORD $0x4eadf72d // fmin v13, v25, v13
+	WORD $0x4eaef72e // fmin v14, v25, v14
+	WORD $0x4eaff72f // fmin v15, v25, v15
+	WORD $0x4eb0f730 // fmin v16, v25, v16
+	WORD $0x4eb1f731 // fmin v17, v25, v17
+	WORD $0x4eb2f732 // fmin v18, v25, v18
+	WORD $0x4eb3f733 // fmin v19, v25, v19
+	WORD $0x4eb4f734 // fmin v20, v25, v20
+	WORD $0x4eb5f735 // fmin v21, v25, v21
+	WORD $0x4eb6f736 // fmin v22, v25, v22
+	WORD $0x4eb7f737 // fmin v23, v25, v23
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V25.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V26.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V27.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V28.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc18 // fmla v24, v0, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc1f // fmla v31, v0, v24
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc38 // fmla v24, v1, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc3f // fmla v31, v1, v24
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc58 // fmla v24, v2, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc5f // fmla v31, v2, v24
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc78 // fmla v24, v3, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc7f // fmla v31, v3, v24
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc98 // fmla v24, v4, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc9f // fmla v31, v4, v24
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccb8 // fmla v24, v5, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccbf // fmla v31, v5, v24
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccd8 // fmla v24, v6, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccdf // fmla v31, v6, v24
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccf8 // fmla v24, v7, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccff // fmla v31, v7, v24
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd18 // fmla v24, v8, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd1f // fmla v31, v8, v24
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd38 // fmla v24, v9, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd3f // fmla v31, v9, v24
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd58 // fmla v24, v10, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd5f // fmla v31, v10, v24
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd78 // fmla v24, v11, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd7f // fmla v31, v11, v24
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd98 // fmla v24, v12, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd9f // fmla v31, v12, v24
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdb8 // fmla v24, v13, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdbf // fmla v31, v13, v24
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdd8 // fmla v24, v14, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cddf // fmla v31, v14, v24
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdf8 // fmla v24, v15, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdff // fmla v31, v15, v24
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce18 // fmla v24, v16, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce1f // fmla v31, v16, v24
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce38 // fmla v24, v17, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce3f // fmla v31, v17, v24
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce58 // fmla v24, v18, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce78 // fmla v24, v19, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce98 // fmla v24, v20, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce9f // fmla v31, v20, v24
+	WORD $0x4ebf1ff4 // orr v20, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ceb8 // fmla v24, v21, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cebf // fmla v31, v21, v24
+	WORD $0x4ebf1ff5 // orr v21, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ced8 // fmla v24, v22, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	WORD $0x4ebf1ff6 // orr v22, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cef8 // fmla v24, v23, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ceff // fmla v31, v23, v24
+	WORD $0x4ebf1ff7 // orr v23, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1423
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1423
+	VST1.P V3.S[2], 4(R15)
+skip1423:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1424
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1424
+	VST1.P V7.S[2], 4(R15)
+skip1424:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1425
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1425
+	VST1.P V11.S[2], 4(R15)
+skip1425:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1426
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1426
+	VST1.P V15.S[2], 4(R15)
+skip1426:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V19.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1427
+	VST1.P V19.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1427
+	VST1.P V19.S[2], 4(R15)
+skip1427:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	FMOVQ F21, 16(R12)
+	FMOVQ F22, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V23.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1428
+	VST1.P V23.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1428
+	VST1.P V23.S[2], 4(R15)
+skip1428:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	FMOVQ F21, 16(R12)
+	FMOVQ F22, 32(R12)
+	FMOVQ F23, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT nativePairs6x4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1429
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1429
+	VLD1.P 4(R15), V3.S[2]
+skip1429:
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea21c56 // orr v22, v2, v2
+	WORD $0x4ea31c77 // orr v23, v3, v3
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1430
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1430
+	VLD1.P 4(R15), V27.S[2]
+skip1430:
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	WORD $0x4e3ad442 // fadd v2, v2, v26
+	WORD $0x4e3bd463 // fadd v3, v3, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1431
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1431
+	VLD1.P 4(R15), V27.S[2]
+skip1431:
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	WORD $0x4e3ad4c6 // fadd v6, v6, v26
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1432
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1432
+	VLD1.P 4(R15), V27.S[2]
+skip1432:
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	WORD $0x4e3ad54a // fadd v10, v10, v26
+	WORD $0x4e3bd56b // fadd v11, v11, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1433
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1433
+	VLD1.P 4(R15), V27.S[2]
+skip1433:
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	WORD $0x4e3ad5ce // fadd v14, v14, v26
+	WORD $0x4e3bd5ef // fadd v15, v15, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1434
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1434
+	VLD1.P 4(R15), V27.S[2]
+skip1434:
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	WORD $0x4e3ad652 // fadd v18, v18, v26
+	WORD $0x4e3bd673 // fadd v19, v19, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	WORD $0x6e3b1f7b // eor v27, v27, v27
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V27.S[0]
+	CMP $2, R19
+	BLT skip1435
+	VLD1.P 4(R15), V27.S[1]
+	CMP $3, R19
+	BLT skip1435
+	VLD1.P 4(R15), V27.S[2]
+skip1435:
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	WORD $0x4e3ad6d6 // fadd v22, v22, v26
+	WORD $0x4e3bd6f7 // fadd v23, v23, v27
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea21c46 // orr v6, v2, v2
+	WORD $0x4ea31c67 // orr v7, v3, v3
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea21c4a // orr v10, v2, v2
+	WORD $0x4ea31c6b // orr v11, v3, v3
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea21c4e // orr v14, v2, v2
+	WORD $0x4ea31c6f // orr v15, v3, v3
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea21c52 // orr v18, v2, v2
+	WORD $0x4ea31c73 // orr v19, v3, v3
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea21c56 // orr v22, v2, v2
+	WORD $0x4ea31c77 // orr v23, v3, v3
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	WORD $0x4e3ad442 // fadd v2, v2, v26
+	WORD $0x4e3bd463 // fadd v3, v3, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	WORD $0x4e3ad4c6 // fadd v6, v6, v26
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	WORD $0x4e3ad54a // fadd v10, v10, v26
+	WORD $0x4e3bd56b // fadd v11, v11, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	WORD $0x4e3ad5ce // fadd v14, v14, v26
+	WORD $0x4e3bd5ef // fadd v15, v15, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	WORD $0x4e3ad652 // fadd v18, v18, v26
+	WORD $0x4e3bd673 // fadd v19, v19, v27
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	FMOVQ 32(R12), F26
+	FMOVQ 48(R12), F27
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	WORD $0x4e3ad6d6 // fadd v22, v22, v26
+	WORD $0x4e3bd6f7 // fadd v23, v23, v27
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l18:
+	MOVD (Product_back)(R0), R8
+l21:
+	PRFM 0(R9), PLDL2KEEP
+	ADD R10, R9
+	FMOVQ 0(R7), F24
+	FMOVQ 16(R7), F25
+	FMOVQ 32(R7), F26
+	FMOVQ 48(R7), F27
+	FMOVS (R1)(R8), F28
+	WORD $0x4f5cf300 // bfdot by lane 0 v0, v24, v28
+	WORD $0x4f5cf321 // bfdot by lane 0 v1, v25, v28
+	WORD $0x4f5cf342 // bfdot by lane 0 v2, v26, v28
+	WORD $0x4f5cf363 // bfdot by lane 0 v3, v27, v28
+	FMOVS (R2)(R8), F29
+	WORD $0x4f5df304 // bfdot by lane 0 v4, v24, v29
+	WORD $0x4f5df325 // bfdot by lane 0 v5, v25, v29
+	WORD $0x4f5df346 // bfdot by lane 0 v6, v26, v29
+	WORD $0x4f5df367 // bfdot by lane 0 v7, v27, v29
+	FMOVS (R3)(R8), F28
+	WORD $0x4f5cf308 // bfdot by lane 0 v8, v24, v28
+	WORD $0x4f5cf329 // bfdot by lane 0 v9, v25, v28
+	WORD $0x4f5cf34a // bfdot by lane 0 v10, v26, v28
+	WORD $0x4f5cf36b // bfdot by lane 0 v11, v27, v28
+	FMOVS (R4)(R8), F29
+	WORD $0x4f5df30c // bfdot by lane 0 v12, v24, v29
+	WORD $0x4f5df32d // bfdot by lane 0 v13, v25, v29
+	WORD $0x4f5df34e // bfdot by lane 0 v14, v26, v29
+	WORD $0x4f5df36f // bfdot by lane 0 v15, v27, v29
+	FMOVS (R5)(R8), F28
+	WORD $0x4f5cf310 // bfdot by lane 0 v16, v24, v28
+	WORD $0x4f5cf331 // bfdot by lane 0 v17, v25, v28
+	WORD $0x4f5cf352 // bfdot by lane 0 v18, v26, v28
+	WORD $0x4f5cf373 // bfdot by lane 0 v19, v27, v28
+	FMOVS (R6)(R8), F29
+	WORD $0x4f5df314 // bfdot by lane 0 v20, v24, v29
+	WORD $0x4f5df335 // bfdot by lane 0 v21, v25, v29
+	WORD $0x4f5df356 // bfdot by lane 0 v22, v26, v29
+	WORD $0x4f5df377 // bfdot by lane 0 v23, v27, v29
+	ADD $64, R7
+	ADDS $4, R8
+	BLT l21
+l20:
+	MOVD 0(R11), R12
+	CBZ R12, l19
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l18
+l19:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V25.S4]
+	WORD $0x4e20f700 // fmax v0, v24, v0
+	WORD $0x4e21f701 // fmax v1, v24, v1
+	WORD $0x4e22f702 // fmax v2, v24, v2
+	WORD $0x4e23f703 // fmax v3, v24, v3
+	WORD $0x4e24f704 // fmax v4, v24, v4
+	WORD $0x4e25f705 // fmax v5, v24, v5
+	WORD $0x4e26f706 // fmax v6, v24, v6
+	WORD $0x4e27f707 // fmax v7, v24, v7
+	WORD $0x4e28f708 // fmax v8, v24, v8
+	WORD $0x4e29f709 // fmax v9, v24, v9
+	WORD $0x4e2af70a // fmax v10, v24, v10
+	WORD $0x4e2bf70b // fmax v11, v24, v11
+	WORD $0x4e2cf70c // fmax v12, v24, v12
+	WORD $0x4e2df70d // fmax v13, v24, v13
+	WORD $0x4e2ef70e // fmax v14, v24, v14
+	WORD $0x4e2ff70f // fmax v15, v24, v15
+	WORD $0x4e30f710 // fmax v16, v24, v16
+	WORD $0x4e31f711 // fmax v17, v24, v17
+	WORD $0x4e32f712 // fmax v18, v24, v18
+	WORD $0x4e33f713 // fmax v19, v24, v19
+	WORD $0x4e34f714 // fmax v20, v24, v20
+	WORD $0x4e35f715 // fmax v21, v24, v21
+	WORD $0x4e36f716 // fmax v22, v24, v22
+	WORD $0x4e37f717 // fmax v23, v24, v23
+	WORD $0x4ea0f720 // fmin v0, v25, v0
+	WORD $0x4ea1f721 // fmin v1, v25, v1
+	WORD $0x4ea2f722 // fmin v2, v25, v2
+	WORD $0x4ea3f723 // fmin v3, v25, v3
+	WORD $0x4ea4f724 // fmin v4, v25, v4
+	WORD $0x4ea5f725 // fmin v5, v25, v5
+	WORD $0x4ea6f726 // fmin v6, v25, v6
+	WORD $0x4ea7f727 // fmin v7, v25, v7
+	WORD $0x4ea8f728 // fmin v8, v25, v8
+	WORD $0x4ea9f729 // fmin v9, v25, v9
+	WORD $0x4eaaf72a // fmin v10, v25, v10
+	WORD $0x4eabf72b // fmin v11, v25, v11
+	WORD $0x4eacf72c // fmin v12, v25, v12
+	WORD $0x4eadf72d // fmin v13, v25, v13
+	WORD $0x4eaef72e // fmin v14, v25, v14
+	WORD $0x4eaff72f // fmin v15, v25, v15
+	WORD $0x4eb0f730 // fmin v16, v25, v16
+	WORD $0x4eb1f731 // fmin v17, v25, v17
+	WORD $0x4eb2f732 // fmin v18, v25, v18
+	WORD $0x4eb3f733 // fmin v19, v25, v19
+	WORD $0x4eb4f734 // fmin v20, v25, v20
+	WORD $0x4eb5f735 // fmin v21, v25, v21
+	WORD $0x4eb6f736 // fmin v22, v25, v22
+	WORD $0x4eb7f737 // fmin v23, v25, v23
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V25.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V26.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V27.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V28.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc18 // fmla v24, v0, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc1f // fmla v31, v0, v24
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc38 // fmla v24, v1, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc3f // fmla v31, v1, v24
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc58 // fmla v24, v2, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc5f // fmla v31, v2, v24
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc78 // fmla v24, v3, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc7f // fmla v31, v3, v24
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc98 // fmla v24, v4, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc9f // fmla v31, v4, v24
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccb8 // fmla v24, v5, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccbf // fmla v31, v5, v24
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccd8 // fmla v24, v6, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccdf // fmla v31, v6, v24
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccf8 // fmla v24, v7, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccff // fmla v31, v7, v24
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd18 // fmla v24, v8, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd1f // fmla v31, v8, v24
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd38 // fmla v24, v9, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd3f // fmla v31, v9, v24
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd58 // fmla v24, v10, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd5f // fmla v31, v10, v24
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd78 // fmla v24, v11, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd7f // fmla v31, v11, v24
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd98 // fmla v24, v12, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd9f // fmla v31, v12, v24
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdb8 // fmla v24, v13, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdbf // fmla v31, v13, v24
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdd8 // fmla v24, v14, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cddf // fmla v31, v14, v24
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdf8 // fmla v24, v15, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdff // fmla v31, v15, v24
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce18 // fmla v24, v16, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce1f // fmla v31, v16, v24
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce38 // fmla v24, v17, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce3f // fmla v31, v17, v24
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce58 // fmla v24, v18, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce78 // fmla v24, v19, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce98 // fmla v24, v20, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce9f // fmla v31, v20, v24
+	WORD $0x4ebf1ff4 // orr v20, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ceb8 // fmla v24, v21, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cebf // fmla v31, v21, v24
+	WORD $0x4ebf1ff5 // orr v21, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ced8 // fmla v24, v22, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	WORD $0x4ebf1ff6 // orr v22, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cef8 // fmla v24, v23, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ceff // fmla v31, v23, v24
+	WORD $0x4ebf1ff7 // orr v23, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1436
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1436
+	VST1.P V3.S[2], 4(R15)
+skip1436:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1437
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1437
+	VST1.P V7.S[2], 4(R15)
+skip1437:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1438
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1438
+	VST1.P V11.S[2], 4(R15)
+skip1438:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1439
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1439
+	VST1.P V15.S[2], 4(R15)
+skip1439:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V19.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1440
+	VST1.P V19.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1440
+	VST1.P V19.S[2], 4(R15)
+skip1440:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	FMOVQ F21, 16(R12)
+	FMOVQ F22, 32(R12)
+	ADD $48, R12, R14
+	MOVD R14, R15
+	VST1.P V23.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1441
+	VST1.P V23.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1441
+	VST1.P V23.S[2], 4(R15)
+skip1441:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	FMOVQ F6, 32(R12)
+	FMOVQ F7, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	FMOVQ F10, 32(R12)
+	FMOVQ F11, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	FMOVQ F14, 32(R12)
+	FMOVQ F15, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	FMOVQ F18, 32(R12)
+	FMOVQ F19, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	FMOVQ F21, 16(R12)
+	FMOVQ F22, 32(R12)
+	FMOVQ F23, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT pairColumns<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 768(R20), F4
+	FMOVQ 784(R20), F5
+	FMOVQ 752(R20), F6
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	FMOVQ 0(R6), F0
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205863 // not v3, v3, v0
+	VUSHR $16, V0.S4, V2.S4
+	WORD $0x4e241c42 // and v2, v2, v4
+	WORD $0x4ea58400 // add v0, v0, v5
+	WORD $0x4ea28400 // add v0, v0, v2
+	WORD $0x4ea31c00 // orr v0, v0, v3
+	VUSHR $16, V0.S4, V0.S4
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	FMOVD F0, 0(R5)
+	ADD $16, R6
+	ADD $8, R5
+	SUBS $1, R9
+	BGT l2
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT pairColumnsNatively<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 768(R20), F4
+	FMOVQ 784(R20), F5
+	FMOVQ 752(R20), F6
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	FMOVQ 0(R6), F0
+	WORD $0x0ea16800 // bfcvtn v0, v0, v0
+	FMOVD F0, 0(R5)
+	ADD $16, R6
+	ADD $8, R5
+	SUBS $1, R9
+	BGT l2
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT pairRows<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 768(R20), F4
+	FMOVQ 784(R20), F5
+	FMOVQ 752(R20), F6
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $4, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 0(R7), F1
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205863 // not v3, v3, v0
+	VUSHR $16, V0.S4, V2.S4
+	WORD $0x4e241c42 // and v2, v2, v4
+	WORD $0x4ea58400 // add v0, v0, v5
+	WORD $0x4ea28400 // add v0, v0, v2
+	WORD $0x4ea31c00 // orr v0, v0, v3
+	WORD $0x4e21e423 // fcmeq v3, v1, v1
+	WORD $0x6e205863 // not v3, v3, v0
+	VUSHR $16, V1.S4, V2.S4
+	WORD $0x4e241c42 // and v2, v2, v4
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x4ea28421 // add v1, v1, v2
+	WORD $0x4ea31c21 // orr v1, v1, v3
+	VUSHR $16, V0.S4, V0.S4
+	WORD $0x4e261c21 // and v1, v1, v6
+	WORD $0x4ea11c00 // orr v0, v0, v1
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l2
+l3:
+	CBZ R9, l4
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1442
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1442
+	VLD1.P 4(R15), V0.S[2]
+skip1442:
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R7, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1443
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1443
+	VLD1.P 4(R15), V1.S[2]
+skip1443:
+	WORD $0x4e20e403 // fcmeq v3, v0, v0
+	WORD $0x6e205863 // not v3, v3, v0
+	VUSHR $16, V0.S4, V2.S4
+	WORD $0x4e241c42 // and v2, v2, v4
+	WORD $0x4ea58400 // add v0, v0, v5
+	WORD $0x4ea28400 // add v0, v0, v2
+	WORD $0x4ea31c00 // orr v0, v0, v3
+	WORD $0x4e21e423 // fcmeq v3, v1, v1
+	WORD $0x6e205863 // not v3, v3, v0
+	VUSHR $16, V1.S4, V2.S4
+	WORD $0x4e241c42 // and v2, v2, v4
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x4ea28421 // add v1, v1, v2
+	WORD $0x4ea31c21 // orr v1, v1, v3
+	VUSHR $16, V0.S4, V0.S4
+	WORD $0x4e261c21 // and v1, v1, v6
+	WORD $0x4ea11c00 // orr v0, v0, v1
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1444
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1444
+	VST1.P V0.S[2], 4(R15)
+skip1444:
+l4:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
 TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD t+0(FP), R0
 	MOVD $product1x1<>(SB), R1
@@ -50960,6 +73037,108 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_narrow+8*(0))(R0)
 	MOVD $halve<>(SB), R1
 	MOVD R1, (table_narrow+8*(1))(R0)
+	MOVD $widenedPairs1x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(0*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs1x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(0*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs1x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(0*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs1x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(0*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs1x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(0*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs1x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(0*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs1x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(0*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs1x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(0*const_maxTileVectors+3))(R0)
+	MOVD $widenedPairs2x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(1*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs2x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(1*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs2x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(1*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs2x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(1*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs2x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(1*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs2x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(1*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs2x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(1*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs2x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(1*const_maxTileVectors+3))(R0)
+	MOVD $widenedPairs3x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(2*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs3x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(2*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs3x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(2*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs3x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(2*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs3x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(2*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs3x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(2*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs3x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(2*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs3x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(2*const_maxTileVectors+3))(R0)
+	MOVD $widenedPairs4x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(3*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs4x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(3*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs4x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(3*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs4x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(3*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs4x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(3*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs4x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(3*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs4x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(3*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs4x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(3*const_maxTileVectors+3))(R0)
+	MOVD $widenedPairs5x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(4*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs5x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(4*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs5x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(4*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs5x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(4*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs5x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(4*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs5x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(4*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs5x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(4*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs5x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(4*const_maxTileVectors+3))(R0)
+	MOVD $widenedPairs6x1<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(5*const_maxTileVectors+0))(R0)
+	MOVD $nativePairs6x1<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(5*const_maxTileVectors+0))(R0)
+	MOVD $widenedPairs6x2<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(5*const_maxTileVectors+1))(R0)
+	MOVD $nativePairs6x2<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(5*const_maxTileVectors+1))(R0)
+	MOVD $widenedPairs6x3<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(5*const_maxTileVectors+2))(R0)
+	MOVD $nativePairs6x3<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(5*const_maxTileVectors+2))(R0)
+	MOVD $widenedPairs6x4<>(SB), R1
+	MOVD R1, (table_widenedPairs+8*(5*const_maxTileVectors+3))(R0)
+	MOVD $nativePairs6x4<>(SB), R1
+	MOVD R1, (table_nativePairs+8*(5*const_maxTileVectors+3))(R0)
+	MOVD $pairColumns<>(SB), R1
+	MOVD R1, (table_pairColumns+8*(0))(R0)
+	MOVD $pairColumnsNatively<>(SB), R1
+	MOVD R1, (table_pairColumns+8*(1))(R0)
+	MOVD $pairRows<>(SB), R1
+	MOVD R1, (table_pairRows+8*(0))(R0)
 	RET
 
 DATA constants<>+0(SB)/4, $0xff800000
@@ -51150,7 +73329,19 @@ DATA constants<>+736(SB)/4, $0xbfcc422a
 DATA constants<>+740(SB)/4, $0xbfcc422a
 DATA constants<>+744(SB)/4, $0xbfcc422a
 DATA constants<>+748(SB)/4, $0xbfcc422a
-GLOBL constants<>(SB), RODATA|NOPTR, $752
+DATA constants<>+752(SB)/4, $0xffff0000
+DATA constants<>+756(SB)/4, $0xffff0000
+DATA constants<>+760(SB)/4, $0xffff0000
+DATA constants<>+764(SB)/4, $0xffff0000
+DATA constants<>+768(SB)/4, $0x00000001
+DATA constants<>+772(SB)/4, $0x00000001
+DATA constants<>+776(SB)/4, $0x00000001
+DATA constants<>+780(SB)/4, $0x00000001
+DATA constants<>+784(SB)/4, $0x00007fff
+DATA constants<>+788(SB)/4, $0x00007fff
+DATA constants<>+792(SB)/4, $0x00007fff
+DATA constants<>+796(SB)/4, $0x00007fff
+GLOBL constants<>(SB), RODATA|NOPTR, $800
 
 DATA masks<>+0(SB)/4, $0xffffffff
 DATA masks<>+4(SB)/4, $0xffffffff

@@ -76,7 +76,7 @@ func (isa *ISA) Multiply(p *Product) {
 	case isa.integer:
 		p.portableDots(padded)
 	default:
-		p.portable(cmp.Or(p.StrideB, padded))
+		p.portable(cmp.Or(p.StrideB, padded), isa.paired)
 	}
 	if p.Then != nil && !p.Then.InRegisters() {
 		isa.Map(p.Then, p.C, p.C, p.Rows, p.Cols)
@@ -159,7 +159,7 @@ func (isa *ISA) multiplyTiles(p *Product, padded int) {
 	p.Ahead = ahead
 }
 
-func (p *Product) portable(strideB int) {
+func (p *Product) portable(strideB int, paired bool) {
 	for r := range p.Rows {
 		out := p.C.row(r, p.Cols)
 		for col := 0; col < p.Cols; col += 8 {
@@ -173,7 +173,12 @@ func (p *Product) portable(strideB int) {
 			}
 			at := p.rowOfA(r)
 			for run, jump := range p.jumps {
-				addProducts(&sums, p.Depth, Matrix{p.A.Data[at:], max(p.StepA, 1)}, Matrix{p.B[run*p.Depth*strideB+col:], strideB})
+				a, b := Matrix{p.A.Data[at:], max(p.StepA, 1)}, Matrix{p.B[run*p.Depth*strideB+col:], strideB}
+				if paired {
+					addPairProducts(&sums, p.Depth, a, b)
+				} else {
+					addProducts(&sums, p.Depth, a, b)
+				}
 				at += jump
 			}
 			for i, sum := range sums[:n] {

@@ -49,6 +49,7 @@ type traits struct {
 
 // A machine writes the assembly of one instruction set. Fields are named as in go_asm.h.
 type machine interface {
+	pairMachine
 	describe() traits
 	begin(name string)
 	end()

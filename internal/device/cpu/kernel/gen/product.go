@@ -44,6 +44,7 @@ type productTile struct {
 	rows, vectors int
 	strided       bool // B is not packed, and regAheadStep has the distance between its rows
 	integer       bool
+	pairs         pairForm
 }
 
 func (p productTile) sums() group        { return span(0, p.rows*p.vectors) }
@@ -209,6 +210,10 @@ func (p productTile) finish(partial bool) {
 
 // run adds the products of one run of the depth. The index climbs to zero.
 func (p productTile) run() {
+	if p.pairs == widenedPairs {
+		p.runWidened()
+		return
+	}
 	p.field(regDepth, "Product_back")
 	done := p.newLabel()
 	if p.unroll > 1 && !p.strided {
@@ -255,6 +260,9 @@ func (p productTile) multiply(i int, element func(row int) address) {
 	load, loadFactor, addProduct := func(dst vec, from address) { p.load(dst, from, false) }, p.loadFactor, p.addProduct
 	if p.integer {
 		load, loadFactor, addProduct = p.loadDotOperand, p.loadDotFactor, p.addDot
+	}
+	if p.pairs == nativePairs {
+		addProduct = p.addPairProducts
 	}
 	for v, operand := range p.operands() {
 		load(operand, at(regB, i*p.panelRowBytes()+v*p.vectorBytes()))
