@@ -29,6 +29,8 @@ type Plan struct {
 	Weights, Streamed int64
 
 	Inputs, Scratch, Outputs int64
+	// Heap is what is charged for graphs and plans on Go's heap. It is 0 unless they have thousands of nodes.
+	Heap int64
 	// Arena holds the values between operators. Live is the most of them that are in use
 	// at once, which no arena could be smaller than.
 	Arena, Live int64
@@ -68,7 +70,7 @@ func (m *Model) MinBudget(inputs map[string]Spec) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return r.Inputs + r.Plan.Total(), nil
+	return r.Peak(), nil
 }
 
 func innerSpecs(inputs map[string]Spec) map[string]*program.Spec {
@@ -86,7 +88,7 @@ func newPlan(rt *run.Runtime, r *report.Report, err error) (*Plan, error) {
 	}
 	p := r.Plan
 	out := &Plan{
-		Peak: r.Inputs + p.KnownPeak(), Weights: p.WeightBytes + p.CallWeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: r.Inputs, Scratch: p.Scratch,
+		Peak: r.KnownPeak(), Heap: r.Heap, Weights: p.WeightBytes + p.CallWeightBytes, Streamed: p.Tradeoffs.Streamed, Inputs: r.Inputs, Scratch: p.Scratch,
 		Arena: p.Arena, Live: p.Live, Slowdown: p.Tradeoffs.Slowdown, Exact: !p.Dynamic, Recomputed: p.Tradeoffs.Recomputed, OnCPU: p.OnHost(),
 		report: r,
 	}

@@ -194,7 +194,7 @@ func weighty(mib int) *graph.Graph {
 	return g
 }
 
-func TestRunsShareWeightsAndIdleModelsGiveWay(t *testing.T) {
+func TestRunsShareWeightsAndIdleModelsAreEvicted(t *testing.T) {
 	rt := newRuntime(t, 3*ebb.MiB, ebb.WithWait(time.Minute))
 	models := []*ebb.Model{load(t, rt, weighty(2)), load(t, rt, weighty(2))}
 	var all sync.WaitGroup
@@ -213,7 +213,7 @@ func TestRunsShareWeightsAndIdleModelsGiveWay(t *testing.T) {
 	}
 }
 
-func TestARunTakesALeanerPlanRatherThanFailInACrowd(t *testing.T) {
+func TestARunTakesASmallerPlanRatherThanFailInACrowd(t *testing.T) {
 	rt := newRuntime(t, 10*ebb.MiB)
 	model := load(t, rt, convolutions(3))
 	var holding, done sync.WaitGroup
@@ -253,7 +253,7 @@ func TestRunsPlanAroundALongLivedTensorWhileItLasts(t *testing.T) {
 	table := ebb.Full[float32](newScope(t, rt), 0, 2*floatsPerMiB)
 	must(0, table.Err())
 	if !slices.Equal(run(), want) {
-		t.Error("the leaner plan gives another result")
+		t.Error("the smaller plan gives another result")
 	}
 	before := rt.Stats()
 	if run(); before.Delays == 0 || rt.Stats().Delays != before.Delays {
@@ -264,11 +264,11 @@ func TestRunsPlanAroundALongLivedTensorWhileItLasts(t *testing.T) {
 	must(0, rt.Wait(t.Context()))
 	hits = rt.Stats().PlanHits
 	if run(); rt.Stats().PlanHits-hits != plansPerRun {
-		t.Error("runs still take the leaner plan")
+		t.Error("runs still take the smaller plan")
 	}
 }
 
-func TestARunThatCannotShrinkWaitsOnForItsRoom(t *testing.T) {
+func TestARunThatCannotShrinkWaitsForItsMemory(t *testing.T) {
 	rt := newRuntime(t, 16*ebb.MiB, ebb.WithWait(time.Minute))
 	model, s := load(t, rt, graphtest.Tiling(5)), newScope(t, rt)
 	x := ebb.Full[float32](s, 1, 1<<10, 1<<9)

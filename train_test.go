@@ -15,8 +15,10 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/settings"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/graphtest"
@@ -240,4 +242,25 @@ func TestRandomGraphsTrainAlikeAsOnePlanOrTwoAndInAnyBudget(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestPlanningAStepDrawsNoRandomKeyEvenForAMoment(t *testing.T) {
+	var rt *ebb.Runtime
+	var during uint64
+	r := newTrainer(t, saved(t, classifier()), ebb.GiB, func(s *settings.Settings) {
+		s.Adjust = func(core *run.Runtime) {
+			core.MakePlan = func(d target.Target, request plan.Request) (*plan.Plan, error) {
+				if request.Step != nil {
+					during = rt.RandomState() // a concurrent step would draw its key now
+				}
+				return plan.Make(d, request)
+			}
+		}
+	})
+	rt = r.rt
+	rt.SetRandomState(7)
+	must(r.optimizer.Plan(newScope(t, rt), r.loss, r.batch...))
+	if during != 7 || rt.RandomState() != 7 {
+		t.Errorf("the random state went from 7 to %d, and then to %d", during, rt.RandomState())
+	}
 }

@@ -2,10 +2,13 @@ package serve_test
 
 import (
 	"bufio"
+	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -13,7 +16,9 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/run/settings"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/graphtest"
 	"github.com/ebb/ebb/serve"
 )
 
@@ -59,10 +64,10 @@ func TestABurstIsQueuedAndAllAnswered(t *testing.T) {
 
 func TestAFullQueueOrASpentWaitGets503(t *testing.T) {
 	for want, config := range map[string]serve.Config{"the queue is full": {Queue: 1}, "the budget is busy": {}} {
-		s := open(t, ebb.MiB, config, ebb.WithWait(600*time.Millisecond)) // longer than an unused reservation lasts
+		s := open(t, ebb.MiB, config, ebb.WithWait(600*time.Millisecond))
 		slow := s.begin(t, "echo", binaryHead(400*ebb.KiB), 400*ebb.KiB)
 		s.await(t, "the slow body has its memory", func(s ebb.Stats) bool { return s.Used > 0 })
-		reply, got := s.infer("echo", binaryHead(200*ebb.KiB)+"|"+strings.Repeat("a", 200*ebb.KiB))
+		reply, got := s.infer("echo", binaryHead(400*ebb.KiB)+"|"+strings.Repeat("a", 400*ebb.KiB))
 		if reply.StatusCode != http.StatusServiceUnavailable || reply.Header.Get("Retry-After") == "" || !strings.Contains(got, want) {
 			t.Errorf("got %d %.300s, want %s", reply.StatusCode, got, want)
 		}
@@ -113,4 +118,30 @@ func TestAClientThatLeavesCancelsItsRun(t *testing.T) {
 		return strings.Contains(metrics, `code="499"`)
 	})
 	s.await(t, "all is freed", isEmpty)
+}
+
+var crowdCalls = flag.Int("calls", 48, "how many requests the crowd sends")
+
+func TestRequestsWhoseSizesDependOnDataAllRunAndFreezeNobody(t *testing.T) {
+	const bytes = 300 * 1000 * 4
+	rt, _ := ebbtest.Open(t, 32*ebb.MiB, ebb.WithWait(time.Hour), func(s *settings.Settings) { s.Slack = 8 * ebb.MiB })
+	models := map[string]*ebb.Model{"filter": ebbtest.Load(t, rt, graphtest.Filtering()), "echo": ebbtest.Load(t, rt, graphtest.Echo(ebb.Float32))}
+	s := site{httptest.NewServer(ebbtest.Must(serve.New(rt, models, serve.Config{Logger: slog.New(slog.DiscardHandler)}))), rt}
+	defer s.Close()
+	head := strings.Replace(binaryHead(bytes), fmt.Sprint("[", bytes/4, "]"), "[300,1000]", 1)
+	large, small := head+"|"+strings.Repeat("\x00\x00\x80\x3f", bytes/4), floats(`"shape":[1],"data":[5]`)
+	var clients sync.WaitGroup
+	for range 24 {
+		clients.Go(func() {
+			for range *crowdCalls / 24 {
+				if reply, got := s.infer("filter", large); reply.StatusCode != http.StatusOK || len(got) < bytes {
+					t.Errorf("got %d %.300s", reply.StatusCode, got)
+				}
+				if reply, got := s.infer("echo", small); reply.StatusCode != http.StatusOK {
+					t.Errorf("the other model gave %d %.300s", reply.StatusCode, got)
+				}
+			}
+		})
+	}
+	clients.Wait()
 }

@@ -31,4 +31,4 @@ func (rt *Runtime) DisableReleasePriority() {
 }
 
 // DisablePlanCache makes each call plan anew.
-func (rt *Runtime) DisablePlanCache() { rt.Plans.MaxSteps, rt.Plans.MinPlans = 0, 0 }
+func (rt *Runtime) DisablePlanCache() { rt.Plans.MaxBytes = 0 }

@@ -11,10 +11,15 @@ import (
 
 // Box makes a boxed value of what write writes, after asking it with no memory how many bytes that is.
 func (s *Scope) Box(method string, t tensor.DType, shape tensor.Shape, write func(dst []byte) int) *Tensor {
-	made := s.create(method, t, []int{write(nil)}, beforeReturn, func(data []byte) error {
+	return s.MakeBoxed(method, t, shape, write(nil), func(data []byte) error {
 		write(data)
 		return nil
 	})
+}
+
+// MakeBoxed makes a boxed value of a known size.
+func (s *Scope) MakeBoxed(method string, t tensor.DType, shape tensor.Shape, size int, fill func(data []byte) error) *Tensor {
+	made := s.create(method, t, []int{size}, byUser, fill)
 	if made.handle.err == nil {
 		made.handle.boxShape = &shape
 	}

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -17,12 +18,13 @@ type Graph struct {
 	// Files are those that its weights come from.
 	Files []*graph.Model
 
-	rt      *Runtime
-	cleanUp func() error
-	mu      sync.Mutex
-	closed  bool
-	users   sync.WaitGroup
-	closing sync.Once
+	rt        *Runtime
+	heapBytes int64
+	cleanUp   func() error
+	mu        sync.Mutex
+	closed    bool
+	users     sync.WaitGroup
+	closing   sync.Once
 }
 
 // NewGraph returns an empty graph. When it closes, with the runtime at the latest, it calls cleanUp.
@@ -42,11 +44,16 @@ func (rt *Runtime) NewGraph(name string, cleanUp func() error) (*Graph, error) {
 }
 
 // Define gives the graph its nodes, which must be swept and must not change afterwards.
-func (g *Graph) Define(nodes *graph.Graph) error {
+// A large graph is charged to the budget, and may have to wait for that.
+func (g *Graph) Define(ctx context.Context, nodes *graph.Graph) error {
 	if err := g.Enter(); err != nil {
 		return err
 	}
 	defer g.Leave()
+	g.heapBytes = nodes.HeapBytes()
+	if err := g.rt.AddGraph(ctx, g.heapBytes); err != nil {
+		return err
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.Program = plan.NewProgram(nodes)
@@ -97,6 +104,7 @@ func (g *Graph) Close() (err error) {
 		if g.Program != nil {
 			g.rt.Forget(g.Program)
 		}
+		g.rt.RemoveGraph(g.heapBytes)
 		err = g.cleanUp()
 		g.rt.mu.Lock()
 		defer g.rt.mu.Unlock()

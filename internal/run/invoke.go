@@ -31,10 +31,10 @@ type Invocation struct {
 	Assigned, Updated []int
 	// Differentiable means that the call is recorded on the tape, if any input requires a gradient.
 	Differentiable bool
-	// PlanOnly stops once the plan is chosen, and leaves it in Plan, beside the bytes of the inputs.
-	PlanOnly   bool
-	Plan       *exec.Prepared
-	InputBytes int64
+	// PlanOnly stops once the plan is chosen, and leaves it in Plan, beside the bytes of the inputs and of Go's heap.
+	PlanOnly              bool
+	Plan                  *exec.Prepared
+	InputBytes, HeapBytes int64
 
 	call
 	recordAs string // the name of a call of one operator
@@ -99,6 +99,7 @@ func (v *Invocation) run() (_ []*handle, err error) {
 	defer returnBlocks(inputs, v.operands)
 
 	job := v.startJob()
+	defer job.Refund()
 	if err := v.choosePlan(job, inputs); err != nil || v.PlanOnly {
 		return nil, err
 	}
@@ -140,8 +141,8 @@ func (v *Invocation) choosePlan(job *exec.Job, inputs []exec.Value) error {
 	if err := rt.Choose(job, cmp.Or(v.Program, v.Graph.Program), inputs, v.Terms); err != nil || !v.PlanOnly {
 		return err
 	}
-	v.InputBytes = exec.Footprint(inputs)
-	err := job.ShrinkTo(rt.Capacity() - v.InputBytes - v.otherTensorBytes())
+	v.InputBytes, v.HeapBytes = exec.Footprint(inputs), rt.HeapCharge(v.Graph.Program, v.Terms)
+	err := job.ShrinkTo(rt.Capacity() - v.InputBytes - v.HeapBytes - v.otherTensorBytes())
 	v.Plan = job.Plan()
 	return err
 }
@@ -154,7 +155,7 @@ func (v *Invocation) otherTensorBytes() int64 {
 			held -= o.storage.charged.Load()
 		}
 	}
-	return max(held, 0)
+	return max(held-v.job.Paid(), 0)
 }
 
 // writeBack copies outputs over the assigned inputs, and notes that the changed inputs have new values.

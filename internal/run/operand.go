@@ -29,7 +29,7 @@ func (rt *Runtime) take(call string, operands []operand, tensors ...*Tensor) err
 		if o := &operands[i]; o.state.CompareAndSwap(moving, released) {
 			o.noteConsumer(call)
 			o.drop()
-			o.moved, o.sole = true, o.storage.refs.CompareAndSwap(1, 0)
+			o.moved, o.sole = true, o.storage.refs.CompareAndSwap(1, exclusive)
 		}
 	}
 	return nil
@@ -67,7 +67,7 @@ func restoreMoved(operands []operand) {
 		case o.sole:
 			o.storage.withdrawn.Add(1)
 			o.storage.refs.Store(1)
-		case !o.storage.ref():
+		case !o.storage.revive():
 			continue // a later call was the last use of another view, and may have overwritten it
 		}
 		if o.owner.kept {

@@ -79,6 +79,9 @@ func (s *scope) register() {
 // Runtime returns the runtime that the scope belongs to.
 func (s *Scope) Runtime() *Runtime { return s.state.rt }
 
+// Context returns the context that ends the scope's work.
+func (s *Scope) Context() context.Context { return s.state.ctx }
+
 // Blocked implements engine.Observer.
 func (s *scope) Blocked(change int32) { s.rt.Admission.Blocked(s.account, change) }
 
@@ -102,11 +105,8 @@ func (s *Scope) Admit(inputBytes, runBytes int64) error {
 	return rt.Admission.Acquire(state.ctx, &call)
 }
 
-// Peak returns the most memory that the scope has wanted at once, since it last held nothing.
-func (s *Scope) Peak() int64 {
-	_, peak := s.state.rt.Admission.Usage(s.state.account)
-	return peak
-}
+// Usage returns the bytes of the scope's tensors, and the most that it has wanted at once since it last held nothing.
+func (s *Scope) Usage() (held, peak int64) { return s.state.rt.Admission.Usage(s.state.account) }
 
 // Wait waits for the scope's operations so far, and returns those of their errors that nobody has seen.
 func (s *Scope) Wait() error {

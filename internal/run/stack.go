@@ -55,7 +55,7 @@ func inLibrary(frame runtime.Frame) bool {
 
 func isUsers(frame runtime.Frame) bool {
 	const module = "github.com/ebb/ebb"
-	for _, prefix := range []string{"runtime.", module + ".", module + "/internal/", module + "/mem."} {
+	for _, prefix := range []string{"runtime.", "sync.", module + ".", module + "/internal/", module + "/mem."} {
 		if strings.HasPrefix(frame.Function, prefix) {
 			return strings.HasSuffix(frame.File, "_test.go")
 		}

@@ -16,7 +16,7 @@ type storage struct {
 	variable engine.Var
 	maker    *scope
 	size     int
-	refs     atomic.Int32
+	refs     atomic.Int32 // or exclusive
 	version  atomic.Uint32 // counts the writes over it
 	// withdrawn counts the releases that are to do nothing, since the call that was to be the last use never started.
 	withdrawn atomic.Int32
@@ -32,6 +32,9 @@ type storage struct {
 	block *mem.Block
 	unmap func()
 }
+
+// exclusive is the count of references once a call has taken the last one, and may overwrite the storage.
+const exclusive = -1
 
 // newHandle returns a handle on new storage, which has no memory yet.
 func newHandle(maker *scope, t tensor.DType, l tensor.Layout, size int) *handle {
@@ -59,6 +62,21 @@ func (st *storage) ref() bool {
 		}
 	}
 	return false
+}
+
+// revive is like ref, and also takes back a release that has not run yet. Only an instruction that
+// has the variable can know that.
+func (st *storage) revive() bool {
+	for !st.ref() {
+		if st.refs.CompareAndSwap(0, 1) {
+			st.withdrawn.Add(1)
+			return true
+		}
+		if st.refs.Load() == exclusive {
+			return false
+		}
+	}
+	return true
 }
 
 func (st *storage) unref() {

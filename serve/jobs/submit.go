@@ -19,6 +19,7 @@ import (
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/format/npy"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/serve/internal/service"
 )
 
 const (
@@ -173,7 +174,7 @@ func (s *submission) gather(ctx context.Context, t *task, info *jetstream.Object
 	}
 	scope := s.rt.Scope(ctx)
 	defer scope.Close() // its errors have all been returned
-	names, outputs, err := oip.ReadReply(feed.NewAllocator(scope, ebb.FromStrings), s.results.body(ctx, info, head))
+	names, outputs, err := oip.ReadReply(service.Allocator(scope), s.results.body(ctx, info, head))
 	if err == nil {
 		err = feed.Save(t.Output, names, outputs)
 	}

@@ -72,6 +72,11 @@ func (r *Request) PlanningBytes() int64 {
 
 // size counts the nodes of the program and its subgraphs, and their inputs and outputs.
 func (p *Program) size() (nodes, operands int64) {
+	p.counted.Do(func() { p.nodes, p.operands = p.count() })
+	return p.nodes, p.operands
+}
+
+func (p *Program) count() (nodes, operands int64) {
 	_ = p.Graph.Walk(func(g *graph.Graph) error {
 		nodes += int64(len(g.Nodes))
 		operands += int64(len(g.Inputs) + len(g.Outputs))

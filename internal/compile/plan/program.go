@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -24,6 +25,9 @@ type Program struct {
 	lowered bool // it is already specialised for one set of shapes
 	roles   []role
 	parts   map[*graph.Graph]*Program // shared with the root
+
+	counted         sync.Once
+	nodes, operands int64
 }
 
 // A role says whether the elements of a value decide a shape or a branch.

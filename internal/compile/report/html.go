@@ -84,7 +84,7 @@ func (c chart) box(class string, first, last int, low, high int64, hover string)
 
 func (r *Report) drawTimeline(p page) {
 	plan, live := r.Plan, r.Plan.LiveBytes()
-	peak := r.Inputs + plan.Total()
+	peak := r.Peak()
 	budgetShown := r.Budget <= 4*peak // otherwise the run would be too flat to see
 	maxBytes := peak
 	if budgetShown {
@@ -96,7 +96,7 @@ func (r *Report) drawTimeline(p page) {
 	for _, layer := range []struct {
 		class string
 		bytes int64
-	}{{"weights", plan.WeightBytes}, {"inputs", r.Inputs}, {"scratch", pages.Round(plan.Scratch)}} {
+	}{{"weights", plan.WeightBytes}, {"inputs", r.Inputs + r.Heap}, {"scratch", pages.Round(plan.Scratch)}} {
 		c.box(layer.class, 0, last, floor, floor+layer.bytes, layer.class+": "+Size(layer.bytes))
 		floor += layer.bytes
 	}
@@ -107,7 +107,7 @@ func (r *Report) drawTimeline(p page) {
 			need = step.Release.Need
 			continue
 		}
-		held := r.Inputs + plan.WeightBytes + need
+		held := r.Inputs + r.Heap + plan.WeightBytes + need
 		hover := fmt.Sprintf("step %d, %s of %s\n%s in use, %s held", at, step.Describe(), step.Label(), Size(floor+live[at]), Size(held))
 		c.box("value", at, at, floor, floor+live[at], hover)
 		c.box("reserved", at, at, floor+live[at], held, hover)

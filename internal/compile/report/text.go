@@ -16,9 +16,17 @@ const maxListed = 8
 type Report struct {
 	Model          string
 	Budget, Inputs int64
-	InputsAre      string // a label for Inputs, if it counts more than the inputs
-	Plan           *plan.Plan
+	// Heap is what is charged for large graphs and for planning them, on Go's heap.
+	Heap      int64
+	InputsAre string // a label for Inputs, if it counts more than the inputs
+	Plan      *plan.Plan
 }
+
+// Peak returns the most that a run holds at once.
+func (r *Report) Peak() int64 { return r.Inputs + r.Heap + r.Plan.Total() }
+
+// KnownPeak is Peak with the weights that follow a size which depends on data.
+func (r *Report) KnownPeak() int64 { return r.Inputs + r.Heap + r.Plan.KnownPeak() }
 
 // Size writes bytes in a binary unit.
 func Size(bytes int64) string {
@@ -40,11 +48,14 @@ func (r *Report) Text() string {
 	if p.Dynamic {
 		atLeast = "at least "
 	}
-	fmt.Fprintf(&text, "Peak: %s%s of a budget of %s\n", atLeast, Size(r.Inputs+p.KnownPeak()), Size(r.Budget))
+	fmt.Fprintf(&text, "Peak: %s%s of a budget of %s\n", atLeast, Size(r.KnownPeak()), Size(r.Budget))
 	line(p.WeightBytes+p.CallWeightBytes, "resident weights")
 	line(r.Inputs, "%s", cmp.Or(r.InputsAre, "inputs"))
 	line(p.Need-p.Scratch, "activations and outputs (an arena of %s, of which at most %s are in use at once)", Size(p.Arena), Size(p.Live))
 	line(p.Scratch, "scratch")
+	if r.Heap > 0 {
+		line(r.Heap, "the graph and its plan")
+	}
 	if p.Dynamic {
 		text.WriteString("Some sizes depend on the data, so this peak is a lower bound. A run needs memory for those too.\n")
 	}

@@ -43,7 +43,7 @@ func (a Allocator[T]) FromDense(d *tensor.Dense) (T, error) {
 	}
 	defer values.Release()
 	made := a.scope.Map(keys, values)
-	return made, cause(made)
+	return made, Cause(made)
 }
 
 // ParseMap reads a JSON object whose values are all numbers or all strings. The keys stay strings and the

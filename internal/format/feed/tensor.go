@@ -59,13 +59,13 @@ func NewAllocator[T Tensor, S Scope[T]](scope S, fromStrings func(S, []string, .
 // Make returns a tensor whose row-major bytes are written by fill.
 func (a Allocator[T]) Make(t tensor.DType, shape []int, fill func(data []byte) error) (T, error) {
 	made := a.scope.Make(t, shape, fill)
-	return made, cause(made)
+	return made, Cause(made)
 }
 
 // FromStrings returns a tensor of strings.
 func (a Allocator[T]) FromStrings(elements []string, shape []int) (T, error) {
 	made := a.fromStrings(elements, shape)
-	return made, cause(made)
+	return made, Cause(made)
 }
 
 // FromArray reads an array into a new tensor, and converts its elements to type t on the way.
@@ -81,9 +81,9 @@ func (a Allocator[T]) FromArray(array *npy.Array, t tensor.DType) (T, error) {
 	return a.FromStrings(texts, array.Shape)
 }
 
-// cause returns a tensor's error without the name of the call that created the tensor.
+// Cause returns a tensor's error without the name of the call that created the tensor.
 // That call is ebb's own, so it would tell the user nothing.
-func cause(t Tensor) error {
+func Cause(t Tensor) error {
 	err := t.Err()
 	return cmp.Or(errors.Unwrap(err), err)
 }

@@ -53,8 +53,12 @@ func (s *heapScope) fromStrings(elements []string, shape ...int) *heapTensor {
 	return h
 }
 
-func (s *heapScope) allocator() feed.Allocator[*heapTensor] {
-	return feed.NewAllocator(s, (*heapScope).fromStrings)
+func (s *heapScope) allocator() Allocator[*heapTensor] {
+	return Allocator[*heapTensor]{feed.NewAllocator(s, (*heapScope).fromStrings), func(shape []int, size int, fill func([]byte) error) (*heapTensor, error) {
+		h := &heapTensor{dense: tensor.NewDense(tensor.String, tensor.Shape{size}), shape: shape}
+		s.made = append(s.made, h)
+		return h, fill(h.dense.Data)
+	}}
 }
 
 // bodyOf returns a message in which a "|" separates the JSON from binary data.

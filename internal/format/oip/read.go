@@ -4,12 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/format/npy"
@@ -50,7 +48,7 @@ type parameters struct {
 
 // A reader reads one message's list of tensors. Its functions are what differs between a request and a reply.
 type reader[T feed.Tensor] struct {
-	alloc   feed.Allocator[T]
+	alloc   Allocator[T]
 	list    string // the JSON key of the list: "inputs" or "outputs"
 	entries []*entry
 	tensors map[string]T // those of the entries whose data has been read
@@ -193,7 +191,7 @@ func (r *reader[T]) data(s *scanner, e *entry) (err error) {
 	if err := r.admit(); err != nil {
 		return err
 	}
-	e.early, e.earlyType = &spool[T]{alloc: r.alloc}, r.onlyType(e)
+	e.early, e.earlyType = &spool[T]{alloc: r.alloc.Allocator}, r.onlyType(e)
 	if e.earlyType != 0 {
 		e.count, err = s.elements(e.early, e.earlyType, tensor.MaxElements)
 		return err
@@ -218,7 +216,7 @@ func (r *reader[T]) readList(s *scanner, e *entry) error {
 		t, err := r.alloc.Make(e.sent, e.Shape, func(data []byte) error { return decode(bytes.NewBuffer(data[:0])) })
 		return r.store(e, t, err)
 	}
-	packed := &spool[T]{alloc: r.alloc}
+	packed := &spool[T]{alloc: r.alloc.Allocator}
 	if err := decode(packed); err != nil {
 		return err
 	}
@@ -231,45 +229,6 @@ func (r *reader[T]) fill(e *entry, from io.Reader) error {
 		return r.fillStrings(e, from)
 	}
 	t, err := r.alloc.FromArray(npy.Stream("the data", e.sent, e.Shape, from), e.wanted)
-	return r.store(e, t, err)
-}
-
-// Strings pass through the Go heap, outside the budget, so only one tensor of them is decoded at a
-// time. Its bytes are spooled first, so that a slow sender cannot hold this lock.
-var stringsMu sync.Mutex
-
-func (r *reader[T]) fillStrings(e *entry, from io.Reader) error {
-	packed, spooled := from.(*spool[T])
-	if !spooled {
-		packed = &spool[T]{alloc: r.alloc}
-		if _, err := io.Copy(packed, io.LimitReader(from, maxTextBytes+1)); err != nil {
-			return truncatedAtEOF(err)
-		}
-	}
-	count := tensor.Shape(e.Shape).Len()
-	if packed.size > maxTextBytes {
-		return fmt.Errorf("its strings are over the limit of %d bytes in all", maxTextBytes)
-	}
-	stringsMu.Lock()
-	defer stringsMu.Unlock()
-	rest, err := io.ReadAll(packed)
-	var all []string
-	for len(all) < count && len(rest) >= 4 && int64(len(rest)-4) >= int64(binary.LittleEndian.Uint32(rest)) {
-		end := 4 + binary.LittleEndian.Uint32(rest)
-		all, rest = append(all, string(rest[4:end])), rest[end:]
-	}
-	if err != nil || len(all) < count || len(rest) > 0 {
-		return cmp.Or(err, fmt.Errorf("its bytes are not %d strings, each after its length", count))
-	}
-	if e.wanted == tensor.Map {
-		m, err := feed.ParseMap([]byte(all[0]))
-		if err != nil {
-			return err
-		}
-		t, err := r.alloc.FromDense(m)
-		return r.store(e, t, err)
-	}
-	t, err := r.alloc.FromStrings(all, e.Shape)
 	return r.store(e, t, err)
 }
 
@@ -299,7 +258,7 @@ func (r *reader[T]) readBinary(body Body) error {
 }
 
 // ReadReply reads a reply's outputs, and returns them with their names in order.
-func ReadReply[T feed.Tensor](alloc feed.Allocator[T], body Body) (names []string, outputs map[string]T, err error) {
+func ReadReply[T feed.Tensor](alloc Allocator[T], body Body) (names []string, outputs map[string]T, err error) {
 	r := &reader[T]{
 		alloc: alloc, list: "outputs", tensors: map[string]T{}, otherKey: (*scanner).skip,
 		check: func(e *entry) error {

@@ -44,7 +44,7 @@ type requestReader[T feed.Tensor] struct {
 }
 
 // ReadRequest reads an inference request. Its tensors have the types that the model wants.
-func ReadRequest[T feed.Tensor](alloc feed.Allocator[T], body Body, options RequestOptions) (*Request[T], error) {
+func ReadRequest[T feed.Tensor](alloc Allocator[T], body Body, options RequestOptions) (*Request[T], error) {
 	request := &Request[T]{Tensors: map[string]T{}}
 	r := &requestReader[T]{RequestOptions: options, request: request}
 	r.reader = reader[T]{

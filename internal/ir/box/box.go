@@ -76,6 +76,27 @@ func PutStrings(dst []byte, shape tensor.Shape, at func(i int) string) int {
 	return text + size
 }
 
+// StringsSize returns the size of a boxed tensor of strings that have textBytes in all.
+func StringsSize(shape tensor.Shape, textBytes int) int {
+	return intSize*(1+len(shape)+shape.Len()) + textBytes
+}
+
+// FillStrings is like PutStrings for strings that are read in place. Read writes the next one at the start
+// of the free bytes, and returns its length. FillStrings returns how many bytes of dst are left over.
+func FillStrings(dst []byte, shape tensor.Shape, read func(free []byte) (int, error)) (unused int, err error) {
+	ends := put(dst, put(dst, 0, len(shape)), shape...)
+	text, size := dst[StringsSize(shape, 0):], 0
+	for i := range shape.Len() {
+		n, err := read(text[size:])
+		if err != nil {
+			return 0, err
+		}
+		size += n
+		put(dst, ends+intSize*i, size)
+	}
+	return len(text) - size, nil
+}
+
 // NewStrings returns a tensor of strings on the Go heap.
 func NewStrings(shape tensor.Shape, all ...string) *tensor.Dense {
 	return onHeap(tensor.String, func(dst []byte) int { return PutStrings(dst, shape, func(i int) string { return all[i] }) })

@@ -4,7 +4,7 @@ import "slices"
 
 // decide makes every decision that the state allows. It follows each event.
 func (m *Machine) decide() {
-	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.breakDeadlock()) {
+	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.serveUnsafe() || m.breakDeadlock()) {
 		continue // one decision may allow the next
 	}
 }
@@ -17,10 +17,11 @@ func (m *Machine) decide() {
 func (m *Machine) serveNext() bool {
 	anyUrgent := false
 	for i, r := range m.queue {
-		if !r.urgent() || i > 0 && !r.holds() {
+		if !r.urgent() {
 			continue
 		}
-		if (!anyUrgent || r.growing || m.running == 0) && m.serve(r) {
+		inOrder := i == 0 || r.growing || r.holds() && (!anyUrgent || m.running == 0)
+		if inOrder && m.serve(r) {
 			return true
 		}
 		anyUrgent = true
@@ -110,6 +111,22 @@ func (m *Machine) restartYoungest() bool {
 	return false
 }
 
+// serveUnsafe lets a holder go on against the banker's rule, if nothing is running and all who were
+// expected to finish are waiting. The estimates cannot then be met, but they may be too high.
+func (m *Machine) serveUnsafe() bool {
+	if m.running > 0 || !m.allDebtorsWait() {
+		return false
+	}
+	for _, r := range m.queue {
+		r.exempt = r.holds()
+		if r.exempt && m.serve(r) {
+			return true
+		}
+		r.exempt = false
+	}
+	return false
+}
+
 // stuck reports whether a request's scope can release nothing until the request is decided.
 func stuck(r *Request) bool { return r.State == Waiting && (!r.Background || r.Account.blocked > 0) }
 
@@ -121,6 +138,9 @@ func (m *Machine) breakDeadlock() bool {
 	m.visits++
 	for _, r := range m.queue {
 		a := r.Account
+		if r.growing { // it will start again, and may then find a smaller plan
+			return false
+		}
 		if !stuck(r) {
 			continue
 		}
@@ -139,7 +159,7 @@ func (m *Machine) breakDeadlock() bool {
 			youngest = r
 		}
 	}
-	if youngest == nil || slices.ContainsFunc(m.queue, func(r *Request) bool { return r.growing }) {
+	if youngest == nil {
 		return false
 	}
 	// Small tensors share pages, so the allocator can be full although the sums say otherwise.

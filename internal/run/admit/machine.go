@@ -63,7 +63,7 @@ func (m *Machine) Submit(r *Request) {
 	a, queued := r.Account, r.State == Replan || r.State == Restart
 	if r.State == Idle {
 		m.arrivals++
-		r.arrival, r.overtaken, r.overdue = m.arrivals, 0, false
+		r.arrival, r.overtaken, r.overdue, r.exempt = m.arrivals, 0, false, false
 		m.beginJob(a, r.Need)
 	}
 	r.growing = r.State == Granted
@@ -72,7 +72,8 @@ func (m *Machine) Submit(r *Request) {
 	}
 	m.setState(r, Waiting)
 	a.job.lastActive, a.job.longLived = m.history.ended, false
-	a.job.peak = min(max(a.job.peak, a.held-r.credit()+r.Need), m.capacity)
+	a.lastWanted = a.held - r.credit() + r.Need
+	a.job.peak = min(max(a.job.peak, a.lastWanted), m.capacity)
 	if a.job.peak >= m.largestWanted() {
 		m.greediest = a
 	}

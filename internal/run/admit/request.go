@@ -74,6 +74,8 @@ type Request struct {
 	overtaken int
 	// overdue means that its wait limit has passed, so that estimates no longer delay it.
 	overdue bool
+	// exempt means that the banker's rule no longer applies to it, since that held up everybody.
+	exempt  bool
 	decided chan struct{} // set once its caller has had to wait
 }
 
@@ -109,6 +111,8 @@ type Account struct {
 	claim int64
 	// declared is the most that the scope said it would hold at once, or 0.
 	declared int64
+	// lastWanted is what it would hold at once with its latest request.
+	lastWanted int64
 	// running and waiting count its calls, and blocked the goroutines that wait for its queued work.
 	running, waiting, blocked int32
 	closed                    bool
@@ -116,6 +120,14 @@ type Account struct {
 
 	// A job is the time from an account's first request until it holds nothing, or closes.
 	job job
+}
+
+// wanted returns what the account would hold with the request that it is waiting for, if any.
+func (a *Account) wanted() int64 {
+	if a.waiting == 0 {
+		return a.held
+	}
+	return max(a.held, a.lastWanted)
 }
 
 // A job is what an account has done since it last held nothing.

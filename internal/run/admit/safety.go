@@ -35,7 +35,7 @@ type debtor struct {
 func (m *Machine) estimate(a *Account) debtor {
 	j := &a.job
 	if a.declared > 0 {
-		return debtor{a, declared, max(a.declared-a.held, 0)}
+		return debtor{a, declared, max(a.declared, a.wanted()) - a.held}
 	}
 	d, like := debtor{account: a, certainty: remembered}, m.history.expect(a)
 	stale := j.longLived || m.history.ended-j.lastActive >= recentJobs && a.running+a.waiting == 0
@@ -49,11 +49,12 @@ func (m *Machine) estimate(a *Account) debtor {
 	if j.calls < like.calls { // or else it has done all that those jobs did
 		d.remaining = max(like.peak, j.peak, a.held) - a.held
 	}
+	d.remaining = max(d.remaining, a.wanted()-a.held)
 	return d
 }
 
-// largestWanted returns the peak of the call that arrived last among the large ones that are still
-// in progress. It tells a burst of first calls what they are in for, before any of them has ended.
+// largestWanted returns the peak of the greediest scope, while that is in a call.
+// It tells a burst of first calls what they are in for, before any of them has ended.
 func (m *Machine) largestWanted() int64 {
 	if a := m.greediest; a != nil && a.running+a.waiting > 0 {
 		return a.job.peak
@@ -79,7 +80,7 @@ func (m *Machine) listDebtors() []debtor {
 
 // safe reports whether the request's scope could finish if the request were granted now.
 func (m *Machine) safe(r *Request) bool {
-	if r.growing { // it was judged when it started, and it can start again
+	if r.growing || r.exempt { // a growing run was judged when it started, and it can start again
 		return true
 	}
 	own := m.estimate(r.Account)
@@ -106,7 +107,7 @@ func (m *Machine) safe(r *Request) bool {
 		case own.remaining <= available:
 			return true
 		case d.remaining > available:
-			return r.holds() && m.running == 0 && m.allWaiting(trusted)
+			return false
 		default:
 			available += d.account.held
 		}
@@ -114,8 +115,7 @@ func (m *Machine) safe(r *Request) bool {
 	return true // nobody else is expected to give anything back, so waiting would not help
 }
 
-// allWaiting reports whether every debtor is waiting. Their estimates cannot then all be met,
-// so one of them had better go on: it may need less than was thought, or find a smaller plan.
-func (m *Machine) allWaiting(trusted certainty) bool {
-	return !slices.ContainsFunc(m.listDebtors(), func(d debtor) bool { return d.certainty >= trusted && d.account.waiting == 0 })
+// allDebtorsWait reports whether every scope that others are waiting for is itself waiting.
+func (m *Machine) allDebtorsWait() bool {
+	return !slices.ContainsFunc(m.listDebtors(), func(d debtor) bool { return d.certainty > guessed && d.account.waiting == 0 })
 }

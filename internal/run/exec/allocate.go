@@ -22,6 +22,10 @@ func (e *Executor) Alloc(j *Job, size int64, inputs ...Value) (*mem.Block, error
 // caller must Finish the job, also after an error, and give the bytes back with Pool.Refund.
 func (e *Executor) Charge(j *Job, size int64) error {
 	j.begin(e, nil)
+	return j.charge(size)
+}
+
+func (j *Job) charge(size int64) error {
 	j.Allocator, j.Need, j.MinNeed, j.Keeps = (*chargeAllocator)(j), size, size, size
 	if err := j.injectedFault(); err != nil {
 		return err
@@ -67,7 +71,7 @@ func (j *Job) allocReserved(size int64, purpose mem.Purpose) (*mem.Block, error)
 		r.required = max(r.required, wanted-r.plan.Need)
 		j.Need = r.plan.WeightBytes + wanted
 		if j.Need > j.limit() {
-			return nil, j.restartOr(j.tooLarge(j.Need + Footprint(j.inputs)))
+			return nil, j.restartOr(j.tooLarge(j.Need + j.fixed()))
 		}
 		b, err = j.awaitBlock(size, purpose)
 	}
@@ -170,7 +174,7 @@ func (e *Executor) withEviction(size, heldBack int64, try func() error) (bool, e
 	}
 	for errors.Is(err, mem.ErrBusy) {
 		missing := pages.Round(size) + heldBack - e.unused()
-		if missing > e.weights.idleBytes() || !e.weights.evict(max(missing, 1)) {
+		if missing > e.evictable() || !e.callPlans.evict() && !e.Plans.evict() && !e.weights.evict(max(missing, 1)) {
 			return false, nil
 		}
 		err = try()
@@ -180,8 +184,12 @@ func (e *Executor) withEviction(size, heldBack int64, try func() error) (bool, e
 
 func (e *Executor) unused() int64 { return e.Capacity() - e.Pool.Stats().Used }
 
+func (e *Executor) evictable() int64 {
+	return e.callPlans.chargedBytes() + e.Plans.chargedBytes() + e.weights.idleBytes()
+}
+
 // free returns the most that one request could get now.
 func (e *Executor) free() int64 {
 	e.Collector.Flush()
-	return e.unused() + e.weights.idleBytes() - e.heldBack()
+	return e.unused() + e.evictable() - e.heldBack()
 }

@@ -9,23 +9,31 @@ import (
 	"github.com/ebb/ebb/internal/compile/plan"
 )
 
+// Beyond its allowance, the cache may take one part in cacheShare of the budget, up to maxCacheBytes.
 const (
-	cachedSteps    = 2500
-	minCachedPlans = 4
+	cacheShare    = 16
+	maxCacheBytes = 32 << 20
 )
 
-// PlanCache keeps the plans that were used last. Callers who want the same missing plan
-// wait for one of them to make it.
+// PlanCache keeps the plans that were used last. Callers who want the same missing plan wait for
+// one of them to make it. What the plans take beyond an allowance is charged to the budget while
+// that has memory to spare, and is the first thing that pressure evicts.
 type PlanCache struct {
-	// The cache holds plans of MaxSteps in all. The latest MinPlans stay whatever their size, so
-	// that a huge model is not planned for every run.
-	MaxSteps, MinPlans int
+	// MaxBytes bounds the Go heap that the plans keep.
+	MaxBytes int64
 
-	mu           sync.Mutex
-	entries      map[string]*cached
-	recent       list.List
-	steps        int
-	hits, misses int64
+	executor       *Executor
+	allowance      int64
+	mu             sync.Mutex
+	entries        map[string]*cached
+	recent         list.List
+	latestLarge    *cached
+	bytes, charged int64
+	hits, misses   int64
+}
+
+func (c *PlanCache) init(e *Executor, allowance int64) {
+	c.executor, c.allowance, c.MaxBytes = e, allowance, allowance+min(e.config.Budget/cacheShare, maxCacheBytes)/garbageFactor
 }
 
 type cached struct {
@@ -34,12 +42,14 @@ type cached struct {
 	done    chan struct{}
 	element *list.Element // nil until it is made
 	plan    *Prepared
+	bytes   int64
 	err     error
 	// abandoned means that its maker's context ended, which says nothing about the plan.
 	abandoned bool
 }
 
-func (c *cached) steps() int { return 2 + len(c.plan.Steps) + len(c.key)/256 }
+// entryBytes is the Go heap that the cache's own records of one plan take.
+const entryBytes = 384
 
 // get returns the plan for a key, and calls build if nobody has made it or is making it.
 func (c *PlanCache) get(ctx context.Context, key []byte, root *plan.Program, build func() (*Prepared, error)) (*Prepared, error) {
@@ -78,7 +88,10 @@ func (c *PlanCache) lookUp(key []byte, root *plan.Program) (entry *cached, ready
 	}
 	c.hits++
 	if entry.element != nil {
-		c.recent.MoveToFront(entry.element)
+		c.touch(entry)
+	}
+	if entry == c.latestLarge {
+		c.settleCharge() // after an eviction
 	}
 	return entry, entry.element != nil, false
 }
@@ -98,21 +111,82 @@ func (c *PlanCache) fill(ctx context.Context, entry *cached, build func() (*Prep
 func (c *PlanCache) store(entry *cached) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if entry.err != nil {
+	if entry.err != nil || c.MaxBytes == 0 {
 		delete(c.entries, entry.key)
 		return
 	}
-	entry.element = c.recent.PushFront(entry)
-	c.steps += entry.steps()
-	for c.steps > c.MaxSteps && c.recent.Len() > c.MinPlans {
-		c.drop(c.recent.Back().Value.(*cached))
+	entry.element, entry.bytes = c.recent.PushFront(entry), entryBytes+int64(len(entry.key))+entry.plan.Bytes()
+	c.bytes += entry.bytes
+	c.touch(entry)
+	c.trim(c.MaxBytes)
+	if !c.settleCharge() {
+		c.trim(c.allowance + c.charged/garbageFactor)
+		c.settleCharge()
+	}
+}
+
+// touch makes an entry the last to be evicted.
+func (c *PlanCache) touch(entry *cached) {
+	c.recent.MoveToFront(entry.element)
+	if entry.bytes > c.allowance/2 {
+		c.latestLarge = entry
+	}
+}
+
+// trim drops the oldest plans until the others take at most that many bytes. The latest large plan
+// stays and does not count, or a huge model would be planned again for every run. Its runs leave
+// a part of the budget free for it.
+func (c *PlanCache) trim(bytes int64) {
+	if c.latestLarge != nil {
+		bytes += c.latestLarge.bytes - c.allowance/2
+	}
+	for at := c.recent.Back(); at != nil && c.bytes > bytes; {
+		entry := at.Value.(*cached)
+		at = at.Prev()
+		if entry != c.latestLarge {
+			c.drop(entry)
+		}
 	}
 }
 
 func (c *PlanCache) drop(entry *cached) {
 	c.recent.Remove(entry.element)
 	delete(c.entries, entry.key)
-	c.steps -= entry.steps()
+	c.bytes -= entry.bytes
+	if c.latestLarge == entry {
+		c.latestLarge = nil
+	}
+}
+
+// settleCharge makes the charge to the budget match the plans, and reports whether there was memory for that.
+func (c *PlanCache) settleCharge() bool {
+	pool, owed := c.executor.Pool, c.executor.heapCharge(c.bytes, c.allowance)
+	if owed < c.charged {
+		pool.Refund(c.charged - owed)
+	} else if owed > c.charged && pool.TryCharge(owed-c.charged) != nil {
+		return false
+	}
+	c.charged = owed
+	return true
+}
+
+func (c *PlanCache) chargedBytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.charged
+}
+
+// evict gives the budget back all that the cache has of it, and reports whether that was anything.
+func (c *PlanCache) evict() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	charged := c.charged
+	if charged > 0 {
+		c.trim(c.allowance)
+		c.executor.Pool.Refund(charged)
+		c.charged = 0
+	}
+	return charged > 0
 }
 
 func (c *PlanCache) forget(root *plan.Program) {
@@ -123,6 +197,15 @@ func (c *PlanCache) forget(root *plan.Program) {
 			c.drop(entry)
 		}
 	}
+	c.settleCharge()
+}
+
+// has reports whether a plan is ready.
+func (c *PlanCache) has(key []byte) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry := c.entries[string(key)]
+	return entry != nil && entry.element != nil
 }
 
 // Counts returns how many plans are cached, and how often one was found and was not.

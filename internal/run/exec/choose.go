@@ -12,9 +12,10 @@ const limitSteps = 16
 
 // Choose makes a job run a program, with the plan for all that its inputs leave of the budget.
 // That plan does not depend on what other callers do, so latency stays predictable.
+// The caller must Refund the job, also after an error.
 func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms Terms) (err error) {
 	j.begin(e, inputs)
-	j.run = &run{program: program, terms: terms}
+	j.run = &run{program: program, terms: terms, heap: e.HeapCharge(program, terms)}
 	j.run.preferred, err = j.planFor(j.limit())
 	j.run.plan = j.run.preferred
 	return err
@@ -29,8 +30,11 @@ func (e *Executor) Use(j *Job, p *Prepared, inputs []Value) {
 // Plan returns the job's plan, which may change until it has run.
 func (j *Job) Plan() *Prepared { return j.run.plan }
 
-// limit returns the most that the job could ever get beside its inputs.
-func (j *Job) limit() int64 { return j.Capacity() - Footprint(j.inputs) }
+// limit returns the most that the job could ever get beside what is fixed.
+func (j *Job) limit() int64 { return j.Capacity() - j.fixed() }
+
+// fixed returns the bytes that the job needs whatever its plan: its inputs and its part of Go's heap.
+func (j *Job) fixed() int64 { return Footprint(j.inputs) + j.run.heap }
 
 // planFor returns the fastest of the cached sizes of plan that needs at most bytes, or else the smallest.
 func (j *Job) planFor(bytes int64) (*Prepared, error) {
@@ -40,7 +44,7 @@ func (j *Job) planFor(bytes int64) (*Prepared, error) {
 	}
 	step, terms := max(whole/limitSteps, pages.Size), r.terms
 	terms.Limit = max(whole-(whole-bytes+step-1)/step*step, 1)
-	return j.prepare(j.Context, r.program, j.inputs, terms, true)
+	return j.prepare(j.Context, r.program, j.inputs, terms, j)
 }
 
 // ShrinkTo exchanges the job's plan for a smaller one if it needs more than bytes, and there is one.
@@ -70,7 +74,7 @@ func (j *Job) admit() error {
 		}
 	}
 	if need := r.plan.Total() + r.required; need > limit {
-		return r.plan.Blame(j.tooLarge(need + Footprint(j.inputs)))
+		return r.plan.Blame(j.tooLarge(need + j.fixed()))
 	}
 	j.Allocator, j.Need, j.MinNeed = (*planAllocator)(j), min(r.plan.Total()+expected, limit), 0
 	for {

@@ -155,7 +155,7 @@ func (j *Job) noIterations(c *plan.Call, args, results []Value) error {
 		}
 		results[i] = copied[0]
 	}
-	body, err := j.prepare(j.Context, c.Programs[0], args, Terms{Stream: c.Stream, unboundedCall: c.Unbounded}, false)
+	body, err := j.prepare(j.Context, c.Programs[0], args, Terms{Stream: c.Stream, unboundedCall: c.Unbounded}, nil)
 	for i := c.Carried; i < len(results); i++ {
 		t, shape := tensor.Float32, tensor.Shape{0}
 		if err == nil && body.Outputs[1+i].Type != tensor.Invalid { // a body that never runs may be at fault

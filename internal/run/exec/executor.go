@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device"
@@ -47,10 +49,10 @@ type Executor struct {
 	// would push the plans of whole models out of Plans.
 	callPlans PlanCache
 
-	config   Config
-	planning planningLimit
-	weights  weightCache
-	frames   sync.Pool
+	config  Config
+	heap    heapUse
+	weights weightCache
+	frames  sync.Pool
 	// reservations counts the runs that have one open, which is when the pool holds its slack back.
 	reservations atomic.Int32
 	stopped      atomic.Bool
@@ -76,10 +78,13 @@ func New(d device.Device, config Config) (*Executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config, planning: newPlanningLimit()}
+	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config}
 	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Free: e.free}, config.Wait, pool.Stats)
-	e.Collector.threshold, e.Plans.MaxSteps, e.Plans.MinPlans, e.weights.memory = config.Batch, cachedSteps, minCachedPlans, d
-	e.callPlans.MaxSteps, e.callPlans.MinPlans = cachedSteps, minCachedPlans
+	e.Admission.CloseAccount(&e.heap.account) // so that nobody waits for it to finish
+	e.heap.small, e.heap.large = semaphore.NewWeighted(smallPlanningAllowance), semaphore.NewWeighted(planningAllowance)
+	e.Plans.init(e, cacheAllowance)
+	e.callPlans.init(e, callCacheAllowance)
+	e.Collector.threshold, e.weights.memory = config.Batch, d
 	e.frames.New = func() any { return new(frame) }
 	return e, nil
 }
@@ -92,6 +97,7 @@ func (e *Executor) Forget(program *plan.Program) {
 	e.Plans.forget(program)
 	e.callPlans.forget(program)
 	e.weights.forget(program)
+	e.Admission.Freed()
 }
 
 // Stop fails the calls that wait for memory, and makes runs end after their current kernel, with [mem.ErrClosed].
@@ -102,6 +108,7 @@ func (e *Executor) Stop() {
 
 // Close frees all memory, and closes the device. Nothing may be running.
 func (e *Executor) Close() error {
+	e.Plans.forget(nil)
 	e.Collector.Close()
 	e.Pool.Close()
 	return e.Device.Close()

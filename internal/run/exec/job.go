@@ -42,6 +42,9 @@ type run struct {
 	// preferred is the plan for the whole budget, and plan the one in use.
 	preferred, plan *Prepared
 
+	// heap is the part of the budget that it leaves to Go's heap, and paid what it has been charged for planning.
+	heap, paid int64
+
 	reservation *mem.Reservation // nil if the plan allocates one block at most
 	// newWeights is the part of the reservation that went to weights which were not in memory.
 	newWeights int64

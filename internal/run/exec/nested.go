@@ -45,7 +45,7 @@ func (j *Job) invoke(c *plan.Call, program *plan.Program, args []Value) ([]Value
 // known bound. Any other call has to fit in what the run has left of the budget.
 func (j *Job) prepareCall(c *plan.Call, program *plan.Program, args []Value) (*Prepared, error) {
 	r, terms := j.run, Terms{Stream: c.Stream, unboundedCall: c.Unbounded}
-	p, err := j.prepare(j.Context, program, args, terms, false)
+	p, err := j.prepare(j.Context, program, args, terms, nil)
 	if err != nil || !c.Unbounded {
 		return p, err
 	}
@@ -53,7 +53,7 @@ func (j *Job) prepareCall(c *plan.Call, program *plan.Program, args []Value) (*P
 		bytes = max(bytes, 1)
 		dropped := max(bits.Len64(uint64(bytes))-callLimitBits, 0)
 		terms.Limit = bytes >> dropped << dropped
-		return j.prepare(j.Context, program, args, terms, false)
+		return j.prepare(j.Context, program, args, terms, nil)
 	}
 	if left := j.limit() - r.plan.WeightBytes - r.callWeights - (r.live - r.loaded); !p.Fits(left) {
 		p, err = within(left)

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/sys/pages"
 )
@@ -24,40 +22,14 @@ type Prepared struct {
 	single bool
 }
 
-// Planning takes memory from Go's heap, so the planners at work share a fixed amount. Small
-// programs have an amount of their own, and so never wait behind a large one.
-const (
-	smallPlanningBytes = 1 << 20
-	largePlanningBytes = 4 << 20
-	// A program is small if this many like it can be planned at once.
-	minSmallPlanners = 4
-)
-
-type planningLimit struct{ small, large *semaphore.Weighted }
-
-func newPlanningLimit() planningLimit {
-	return planningLimit{semaphore.NewWeighted(smallPlanningBytes), semaphore.NewWeighted(largePlanningBytes)}
-}
-
-// acquire waits until a program may be planned. One that needs more than the limit is planned alone.
-func (l planningLimit) acquire(ctx context.Context, r *plan.Request) (release func(), err error) {
-	lane, bytes := l.small, r.PlanningBytes()
-	if bytes > smallPlanningBytes/minSmallPlanners {
-		lane, bytes = l.large, min(bytes, largePlanningBytes)
-	}
-	if lane.Acquire(ctx, bytes) != nil {
-		return nil, context.Cause(ctx)
-	}
-	return func() { lane.Release(bytes) }, nil
-}
-
 // makePlan plans a request. The plan's weights belong to root, which is nil for an eager operator.
-func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program) (*Prepared, error) {
-	release, err := e.planning.acquire(ctx, &r)
+// Paid is what the caller has been charged for planning.
+func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program, paid int64) (*Prepared, error) {
+	done, err := e.startPlanning(ctx, r.PlanningBytes(), paid)
 	if err != nil {
 		return nil, err
 	}
-	defer release()
+	defer done()
 	r.Context, r.Slack = ctx, e.config.Slack
 	made, err := e.MakePlan(e.Device, r)
 	if err != nil {

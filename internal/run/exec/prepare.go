@@ -47,12 +47,12 @@ func (t *Terms) appendKey(key []byte) []byte {
 // Prepare returns the plan of a program for some inputs. Of their data it reads only what
 // decides shapes, and does without if that is nil.
 func (e *Executor) Prepare(ctx context.Context, program *plan.Program, inputs []Value, terms Terms) (*Prepared, error) {
-	return e.prepare(ctx, program, inputs, terms, false)
+	return e.prepare(ctx, program, inputs, terms, nil)
 }
 
-// prepare is Prepare. If forRun is set, making a plan counts as running work: the caller holds its
-// inputs and is about to ask for memory, so that others had better wait to see how much.
-func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []Value, terms Terms, forRun bool) (*Prepared, error) {
+// prepare is Prepare. If the plan is a job's own, the job pays for making it. That also counts as running
+// work: the job holds its inputs and is about to ask for memory, so others had better wait to see how much.
+func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []Value, terms Terms, payer *Job) (*Prepared, error) {
 	var buffer [256]byte
 	key := appendInputs(terms.appendKey(binary.AppendUvarint(buffer[:0], program.ID)), inputs)
 	keyed := func(i int) bool {
@@ -75,8 +75,15 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 	if terms.unboundedCall {
 		cache = &e.callPlans
 	}
+	if payer != nil && e.planningCharge(program, &terms) > 0 && !e.Plans.has(key) {
+		if err := payer.payForPlanning(); err != nil {
+			return nil, err
+		}
+	}
 	return cache.get(ctx, key, program.Root, func() (*Prepared, error) {
-		if forRun {
+		var paid int64
+		if payer != nil {
+			paid = payer.run.paid
 			e.Admission.Working(+1)
 			defer e.Admission.Working(-1)
 		}
@@ -89,7 +96,7 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 				elements = elements[1:]
 			}
 		}
-		return e.makePlan(ctx, r, program.Root)
+		return e.makePlan(ctx, r, program.Root, paid)
 	})
 }
 
@@ -127,7 +134,7 @@ func (e *Executor) PrepareOp(ctx context.Context, o *Op, inputs []Value, gradien
 	return e.Plans.get(ctx, appendInputs(appendList(key, gradients), inputs), nil, func() (*Prepared, error) {
 		r := request(plan.NewProgram(o.Graph(len(inputs))), inputs)
 		r.AnyLayout, r.Gradients, r.Results = true, gradients, 1+o.Extra
-		return e.makePlan(ctx, r, nil)
+		return e.makePlan(ctx, r, nil, 0)
 	})
 }
 

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -37,7 +38,7 @@ func (v *variants) close() (err error) {
 }
 
 // variantFor returns the model that takes the given inputs, which is m unless some of them have default values.
-func variantFor[T any](m *Model, given map[string]T) (*Model, error) {
+func variantFor[T any](ctx context.Context, m *Model, given map[string]T) (*Model, error) {
 	var names []string
 	for _, d := range m.Source.Defaults {
 		if _, fed := given[d.Name]; fed {
@@ -64,7 +65,7 @@ func variantFor[T any](m *Model, given map[string]T) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	variant, err := prepare(m.Runtime(), m.Name, source, func() error { return nil }) // m closes the files
+	variant, err := prepare(ctx, m.Runtime(), m.Name, source, func() error { return nil }) // m closes the files
 	if err == nil {
 		v.byNames[key] = variant
 	}

@@ -38,7 +38,7 @@ func (d *Descent) Plan(s *run.Scope, loss *Program, inputs []*run.Tensor) (*repo
 	}
 	return &report.Report{
 		Model: "a step of training", Budget: s.Runtime().Config.Budget, Plan: v.Plan.Plan,
-		Inputs: v.InputBytes, InputsAre: "parameters, their state and inputs",
+		Heap: v.HeapBytes, Inputs: v.InputBytes, InputsAre: "parameters, their state and inputs",
 	}, nil
 }
 

@@ -36,7 +36,7 @@ func Load(ctx context.Context, rt *run.Runtime, file string, open func(string) (
 		return nil, err
 	}
 	variants := newVariants(source)
-	m, err := prepare(rt, file, source, func() error { return errors.Join(variants.close(), source.Close()) })
+	m, err := prepare(ctx, rt, file, source, func() error { return errors.Join(variants.close(), source.Close()) })
 	if err == nil {
 		m.variants = variants
 	}
@@ -44,7 +44,7 @@ func Load(ctx context.Context, rt *run.Runtime, file string, open func(string) (
 }
 
 // prepare makes a model from a graph as it was loaded. cleanUp is called when the model closes, or if prepare fails.
-func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() error) (*Model, error) {
+func prepare(ctx context.Context, rt *run.Runtime, file string, source *graph.Model, cleanUp func() error) (*Model, error) {
 	g, err := rt.NewGraph(file, cleanUp)
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() e
 		err = rewrite.Prepare(rt.Device, source.Graph)
 	}
 	if err == nil {
-		err = g.Define(source.Graph)
+		err = g.Define(ctx, source.Graph)
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), g.Close())
@@ -65,7 +65,7 @@ func prepare(rt *run.Runtime, file string, source *graph.Model, cleanUp func() e
 
 // Run runs the model on named inputs, and returns its outputs in order. An optional one that is absent is nil.
 func (m *Model) Run(s *run.Scope, inputs map[string]*run.Tensor) ([]*run.Tensor, error) {
-	m, err := modelFor(m, inputs)
+	m, err := modelFor(s.Context(), m, inputs)
 	if err != nil {
 		run.Unmove(slices.Collect(maps.Values(inputs))...)
 		return nil, run.Seen(err)

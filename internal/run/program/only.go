@@ -1,6 +1,7 @@
 package program
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -47,8 +48,8 @@ func (m *Model) Close() error {
 }
 
 // modelFor returns the model that takes the given inputs and has m's outputs.
-func modelFor[T any](m *Model, given map[string]T) (*Model, error) {
-	variant, err := variantFor(m, given)
+func modelFor[T any](ctx context.Context, m *Model, given map[string]T) (*Model, error) {
+	variant, err := variantFor(ctx, m, given)
 	if err != nil || variant == m || m.selected == nil {
 		return variant, err
 	}

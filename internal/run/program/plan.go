@@ -22,7 +22,7 @@ type Spec struct {
 
 // Plan returns the plan that a run on such inputs would prefer within capacity bytes, or else the smallest.
 func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int64) (*report.Report, error) {
-	m, err := modelFor(m, inputs)
+	m, err := modelFor(ctx, m, inputs)
 	if err != nil {
 		return nil, err
 	}
@@ -42,11 +42,12 @@ func (m *Model) Plan(ctx context.Context, inputs map[string]*Spec, capacity int6
 	}
 	defer m.Leave()
 	rt, inputBytes := m.Runtime(), exec.Footprint(values)
-	p, err := rt.Prepare(ctx, m.program(), values, exec.Terms{Limit: max(capacity-inputBytes, 1)})
+	heap := rt.HeapCharge(m.program(), exec.Terms{})
+	p, err := rt.Prepare(ctx, m.program(), values, exec.Terms{Limit: max(capacity-inputBytes-heap, 1)})
 	if err != nil {
 		return nil, explainFailure(fmt.Errorf("%s: %w", m.Name, err), m.Source.Inputs, func(i int) []int { return values[i].Layout.Shape })
 	}
-	return &report.Report{Model: m.Name, Budget: rt.Config.Budget, Inputs: inputBytes, Plan: p.Plan}, nil
+	return &report.Report{Model: m.Name, Budget: rt.Config.Budget, Inputs: inputBytes, Heap: heap, Plan: p.Plan}, nil
 }
 
 // valueFor returns what the planner needs of an input, which is absent if spec is nil.
@@ -75,7 +76,7 @@ func (m *Model) valueFor(port graph.Port, spec *Spec) (exec.Value, error) {
 
 // CheckFit fails with [mem.ErrTooLarge] if the runtime's budget cannot hold a plan and its inputs.
 func CheckFit(rt *run.Runtime, r *report.Report) error {
-	if peak := r.Inputs + r.Plan.Total(); peak > rt.Capacity() {
+	if peak := r.Peak(); peak > rt.Capacity() {
 		return fmt.Errorf("%s: %w", r.Model, r.Plan.Blame(&mem.Error{Kind: mem.ErrTooLarge, Need: peak, Stats: rt.Pool.Stats()}))
 	}
 	return nil

@@ -1,6 +1,7 @@
 package program
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
@@ -20,7 +21,7 @@ type Function func(s *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error)
 type Program struct {
 	rt *run.Runtime
 	// bodyFor is called with the lock held.
-	bodyFor func(inputs []*run.Tensor) (*body, error)
+	bodyFor func(ctx context.Context, inputs []*run.Tensor) (*body, error)
 
 	mu     sync.Mutex
 	closed bool
@@ -51,7 +52,7 @@ func newBody(rt *run.Runtime, name string, cleanUp func() error) (b *body, err e
 // Trace returns a program that traces a function for each new set of input shapes.
 func Trace(rt *run.Runtime, f Function) *Program {
 	p := &Program{rt: rt}
-	p.bodyFor = func(inputs []*run.Tensor) (*body, error) {
+	p.bodyFor = func(ctx context.Context, inputs []*run.Tensor) (*body, error) {
 		var shapes strings.Builder
 		for _, x := range inputs {
 			shapes.WriteString(x.String())
@@ -61,7 +62,7 @@ func Trace(rt *run.Runtime, f Function) *Program {
 			p.bodies = append(slices.Delete(p.bodies, i, i+1), found)
 			return found, nil
 		}
-		b, err := trace(rt, f, inputs)
+		b, err := trace(ctx, rt, f, inputs)
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +107,7 @@ func (p *Program) enter(s *run.Scope, inputs []*run.Tensor) (_ *body, err error)
 	case s.Runtime() != p.rt:
 		return nil, errors.New("the scope belongs to another runtime")
 	}
-	b, err := p.bodyFor(inputs)
+	b, err := p.bodyFor(s.Context(), inputs)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package program
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"slices"
 
@@ -24,7 +25,7 @@ type tracer struct {
 }
 
 // trace runs a function on placeholders like some tensors.
-func trace(rt *run.Runtime, f Function, like []*run.Tensor) (*body, error) {
+func trace(ctx context.Context, rt *run.Runtime, f Function, like []*run.Tensor) (*body, error) {
 	b, err := newBody(rt, "the traced function", func() error { return nil })
 	if err != nil {
 		return nil, err
@@ -65,7 +66,7 @@ func trace(rt *run.Runtime, f Function, like []*run.Tensor) (*body, error) {
 		t.graph.Inputs = append(t.graph.Inputs, t.key)
 	}
 	t.graph.Sweep()
-	return t.body, t.Define(t.graph)
+	return t.body, t.Define(ctx, t.graph)
 }
 
 func (t *tracer) placeholder(v *graph.Value, dtype tensor.DType, shape tensor.Shape) *run.Tensor {

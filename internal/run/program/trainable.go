@@ -59,10 +59,10 @@ func (t *Trainable) read(ctx context.Context, stored map[*graph.Value]bool, froz
 	if err := rewrite.Fold(t.rt.Device, g); err != nil {
 		return err
 	}
-	return b.Define(g)
+	return b.Define(ctx, g)
 }
 
-func (t *Trainable) checkInputs(inputs []*run.Tensor) (*body, error) {
+func (t *Trainable) checkInputs(_ context.Context, inputs []*run.Tensor) (*body, error) {
 	ports := t.Source.Inputs
 	if len(inputs) != len(ports) {
 		return nil, fmt.Errorf("%s: it is given %d inputs, and takes %v", t.body.Name, len(inputs), ports)

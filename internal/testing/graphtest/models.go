@@ -53,3 +53,16 @@ func Tiling(copies int) *graph.Graph {
 	g.Outputs = []*graph.Value{g.Add("ReduceMean", nil, tiled)}
 	return g
 }
+
+// Filtering returns a model that takes the Tanh of the positive elements of its float32 input x0.
+// How much memory that needs depends on how many there are.
+func Filtering() []byte {
+	g, err := Parse(`
+		input x0 float32[300,1000]
+		y0 = Tanh(GatherND(x0, Transpose(NonZero(Greater(x0, 0.0)))))
+		return y0`)
+	if err != nil {
+		panic(err)
+	}
+	return Declared(g, []tensor.DType{tensor.Float32}, []tensor.DType{tensor.Float32})
+}

@@ -11,6 +11,7 @@ import (
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/internal/ir/weight"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/engine"
 )
 
@@ -24,6 +25,8 @@ type Service struct {
 	Lenient bool
 	// Planned, if set, is called with a request's plan as soon as that is known.
 	Planned func(*ebb.Plan)
+
+	peaks *recentPeaks
 }
 
 // ForModels returns a service for each model, by name.
@@ -39,7 +42,7 @@ func ForModels(rt *ebb.Runtime, models map[string]*ebb.Model) (map[string]*Servi
 		if err := checkTypes(model); err != nil {
 			return nil, fmt.Errorf("model %q cannot be served: %w", name, err)
 		}
-		services[name] = &Service{Name: name, Model: model, Budget: rt.Stats().Budget}
+		services[name] = &Service{Name: name, Model: model, Budget: rt.Stats().Budget, peaks: new(recentPeaks)}
 	}
 	return services, nil
 }
@@ -58,7 +61,7 @@ func checkTypes(model *ebb.Model) error {
 func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	a := &admission{Service: v, scope: s, bodyBytes: body.Size}
 	options := oip.RequestOptions{Inputs: feed.Ports(append(v.Model.Inputs(), v.Model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit, Outputs: a.setOutputs}
-	request, err := oip.ReadRequest(feed.NewAllocator(s, ebb.FromStrings), body, options)
+	request, err := oip.ReadRequest(Allocator(s), body, options)
 	if err != nil {
 		return nil, err
 	}
@@ -75,6 +78,7 @@ func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	if err != nil {
 		return nil, err
 	}
+	v.peaks.add(s)
 	requested := reply.Tensors
 	reply.Tensors = nil
 	for _, t := range requested {
@@ -96,51 +100,15 @@ func (v *Service) modelFor(outputs []string) *ebb.Model {
 	return v.Model
 }
 
-// An admission tracks one request's wait for memory.
-type admission struct {
-	*Service
-	scope             *ebb.Scope
-	bodyBytes         int64
-	planned, admitted bool
-	// outputs are those that the request names, if outputsKnown is set.
-	outputs      []string
-	outputsKnown bool
-	// tooLargeForAll means that the request does not fit unless it turns out to name only some outputs.
-	tooLargeForAll bool
-}
-
-func (a *admission) setOutputs(names []string) { a.outputs, a.outputsKnown = names, true }
-
-// admit waits until the input quota can hold the request. Once all shapes are known, it plans
-// the run, refuses it if it can never fit, and asks for exactly what it needs. Until then it
-// estimates the inputs from the size of the body.
-func (a *admission) admit(shapes map[string][]int, size int64, complete bool) error {
-	run := int64(0)
-	switch {
-	case complete && !a.planned && (a.outputsKnown || !a.tooLargeForAll):
-		specs := map[string]ebb.Spec{}
-		for name, shape := range shapes {
-			specs[name] = ebb.Spec{Shape: shape}
-		}
-		p, err := a.modelFor(a.outputs).Plan(specs)
-		if errors.Is(err, ebb.ErrTooLarge) && p != nil && p.Inputs < a.Budget && !a.outputsKnown && len(a.Model.Outputs()) > 1 {
-			a.tooLargeForAll, a.admitted = true, true
-			return a.scope.Admit(p.Inputs, a.Budget-p.Inputs)
-		}
-		if err != nil {
-			return err
-		}
-		a.planned, size, run = true, max(p.Inputs, p.Outputs), p.Peak-p.Inputs
-		if a.Planned != nil {
-			a.Planned(p)
-		}
-	case a.admitted:
-		return nil
-	default:
-		size = max(size, min(a.bodyBytes/2, a.Budget)) // the text of a float is at least twice its binary size
+// Allocator returns what creates the tensors of a message in a scope.
+func Allocator(s *ebb.Scope) oip.Allocator[*ebb.Tensor] {
+	return oip.Allocator[*ebb.Tensor]{
+		Allocator: feed.NewAllocator(s, ebb.FromStrings),
+		MakeStrings: func(shape []int, size int, fill func([]byte) error) (*ebb.Tensor, error) {
+			t := (*ebb.Tensor)((*run.Scope)(s).MakeBoxed("FromStrings", ebb.String, shape, size, fill))
+			return t, feed.Cause(t)
+		},
 	}
-	a.admitted = true
-	return a.scope.Admit(size, run)
 }
 
 // IsServerFault reports whether an error from Infer was caused by the server and not by the request.
