@@ -255,9 +255,8 @@ func TestRunsPlanAroundALongLivedTensorWhileItLasts(t *testing.T) {
 	if !slices.Equal(run(), want) {
 		t.Error("the smaller plan gives another result")
 	}
-	before := rt.Stats()
-	if run(); before.Delays == 0 || rt.Stats().Delays != before.Delays {
-		t.Errorf("want only the first run to wait, got %d waits and then %d", before.Delays, rt.Stats().Delays)
+	if waits := rt.Stats().Delays; waits != 0 {
+		t.Errorf("it waited %d times, although nothing was running", waits)
 	}
 
 	table.Release()

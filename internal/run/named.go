@@ -1,6 +1,7 @@
 package run
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -136,7 +137,7 @@ func (cache *namedGraphs) enter(rt *Runtime, c *namedCall) (*Graph, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := g.Define(nodes); err != nil {
+	if err := g.Define(context.Background(), nodes); err != nil {
 		return nil, err
 	}
 	if len(cache.graphs) == maxNamedGraphs {

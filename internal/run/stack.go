@@ -10,7 +10,7 @@ import (
 )
 
 // callDepth is enough frames to get from inside ebb to the user's call.
-const callDepth = 12
+const callDepth = 16
 
 // A stack is the calls that led into this package.
 type stack []uintptr
@@ -63,20 +63,24 @@ func isUsers(frame runtime.Frame) bool {
 	return true
 }
 
-// userSites remembers for each program counter whether it is in the user's code, since finding out is slow.
-var userSites sync.Map
+// Finding the line of a program counter is slow, so sites remembers it, as 0 if it is not in the user's code.
+// A line has several program counters if its function is inlined, and lines gives them one number.
+var sites, lines sync.Map
 
-// callSite returns the program counter of the user's innermost call.
+// callSite returns a number for the line of the user's innermost call.
 func callSite() uintptr {
 	var calls [callDepth]uintptr
 	for _, pc := range calls[:runtime.Callers(3, calls[:])] {
-		users, known := userSites.Load(pc)
+		site, known := sites.Load(pc)
 		if !known {
-			frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
-			users, _ = userSites.LoadOrStore(pc, isUsers(frame))
+			site = uintptr(0)
+			if frame, _ := runtime.CallersFrames([]uintptr{pc}).Next(); isUsers(frame) {
+				site, _ = lines.LoadOrStore(fmt.Sprint(frame.File, ":", frame.Line), pc)
+			}
+			sites.Store(pc, site)
 		}
-		if users.(bool) {
-			return pc
+		if site != uintptr(0) {
+			return site.(uintptr)
 		}
 	}
 	return 0

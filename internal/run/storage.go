@@ -16,7 +16,7 @@ type storage struct {
 	variable engine.Var
 	maker    *scope
 	size     int
-	refs     atomic.Int32 // or exclusive
+	refs     atomic.Int32  // or exclusive
 	version  atomic.Uint32 // counts the writes over it
 	// withdrawn counts the releases that are to do nothing, since the call that was to be the last use never started.
 	withdrawn atomic.Int32
