@@ -49,7 +49,8 @@ func NewProgram(g *graph.Graph) *Program {
 		root.parts[sub] = root.part(sub)
 		return nil
 	})
-	*root = *root.parts[g]
+	top := root.parts[g]
+	root.ID, root.Graph, root.roles = top.ID, top.Graph, top.roles
 	return root
 }
 
