@@ -36,7 +36,7 @@ type cachedBinding struct {
 func (p *planner) bind(n *graph.Node, in []location) (*target.Binding, location, error) {
 	c, out := p.bindings, n.Outputs[0]
 	_, isPart := p.concats[out]
-	keyed := c != nil && p.locations[out.ID].storage == nil && c.setKey(n, in, isPart)
+	keyed := c != nil && p.locations[out.ID].storage == nil && c.setKey(n, in, isPart, p.stream)
 	if keyed {
 		if b := c.bindings[string(c.key)]; b != nil {
 			if b.lastPass != c.passes {
@@ -53,7 +53,7 @@ func (p *planner) bind(n *graph.Node, in []location) (*target.Binding, location,
 		}
 	}
 	placement := p.placeInConcat(b, in)
-	b.Method = graph.Get[any](n.Attrs, "method", nil)
+	b.Method, b.SaveScratch = graph.Get[any](n.Attrs, "method", nil), p.stream
 	if err := p.device.Bind(b); err != nil {
 		return nil, location{}, err
 	}
@@ -80,13 +80,13 @@ func readsWeightItself(b *target.Binding) bool {
 }
 
 // setKey encodes all that a binding can depend on, and reports whether it could.
-func (c *bindingCache) setKey(n *graph.Node, in []location, isPart bool) bool {
+func (c *bindingCache) setKey(n *graph.Node, in []location, isPart, saveScratch bool) bool {
 	if len(n.Inputs)+len(n.Outputs) > maxKeyedOperands || op.Lookup(n.Op).Random {
 		return false
 	}
 	c.key = c.key[:0]
 	c.addText(n.Op)
-	c.addInts(len(n.Inputs), len(n.Outputs), len(n.Attrs), bit(isPart))
+	c.addInts(len(n.Inputs), len(n.Outputs), len(n.Attrs), bit(isPart), bit(saveScratch))
 	for i, v := range n.Inputs {
 		if v == nil {
 			c.addInt(-1)

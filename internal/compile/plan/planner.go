@@ -46,6 +46,7 @@ type planner struct {
 // options says how one pass saves memory.
 type options struct {
 	// stream means that weights are read from the file for each use, except for those in resident.
+	// Kernels are then asked for little scratch too.
 	stream   bool
 	resident map[WeightKey]bool
 	// separateConcats stops kernels from writing straight into the result of a Concat, which would make that

@@ -87,7 +87,9 @@ type Binding struct {
 	// Method records the order of summation, for a kernel that chooses one from layouts or sizes. If it is set
 	// before Bind, the node is a tile or a copy of an earlier node, and must sum in the same order.
 	Method any
-	Run    Kernel
+	// SaveScratch asks for little scratch memory, even at some cost in time. It must not change the result.
+	SaveScratch bool
+	Run         Kernel
 	// Scratch is the bytes of working memory that Run needs.
 	Scratch int
 	// Flops is the arithmetic of the operator's plain definition, where it matters.

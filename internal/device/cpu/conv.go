@@ -39,7 +39,8 @@ func bindConv(b *binder) {
 }
 
 // A convMethod is a way to compute a convolution with wide groups. The methods round differently, so a
-// node's tiles keep the one that was chosen for the whole.
+// node's tiles keep the one that was chosen for the whole. The method of a winogradConv is an op.ColumnBlocks
+// instead, since tiling must know of it.
 type convMethod int
 
 const (
@@ -51,16 +52,22 @@ const (
 // chooseConvMethod returns a value for Binding.Method. It ignores the size of the batch, so that a result
 // does not depend on what else shares the batch.
 func chooseConvMethod(b *binder, w *window, groups int) any {
-	if suitsTaps(w, b.In[0].Layout.Shape[1]/groups) {
-		return byTaps
+	channels, method, multiplied := b.In[0].Layout.Shape[1]/groups, byWindows, 1.0
+	if suitsTaps(w, channels) {
+		method, multiplied = byTaps, w.fractionInside()
 	}
-	return byWindows
+	if suitsWinograd(w, channels, b.Out[0].Shape[1]/groups, multiplied) {
+		return op.ColumnBlocks(kernel.BlockCols * w[axisW].Dilation)
+	}
+	return method
 }
 
 // bindConvMethod binds a convolution by b.Method. If flipped is set, the weight belongs to a transposed convolution.
 func bindConvMethod(b *binder, w window, groups int, flipped bool) {
-	switch b.Method {
-	case byTaps:
+	switch _, inBlocks := b.Method.(op.ColumnBlocks); {
+	case inBlocks:
+		bindWinograd(b, w, groups, flipped)
+	case b.Method == byTaps:
 		bindTapConv(b, w, groups, flipped)
 	default:
 		bindDenseConv(b, w, groups, flipped)

@@ -47,3 +47,19 @@ func TestConvolutionsThatAreMostlyBorder(t *testing.T) {
 		checkConvolution(t, random, g, 1+random.IntN(2), 1+random.IntN(2), fine, oneOf(random, 17, 70), seed%3 == 0)
 	}
 }
+
+// These are large enough for Winograd's algorithm, and most sizes leave partial blocks and vectors.
+func TestConvolutionsInBlocks(t *testing.T) {
+	for seed := range uint64(24) {
+		random := rand.New(rand.NewPCG(seed, 5))
+		size, kernel, dilation := []int{9 + random.IntN(8), 13 + random.IntN(12)}, []int{3, 3}, 1
+		fine, coarse := oneOf(random, 16, 19, 70), oneOf(random, 16, 21, 67)
+		switch seed % 4 {
+		case 1:
+			size, dilation, fine = []int{19 + random.IntN(5), 20 + random.IntN(5)}, 2+random.IntN(2), 19
+		case 2:
+			size, kernel, fine, coarse = append([]int{3}, size...), []int{3, 3, 3}, 27, 16
+		}
+		checkConvolution(t, random, paddedGeometry(random, size, kernel, 1, dilation), oneOf(random, 1, 1, 2), oneOf(random, 1, 1, 2), fine, coarse, seed%3 == 0)
+	}
+}

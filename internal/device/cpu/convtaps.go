@@ -26,7 +26,13 @@ func suitsTaps(w *window, channels int) bool {
 	if !w.padded() || channels < 16 || w[axisW].Out < kernel.TileRows {
 		return false
 	}
-	inside := 1.0 // the fraction of all taps that are not padding
+	y, x := w[axisH], w[axisW]
+	return y.Reach()-y.Kernel >= 6 || x.Reach()-x.Kernel >= 64 || channels >= 64 && w.fractionInside() < 0.7
+}
+
+// fractionInside returns the fraction of the taps of all windows that are not padding.
+func (w *window) fractionInside() float64 {
+	inside := 1.0
 	for _, s := range w {
 		count := 0
 		for tap := range s.Kernel {
@@ -35,8 +41,7 @@ func suitsTaps(w *window, channels int) bool {
 		}
 		inside *= float64(count) / float64(s.Kernel*s.Out)
 	}
-	y, x := w[axisH], w[axisW]
-	return y.Reach()-y.Kernel >= 6 || x.Reach()-x.Kernel >= 64 || inside < 0.7 && channels >= 64
+	return inside
 }
 
 // outputsOfTap returns those of the outputs [from, to) for which a tap lies inside the input.

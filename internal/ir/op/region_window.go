@@ -9,6 +9,10 @@ import (
 
 // This file has the region rules of the operators that read a neighbourhood of each position in an image.
 
+// ColumnBlocks, as the attribute "method" of a convolution, says that its kernel computes that many outputs along
+// the last axis together, and that the rounding of each depends on the inputs of all. A tile must not split them.
+type ColumnBlocks int
+
 func windowRegion(n *graph.Node, r *Region) bool {
 	switch r.Out.Axis {
 	case 0:
@@ -19,11 +23,15 @@ func windowRegion(n *graph.Node, r *Region) bool {
 	}
 	spans := slices.Clone(Spans(n))
 	s := &spans[r.Out.Axis-2]
+	if width := int(graph.Get(n.Attrs, "method", ColumnBlocks(0))); width > 0 && r.Out.Axis-2 == len(spans)-1 {
+		r.Out.From, r.Out.To = r.Out.From/width*width, min(ceilDiv(r.Out.To, width)*width, s.Out)
+	}
 	if n.Op == "ConvTranspose" {
 		r.In[0] = s.narrowToTileTransposed(&r.Out)
 	} else {
 		r.In[0] = s.narrowToTile(r.Out)
 	}
+	s.First += r.Out.From
 	r.aligned(n, ResidualInput)
 	r.Attrs = r.Attrs.With("spans", spans)
 	return s.In > 0 && s.Before >= 0

@@ -33,6 +33,7 @@ type Span struct {
 	In, Out                  int
 	Kernel, Stride, Dilation int
 	Before, After            int // padding
+	First                    int // in a tile, the position that its first output has in the whole
 }
 
 // Reach returns the distance that a window covers.

@@ -57,6 +57,9 @@ type table struct {
 	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
 	pairColumns               [2]uintptr // without and with bfloat16 instructions
 	pairRows                  uintptr
+	winogradInput             uintptr
+	winogradFilter            [PositionRows]uintptr
+	winogradOutput            [BlockRows]uintptr
 }
 
 // Portable is plain Go. It runs everywhere, and is the oracle for the others.

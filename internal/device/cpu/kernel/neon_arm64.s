@@ -44185,6 +44185,3384 @@ l13:
 	BGT l1
 	RET
 
+TEXT winogradInput<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 48(R20), F9
+	FMOVQ 64(R20), F10
+	FMOVQ 80(R20), F11
+	MOVD (InputTransform_Channels)(R0), R6
+	AND $3, R6, R19
+	MOVD $masks<>+16(SB), R7
+	SUB R19<<2, R7
+	FMOVQ 0(R7), F30
+	MOVD (InputTransform_Src)(R0), R1
+	MOVD (InputTransform_Dst)(R0), R2
+	MOVD (InputTransform_SrcLine)(R0), R10
+	LSL $2, R10
+	MOVD (InputTransform_Src+Matrix_Stride)(R0), R11
+	LSL $2, R11
+	MOVD (InputTransform_PositionStep)(R0), R12
+	LSL $2, R12
+	MOVD (InputTransform_Blocks)(R0), R3
+l1:
+	MOVD R1, R4
+	MOVD R2, R5
+	MOVD (InputTransform_Channels)(R0), R6
+l2:
+	CMP $4, R6
+	BLT l3
+	MOVD R5, R9
+	MOVD R4, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	FMOVQ 0(R7), F0
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F1
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F2
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F3
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F4
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F5
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ F0, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	FMOVQ F5, 0(R9)
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	FMOVQ 0(R7), F0
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F1
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F2
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F3
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F4
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F5
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ F0, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	FMOVQ F5, 0(R9)
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	FMOVQ 0(R7), F0
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F1
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F2
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F3
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F4
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F5
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ F0, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	FMOVQ F5, 0(R9)
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	ADD R10, R8
+	FMOVQ 0(R7), F0
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F1
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F2
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F3
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F4
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	FMOVQ 0(R7), F5
+	FMOVQ 0(R8), F6
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ F0, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	FMOVQ F8, 0(R9)
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	FMOVQ F5, 0(R9)
+	ADD R12, R9
+	ADD $16, R4
+	ADD $16, R5
+	SUB $4, R6
+	JMP l2
+l3:
+	CBZ R6, l4
+	MOVD R5, R9
+	MOVD R4, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R7, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip970
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip970
+	VLD1.P 4(R15), V0.S[2]
+skip970:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip971
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip971
+	VLD1.P 4(R15), V6.S[2]
+skip971:
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R7, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip972
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip972
+	VLD1.P 4(R15), V1.S[2]
+skip972:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip973
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip973
+	VLD1.P 4(R15), V6.S[2]
+skip973:
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R7, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip974
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip974
+	VLD1.P 4(R15), V2.S[2]
+skip974:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip975
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip975
+	VLD1.P 4(R15), V6.S[2]
+skip975:
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R7, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip976
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip976
+	VLD1.P 4(R15), V3.S[2]
+skip976:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip977
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip977
+	VLD1.P 4(R15), V6.S[2]
+skip977:
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip978
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip978
+	VLD1.P 4(R15), V4.S[2]
+skip978:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip979
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip979
+	VLD1.P 4(R15), V6.S[2]
+skip979:
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R7, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip980
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip980
+	VLD1.P 4(R15), V5.S[2]
+skip980:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip981
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip981
+	VLD1.P 4(R15), V6.S[2]
+skip981:
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	MOVD R9, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip982
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip982
+	VST1.P V0.S[2], 4(R15)
+skip982:
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip983
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip983
+	VST1.P V8.S[2], 4(R15)
+skip983:
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip984
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip984
+	VST1.P V8.S[2], 4(R15)
+skip984:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip985
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip985
+	VST1.P V8.S[2], 4(R15)
+skip985:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip986
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip986
+	VST1.P V8.S[2], 4(R15)
+skip986:
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	MOVD R9, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip987
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip987
+	VST1.P V5.S[2], 4(R15)
+skip987:
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R7, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip988
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip988
+	VLD1.P 4(R15), V0.S[2]
+skip988:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip989
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip989
+	VLD1.P 4(R15), V6.S[2]
+skip989:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R7, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip990
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip990
+	VLD1.P 4(R15), V1.S[2]
+skip990:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip991
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip991
+	VLD1.P 4(R15), V6.S[2]
+skip991:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R7, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip992
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip992
+	VLD1.P 4(R15), V2.S[2]
+skip992:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip993
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip993
+	VLD1.P 4(R15), V6.S[2]
+skip993:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R7, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip994
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip994
+	VLD1.P 4(R15), V3.S[2]
+skip994:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip995
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip995
+	VLD1.P 4(R15), V6.S[2]
+skip995:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip996
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip996
+	VLD1.P 4(R15), V4.S[2]
+skip996:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip997
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip997
+	VLD1.P 4(R15), V6.S[2]
+skip997:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R7, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip998
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip998
+	VLD1.P 4(R15), V5.S[2]
+skip998:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip999
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip999
+	VLD1.P 4(R15), V6.S[2]
+skip999:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	MOVD R9, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1000
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1000
+	VST1.P V0.S[2], 4(R15)
+skip1000:
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1001
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1001
+	VST1.P V8.S[2], 4(R15)
+skip1001:
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1002
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1002
+	VST1.P V8.S[2], 4(R15)
+skip1002:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1003
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1003
+	VST1.P V8.S[2], 4(R15)
+skip1003:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1004
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1004
+	VST1.P V8.S[2], 4(R15)
+skip1004:
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	MOVD R9, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1005
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1005
+	VST1.P V5.S[2], 4(R15)
+skip1005:
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R7, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1006
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1006
+	VLD1.P 4(R15), V0.S[2]
+skip1006:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1007
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1007
+	VLD1.P 4(R15), V6.S[2]
+skip1007:
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R7, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1008
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1008
+	VLD1.P 4(R15), V1.S[2]
+skip1008:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1009
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1009
+	VLD1.P 4(R15), V6.S[2]
+skip1009:
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R7, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1010
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1010
+	VLD1.P 4(R15), V2.S[2]
+skip1010:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1011
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1011
+	VLD1.P 4(R15), V6.S[2]
+skip1011:
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R7, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1012
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1012
+	VLD1.P 4(R15), V3.S[2]
+skip1012:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1013
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1013
+	VLD1.P 4(R15), V6.S[2]
+skip1013:
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1014
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1014
+	VLD1.P 4(R15), V4.S[2]
+skip1014:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1015
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1015
+	VLD1.P 4(R15), V6.S[2]
+skip1015:
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R7, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1016
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1016
+	VLD1.P 4(R15), V5.S[2]
+skip1016:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1017
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1017
+	VLD1.P 4(R15), V6.S[2]
+skip1017:
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	MOVD R9, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1018
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1018
+	VST1.P V0.S[2], 4(R15)
+skip1018:
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1019
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1019
+	VST1.P V8.S[2], 4(R15)
+skip1019:
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1020
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1020
+	VST1.P V8.S[2], 4(R15)
+skip1020:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1021
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1021
+	VST1.P V8.S[2], 4(R15)
+skip1021:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1022
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1022
+	VST1.P V8.S[2], 4(R15)
+skip1022:
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	MOVD R9, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1023
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1023
+	VST1.P V5.S[2], 4(R15)
+skip1023:
+	ADD R12, R9
+	MOVD R4, R7
+	ADD R10, R7
+	MOVD R4, R8
+	ADD R10, R8
+	ADD R10, R8
+	ADD R10, R8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R7, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1024
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1024
+	VLD1.P 4(R15), V0.S[2]
+skip1024:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1025
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1025
+	VLD1.P 4(R15), V6.S[2]
+skip1025:
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R7, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1026
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1026
+	VLD1.P 4(R15), V1.S[2]
+skip1026:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1027
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1027
+	VLD1.P 4(R15), V6.S[2]
+skip1027:
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R7, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1028
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1028
+	VLD1.P 4(R15), V2.S[2]
+skip1028:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1029
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1029
+	VLD1.P 4(R15), V6.S[2]
+skip1029:
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R7, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1030
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1030
+	VLD1.P 4(R15), V3.S[2]
+skip1030:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1031
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1031
+	VLD1.P 4(R15), V6.S[2]
+skip1031:
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1032
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1032
+	VLD1.P 4(R15), V4.S[2]
+skip1032:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1033
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1033
+	VLD1.P 4(R15), V6.S[2]
+skip1033:
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R7, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1034
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1034
+	VLD1.P 4(R15), V5.S[2]
+skip1034:
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1035
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1035
+	VLD1.P 4(R15), V6.S[2]
+skip1035:
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R11, R7
+	ADD R11, R8
+	WORD $0x4ea2d486 // fsub v6, v4, v2
+	WORD $0x4ea1d467 // fsub v7, v3, v1
+	WORD $0x4ea0d440 // fsub v0, v2, v0
+	WORD $0x4ea3d4a5 // fsub v5, v5, v3
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	MOVD R9, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1036
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1036
+	VST1.P V0.S[2], 4(R15)
+skip1036:
+	ADD R12, R9
+	WORD $0x4e29cc44 // fmla v4, v2, v9
+	WORD $0x4e29cc23 // fmla v3, v1, v9
+	WORD $0x4e23d488 // fadd v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1037
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1037
+	VST1.P V8.S[2], 4(R15)
+skip1037:
+	ADD R12, R9
+	WORD $0x4ea3d488 // fsub v8, v4, v3
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1038
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1038
+	VST1.P V8.S[2], 4(R15)
+skip1038:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2acce8 // fmla v8, v7, v10
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1039
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1039
+	VST1.P V8.S[2], 4(R15)
+skip1039:
+	ADD R12, R9
+	WORD $0x4ea61cc8 // orr v8, v6, v6
+	WORD $0x4e2bcce8 // fmla v8, v7, v11
+	MOVD R9, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1040
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1040
+	VST1.P V8.S[2], 4(R15)
+skip1040:
+	ADD R12, R9
+	WORD $0x4e29cce5 // fmla v5, v7, v9
+	MOVD R9, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1041
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1041
+	VST1.P V5.S[2], 4(R15)
+skip1041:
+	ADD R12, R9
+l4:
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R1
+	ADD R11, R1
+	MOVD (InputTransform_Dst+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	ADD R7, R2
+	SUBS $1, R3
+	BGT l1
+	RET
+
+TEXT winogradFilter0<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 96(R20), F6
+	FMOVQ 112(R20), F7
+	FMOVQ 128(R20), F8
+	FMOVQ 144(R20), F9
+	FMOVQ 160(R20), F10
+	FMOVQ 176(R20), F11
+	MOVD (FilterTransform_Count)(R0), R6
+	AND $3, R6, R19
+	MOVD $masks<>+16(SB), R7
+	SUB R19<<2, R7
+	FMOVQ 0(R7), F30
+	MOVD (FilterTransform_Src+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R7, R8
+	ADD R7, R8
+	MOVD (FilterTransform_Src)(R0), R1
+	MOVD (FilterTransform_Src)(R0), R2
+	ADD R7, R2
+	ADD R7, R2
+	ADD R7, R2
+	MOVD (FilterTransform_Src)(R0), R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	MOVD (FilterTransform_Dst+Matrix_Stride)(R0), R9
+	LSL $2, R9
+	MOVD R9, R10
+	ADD R9, R10
+	MOVD (FilterTransform_Dst)(R0), R4
+	MOVD (FilterTransform_Dst)(R0), R5
+	ADD R9, R5
+	ADD R9, R5
+	ADD R9, R5
+	MOVD (FilterTransform_Count)(R0), R6
+l1:
+	CMP $4, R6
+	BLT l2
+	FMOVQ 0(R1), F0
+	ADD R7, R1, R14
+	FMOVQ 0(R14), F1
+	ADD R8, R1, R14
+	FMOVQ 0(R14), F2
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	FMOVQ F5, 0(R4)
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	FMOVQ F5, 0(R5)
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	FMOVQ F5, 0(R14)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	SUB $4, R6
+	JMP l1
+l2:
+	CBZ R6, l3
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R1, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1042
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1042
+	VLD1.P 4(R15), V0.S[2]
+skip1042:
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD R7, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1043
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1043
+	VLD1.P 4(R15), V1.S[2]
+skip1043:
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD R8, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1044
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1044
+	VLD1.P 4(R15), V2.S[2]
+skip1044:
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	MOVD R4, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1045
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1045
+	VST1.P V5.S[2], 4(R15)
+skip1045:
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1046
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1046
+	VST1.P V5.S[2], 4(R15)
+skip1046:
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1047
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1047
+	VST1.P V5.S[2], 4(R15)
+skip1047:
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	MOVD R5, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1048
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1048
+	VST1.P V5.S[2], 4(R15)
+skip1048:
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1049
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1049
+	VST1.P V5.S[2], 4(R15)
+skip1049:
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1050
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1050
+	VST1.P V5.S[2], 4(R15)
+skip1050:
+l3:
+	RET
+
+TEXT winogradFilter1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 192(R20), F6
+	FMOVQ 208(R20), F7
+	FMOVQ 144(R20), F8
+	FMOVQ 160(R20), F9
+	FMOVQ 224(R20), F10
+	FMOVQ 240(R20), F11
+	MOVD (FilterTransform_Count)(R0), R6
+	AND $3, R6, R19
+	MOVD $masks<>+16(SB), R7
+	SUB R19<<2, R7
+	FMOVQ 0(R7), F30
+	MOVD (FilterTransform_Src+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R7, R8
+	ADD R7, R8
+	MOVD (FilterTransform_Src)(R0), R1
+	MOVD (FilterTransform_Src)(R0), R2
+	ADD R7, R2
+	ADD R7, R2
+	ADD R7, R2
+	MOVD (FilterTransform_Src)(R0), R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	MOVD (FilterTransform_Dst+Matrix_Stride)(R0), R9
+	LSL $2, R9
+	MOVD R9, R10
+	ADD R9, R10
+	MOVD (FilterTransform_Dst)(R0), R4
+	MOVD (FilterTransform_Dst)(R0), R5
+	ADD R9, R5
+	ADD R9, R5
+	ADD R9, R5
+	MOVD (FilterTransform_Count)(R0), R6
+l1:
+	CMP $4, R6
+	BLT l2
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R3), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	FMOVQ 0(R2), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R7, R1, R14
+	FMOVQ 0(R14), F1
+	ADD R7, R3, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R7, R2, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R8, R1, R14
+	FMOVQ 0(R14), F2
+	ADD R8, R3, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R8, R2, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	FMOVQ F5, 0(R4)
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	FMOVQ F5, 0(R5)
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	FMOVQ F5, 0(R14)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	SUB $4, R6
+	JMP l1
+l2:
+	CBZ R6, l3
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R1, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1051
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1051
+	VLD1.P 4(R15), V0.S[2]
+skip1051:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R3, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1052
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1052
+	VLD1.P 4(R15), V3.S[2]
+skip1052:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R2, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1053
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1053
+	VLD1.P 4(R15), V3.S[2]
+skip1053:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD R7, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1054
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1054
+	VLD1.P 4(R15), V1.S[2]
+skip1054:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R7, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1055
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1055
+	VLD1.P 4(R15), V3.S[2]
+skip1055:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R7, R2, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1056
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1056
+	VLD1.P 4(R15), V3.S[2]
+skip1056:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD R8, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1057
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1057
+	VLD1.P 4(R15), V2.S[2]
+skip1057:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R8, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1058
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1058
+	VLD1.P 4(R15), V3.S[2]
+skip1058:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R8, R2, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1059
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1059
+	VLD1.P 4(R15), V3.S[2]
+skip1059:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	MOVD R4, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1060
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1060
+	VST1.P V5.S[2], 4(R15)
+skip1060:
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1061
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1061
+	VST1.P V5.S[2], 4(R15)
+skip1061:
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1062
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1062
+	VST1.P V5.S[2], 4(R15)
+skip1062:
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	MOVD R5, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1063
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1063
+	VST1.P V5.S[2], 4(R15)
+skip1063:
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1064
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1064
+	VST1.P V5.S[2], 4(R15)
+skip1064:
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1065
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1065
+	VST1.P V5.S[2], 4(R15)
+skip1065:
+l3:
+	RET
+
+TEXT winogradFilter2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 192(R20), F6
+	FMOVQ 208(R20), F7
+	FMOVQ 144(R20), F8
+	FMOVQ 160(R20), F9
+	FMOVQ 224(R20), F10
+	FMOVQ 240(R20), F11
+	MOVD (FilterTransform_Count)(R0), R6
+	AND $3, R6, R19
+	MOVD $masks<>+16(SB), R7
+	SUB R19<<2, R7
+	FMOVQ 0(R7), F30
+	MOVD (FilterTransform_Src+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R7, R8
+	ADD R7, R8
+	MOVD (FilterTransform_Src)(R0), R1
+	MOVD (FilterTransform_Src)(R0), R2
+	ADD R7, R2
+	ADD R7, R2
+	ADD R7, R2
+	MOVD (FilterTransform_Src)(R0), R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	MOVD (FilterTransform_Dst+Matrix_Stride)(R0), R9
+	LSL $2, R9
+	MOVD R9, R10
+	ADD R9, R10
+	MOVD (FilterTransform_Dst)(R0), R4
+	MOVD (FilterTransform_Dst)(R0), R5
+	ADD R9, R5
+	ADD R9, R5
+	ADD R9, R5
+	MOVD (FilterTransform_Count)(R0), R6
+l1:
+	CMP $4, R6
+	BLT l2
+	FMOVQ 0(R1), F0
+	FMOVQ 0(R3), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	FMOVQ 0(R2), F3
+	WORD $0x4ea3d400 // fsub v0, v0, v3
+	ADD R7, R1, R14
+	FMOVQ 0(R14), F1
+	ADD R7, R3, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R7, R2, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4ea3d421 // fsub v1, v1, v3
+	ADD R8, R1, R14
+	FMOVQ 0(R14), F2
+	ADD R8, R3, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R8, R2, R14
+	FMOVQ 0(R14), F3
+	WORD $0x4ea3d442 // fsub v2, v2, v3
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	FMOVQ F5, 0(R4)
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	FMOVQ F5, 0(R5)
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	FMOVQ F5, 0(R14)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	SUB $4, R6
+	JMP l1
+l2:
+	CBZ R6, l3
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R1, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1066
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1066
+	VLD1.P 4(R15), V0.S[2]
+skip1066:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R3, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1067
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1067
+	VLD1.P 4(R15), V3.S[2]
+skip1067:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R2, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1068
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1068
+	VLD1.P 4(R15), V3.S[2]
+skip1068:
+	WORD $0x4ea3d400 // fsub v0, v0, v3
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD R7, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1069
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1069
+	VLD1.P 4(R15), V1.S[2]
+skip1069:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R7, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1070
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1070
+	VLD1.P 4(R15), V3.S[2]
+skip1070:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R7, R2, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1071
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1071
+	VLD1.P 4(R15), V3.S[2]
+skip1071:
+	WORD $0x4ea3d421 // fsub v1, v1, v3
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD R8, R1, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1072
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1072
+	VLD1.P 4(R15), V2.S[2]
+skip1072:
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R8, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1073
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1073
+	VLD1.P 4(R15), V3.S[2]
+skip1073:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD R8, R2, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1074
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1074
+	VLD1.P 4(R15), V3.S[2]
+skip1074:
+	WORD $0x4ea3d442 // fsub v2, v2, v3
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	MOVD R4, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1075
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1075
+	VST1.P V5.S[2], 4(R15)
+skip1075:
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1076
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1076
+	VST1.P V5.S[2], 4(R15)
+skip1076:
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1077
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1077
+	VST1.P V5.S[2], 4(R15)
+skip1077:
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	MOVD R5, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1078
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1078
+	VST1.P V5.S[2], 4(R15)
+skip1078:
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1079
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1079
+	VST1.P V5.S[2], 4(R15)
+skip1079:
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1080
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1080
+	VST1.P V5.S[2], 4(R15)
+skip1080:
+l3:
+	RET
+
+TEXT winogradFilter3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 96(R20), F6
+	FMOVQ 112(R20), F7
+	FMOVQ 128(R20), F8
+	FMOVQ 144(R20), F9
+	FMOVQ 160(R20), F10
+	FMOVQ 176(R20), F11
+	MOVD (FilterTransform_Count)(R0), R6
+	AND $3, R6, R19
+	MOVD $masks<>+16(SB), R7
+	SUB R19<<2, R7
+	FMOVQ 0(R7), F30
+	MOVD (FilterTransform_Src+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R7, R8
+	ADD R7, R8
+	MOVD (FilterTransform_Src)(R0), R1
+	MOVD (FilterTransform_Src)(R0), R2
+	ADD R7, R2
+	ADD R7, R2
+	ADD R7, R2
+	MOVD (FilterTransform_Src)(R0), R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	ADD R7, R3
+	MOVD (FilterTransform_Dst+Matrix_Stride)(R0), R9
+	LSL $2, R9
+	MOVD R9, R10
+	ADD R9, R10
+	MOVD (FilterTransform_Dst)(R0), R4
+	MOVD (FilterTransform_Dst)(R0), R5
+	ADD R9, R5
+	ADD R9, R5
+	ADD R9, R5
+	MOVD (FilterTransform_Count)(R0), R6
+l1:
+	CMP $4, R6
+	BLT l2
+	FMOVQ 0(R3), F0
+	ADD R7, R3, R14
+	FMOVQ 0(R14), F1
+	ADD R8, R3, R14
+	FMOVQ 0(R14), F2
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	FMOVQ F5, 0(R4)
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	FMOVQ F5, 0(R5)
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	FMOVQ F5, 0(R14)
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	FMOVQ F5, 0(R14)
+	ADD $16, R1
+	ADD $16, R2
+	ADD $16, R3
+	ADD $16, R4
+	ADD $16, R5
+	SUB $4, R6
+	JMP l1
+l2:
+	CBZ R6, l3
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R3, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1081
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1081
+	VLD1.P 4(R15), V0.S[2]
+skip1081:
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD R7, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1082
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1082
+	VLD1.P 4(R15), V1.S[2]
+skip1082:
+	WORD $0x6e221c42 // eor v2, v2, v2
+	ADD R8, R3, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1083
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1083
+	VLD1.P 4(R15), V2.S[2]
+skip1083:
+	WORD $0x6e26dc05 // fmul v5, v0, v6
+	MOVD R4, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1084
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1084
+	VST1.P V5.S[2], 4(R15)
+skip1084:
+	WORD $0x4e22d403 // fadd v3, v0, v2
+	WORD $0x6e27dc63 // fmul v3, v3, v7
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e27cc25 // fmla v5, v1, v7
+	ADD R9, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1085
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1085
+	VST1.P V5.S[2], 4(R15)
+skip1085:
+	WORD $0x4ea31c65 // orr v5, v3, v3
+	WORD $0x4e28cc25 // fmla v5, v1, v8
+	ADD R10, R4, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1086
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1086
+	VST1.P V5.S[2], 4(R15)
+skip1086:
+	WORD $0x6e28dc43 // fmul v3, v2, v8
+	WORD $0x4e2acc03 // fmla v3, v0, v10
+	WORD $0x6e29dc24 // fmul v4, v1, v9
+	WORD $0x4e24d465 // fadd v5, v3, v4
+	MOVD R5, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1087
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1087
+	VST1.P V5.S[2], 4(R15)
+skip1087:
+	WORD $0x4ea4d465 // fsub v5, v3, v4
+	ADD R9, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1088
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1088
+	VST1.P V5.S[2], 4(R15)
+skip1088:
+	WORD $0x6e2bdc45 // fmul v5, v2, v11
+	ADD R10, R5, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1089
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1089
+	VST1.P V5.S[2], 4(R15)
+skip1089:
+l3:
+	RET
+
+TEXT winogradOutput0<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (OutputTransform_Channels)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R12
+	SUB R19<<2, R12
+	FMOVQ 0(R12), F30
+	MOVD (OutputTransform_PositionStep)(R0), R10
+	LSL $2, R10
+	MOVD (OutputTransform_Src)(R0), R1
+	MOVD (OutputTransform_Dst)(R0), R2
+	MOVD (OutputTransform_Residual)(R0), R3
+	MOVD (OutputTransform_Pixels)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (OutputTransform_Bias)(R0), R8
+	MOVD (OutputTransform_Channels)(R0), R9
+l2:
+	CMP $4, R9
+	BLT l3
+	MOVD R5, R11
+	FMOVQ 0(R11), F0
+	ADD R10, R11
+	FMOVQ 0(R11), F1
+	ADD R10, R11
+	FMOVQ 0(R11), F2
+	ADD R10, R11
+	FMOVQ 0(R11), F3
+	ADD R10, R11
+	FMOVQ 0(R11), F4
+	ADD R10, R11
+	FMOVQ 0(R11), F5
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R10, R11
+	WORD $0x4e22d426 // fadd v6, v1, v2
+	WORD $0x4ea2d421 // fsub v1, v1, v2
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4ea4d468 // fsub v8, v3, v4
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d400 // fadd v0, v0, v7
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	FMOVQ 256(R20), F29
+	WORD $0x4e3dcd03 // fmla v3, v8, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	WORD $0x4e3ccce2 // fmla v2, v7, v28
+	FMOVQ 64(R20), F27
+	WORD $0x4e3bcd01 // fmla v1, v8, v27
+	MOVD (OutputTransform_Bias)(R0), R12
+	CBZ R12, l4
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+l4:
+	MOVD (OutputTransform_Residual)(R0), R12
+	CBZ R12, l6
+	MOVD R7, R11
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R12, R11
+	CMP $2, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R12, R11
+	CMP $3, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R12, R11
+	CMP $4, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R12, R11
+l8:
+l6:
+	MOVD (OutputTransform_then+Func_Op)(R0), R12
+	CBZ R12, l10
+	SUB $1, R12
+	CBZ R12, l11
+	JMP l9
+l11:
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l10
+l9:
+	ADD $(OutputTransform_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(OutputTransform_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(OutputTransform_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l10:
+	MOVD R6, R11
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l13
+	FMOVQ F0, 0(R11)
+	ADD R12, R11
+	CMP $2, R4
+	BLT l13
+	FMOVQ F1, 0(R11)
+	ADD R12, R11
+	CMP $3, R4
+	BLT l13
+	FMOVQ F2, 0(R11)
+	ADD R12, R11
+	CMP $4, R4
+	BLT l13
+	FMOVQ F3, 0(R11)
+	ADD R12, R11
+l13:
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	ADD $16, R8
+	SUB $4, R9
+	JMP l2
+l3:
+	CBZ R9, l14
+	MOVD R5, R11
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1090
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1090
+	VLD1.P 4(R15), V0.S[2]
+skip1090:
+	ADD R10, R11
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R11, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1091
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1091
+	VLD1.P 4(R15), V1.S[2]
+skip1091:
+	ADD R10, R11
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R11, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1092
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1092
+	VLD1.P 4(R15), V2.S[2]
+skip1092:
+	ADD R10, R11
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R11, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1093
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1093
+	VLD1.P 4(R15), V3.S[2]
+skip1093:
+	ADD R10, R11
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R11, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1094
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1094
+	VLD1.P 4(R15), V4.S[2]
+skip1094:
+	ADD R10, R11
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R11, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1095
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1095
+	VLD1.P 4(R15), V5.S[2]
+skip1095:
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1096
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1096
+	VLD1.P 4(R15), V6.S[2]
+skip1096:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1097
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1097
+	VLD1.P 4(R15), V6.S[2]
+skip1097:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1098
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1098
+	VLD1.P 4(R15), V6.S[2]
+skip1098:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1099
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1099
+	VLD1.P 4(R15), V6.S[2]
+skip1099:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1100
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1100
+	VLD1.P 4(R15), V6.S[2]
+skip1100:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1101
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1101
+	VLD1.P 4(R15), V6.S[2]
+skip1101:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1102
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1102
+	VLD1.P 4(R15), V6.S[2]
+skip1102:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1103
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1103
+	VLD1.P 4(R15), V6.S[2]
+skip1103:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1104
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1104
+	VLD1.P 4(R15), V6.S[2]
+skip1104:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1105
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1105
+	VLD1.P 4(R15), V6.S[2]
+skip1105:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1106
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1106
+	VLD1.P 4(R15), V6.S[2]
+skip1106:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1107
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1107
+	VLD1.P 4(R15), V6.S[2]
+skip1107:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R10, R11
+	WORD $0x4e22d426 // fadd v6, v1, v2
+	WORD $0x4ea2d421 // fsub v1, v1, v2
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4ea4d468 // fsub v8, v3, v4
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d400 // fadd v0, v0, v7
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	FMOVQ 256(R20), F29
+	WORD $0x4e3dcd03 // fmla v3, v8, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	WORD $0x4e3ccce2 // fmla v2, v7, v28
+	FMOVQ 64(R20), F27
+	WORD $0x4e3bcd01 // fmla v1, v8, v27
+	MOVD (OutputTransform_Bias)(R0), R12
+	CBZ R12, l16
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1108
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1108
+	VLD1.P 4(R15), V6.S[2]
+skip1108:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+l16:
+	MOVD (OutputTransform_Residual)(R0), R12
+	CBZ R12, l18
+	MOVD R7, R11
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1109
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1109
+	VLD1.P 4(R15), V6.S[2]
+skip1109:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R12, R11
+	CMP $2, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1110
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1110
+	VLD1.P 4(R15), V6.S[2]
+skip1110:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R12, R11
+	CMP $3, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1111
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1111
+	VLD1.P 4(R15), V6.S[2]
+skip1111:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R12, R11
+	CMP $4, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1112
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1112
+	VLD1.P 4(R15), V6.S[2]
+skip1112:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R12, R11
+l20:
+l18:
+	MOVD (OutputTransform_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l22
+l21:
+	ADD $(OutputTransform_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(OutputTransform_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(OutputTransform_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l22:
+	MOVD R6, R11
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1113
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1113
+	VST1.P V0.S[2], 4(R15)
+skip1113:
+	ADD R12, R11
+	CMP $2, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1114
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1114
+	VST1.P V1.S[2], 4(R15)
+skip1114:
+	ADD R12, R11
+	CMP $3, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1115
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1115
+	VST1.P V2.S[2], 4(R15)
+skip1115:
+	ADD R12, R11
+	CMP $4, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1116
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1116
+	VST1.P V3.S[2], 4(R15)
+skip1116:
+	ADD R12, R11
+l25:
+l14:
+	MOVD (OutputTransform_Src+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R1
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R2
+	ADD R12, R2
+	ADD R12, R2
+	ADD R12, R2
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R3
+	ADD R12, R3
+	ADD R12, R3
+	ADD R12, R3
+	SUBS $4, R4
+	BGT l1
+	RET
+
+TEXT winogradOutput1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (OutputTransform_Channels)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R12
+	SUB R19<<2, R12
+	FMOVQ 0(R12), F30
+	MOVD (OutputTransform_PositionStep)(R0), R10
+	LSL $2, R10
+	MOVD (OutputTransform_Src)(R0), R1
+	ADD R10, R1
+	ADD R10, R1
+	ADD R10, R1
+	ADD R10, R1
+	ADD R10, R1
+	ADD R10, R1
+	MOVD (OutputTransform_Dst)(R0), R2
+	MOVD (OutputTransform_Residual)(R0), R3
+	MOVD (OutputTransform_Pixels)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (OutputTransform_Bias)(R0), R8
+	MOVD (OutputTransform_Channels)(R0), R9
+l2:
+	CMP $4, R9
+	BLT l3
+	MOVD R5, R11
+	FMOVQ 0(R11), F0
+	ADD R10, R11
+	FMOVQ 0(R11), F1
+	ADD R10, R11
+	FMOVQ 0(R11), F2
+	ADD R10, R11
+	FMOVQ 0(R11), F3
+	ADD R10, R11
+	FMOVQ 0(R11), F4
+	ADD R10, R11
+	FMOVQ 0(R11), F5
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R10, R11
+	FMOVQ 0(R11), F6
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R10, R11
+	WORD $0x4e22d426 // fadd v6, v1, v2
+	WORD $0x4ea2d421 // fsub v1, v1, v2
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4ea4d468 // fsub v8, v3, v4
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d400 // fadd v0, v0, v7
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	FMOVQ 256(R20), F29
+	WORD $0x4e3dcd03 // fmla v3, v8, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	WORD $0x4e3ccce2 // fmla v2, v7, v28
+	FMOVQ 64(R20), F27
+	WORD $0x4e3bcd01 // fmla v1, v8, v27
+	MOVD (OutputTransform_Bias)(R0), R12
+	CBZ R12, l4
+	FMOVQ 0(R8), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+l4:
+	MOVD (OutputTransform_Residual)(R0), R12
+	CBZ R12, l6
+	MOVD R7, R11
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R12, R11
+	CMP $2, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R12, R11
+	CMP $3, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R12, R11
+	CMP $4, R4
+	BLT l8
+	FMOVQ 0(R11), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R12, R11
+l8:
+l6:
+	MOVD (OutputTransform_then+Func_Op)(R0), R12
+	CBZ R12, l10
+	SUB $1, R12
+	CBZ R12, l11
+	JMP l9
+l11:
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l10
+l9:
+	ADD $(OutputTransform_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(OutputTransform_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(OutputTransform_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l10:
+	MOVD R6, R11
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l13
+	FMOVQ F0, 0(R11)
+	ADD R12, R11
+	CMP $2, R4
+	BLT l13
+	FMOVQ F1, 0(R11)
+	ADD R12, R11
+	CMP $3, R4
+	BLT l13
+	FMOVQ F2, 0(R11)
+	ADD R12, R11
+	CMP $4, R4
+	BLT l13
+	FMOVQ F3, 0(R11)
+	ADD R12, R11
+l13:
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	ADD $16, R8
+	SUB $4, R9
+	JMP l2
+l3:
+	CBZ R9, l14
+	MOVD R5, R11
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R11, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1117
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1117
+	VLD1.P 4(R15), V0.S[2]
+skip1117:
+	ADD R10, R11
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R11, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1118
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1118
+	VLD1.P 4(R15), V1.S[2]
+skip1118:
+	ADD R10, R11
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R11, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1119
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1119
+	VLD1.P 4(R15), V2.S[2]
+skip1119:
+	ADD R10, R11
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R11, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1120
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1120
+	VLD1.P 4(R15), V3.S[2]
+skip1120:
+	ADD R10, R11
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R11, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1121
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1121
+	VLD1.P 4(R15), V4.S[2]
+skip1121:
+	ADD R10, R11
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R11, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1122
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1122
+	VLD1.P 4(R15), V5.S[2]
+skip1122:
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1123
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1123
+	VLD1.P 4(R15), V6.S[2]
+skip1123:
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1124
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1124
+	VLD1.P 4(R15), V6.S[2]
+skip1124:
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1125
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1125
+	VLD1.P 4(R15), V6.S[2]
+skip1125:
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1126
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1126
+	VLD1.P 4(R15), V6.S[2]
+skip1126:
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1127
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1127
+	VLD1.P 4(R15), V6.S[2]
+skip1127:
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1128
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1128
+	VLD1.P 4(R15), V6.S[2]
+skip1128:
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1129
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1129
+	VLD1.P 4(R15), V6.S[2]
+skip1129:
+	WORD $0x4ea6d400 // fsub v0, v0, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1130
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1130
+	VLD1.P 4(R15), V6.S[2]
+skip1130:
+	WORD $0x4ea6d421 // fsub v1, v1, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1131
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1131
+	VLD1.P 4(R15), V6.S[2]
+skip1131:
+	WORD $0x4ea6d442 // fsub v2, v2, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1132
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1132
+	VLD1.P 4(R15), V6.S[2]
+skip1132:
+	WORD $0x4ea6d463 // fsub v3, v3, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1133
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1133
+	VLD1.P 4(R15), V6.S[2]
+skip1133:
+	WORD $0x4ea6d484 // fsub v4, v4, v6
+	ADD R10, R11
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1134
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1134
+	VLD1.P 4(R15), V6.S[2]
+skip1134:
+	WORD $0x4ea6d4a5 // fsub v5, v5, v6
+	ADD R10, R11
+	WORD $0x4e22d426 // fadd v6, v1, v2
+	WORD $0x4ea2d421 // fsub v1, v1, v2
+	WORD $0x4e24d467 // fadd v7, v3, v4
+	WORD $0x4ea4d468 // fsub v8, v3, v4
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d400 // fadd v0, v0, v7
+	WORD $0x4e25d423 // fadd v3, v1, v5
+	FMOVQ 256(R20), F29
+	WORD $0x4e3dcd03 // fmla v3, v8, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4ea61cc2 // orr v2, v6, v6
+	WORD $0x4e3ccce2 // fmla v2, v7, v28
+	FMOVQ 64(R20), F27
+	WORD $0x4e3bcd01 // fmla v1, v8, v27
+	MOVD (OutputTransform_Bias)(R0), R12
+	CBZ R12, l16
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R8, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1135
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1135
+	VLD1.P 4(R15), V6.S[2]
+skip1135:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+l16:
+	MOVD (OutputTransform_Residual)(R0), R12
+	CBZ R12, l18
+	MOVD R7, R11
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1136
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1136
+	VLD1.P 4(R15), V6.S[2]
+skip1136:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R12, R11
+	CMP $2, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1137
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1137
+	VLD1.P 4(R15), V6.S[2]
+skip1137:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R12, R11
+	CMP $3, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1138
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1138
+	VLD1.P 4(R15), V6.S[2]
+skip1138:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R12, R11
+	CMP $4, R4
+	BLT l20
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R11, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1139
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1139
+	VLD1.P 4(R15), V6.S[2]
+skip1139:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R12, R11
+l20:
+l18:
+	MOVD (OutputTransform_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l22
+l21:
+	ADD $(OutputTransform_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(OutputTransform_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(OutputTransform_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(OutputTransform_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(OutputTransform_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l22:
+	MOVD R6, R11
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	CMP $1, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1140
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1140
+	VST1.P V0.S[2], 4(R15)
+skip1140:
+	ADD R12, R11
+	CMP $2, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1141
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1141
+	VST1.P V1.S[2], 4(R15)
+skip1141:
+	ADD R12, R11
+	CMP $3, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1142
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1142
+	VST1.P V2.S[2], 4(R15)
+skip1142:
+	ADD R12, R11
+	CMP $4, R4
+	BLT l25
+	MOVD R11, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1143
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1143
+	VST1.P V3.S[2], 4(R15)
+skip1143:
+	ADD R12, R11
+l25:
+l14:
+	MOVD (OutputTransform_Src+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R1
+	MOVD (OutputTransform_Dst+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R2
+	ADD R12, R2
+	ADD R12, R2
+	ADD R12, R2
+	MOVD (OutputTransform_Residual+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	ADD R12, R3
+	ADD R12, R3
+	ADD R12, R3
+	ADD R12, R3
+	SUBS $4, R4
+	BGT l1
+	RET
+
 TEXT mapIdentity<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
@@ -44234,21 +47612,21 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip970
+	BLT skip1144
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip970
+	BLT skip1144
 	VLD1.P 4(R15), V0.S[2]
-skip970:
+skip1144:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip971
+	BLT skip1145
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip971
+	BLT skip1145
 	VST1.P V0.S[2], 4(R15)
-skip971:
+skip1145:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44330,12 +47708,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip972
+	BLT skip1146
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip972
+	BLT skip1146
 	VLD1.P 4(R15), V0.S[2]
-skip972:
+skip1146:
 	ADD $(rowArgs_f+Func_Low), R0, R15
 	VLD1R (R15), [V28.S4]
 	WORD $0x4e20f780 // fmax v0, v28, v0
@@ -44345,12 +47723,12 @@ skip972:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip973
+	BLT skip1147
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip973
+	BLT skip1147
 	VST1.P V0.S[2], 4(R15)
-skip973:
+skip1147:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44469,12 +47847,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip974
+	BLT skip1148
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip974
+	BLT skip1148
 	VLD1.P 4(R15), V0.S[2]
-skip974:
+skip1148:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -44495,12 +47873,12 @@ skip974:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip975
+	BLT skip1149
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip975
+	BLT skip1149
 	VST1.P V0.S[2], 4(R15)
-skip975:
+skip1149:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44587,12 +47965,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip976
+	BLT skip1150
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip976
+	BLT skip1150
 	VLD1.P 4(R15), V0.S[2]
-skip976:
+skip1150:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -44603,12 +47981,12 @@ skip976:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip977
+	BLT skip1151
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip977
+	BLT skip1151
 	VST1.P V0.S[2], 4(R15)
-skip977:
+skip1151:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44713,12 +48091,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip978
+	BLT skip1152
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip978
+	BLT skip1152
 	VLD1.P 4(R15), V0.S[2]
-skip978:
+skip1152:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
@@ -44735,12 +48113,12 @@ skip978:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip979
+	BLT skip1153
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip979
+	BLT skip1153
 	VST1.P V0.S[2], 4(R15)
-skip979:
+skip1153:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44778,7 +48156,7 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 48(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4ea0f7a4 // fmin v4, v29, v0
 	WORD $0x4ea1f7a5 // fmin v5, v29, v1
 	WORD $0x4ea2f7a6 // fmin v6, v29, v2
@@ -44807,7 +48185,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 48(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4ea0f764 // fmin v4, v27, v0
 	WORD $0x4e20f760 // fmax v0, v27, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
@@ -44825,13 +48203,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip980
+	BLT skip1154
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip980
+	BLT skip1154
 	VLD1.P 4(R15), V0.S[2]
-skip980:
-	FMOVQ 48(R20), F28
+skip1154:
+	FMOVQ 288(R20), F28
 	WORD $0x4ea0f784 // fmin v4, v28, v0
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
@@ -44840,12 +48218,12 @@ skip980:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip981
+	BLT skip1155
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip981
+	BLT skip1155
 	VST1.P V0.S[2], 4(R15)
-skip981:
+skip1155:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -44883,7 +48261,7 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 64(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e3d1c00 // and v0, v0, v29
 	WORD $0x4e3d1c21 // and v1, v1, v29
 	WORD $0x4e3d1c42 // and v2, v2, v29
@@ -44902,7 +48280,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 64(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4e3c1c00 // and v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
@@ -44916,23 +48294,23 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip982
+	BLT skip1156
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip982
+	BLT skip1156
 	VLD1.P 4(R15), V0.S[2]
-skip982:
-	FMOVQ 64(R20), F27
+skip1156:
+	FMOVQ 304(R20), F27
 	WORD $0x4e3b1c00 // and v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip983
+	BLT skip1157
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip983
+	BLT skip1157
 	VST1.P V0.S[2], 4(R15)
-skip983:
+skip1157:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45001,22 +48379,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip984
+	BLT skip1158
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip984
+	BLT skip1158
 	VLD1.P 4(R15), V0.S[2]
-skip984:
+skip1158:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip985
+	BLT skip1159
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip985
+	BLT skip1159
 	VST1.P V0.S[2], 4(R15)
-skip985:
+skip1159:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45085,22 +48463,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip986
+	BLT skip1160
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip986
+	BLT skip1160
 	VLD1.P 4(R15), V0.S[2]
-skip986:
+skip1160:
 	WORD $0x6ea1f800 // fsqrt v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip987
+	BLT skip1161
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip987
+	BLT skip1161
 	VST1.P V0.S[2], 4(R15)
-skip987:
+skip1161:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45138,18 +48516,18 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 80(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	WORD $0x4e21f7a1 // fmax v1, v29, v1
 	WORD $0x4e22f7a2 // fmax v2, v29, v2
 	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 96(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
 	WORD $0x4ea1f781 // fmin v1, v28, v1
 	WORD $0x4ea2f782 // fmin v2, v28, v2
 	WORD $0x4ea3f783 // fmin v3, v28, v3
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebb1f65 // orr v5, v27, v27
@@ -45162,18 +48540,18 @@ l2:
 	WORD $0x4ebbd4a9 // fsub v9, v5, v27
 	WORD $0x4ebbd4ca // fsub v10, v6, v27
 	WORD $0x4ebbd4eb // fsub v11, v7, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
 	WORD $0x4ebc1f8d // orr v13, v28, v28
@@ -45182,7 +48560,7 @@ l2:
 	WORD $0x4e3dcc4e // fmla v14, v2, v29
 	WORD $0x4ebc1f8f // orr v15, v28, v28
 	WORD $0x4e3dcc6f // fmla v15, v3, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45195,7 +48573,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45208,7 +48586,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45221,7 +48599,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45234,7 +48612,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -45247,8 +48625,8 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 112(R20), F28
-	FMOVQ 272(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 240(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45299,45 +48677,45 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 80(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 96(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 112(R20), F28
-	FMOVQ 272(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 240(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45359,51 +48737,51 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip988
+	BLT skip1162
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip988
+	BLT skip1162
 	VLD1.P 4(R15), V0.S[2]
-skip988:
-	FMOVQ 80(R20), F29
+skip1162:
+	FMOVQ 320(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 96(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 112(R20), F28
-	FMOVQ 272(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 240(R20), F27
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3bcd1f // fmla v31, v8, v27
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45416,12 +48794,12 @@ skip988:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip989
+	BLT skip1163
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip989
+	BLT skip1163
 	VST1.P V0.S[2], 4(R15)
-skip989:
+skip1163:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45459,28 +48837,28 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 304(R20), F28
+	FMOVQ 512(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 96(R20), F27
+	FMOVQ 336(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
 	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 272(R20), F29
+	FMOVQ 240(R20), F29
 	WORD $0x6e3ddc00 // fmul v0, v0, v29
 	WORD $0x6e3ddc21 // fmul v1, v1, v29
 	WORD $0x6e3ddc42 // fmul v2, v2, v29
 	WORD $0x6e3ddc63 // fmul v3, v3, v29
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebc1f85 // orr v5, v28, v28
@@ -45493,18 +48871,18 @@ l2:
 	WORD $0x4ebcd4a9 // fsub v9, v5, v28
 	WORD $0x4ebcd4ca // fsub v10, v6, v28
 	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -45513,7 +48891,7 @@ l2:
 	WORD $0x4e3bcc4a // fmla v10, v2, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45526,7 +48904,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45539,7 +48917,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45572,7 +48950,7 @@ l2:
 	VSHL $23, V5.S4, V5.S4
 	VSHL $23, V6.S4, V6.S4
 	VSHL $23, V7.S4, V7.S4
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebcd480 // fsub v0, v4, v28
 	WORD $0x4ebcd4a1 // fsub v1, v5, v28
 	WORD $0x4ebcd4c2 // fsub v2, v6, v28
@@ -45615,36 +48993,36 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 288(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 304(R20), F29
+	FMOVQ 512(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 96(R20), F28
+	FMOVQ 336(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 272(R20), F27
+	FMOVQ 240(R20), F27
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebdd488 // fsub v8, v4, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45653,7 +49031,7 @@ l4:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebdd480 // fsub v0, v4, v29
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e20d404 // fadd v4, v0, v0
@@ -45673,42 +49051,42 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip990
+	BLT skip1164
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip990
+	BLT skip1164
 	VLD1.P 4(R15), V0.S[2]
-skip990:
-	FMOVQ 288(R20), F28
+skip1164:
+	FMOVQ 496(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 304(R20), F27
+	FMOVQ 512(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 96(R20), F29
+	FMOVQ 336(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 272(R20), F28
+	FMOVQ 240(R20), F28
 	WORD $0x6e3cdc00 // fmul v0, v0, v28
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45717,7 +49095,7 @@ skip990:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebbd480 // fsub v0, v4, v27
 	WORD $0x4e24cd00 // fmla v0, v8, v4
 	WORD $0x4e20d404 // fadd v4, v0, v0
@@ -45728,12 +49106,12 @@ skip990:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip991
+	BLT skip1165
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip991
+	BLT skip1165
 	VST1.P V0.S[2], 4(R15)
-skip991:
+skip1165:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -45771,23 +49149,23 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x6e3d1c00 // eor v0, v0, v29
 	WORD $0x6e3d1c21 // eor v1, v1, v29
 	WORD $0x6e3d1c42 // eor v2, v2, v29
 	WORD $0x6e3d1c63 // eor v3, v3, v29
-	FMOVQ 320(R20), F28
+	FMOVQ 528(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 336(R20), F27
+	FMOVQ 544(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
 	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebd1fa5 // orr v5, v29, v29
@@ -45800,18 +49178,18 @@ l2:
 	WORD $0x4ebdd4a9 // fsub v9, v5, v29
 	WORD $0x4ebdd4ca // fsub v10, v6, v29
 	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
 	WORD $0x4ebb1f69 // orr v9, v27, v27
@@ -45820,7 +49198,7 @@ l2:
 	WORD $0x4e3ccc4a // fmla v10, v2, v28
 	WORD $0x4ebb1f6b // orr v11, v27, v27
 	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45833,7 +49211,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45846,7 +49224,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45859,7 +49237,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45872,7 +49250,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -45893,12 +49271,12 @@ l2:
 	WORD $0x6e25dd21 // fmul v1, v9, v5
 	WORD $0x6e26dd42 // fmul v2, v10, v6
 	WORD $0x6e27dd63 // fmul v3, v11, v7
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4e3bd400 // fadd v0, v0, v27
 	WORD $0x4e3bd421 // fadd v1, v1, v27
 	WORD $0x4e3bd442 // fadd v2, v2, v27
 	WORD $0x4e3bd463 // fadd v3, v3, v27
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x6e20ffa0 // fdiv v0, v29, v0
 	WORD $0x6e21ffa1 // fdiv v1, v29, v1
 	WORD $0x6e22ffa2 // fdiv v2, v29, v2
@@ -45917,50 +49295,50 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 288(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x6e3c1c00 // eor v0, v0, v28
-	FMOVQ 320(R20), F27
+	FMOVQ 528(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 336(R20), F29
+	FMOVQ 544(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
 	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4e3dd400 // fadd v0, v0, v29
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x6e20ff80 // fdiv v0, v28, v0
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
@@ -45974,66 +49352,66 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip992
+	BLT skip1166
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip992
+	BLT skip1166
 	VLD1.P 4(R15), V0.S[2]
-skip992:
-	FMOVQ 288(R20), F27
+skip1166:
+	FMOVQ 496(R20), F27
 	WORD $0x6e3b1c00 // eor v0, v0, v27
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 336(R20), F28
+	FMOVQ 544(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
 	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4e3cd400 // fadd v0, v0, v28
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x6e20ff60 // fdiv v0, v27, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip993
+	BLT skip1167
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip993
+	BLT skip1167
 	VST1.P V0.S[2], 4(R15)
-skip993:
+skip1167:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46077,23 +49455,23 @@ l2:
 	WORD $0x6e3ddc25 // fmul v5, v1, v29
 	WORD $0x6e3ddc46 // fmul v6, v2, v29
 	WORD $0x6e3ddc67 // fmul v7, v3, v29
-	FMOVQ 288(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x6e3c1c84 // eor v4, v4, v28
 	WORD $0x6e3c1ca5 // eor v5, v5, v28
 	WORD $0x6e3c1cc6 // eor v6, v6, v28
 	WORD $0x6e3c1ce7 // eor v7, v7, v28
-	FMOVQ 320(R20), F27
+	FMOVQ 528(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 336(R20), F29
+	FMOVQ 544(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
 	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -46106,18 +49484,18 @@ l2:
 	WORD $0x4ebcd52d // fsub v13, v9, v28
 	WORD $0x4ebcd54e // fsub v14, v10, v28
 	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
 	WORD $0x4e3dcda5 // fmla v5, v13, v29
 	WORD $0x4e3dcdc6 // fmla v6, v14, v29
 	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
 	WORD $0x4e3ccda5 // fmla v5, v13, v28
 	WORD $0x4e3ccdc6 // fmla v6, v14, v28
 	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3bcc8c // fmla v12, v4, v27
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -46126,7 +49504,7 @@ l2:
 	WORD $0x4e3bccce // fmla v14, v6, v27
 	WORD $0x4ebd1faf // orr v15, v29, v29
 	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -46139,7 +49517,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -46152,7 +49530,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -46165,7 +49543,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -46178,7 +49556,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -46199,7 +49577,7 @@ l2:
 	WORD $0x6e29dda5 // fmul v5, v13, v9
 	WORD $0x6e2addc6 // fmul v6, v14, v10
 	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4e3dd484 // fadd v4, v4, v29
 	WORD $0x4e3dd4a5 // fadd v5, v5, v29
 	WORD $0x4e3dd4c6 // fadd v6, v6, v29
@@ -46225,48 +49603,48 @@ l4:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	WORD $0x6e3cdc04 // fmul v4, v0, v28
-	FMOVQ 288(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x6e3b1c84 // eor v4, v4, v27
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 336(R20), F28
+	FMOVQ 544(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4e3cd484 // fadd v4, v4, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	FMOVQ F0, 0(R5)
@@ -46281,68 +49659,68 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip994
+	BLT skip1168
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip994
+	BLT skip1168
 	VLD1.P 4(R15), V0.S[2]
-skip994:
+skip1168:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc04 // fmul v4, v0, v27
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x6e3d1c84 // eor v4, v4, v29
-	FMOVQ 320(R20), F28
+	FMOVQ 528(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 336(R20), F27
+	FMOVQ 544(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
 	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4e3bd484 // fadd v4, v4, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip995
+	BLT skip1169
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip995
+	BLT skip1169
 	VST1.P V0.S[2], 4(R15)
-skip995:
+skip1169:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46380,17 +49758,17 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 352(R20), F28
+	FMOVQ 560(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
 	WORD $0x4e21f781 // fmax v1, v28, v1
 	WORD $0x4e22f782 // fmax v2, v28, v2
 	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 368(R20), F27
+	FMOVQ 576(R20), F27
 	WORD $0x4ea0f760 // fmin v0, v27, v0
 	WORD $0x4ea1f761 // fmin v1, v27, v1
 	WORD $0x4ea2f762 // fmin v2, v27, v2
@@ -46399,8 +49777,8 @@ l2:
 	WORD $0x4e21d421 // fadd v1, v1, v1
 	WORD $0x4e22d442 // fadd v2, v2, v2
 	WORD $0x4e23d463 // fadd v3, v3, v3
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebd1fa5 // orr v5, v29, v29
@@ -46413,18 +49791,18 @@ l2:
 	WORD $0x4ebdd4a9 // fsub v9, v5, v29
 	WORD $0x4ebdd4ca // fsub v10, v6, v29
 	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
 	WORD $0x4ebb1f69 // orr v9, v27, v27
@@ -46433,7 +49811,7 @@ l2:
 	WORD $0x4e3ccc4a // fmla v10, v2, v28
 	WORD $0x4ebb1f6b // orr v11, v27, v27
 	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46446,7 +49824,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46459,7 +49837,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46492,7 +49870,7 @@ l2:
 	VSHL $23, V5.S4, V5.S4
 	VSHL $23, V6.S4, V6.S4
 	VSHL $23, V7.S4, V7.S4
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebdd480 // fsub v0, v4, v29
 	WORD $0x4ebdd4a1 // fsub v1, v5, v29
 	WORD $0x4ebdd4c2 // fsub v2, v6, v29
@@ -46501,7 +49879,7 @@ l2:
 	WORD $0x4e25cd21 // fmla v1, v9, v5
 	WORD $0x4e26cd42 // fmla v2, v10, v6
 	WORD $0x4e27cd63 // fmla v3, v11, v7
-	FMOVQ 384(R20), F28
+	FMOVQ 64(R20), F28
 	WORD $0x4e3cd404 // fadd v4, v0, v28
 	WORD $0x4e3cd425 // fadd v5, v1, v28
 	WORD $0x4e3cd446 // fadd v6, v2, v28
@@ -46528,35 +49906,35 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 288(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 352(R20), F29
+	FMOVQ 560(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 368(R20), F28
+	FMOVQ 576(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f64 // orr v4, v27, v27
 	WORD $0x4e3dcc04 // fmla v4, v0, v29
 	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46565,10 +49943,10 @@ l4:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebbd480 // fsub v0, v4, v27
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 384(R20), F29
+	FMOVQ 64(R20), F29
 	WORD $0x4e3dd404 // fadd v4, v0, v29
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x4eac1c00 // orr v0, v0, v12
@@ -46584,41 +49962,41 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip996
+	BLT skip1170
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip996
+	BLT skip1170
 	VLD1.P 4(R15), V0.S[2]
-skip996:
-	FMOVQ 288(R20), F28
+skip1170:
+	FMOVQ 496(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 352(R20), F27
+	FMOVQ 560(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 368(R20), F29
+	FMOVQ 576(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46627,22 +50005,22 @@ skip996:
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebcd480 // fsub v0, v4, v28
 	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 384(R20), F27
+	FMOVQ 64(R20), F27
 	WORD $0x4e3bd404 // fadd v4, v0, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x4eac1c00 // orr v0, v0, v12
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip997
+	BLT skip1171
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip997
+	BLT skip1171
 	VST1.P V0.S[2], 4(R15)
-skip997:
+skip1171:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -46680,18 +50058,18 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 64(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e3d1c04 // and v4, v0, v29
 	WORD $0x4e3d1c25 // and v5, v1, v29
 	WORD $0x4e3d1c46 // and v6, v2, v29
 	WORD $0x4e3d1c67 // and v7, v3, v29
-	FMOVQ 400(R20), F28
+	FMOVQ 272(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
 	WORD $0x4ea5f785 // fmin v5, v28, v5
 	WORD $0x4ea6f786 // fmin v6, v28, v6
 	WORD $0x4ea7f787 // fmin v7, v28, v7
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
+	FMOVQ 592(R20), F27
+	FMOVQ 608(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -46700,7 +50078,7 @@ l2:
 	WORD $0x4e3bccca // fmla v10, v6, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcceb // fmla v11, v7, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 624(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46713,7 +50091,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 640(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46726,7 +50104,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 656(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46739,7 +50117,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 496(R20), F28
+	FMOVQ 672(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46752,7 +50130,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 512(R20), F27
+	FMOVQ 688(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46765,7 +50143,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 528(R20), F29
+	FMOVQ 704(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -46782,8 +50160,8 @@ l2:
 	WORD $0x6e25dd29 // fmul v9, v9, v5
 	WORD $0x6e26dd4a // fmul v10, v10, v6
 	WORD $0x6e27dd6b // fmul v11, v11, v7
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3bcd0c // fmla v12, v8, v27
 	WORD $0x4ebc1f8d // orr v13, v28, v28
@@ -46796,18 +50174,18 @@ l2:
 	WORD $0x4ebcd5b1 // fsub v17, v13, v28
 	WORD $0x4ebcd5d2 // fsub v18, v14, v28
 	WORD $0x4ebcd5f3 // fsub v19, v15, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
 	WORD $0x4e3dce29 // fmla v9, v17, v29
 	WORD $0x4e3dce4a // fmla v10, v18, v29
 	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
 	WORD $0x4e3cce29 // fmla v9, v17, v28
 	WORD $0x4e3cce4a // fmla v10, v18, v28
 	WORD $0x4e3cce6b // fmla v11, v19, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd10 // fmla v16, v8, v27
 	WORD $0x4ebd1fb1 // orr v17, v29, v29
@@ -46816,7 +50194,7 @@ l2:
 	WORD $0x4e3bcd52 // fmla v18, v10, v27
 	WORD $0x4ebd1fb3 // orr v19, v29, v29
 	WORD $0x4e3bcd73 // fmla v19, v11, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -46829,7 +50207,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -46842,7 +50220,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -46875,7 +50253,7 @@ l2:
 	VSHL $23, V13.S4, V13.S4
 	VSHL $23, V14.S4, V14.S4
 	VSHL $23, V15.S4, V15.S4
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebcd588 // fsub v8, v12, v28
 	WORD $0x4ebcd5a9 // fsub v9, v13, v28
 	WORD $0x4ebcd5ca // fsub v10, v14, v28
@@ -46884,12 +50262,12 @@ l2:
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 64(R20), F27
+	FMOVQ 304(R20), F27
 	WORD $0x4e3b1d08 // and v8, v8, v27
 	WORD $0x4e3b1d29 // and v9, v9, v27
 	WORD $0x4e3b1d4a // and v10, v10, v27
 	WORD $0x4e3b1d6b // and v11, v11, v27
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4e3d1c00 // and v0, v0, v29
 	WORD $0x4e3d1c21 // and v1, v1, v29
 	WORD $0x4e3d1c42 // and v2, v2, v29
@@ -46912,61 +50290,61 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 64(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4e3c1c04 // and v4, v0, v28
-	FMOVQ 400(R20), F27
+	FMOVQ 272(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
+	FMOVQ 592(R20), F29
+	FMOVQ 608(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 624(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 640(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 656(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 496(R20), F27
+	FMOVQ 672(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 512(R20), F29
+	FMOVQ 688(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 528(R20), F28
+	FMOVQ 704(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3dcd0c // fmla v12, v8, v29
 	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -46975,12 +50353,12 @@ l4:
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebbd588 // fsub v8, v12, v27
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 64(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e3d1d08 // and v8, v8, v29
-	FMOVQ 288(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4e3c1c00 // and v0, v0, v28
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	FMOVQ F0, 0(R5)
@@ -46995,67 +50373,67 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip998
+	BLT skip1172
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip998
+	BLT skip1172
 	VLD1.P 4(R15), V0.S[2]
-skip998:
-	FMOVQ 64(R20), F27
+skip1172:
+	FMOVQ 304(R20), F27
 	WORD $0x4e3b1c04 // and v4, v0, v27
-	FMOVQ 400(R20), F29
+	FMOVQ 272(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
+	FMOVQ 592(R20), F28
+	FMOVQ 608(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 448(R20), F29
+	FMOVQ 624(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F28
+	FMOVQ 640(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F27
+	FMOVQ 656(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 496(R20), F29
+	FMOVQ 672(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 512(R20), F28
+	FMOVQ 688(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 528(R20), F27
+	FMOVQ 704(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3ccd0c // fmla v12, v8, v28
 	WORD $0x4ebdd590 // fsub v16, v12, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f70 // orr v16, v27, v27
 	WORD $0x4e3ccd10 // fmla v16, v8, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47064,23 +50442,23 @@ skip998:
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebdd588 // fsub v8, v12, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 64(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4e3c1d08 // and v8, v8, v28
-	FMOVQ 288(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4e3b1c00 // and v0, v0, v27
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip999
+	BLT skip1173
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip999
+	BLT skip1173
 	VST1.P V0.S[2], 4(R15)
-skip999:
+skip1173:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47118,17 +50496,17 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 64(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e3d1c0c // and v12, v0, v29
 	WORD $0x4e3d1c2d // and v13, v1, v29
 	WORD $0x4e3d1c4e // and v14, v2, v29
 	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 544(R20), F28
+	FMOVQ 720(R20), F28
 	WORD $0x4eacf784 // fmin v4, v28, v12
 	WORD $0x4eadf785 // fmin v5, v28, v13
 	WORD $0x4eaef786 // fmin v6, v28, v14
 	WORD $0x4eaff787 // fmin v7, v28, v15
-	FMOVQ 560(R20), F27
+	FMOVQ 736(R20), F27
 	WORD $0x4eacf76c // fmin v12, v27, v12
 	WORD $0x4eadf76d // fmin v13, v27, v13
 	WORD $0x4eaef76e // fmin v14, v27, v14
@@ -47137,8 +50515,8 @@ l2:
 	WORD $0x4ea5d5ad // fsub v13, v13, v5
 	WORD $0x4ea6d5ce // fsub v14, v14, v6
 	WORD $0x4ea7d5ef // fsub v15, v15, v7
-	FMOVQ 576(R20), F29
-	FMOVQ 592(R20), F28
+	FMOVQ 752(R20), F29
+	FMOVQ 768(R20), F28
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -47147,7 +50525,7 @@ l2:
 	WORD $0x4e3dccca // fmla v10, v6, v29
 	WORD $0x4ebc1f8b // orr v11, v28, v28
 	WORD $0x4e3dcceb // fmla v11, v7, v29
-	FMOVQ 608(R20), F27
+	FMOVQ 784(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47160,7 +50538,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 624(R20), F29
+	FMOVQ 800(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47173,7 +50551,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 640(R20), F28
+	FMOVQ 816(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47186,7 +50564,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 656(R20), F27
+	FMOVQ 832(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47199,7 +50577,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 672(R20), F29
+	FMOVQ 848(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -47212,8 +50590,8 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 688(R20), F28
-	FMOVQ 704(R20), F27
+	FMOVQ 864(R20), F28
+	FMOVQ 880(R20), F27
 	WORD $0x4ebb1f70 // orr v16, v27, v27
 	WORD $0x4e3ccd90 // fmla v16, v12, v28
 	WORD $0x4ebb1f71 // orr v17, v27, v27
@@ -47226,8 +50604,8 @@ l2:
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3ccd0c // fmla v12, v8, v28
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -47240,18 +50618,18 @@ l2:
 	WORD $0x4ebdd5b1 // fsub v17, v13, v29
 	WORD $0x4ebdd5d2 // fsub v18, v14, v29
 	WORD $0x4ebdd5f3 // fsub v19, v15, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
 	WORD $0x4e3bce29 // fmla v9, v17, v27
 	WORD $0x4e3bce4a // fmla v10, v18, v27
 	WORD $0x4e3bce6b // fmla v11, v19, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
 	WORD $0x4e3dce29 // fmla v9, v17, v29
 	WORD $0x4e3dce4a // fmla v10, v18, v29
 	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f70 // orr v16, v27, v27
 	WORD $0x4e3ccd10 // fmla v16, v8, v28
 	WORD $0x4ebb1f71 // orr v17, v27, v27
@@ -47260,7 +50638,7 @@ l2:
 	WORD $0x4e3ccd52 // fmla v18, v10, v28
 	WORD $0x4ebb1f73 // orr v19, v27, v27
 	WORD $0x4e3ccd73 // fmla v19, v11, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47273,7 +50651,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47286,7 +50664,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47299,7 +50677,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47312,7 +50690,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -47333,12 +50711,12 @@ l2:
 	WORD $0x6e2dde29 // fmul v9, v17, v13
 	WORD $0x6e2ede4a // fmul v10, v18, v14
 	WORD $0x6e2fde6b // fmul v11, v19, v15
-	FMOVQ 48(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
 	WORD $0x4e21f761 // fmax v1, v27, v1
 	WORD $0x4e22f762 // fmax v2, v27, v2
 	WORD $0x4e23f763 // fmax v3, v27, v3
-	FMOVQ 288(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x6e3d1c84 // eor v4, v4, v29
 	WORD $0x6e3d1ca5 // eor v5, v5, v29
 	WORD $0x6e3d1cc6 // eor v6, v6, v29
@@ -47361,80 +50739,80 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 64(R20), F28
+	FMOVQ 304(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 544(R20), F27
+	FMOVQ 720(R20), F27
 	WORD $0x4eacf764 // fmin v4, v27, v12
-	FMOVQ 560(R20), F29
+	FMOVQ 736(R20), F29
 	WORD $0x4eacf7ac // fmin v12, v29, v12
 	WORD $0x4ea4d58c // fsub v12, v12, v4
-	FMOVQ 576(R20), F28
-	FMOVQ 592(R20), F27
+	FMOVQ 752(R20), F28
+	FMOVQ 768(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 608(R20), F29
+	FMOVQ 784(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 624(R20), F28
+	FMOVQ 800(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 640(R20), F27
+	FMOVQ 816(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 656(R20), F29
+	FMOVQ 832(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 672(R20), F28
+	FMOVQ 848(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 688(R20), F27
-	FMOVQ 704(R20), F29
+	FMOVQ 864(R20), F27
+	FMOVQ 880(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd90 // fmla v16, v12, v27
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3bcd0c // fmla v12, v8, v27
 	WORD $0x4ebcd590 // fsub v16, v12, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd10 // fmla v16, v8, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	WORD $0x6e2cde08 // fmul v8, v16, v12
-	FMOVQ 48(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 288(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x6e3c1c84 // eor v4, v4, v28
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	FMOVQ F0, 0(R5)
@@ -47449,97 +50827,97 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1000
+	BLT skip1174
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1000
+	BLT skip1174
 	VLD1.P 4(R15), V0.S[2]
-skip1000:
-	FMOVQ 64(R20), F27
+skip1174:
+	FMOVQ 304(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 544(R20), F29
+	FMOVQ 720(R20), F29
 	WORD $0x4eacf7a4 // fmin v4, v29, v12
-	FMOVQ 560(R20), F28
+	FMOVQ 736(R20), F28
 	WORD $0x4eacf78c // fmin v12, v28, v12
 	WORD $0x4ea4d58c // fsub v12, v12, v4
-	FMOVQ 576(R20), F27
-	FMOVQ 592(R20), F29
+	FMOVQ 752(R20), F27
+	FMOVQ 768(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	FMOVQ 608(R20), F28
+	FMOVQ 784(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 624(R20), F27
+	FMOVQ 800(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 640(R20), F29
+	FMOVQ 816(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 656(R20), F28
+	FMOVQ 832(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 672(R20), F27
+	FMOVQ 848(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 688(R20), F29
-	FMOVQ 704(R20), F28
+	FMOVQ 864(R20), F29
+	FMOVQ 880(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd90 // fmla v16, v12, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3dcd0c // fmla v12, v8, v29
 	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	WORD $0x6e2cde08 // fmul v8, v16, v12
-	FMOVQ 48(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e20f780 // fmax v0, v28, v0
-	FMOVQ 288(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x6e3b1c84 // eor v4, v4, v27
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1001
+	BLT skip1175
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1001
+	BLT skip1175
 	VST1.P V0.S[2], 4(R15)
-skip1001:
+skip1175:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47581,8 +50959,8 @@ l2:
 	WORD $0x6e21dc25 // fmul v5, v1, v1
 	WORD $0x6e22dc46 // fmul v6, v2, v2
 	WORD $0x6e23dc67 // fmul v7, v3, v3
-	FMOVQ 720(R20), F29
-	FMOVQ 736(R20), F28
+	FMOVQ 896(R20), F29
+	FMOVQ 912(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e3dcc9f // fmla v31, v4, v29
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
@@ -47599,18 +50977,18 @@ l2:
 	WORD $0x6e21dca5 // fmul v5, v5, v1
 	WORD $0x6e22dcc6 // fmul v6, v6, v2
 	WORD $0x6e23dce7 // fmul v7, v7, v3
-	FMOVQ 320(R20), F27
+	FMOVQ 528(R20), F27
 	WORD $0x4e24f764 // fmax v4, v27, v4
 	WORD $0x4e25f765 // fmax v5, v27, v5
 	WORD $0x4e26f766 // fmax v6, v27, v6
 	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 336(R20), F29
+	FMOVQ 544(R20), F29
 	WORD $0x4ea4f7a4 // fmin v4, v29, v4
 	WORD $0x4ea5f7a5 // fmin v5, v29, v5
 	WORD $0x4ea6f7a6 // fmin v6, v29, v6
 	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f88 // orr v8, v28, v28
 	WORD $0x4e3bcc88 // fmla v8, v4, v27
 	WORD $0x4ebc1f89 // orr v9, v28, v28
@@ -47623,18 +51001,18 @@ l2:
 	WORD $0x4ebcd52d // fsub v13, v9, v28
 	WORD $0x4ebcd54e // fsub v14, v10, v28
 	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
 	WORD $0x4e3dcda5 // fmla v5, v13, v29
 	WORD $0x4e3dcdc6 // fmla v6, v14, v29
 	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
 	WORD $0x4e3ccda5 // fmla v5, v13, v28
 	WORD $0x4e3ccdc6 // fmla v6, v14, v28
 	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fac // orr v12, v29, v29
 	WORD $0x4e3bcc8c // fmla v12, v4, v27
 	WORD $0x4ebd1fad // orr v13, v29, v29
@@ -47643,7 +51021,7 @@ l2:
 	WORD $0x4e3bccce // fmla v14, v6, v27
 	WORD $0x4ebd1faf // orr v15, v29, v29
 	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -47656,7 +51034,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -47669,7 +51047,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -47682,7 +51060,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -47695,7 +51073,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -47716,7 +51094,7 @@ l2:
 	WORD $0x6e29dda5 // fmul v5, v13, v9
 	WORD $0x6e2addc6 // fmul v6, v14, v10
 	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4e3dd484 // fadd v4, v4, v29
 	WORD $0x4e3dd4a5 // fadd v5, v5, v29
 	WORD $0x4e3dd4c6 // fadd v6, v6, v29
@@ -47740,52 +51118,52 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 720(R20), F28
-	FMOVQ 736(R20), F27
+	FMOVQ 896(R20), F28
+	FMOVQ 912(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e3ccc9f // fmla v31, v4, v28
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 336(R20), F28
+	FMOVQ 544(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 112(R20), F27
-	FMOVQ 128(R20), F29
+	FMOVQ 352(R20), F27
+	FMOVQ 368(R20), F29
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 144(R20), F28
+	FMOVQ 384(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 160(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 176(R20), F29
-	FMOVQ 192(R20), F28
+	FMOVQ 416(R20), F29
+	FMOVQ 432(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 208(R20), F27
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F29
+	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F28
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4e3cd484 // fadd v4, v4, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	FMOVQ F0, 0(R5)
@@ -47800,70 +51178,70 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1002
+	BLT skip1176
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1002
+	BLT skip1176
 	VLD1.P 4(R15), V0.S[2]
-skip1002:
+skip1176:
 	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 720(R20), F27
-	FMOVQ 736(R20), F29
+	FMOVQ 896(R20), F27
+	FMOVQ 912(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e3bcc9f // fmla v31, v4, v27
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 320(R20), F28
+	FMOVQ 528(R20), F28
 	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 336(R20), F27
+	FMOVQ 544(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 112(R20), F29
-	FMOVQ 128(R20), F28
+	FMOVQ 352(R20), F29
+	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3ccc88 // fmla v8, v4, v28
 	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 144(R20), F27
+	FMOVQ 384(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 160(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 176(R20), F28
-	FMOVQ 192(R20), F27
+	FMOVQ 416(R20), F28
+	FMOVQ 432(R20), F27
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 208(R20), F29
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 224(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 240(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4e3bd484 // fadd v4, v4, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1003
+	BLT skip1177
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1003
+	BLT skip1177
 	VST1.P V0.S[2], 4(R15)
-skip1003:
+skip1177:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47937,32 +51315,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1004
+	BLT skip1178
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1004
+	BLT skip1178
 	VLD1.P 4(R15), V0.S[2]
-skip1004:
+skip1178:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1005
+	BLT skip1179
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1005
+	BLT skip1179
 	VLD1.P 4(R15), V4.S[2]
-skip1005:
+skip1179:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1006
+	BLT skip1180
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1006
+	BLT skip1180
 	VST1.P V0.S[2], 4(R15)
-skip1006:
+skip1180:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48032,22 +51410,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1007
+	BLT skip1181
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1007
+	BLT skip1181
 	VLD1.P 4(R15), V4.S[2]
-skip1007:
+skip1181:
 	WORD $0x4e24d780 // fadd v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1008
+	BLT skip1182
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1008
+	BLT skip1182
 	VST1.P V0.S[2], 4(R15)
-skip1008:
+skip1182:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48117,22 +51495,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1009
+	BLT skip1183
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1009
+	BLT skip1183
 	VLD1.P 4(R15), V0.S[2]
-skip1009:
+skip1183:
 	WORD $0x4e3bd400 // fadd v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1010
+	BLT skip1184
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1010
+	BLT skip1184
 	VST1.P V0.S[2], 4(R15)
-skip1010:
+skip1184:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48206,32 +51584,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1011
+	BLT skip1185
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1011
+	BLT skip1185
 	VLD1.P 4(R15), V0.S[2]
-skip1011:
+skip1185:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1012
+	BLT skip1186
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1012
+	BLT skip1186
 	VLD1.P 4(R15), V4.S[2]
-skip1012:
+skip1186:
 	WORD $0x4ea4d400 // fsub v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1013
+	BLT skip1187
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1013
+	BLT skip1187
 	VST1.P V0.S[2], 4(R15)
-skip1013:
+skip1187:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48301,22 +51679,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1014
+	BLT skip1188
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1014
+	BLT skip1188
 	VLD1.P 4(R15), V4.S[2]
-skip1014:
+skip1188:
 	WORD $0x4ea4d780 // fsub v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1015
+	BLT skip1189
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1015
+	BLT skip1189
 	VST1.P V0.S[2], 4(R15)
-skip1015:
+skip1189:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48386,22 +51764,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1016
+	BLT skip1190
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1016
+	BLT skip1190
 	VLD1.P 4(R15), V0.S[2]
-skip1016:
+skip1190:
 	WORD $0x4ebbd400 // fsub v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1017
+	BLT skip1191
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1017
+	BLT skip1191
 	VST1.P V0.S[2], 4(R15)
-skip1017:
+skip1191:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48475,32 +51853,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1018
+	BLT skip1192
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1018
+	BLT skip1192
 	VLD1.P 4(R15), V0.S[2]
-skip1018:
+skip1192:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1019
+	BLT skip1193
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1019
+	BLT skip1193
 	VLD1.P 4(R15), V4.S[2]
-skip1019:
+skip1193:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1020
+	BLT skip1194
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1020
+	BLT skip1194
 	VST1.P V0.S[2], 4(R15)
-skip1020:
+skip1194:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48570,22 +51948,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1021
+	BLT skip1195
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1021
+	BLT skip1195
 	VLD1.P 4(R15), V4.S[2]
-skip1021:
+skip1195:
 	WORD $0x6e24df80 // fmul v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1022
+	BLT skip1196
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1022
+	BLT skip1196
 	VST1.P V0.S[2], 4(R15)
-skip1022:
+skip1196:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48655,22 +52033,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1023
+	BLT skip1197
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1023
+	BLT skip1197
 	VLD1.P 4(R15), V0.S[2]
-skip1023:
+skip1197:
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1024
+	BLT skip1198
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1024
+	BLT skip1198
 	VST1.P V0.S[2], 4(R15)
-skip1024:
+skip1198:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48744,32 +52122,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1025
+	BLT skip1199
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1025
+	BLT skip1199
 	VLD1.P 4(R15), V0.S[2]
-skip1025:
+skip1199:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1026
+	BLT skip1200
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1026
+	BLT skip1200
 	VLD1.P 4(R15), V4.S[2]
-skip1026:
+skip1200:
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1027
+	BLT skip1201
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1027
+	BLT skip1201
 	VST1.P V0.S[2], 4(R15)
-skip1027:
+skip1201:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48839,22 +52217,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1028
+	BLT skip1202
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1028
+	BLT skip1202
 	VLD1.P 4(R15), V4.S[2]
-skip1028:
+skip1202:
 	WORD $0x6e24ff80 // fdiv v0, v28, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1029
+	BLT skip1203
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1029
+	BLT skip1203
 	VST1.P V0.S[2], 4(R15)
-skip1029:
+skip1203:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48924,22 +52302,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1030
+	BLT skip1204
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1030
+	BLT skip1204
 	VLD1.P 4(R15), V0.S[2]
-skip1030:
+skip1204:
 	WORD $0x6e3bfc00 // fdiv v0, v0, v27
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1031
+	BLT skip1205
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1031
+	BLT skip1205
 	VST1.P V0.S[2], 4(R15)
-skip1031:
+skip1205:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -49008,12 +52386,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1032
+	BLT skip1206
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1032
+	BLT skip1206
 	VLD1.P 4(R15), V0.S[2]
-skip1032:
+skip1206:
 	FMOVQ 0(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
@@ -49026,7 +52404,7 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20c694 // fmaxnm v20, v20, v0
 	WORD $0x4eb41e90 // orr v16, v20, v20
-	FMOVQ 48(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4ebb1f74 // orr v20, v27, v27
 	WORD $0x4ebb1f75 // orr v21, v27, v27
 	WORD $0x4ebb1f76 // orr v22, v27, v27
@@ -49046,13 +52424,13 @@ l8:
 	WORD $0x4eb0d421 // fsub v1, v1, v16
 	WORD $0x4eb0d442 // fsub v2, v2, v16
 	WORD $0x4eb0d463 // fsub v3, v3, v16
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	WORD $0x4e21f7a1 // fmax v1, v29, v1
 	WORD $0x4e22f7a2 // fmax v2, v29, v2
 	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebc1f85 // orr v5, v28, v28
@@ -49065,18 +52443,18 @@ l8:
 	WORD $0x4ebcd4a9 // fsub v9, v5, v28
 	WORD $0x4ebcd4ca // fsub v10, v6, v28
 	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
 	WORD $0x4ebd1fa9 // orr v9, v29, v29
@@ -49085,7 +52463,7 @@ l8:
 	WORD $0x4e3bcc4a // fmla v10, v2, v27
 	WORD $0x4ebd1fab // orr v11, v29, v29
 	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49098,7 +52476,7 @@ l8:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49111,7 +52489,7 @@ l8:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49124,7 +52502,7 @@ l8:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49137,7 +52515,7 @@ l8:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49177,38 +52555,38 @@ l10:
 	BLT l11
 	FMOVQ 0(R6), F0
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49227,45 +52605,45 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1033
+	BLT skip1207
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1033
+	BLT skip1207
 	VLD1.P 4(R15), V0.S[2]
-skip1033:
+skip1207:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 320(R20), F29
+	FMOVQ 528(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 112(R20), F28
-	FMOVQ 128(R20), F27
+	FMOVQ 352(R20), F28
+	FMOVQ 368(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 144(R20), F29
+	FMOVQ 384(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 160(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 176(R20), F27
-	FMOVQ 192(R20), F29
+	FMOVQ 416(R20), F27
+	FMOVQ 432(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 208(R20), F28
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 224(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 240(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49274,13 +52652,13 @@ skip1033:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1034
+	BLT skip1208
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1034
+	BLT skip1208
 	VST1.P V0.S[2], 4(R15)
-skip1034:
-	FMOVQ 48(R20), F29
+skip1208:
+	FMOVQ 288(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
@@ -49291,7 +52669,7 @@ l12:
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x6e34ff94 // fdiv v20, v28, v20
 	MOVD R1, R5
 	MOVD R2, R6
@@ -49335,22 +52713,22 @@ l17:
 	MOVD R5, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1035
+	BLT skip1209
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1035
+	BLT skip1209
 	VLD1.P 4(R15), V0.S[2]
-skip1035:
+skip1209:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1036
+	BLT skip1210
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1036
+	BLT skip1210
 	VST1.P V0.S[2], 4(R15)
-skip1036:
+skip1210:
 l18:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -49377,7 +52755,7 @@ TEXT sumRows<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 48(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4ebb1f74 // orr v20, v27, v27
 	WORD $0x4ebb1f75 // orr v21, v27, v27
 	WORD $0x4ebb1f76 // orr v22, v27, v27
@@ -49419,13 +52797,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1037
+	BLT skip1211
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1037
+	BLT skip1211
 	VLD1.P 4(R15), V0.S[2]
-skip1037:
-	FMOVQ 48(R20), F29
+skip1211:
+	FMOVQ 288(R20), F29
 	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -49447,12 +52825,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1038
+	BLT skip1212
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1038
+	BLT skip1212
 	VST1.P V20.S[2], 4(R15)
-skip1038:
+skip1212:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -49534,12 +52912,12 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1039
+	BLT skip1213
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1039
+	BLT skip1213
 	VLD1.P 4(R15), V0.S[2]
-skip1039:
+skip1213:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
@@ -49562,12 +52940,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1040
+	BLT skip1214
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1040
+	BLT skip1214
 	VST1.P V20.S[2], 4(R15)
-skip1040:
+skip1214:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -49598,7 +52976,7 @@ TEXT scaleByRoot<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 48(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4ebc1f94 // orr v20, v28, v28
 	WORD $0x4ebc1f95 // orr v21, v28, v28
 	WORD $0x4ebc1f96 // orr v22, v28, v28
@@ -49645,14 +53023,14 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1041
+	BLT skip1215
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1041
+	BLT skip1215
 	VLD1.P 4(R15), V0.S[2]
-skip1041:
+skip1215:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 48(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x6efe1f60 // bif v0, v27, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -49671,7 +53049,7 @@ l6:
 	WORD $0x4e3dce9f // fmla v31, v20, v29
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 256(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x6e34ff74 // fdiv v20, v27, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l8
@@ -49744,45 +53122,45 @@ l13:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1042
+	BLT skip1216
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1042
+	BLT skip1216
 	VLD1.P 4(R15), V0.S[2]
-skip1042:
+skip1216:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1043
+	BLT skip1217
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1043
+	BLT skip1217
 	VLD1.P 4(R15), V4.S[2]
-skip1043:
+skip1217:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1044
+	BLT skip1218
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1044
+	BLT skip1218
 	VLD1.P 4(R15), V8.S[2]
-skip1044:
+skip1218:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1045
+	BLT skip1219
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1045
+	BLT skip1219
 	VST1.P V0.S[2], 4(R15)
-skip1045:
+skip1219:
 l14:
 	JMP l9
 l8:
@@ -49840,33 +53218,33 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1046
+	BLT skip1220
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1046
+	BLT skip1220
 	VLD1.P 4(R15), V0.S[2]
-skip1046:
+skip1220:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1047
+	BLT skip1221
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1047
+	BLT skip1221
 	VLD1.P 4(R15), V4.S[2]
-skip1047:
+skip1221:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1048
+	BLT skip1222
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1048
+	BLT skip1222
 	VST1.P V0.S[2], 4(R15)
-skip1048:
+skip1222:
 l20:
 l9:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -49894,7 +53272,7 @@ TEXT standardize<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 48(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4ebd1fb4 // orr v20, v29, v29
 	WORD $0x4ebd1fb5 // orr v21, v29, v29
 	WORD $0x4ebd1fb6 // orr v22, v29, v29
@@ -49936,13 +53314,13 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1049
+	BLT skip1223
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1049
+	BLT skip1223
 	VLD1.P 4(R15), V0.S[2]
-skip1049:
-	FMOVQ 48(R20), F28
+skip1223:
+	FMOVQ 288(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
@@ -49956,7 +53334,7 @@ l6:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V27.S4]
 	WORD $0x6e3bde90 // fmul v16, v20, v27
-	FMOVQ 48(R20), F29
+	FMOVQ 288(R20), F29
 	WORD $0x4ebd1fb4 // orr v20, v29, v29
 	WORD $0x4ebd1fb5 // orr v21, v29, v29
 	WORD $0x4ebd1fb6 // orr v22, v29, v29
@@ -50008,15 +53386,15 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1050
+	BLT skip1224
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1050
+	BLT skip1224
 	VLD1.P 4(R15), V0.S[2]
-skip1050:
+skip1224:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 48(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
@@ -50035,7 +53413,7 @@ l12:
 	WORD $0x4e3bce9f // fmla v31, v20, v27
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 256(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x6e34ff94 // fdiv v20, v28, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l14
@@ -50113,46 +53491,46 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1051
+	BLT skip1225
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1051
+	BLT skip1225
 	VLD1.P 4(R15), V0.S[2]
-skip1051:
+skip1225:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1052
+	BLT skip1226
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1052
+	BLT skip1226
 	VLD1.P 4(R15), V4.S[2]
-skip1052:
+skip1226:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1053
+	BLT skip1227
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1053
+	BLT skip1227
 	VLD1.P 4(R15), V8.S[2]
-skip1053:
+skip1227:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1054
+	BLT skip1228
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1054
+	BLT skip1228
 	VST1.P V0.S[2], 4(R15)
-skip1054:
+skip1228:
 l20:
 	JMP l15
 l14:
@@ -50215,34 +53593,34 @@ l25:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1055
+	BLT skip1229
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1055
+	BLT skip1229
 	VLD1.P 4(R15), V0.S[2]
-skip1055:
+skip1229:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1056
+	BLT skip1230
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1056
+	BLT skip1230
 	VLD1.P 4(R15), V4.S[2]
-skip1056:
+skip1230:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1057
+	BLT skip1231
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1057
+	BLT skip1231
 	VST1.P V0.S[2], 4(R15)
-skip1057:
+skip1231:
 l26:
 l15:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -50684,12 +54062,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1058
+	BLT skip1232
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1058
+	BLT skip1232
 	VLD1.P 4(R15), V0.S[2]
-skip1058:
+skip1232:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -50705,12 +54083,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1059
+	BLT skip1233
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1059
+	BLT skip1233
 	VLD1.P 4(R15), V1.S[2]
-skip1059:
+skip1233:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -50742,7 +54120,7 @@ l4:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l13:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l15:
 	PRFM 0(R9), PLDL2KEEP
@@ -50814,12 +54192,12 @@ l17:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1060
+	BLT skip1234
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1060
+	BLT skip1234
 	VST1.P V0.S[2], 4(R15)
-skip1060:
+skip1234:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -50881,12 +54259,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1061
+	BLT skip1235
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1061
+	BLT skip1235
 	VLD1.P 4(R15), V0.S[2]
-skip1061:
+skip1235:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -50902,12 +54280,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1062
+	BLT skip1236
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1062
+	BLT skip1236
 	VLD1.P 4(R15), V1.S[2]
-skip1062:
+skip1236:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -50999,12 +54377,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1063
+	BLT skip1237
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1063
+	BLT skip1237
 	VST1.P V0.S[2], 4(R15)
-skip1063:
+skip1237:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -51068,12 +54446,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1064
+	BLT skip1238
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1064
+	BLT skip1238
 	VLD1.P 4(R15), V1.S[2]
-skip1064:
+skip1238:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -51092,12 +54470,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1065
+	BLT skip1239
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1065
+	BLT skip1239
 	VLD1.P 4(R15), V3.S[2]
-skip1065:
+skip1239:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -51134,7 +54512,7 @@ l4:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l13:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l15:
 	PRFM 0(R9), PLDL2KEEP
@@ -51223,12 +54601,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1066
+	BLT skip1240
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1066
+	BLT skip1240
 	VST1.P V1.S[2], 4(R15)
-skip1066:
+skip1240:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -51293,12 +54671,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1067
+	BLT skip1241
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1067
+	BLT skip1241
 	VLD1.P 4(R15), V1.S[2]
-skip1067:
+skip1241:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -51317,12 +54695,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1068
+	BLT skip1242
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1068
+	BLT skip1242
 	VLD1.P 4(R15), V3.S[2]
-skip1068:
+skip1242:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -51432,12 +54810,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1069
+	BLT skip1243
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1069
+	BLT skip1243
 	VST1.P V1.S[2], 4(R15)
-skip1069:
+skip1243:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -51503,12 +54881,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1070
+	BLT skip1244
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1070
+	BLT skip1244
 	VLD1.P 4(R15), V2.S[2]
-skip1070:
+skip1244:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -51529,12 +54907,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1071
+	BLT skip1245
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1071
+	BLT skip1245
 	VLD1.P 4(R15), V5.S[2]
-skip1071:
+skip1245:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	WORD $0x4e25d442 // fadd v2, v2, v5
@@ -51576,7 +54954,7 @@ l4:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l13:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l15:
 	PRFM 0(R9), PLDL2KEEP
@@ -51681,12 +55059,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1072
+	BLT skip1246
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1072
+	BLT skip1246
 	VST1.P V2.S[2], 4(R15)
-skip1072:
+skip1246:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -51753,12 +55131,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1073
+	BLT skip1247
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1073
+	BLT skip1247
 	VLD1.P 4(R15), V2.S[2]
-skip1073:
+skip1247:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -51779,12 +55157,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1074
+	BLT skip1248
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1074
+	BLT skip1248
 	VLD1.P 4(R15), V5.S[2]
-skip1074:
+skip1248:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	WORD $0x4e25d442 // fadd v2, v2, v5
@@ -51911,12 +55289,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1075
+	BLT skip1249
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1075
+	BLT skip1249
 	VST1.P V2.S[2], 4(R15)
-skip1075:
+skip1249:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -51984,12 +55362,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1076
+	BLT skip1250
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1076
+	BLT skip1250
 	VLD1.P 4(R15), V3.S[2]
-skip1076:
+skip1250:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -52012,12 +55390,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1077
+	BLT skip1251
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1077
+	BLT skip1251
 	VLD1.P 4(R15), V7.S[2]
-skip1077:
+skip1251:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	WORD $0x4e26d442 // fadd v2, v2, v6
@@ -52064,7 +55442,7 @@ l4:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l13:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l15:
 	PRFM 0(R9), PLDL2KEEP
@@ -52185,12 +55563,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1078
+	BLT skip1252
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1078
+	BLT skip1252
 	VST1.P V3.S[2], 4(R15)
-skip1078:
+skip1252:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -52259,12 +55637,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1079
+	BLT skip1253
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1079
+	BLT skip1253
 	VLD1.P 4(R15), V3.S[2]
-skip1079:
+skip1253:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -52287,12 +55665,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1080
+	BLT skip1254
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1080
+	BLT skip1254
 	VLD1.P 4(R15), V7.S[2]
-skip1080:
+skip1254:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	WORD $0x4e26d442 // fadd v2, v2, v6
@@ -52436,12 +55814,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1081
+	BLT skip1255
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1081
+	BLT skip1255
 	VST1.P V3.S[2], 4(R15)
-skip1081:
+skip1255:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -52516,12 +55894,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1082
+	BLT skip1256
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1082
+	BLT skip1256
 	VLD1.P 4(R15), V0.S[2]
-skip1082:
+skip1256:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -52539,12 +55917,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1083
+	BLT skip1257
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1083
+	BLT skip1257
 	VLD1.P 4(R15), V2.S[2]
-skip1083:
+skip1257:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -52552,12 +55930,12 @@ skip1083:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1084
+	BLT skip1258
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1084
+	BLT skip1258
 	VLD1.P 4(R15), V2.S[2]
-skip1084:
+skip1258:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -52595,7 +55973,7 @@ l5:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l14:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l16:
 	PRFM 0(R9), PLDL2KEEP
@@ -52683,23 +56061,23 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1085
+	BLT skip1259
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1085
+	BLT skip1259
 	VST1.P V0.S[2], 4(R15)
-skip1085:
+skip1259:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1086
+	BLT skip1260
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1086
+	BLT skip1260
 	VST1.P V1.S[2], 4(R15)
-skip1086:
+skip1260:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -52774,12 +56152,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1087
+	BLT skip1261
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1087
+	BLT skip1261
 	VLD1.P 4(R15), V0.S[2]
-skip1087:
+skip1261:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -52797,12 +56175,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1088
+	BLT skip1262
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1088
+	BLT skip1262
 	VLD1.P 4(R15), V2.S[2]
-skip1088:
+skip1262:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -52810,12 +56188,12 @@ skip1088:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1089
+	BLT skip1263
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1089
+	BLT skip1263
 	VLD1.P 4(R15), V2.S[2]
-skip1089:
+skip1263:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -52925,23 +56303,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1090
+	BLT skip1264
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1090
+	BLT skip1264
 	VST1.P V0.S[2], 4(R15)
-skip1090:
+skip1264:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1091
+	BLT skip1265
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1091
+	BLT skip1265
 	VST1.P V1.S[2], 4(R15)
-skip1091:
+skip1265:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -53018,12 +56396,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1092
+	BLT skip1266
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1092
+	BLT skip1266
 	VLD1.P 4(R15), V1.S[2]
-skip1092:
+skip1266:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -53046,12 +56424,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1093
+	BLT skip1267
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1093
+	BLT skip1267
 	VLD1.P 4(R15), V5.S[2]
-skip1093:
+skip1267:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -53062,12 +56440,12 @@ skip1093:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1094
+	BLT skip1268
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1094
+	BLT skip1268
 	VLD1.P 4(R15), V5.S[2]
-skip1094:
+skip1268:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -53114,7 +56492,7 @@ l5:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l14:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l16:
 	PRFM 0(R9), PLDL2KEEP
@@ -53230,12 +56608,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1095
+	BLT skip1269
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1095
+	BLT skip1269
 	VST1.P V1.S[2], 4(R15)
-skip1095:
+skip1269:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -53243,12 +56621,12 @@ skip1095:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1096
+	BLT skip1270
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1096
+	BLT skip1270
 	VST1.P V3.S[2], 4(R15)
-skip1096:
+skip1270:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -53327,12 +56705,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1097
+	BLT skip1271
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1097
+	BLT skip1271
 	VLD1.P 4(R15), V1.S[2]
-skip1097:
+skip1271:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -53355,12 +56733,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1098
+	BLT skip1272
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1098
+	BLT skip1272
 	VLD1.P 4(R15), V5.S[2]
-skip1098:
+skip1272:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -53371,12 +56749,12 @@ skip1098:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1099
+	BLT skip1273
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1099
+	BLT skip1273
 	VLD1.P 4(R15), V5.S[2]
-skip1099:
+skip1273:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -53518,12 +56896,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1100
+	BLT skip1274
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1100
+	BLT skip1274
 	VST1.P V1.S[2], 4(R15)
-skip1100:
+skip1274:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -53531,12 +56909,12 @@ skip1100:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1101
+	BLT skip1275
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1101
+	BLT skip1275
 	VST1.P V3.S[2], 4(R15)
-skip1101:
+skip1275:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -53616,12 +56994,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1102
+	BLT skip1276
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1102
+	BLT skip1276
 	VLD1.P 4(R15), V2.S[2]
-skip1102:
+skip1276:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -53648,12 +57026,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1103
+	BLT skip1277
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1103
+	BLT skip1277
 	VLD1.P 4(R15), V8.S[2]
-skip1103:
+skip1277:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	WORD $0x4e28d442 // fadd v2, v2, v8
@@ -53666,12 +57044,12 @@ skip1103:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1104
+	BLT skip1278
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1104
+	BLT skip1278
 	VLD1.P 4(R15), V8.S[2]
-skip1104:
+skip1278:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	WORD $0x4e27d484 // fadd v4, v4, v7
 	WORD $0x4e28d4a5 // fadd v5, v5, v8
@@ -53727,7 +57105,7 @@ l5:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l14:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l16:
 	PRFM 0(R9), PLDL2KEEP
@@ -53870,12 +57248,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1105
+	BLT skip1279
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1105
+	BLT skip1279
 	VST1.P V2.S[2], 4(R15)
-skip1105:
+skip1279:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -53884,12 +57262,12 @@ skip1105:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1106
+	BLT skip1280
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1106
+	BLT skip1280
 	VST1.P V5.S[2], 4(R15)
-skip1106:
+skip1280:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -53971,12 +57349,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1107
+	BLT skip1281
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1107
+	BLT skip1281
 	VLD1.P 4(R15), V2.S[2]
-skip1107:
+skip1281:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -54003,12 +57381,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1108
+	BLT skip1282
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1108
+	BLT skip1282
 	VLD1.P 4(R15), V8.S[2]
-skip1108:
+skip1282:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	WORD $0x4e28d442 // fadd v2, v2, v8
@@ -54021,12 +57399,12 @@ skip1108:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1109
+	BLT skip1283
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1109
+	BLT skip1283
 	VLD1.P 4(R15), V8.S[2]
-skip1109:
+skip1283:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	WORD $0x4e27d484 // fadd v4, v4, v7
 	WORD $0x4e28d4a5 // fadd v5, v5, v8
@@ -54199,12 +57577,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1110
+	BLT skip1284
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1110
+	BLT skip1284
 	VST1.P V2.S[2], 4(R15)
-skip1110:
+skip1284:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -54213,12 +57591,12 @@ skip1110:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1111
+	BLT skip1285
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1111
+	BLT skip1285
 	VST1.P V5.S[2], 4(R15)
-skip1111:
+skip1285:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54301,12 +57679,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1112
+	BLT skip1286
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1112
+	BLT skip1286
 	VLD1.P 4(R15), V3.S[2]
-skip1112:
+skip1286:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -54337,12 +57715,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1113
+	BLT skip1287
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1113
+	BLT skip1287
 	VLD1.P 4(R15), V11.S[2]
-skip1113:
+skip1287:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	WORD $0x4e2ad442 // fadd v2, v2, v10
@@ -54357,12 +57735,12 @@ skip1113:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1114
+	BLT skip1288
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1114
+	BLT skip1288
 	VLD1.P 4(R15), V11.S[2]
-skip1114:
+skip1288:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
@@ -54427,7 +57805,7 @@ l5:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l14:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l16:
 	PRFM 0(R9), PLDL2KEEP
@@ -54597,12 +57975,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1115
+	BLT skip1289
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1115
+	BLT skip1289
 	VST1.P V3.S[2], 4(R15)
-skip1115:
+skip1289:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -54612,12 +57990,12 @@ skip1115:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1116
+	BLT skip1290
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1116
+	BLT skip1290
 	VST1.P V7.S[2], 4(R15)
-skip1116:
+skip1290:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54702,12 +58080,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1117
+	BLT skip1291
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1117
+	BLT skip1291
 	VLD1.P 4(R15), V3.S[2]
-skip1117:
+skip1291:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -54738,12 +58116,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1118
+	BLT skip1292
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1118
+	BLT skip1292
 	VLD1.P 4(R15), V11.S[2]
-skip1118:
+skip1292:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	WORD $0x4e2ad442 // fadd v2, v2, v10
@@ -54758,12 +58136,12 @@ skip1118:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1119
+	BLT skip1293
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1119
+	BLT skip1293
 	VLD1.P 4(R15), V11.S[2]
-skip1119:
+skip1293:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
@@ -54967,12 +58345,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1120
+	BLT skip1294
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1120
+	BLT skip1294
 	VST1.P V3.S[2], 4(R15)
-skip1120:
+skip1294:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -54982,12 +58360,12 @@ skip1120:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1121
+	BLT skip1295
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1121
+	BLT skip1295
 	VST1.P V7.S[2], 4(R15)
-skip1121:
+skip1295:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55078,12 +58456,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1122
+	BLT skip1296
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1122
+	BLT skip1296
 	VLD1.P 4(R15), V0.S[2]
-skip1122:
+skip1296:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -55103,12 +58481,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1123
+	BLT skip1297
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1123
+	BLT skip1297
 	VLD1.P 4(R15), V3.S[2]
-skip1123:
+skip1297:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55116,12 +58494,12 @@ skip1123:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1124
+	BLT skip1298
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1124
+	BLT skip1298
 	VLD1.P 4(R15), V3.S[2]
-skip1124:
+skip1298:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55129,12 +58507,12 @@ skip1124:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1125
+	BLT skip1299
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1125
+	BLT skip1299
 	VLD1.P 4(R15), V3.S[2]
-skip1125:
+skip1299:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55178,7 +58556,7 @@ l6:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l15:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l17:
 	PRFM 0(R9), PLDL2KEEP
@@ -55282,34 +58660,34 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1126
+	BLT skip1300
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1126
+	BLT skip1300
 	VST1.P V0.S[2], 4(R15)
-skip1126:
+skip1300:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1127
+	BLT skip1301
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1127
+	BLT skip1301
 	VST1.P V1.S[2], 4(R15)
-skip1127:
+skip1301:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1128
+	BLT skip1302
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1128
+	BLT skip1302
 	VST1.P V2.S[2], 4(R15)
-skip1128:
+skip1302:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55397,12 +58775,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1129
+	BLT skip1303
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1129
+	BLT skip1303
 	VLD1.P 4(R15), V0.S[2]
-skip1129:
+skip1303:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -55422,12 +58800,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1130
+	BLT skip1304
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1130
+	BLT skip1304
 	VLD1.P 4(R15), V3.S[2]
-skip1130:
+skip1304:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55435,12 +58813,12 @@ skip1130:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1131
+	BLT skip1305
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1131
+	BLT skip1305
 	VLD1.P 4(R15), V3.S[2]
-skip1131:
+skip1305:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55448,12 +58826,12 @@ skip1131:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1132
+	BLT skip1306
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1132
+	BLT skip1306
 	VLD1.P 4(R15), V3.S[2]
-skip1132:
+skip1306:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -55581,34 +58959,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1133
+	BLT skip1307
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1133
+	BLT skip1307
 	VST1.P V0.S[2], 4(R15)
-skip1133:
+skip1307:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1134
+	BLT skip1308
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1134
+	BLT skip1308
 	VST1.P V1.S[2], 4(R15)
-skip1134:
+skip1308:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1135
+	BLT skip1309
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1135
+	BLT skip1309
 	VST1.P V2.S[2], 4(R15)
-skip1135:
+skip1309:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55698,12 +59076,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1136
+	BLT skip1310
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1136
+	BLT skip1310
 	VLD1.P 4(R15), V1.S[2]
-skip1136:
+skip1310:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -55730,12 +59108,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1137
+	BLT skip1311
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1137
+	BLT skip1311
 	VLD1.P 4(R15), V7.S[2]
-skip1137:
+skip1311:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -55746,12 +59124,12 @@ skip1137:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1138
+	BLT skip1312
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1138
+	BLT skip1312
 	VLD1.P 4(R15), V7.S[2]
-skip1138:
+skip1312:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -55762,12 +59140,12 @@ skip1138:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1139
+	BLT skip1313
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1139
+	BLT skip1313
 	VLD1.P 4(R15), V7.S[2]
-skip1139:
+skip1313:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -55824,7 +59202,7 @@ l6:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l15:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l17:
 	PRFM 0(R9), PLDL2KEEP
@@ -55967,12 +59345,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1140
+	BLT skip1314
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1140
+	BLT skip1314
 	VST1.P V1.S[2], 4(R15)
-skip1140:
+skip1314:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -55980,12 +59358,12 @@ skip1140:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1141
+	BLT skip1315
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1141
+	BLT skip1315
 	VST1.P V3.S[2], 4(R15)
-skip1141:
+skip1315:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -55993,12 +59371,12 @@ skip1141:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1142
+	BLT skip1316
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1142
+	BLT skip1316
 	VST1.P V5.S[2], 4(R15)
-skip1142:
+skip1316:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56091,12 +59469,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1143
+	BLT skip1317
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1143
+	BLT skip1317
 	VLD1.P 4(R15), V1.S[2]
-skip1143:
+skip1317:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -56123,12 +59501,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1144
+	BLT skip1318
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1144
+	BLT skip1318
 	VLD1.P 4(R15), V7.S[2]
-skip1144:
+skip1318:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -56139,12 +59517,12 @@ skip1144:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1145
+	BLT skip1319
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1145
+	BLT skip1319
 	VLD1.P 4(R15), V7.S[2]
-skip1145:
+skip1319:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -56155,12 +59533,12 @@ skip1145:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1146
+	BLT skip1320
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1146
+	BLT skip1320
 	VLD1.P 4(R15), V7.S[2]
-skip1146:
+skip1320:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -56334,12 +59712,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1147
+	BLT skip1321
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1147
+	BLT skip1321
 	VST1.P V1.S[2], 4(R15)
-skip1147:
+skip1321:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -56347,12 +59725,12 @@ skip1147:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1148
+	BLT skip1322
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1148
+	BLT skip1322
 	VST1.P V3.S[2], 4(R15)
-skip1148:
+skip1322:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -56360,12 +59738,12 @@ skip1148:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1149
+	BLT skip1323
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1149
+	BLT skip1323
 	VST1.P V5.S[2], 4(R15)
-skip1149:
+skip1323:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56459,12 +59837,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1150
+	BLT skip1324
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1150
+	BLT skip1324
 	VLD1.P 4(R15), V2.S[2]
-skip1150:
+skip1324:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -56497,12 +59875,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1151
+	BLT skip1325
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1151
+	BLT skip1325
 	VLD1.P 4(R15), V11.S[2]
-skip1151:
+skip1325:
 	WORD $0x4e29d400 // fadd v0, v0, v9
 	WORD $0x4e2ad421 // fadd v1, v1, v10
 	WORD $0x4e2bd442 // fadd v2, v2, v11
@@ -56515,12 +59893,12 @@ skip1151:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1152
+	BLT skip1326
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1152
+	BLT skip1326
 	VLD1.P 4(R15), V11.S[2]
-skip1152:
+skip1326:
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
@@ -56533,12 +59911,12 @@ skip1152:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1153
+	BLT skip1327
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1153
+	BLT skip1327
 	VLD1.P 4(R15), V11.S[2]
-skip1153:
+skip1327:
 	WORD $0x4e29d4c6 // fadd v6, v6, v9
 	WORD $0x4e2ad4e7 // fadd v7, v7, v10
 	WORD $0x4e2bd508 // fadd v8, v8, v11
@@ -56608,7 +59986,7 @@ l6:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l15:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l17:
 	PRFM 0(R9), PLDL2KEEP
@@ -56789,12 +60167,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1154
+	BLT skip1328
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1154
+	BLT skip1328
 	VST1.P V2.S[2], 4(R15)
-skip1154:
+skip1328:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -56803,12 +60181,12 @@ skip1154:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1155
+	BLT skip1329
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1155
+	BLT skip1329
 	VST1.P V5.S[2], 4(R15)
-skip1155:
+skip1329:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -56817,12 +60195,12 @@ skip1155:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1156
+	BLT skip1330
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1156
+	BLT skip1330
 	VST1.P V8.S[2], 4(R15)
-skip1156:
+skip1330:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56919,12 +60297,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1157
+	BLT skip1331
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1157
+	BLT skip1331
 	VLD1.P 4(R15), V2.S[2]
-skip1157:
+skip1331:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -56957,12 +60335,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1158
+	BLT skip1332
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1158
+	BLT skip1332
 	VLD1.P 4(R15), V11.S[2]
-skip1158:
+skip1332:
 	WORD $0x4e29d400 // fadd v0, v0, v9
 	WORD $0x4e2ad421 // fadd v1, v1, v10
 	WORD $0x4e2bd442 // fadd v2, v2, v11
@@ -56975,12 +60353,12 @@ skip1158:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1159
+	BLT skip1333
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1159
+	BLT skip1333
 	VLD1.P 4(R15), V11.S[2]
-skip1159:
+skip1333:
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
@@ -56993,12 +60371,12 @@ skip1159:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1160
+	BLT skip1334
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1160
+	BLT skip1334
 	VLD1.P 4(R15), V11.S[2]
-skip1160:
+skip1334:
 	WORD $0x4e29d4c6 // fadd v6, v6, v9
 	WORD $0x4e2ad4e7 // fadd v7, v7, v10
 	WORD $0x4e2bd508 // fadd v8, v8, v11
@@ -57217,12 +60595,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1161
+	BLT skip1335
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1161
+	BLT skip1335
 	VST1.P V2.S[2], 4(R15)
-skip1161:
+skip1335:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -57231,12 +60609,12 @@ skip1161:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1162
+	BLT skip1336
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1162
+	BLT skip1336
 	VST1.P V5.S[2], 4(R15)
-skip1162:
+skip1336:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -57245,12 +60623,12 @@ skip1162:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1163
+	BLT skip1337
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1163
+	BLT skip1337
 	VST1.P V8.S[2], 4(R15)
-skip1163:
+skip1337:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -57348,12 +60726,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1164
+	BLT skip1338
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1164
+	BLT skip1338
 	VLD1.P 4(R15), V3.S[2]
-skip1164:
+skip1338:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -57392,12 +60770,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1165
+	BLT skip1339
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1165
+	BLT skip1339
 	VLD1.P 4(R15), V15.S[2]
-skip1165:
+skip1339:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -57412,12 +60790,12 @@ skip1165:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1166
+	BLT skip1340
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1166
+	BLT skip1340
 	VLD1.P 4(R15), V15.S[2]
-skip1166:
+skip1340:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	WORD $0x4e2ed4c6 // fadd v6, v6, v14
@@ -57432,12 +60810,12 @@ skip1166:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1167
+	BLT skip1341
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1167
+	BLT skip1341
 	VLD1.P 4(R15), V15.S[2]
-skip1167:
+skip1341:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	WORD $0x4e2ed54a // fadd v10, v10, v14
@@ -57520,7 +60898,7 @@ l6:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l15:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l17:
 	PRFM 0(R9), PLDL2KEEP
@@ -57739,12 +61117,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1168
+	BLT skip1342
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1168
+	BLT skip1342
 	VST1.P V3.S[2], 4(R15)
-skip1168:
+skip1342:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -57754,12 +61132,12 @@ skip1168:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1169
+	BLT skip1343
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1169
+	BLT skip1343
 	VST1.P V7.S[2], 4(R15)
-skip1169:
+skip1343:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -57769,12 +61147,12 @@ skip1169:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1170
+	BLT skip1344
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1170
+	BLT skip1344
 	VST1.P V11.S[2], 4(R15)
-skip1170:
+skip1344:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -57875,12 +61253,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1171
+	BLT skip1345
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1171
+	BLT skip1345
 	VLD1.P 4(R15), V3.S[2]
-skip1171:
+skip1345:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -57919,12 +61297,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1172
+	BLT skip1346
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1172
+	BLT skip1346
 	VLD1.P 4(R15), V15.S[2]
-skip1172:
+skip1346:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -57939,12 +61317,12 @@ skip1172:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1173
+	BLT skip1347
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1173
+	BLT skip1347
 	VLD1.P 4(R15), V15.S[2]
-skip1173:
+skip1347:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	WORD $0x4e2ed4c6 // fadd v6, v6, v14
@@ -57959,12 +61337,12 @@ skip1173:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1174
+	BLT skip1348
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1174
+	BLT skip1348
 	VLD1.P 4(R15), V15.S[2]
-skip1174:
+skip1348:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	WORD $0x4e2ed54a // fadd v10, v10, v14
@@ -58228,12 +61606,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1175
+	BLT skip1349
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1175
+	BLT skip1349
 	VST1.P V3.S[2], 4(R15)
-skip1175:
+skip1349:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -58243,12 +61621,12 @@ skip1175:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1176
+	BLT skip1350
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1176
+	BLT skip1350
 	VST1.P V7.S[2], 4(R15)
-skip1176:
+skip1350:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -58258,12 +61636,12 @@ skip1176:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1177
+	BLT skip1351
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1177
+	BLT skip1351
 	VST1.P V11.S[2], 4(R15)
-skip1177:
+skip1351:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -58370,12 +61748,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1178
+	BLT skip1352
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1178
+	BLT skip1352
 	VLD1.P 4(R15), V0.S[2]
-skip1178:
+skip1352:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -58397,12 +61775,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1179
+	BLT skip1353
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1179
+	BLT skip1353
 	VLD1.P 4(R15), V4.S[2]
-skip1179:
+skip1353:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58410,12 +61788,12 @@ skip1179:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1180
+	BLT skip1354
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1180
+	BLT skip1354
 	VLD1.P 4(R15), V4.S[2]
-skip1180:
+skip1354:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58423,12 +61801,12 @@ skip1180:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1181
+	BLT skip1355
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1181
+	BLT skip1355
 	VLD1.P 4(R15), V4.S[2]
-skip1181:
+skip1355:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58436,12 +61814,12 @@ skip1181:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1182
+	BLT skip1356
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1182
+	BLT skip1356
 	VLD1.P 4(R15), V4.S[2]
-skip1182:
+skip1356:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58491,7 +61869,7 @@ l7:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l16:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l18:
 	PRFM 0(R9), PLDL2KEEP
@@ -58611,45 +61989,45 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1183
+	BLT skip1357
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1183
+	BLT skip1357
 	VST1.P V0.S[2], 4(R15)
-skip1183:
+skip1357:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1184
+	BLT skip1358
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1184
+	BLT skip1358
 	VST1.P V1.S[2], 4(R15)
-skip1184:
+skip1358:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1185
+	BLT skip1359
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1185
+	BLT skip1359
 	VST1.P V2.S[2], 4(R15)
-skip1185:
+skip1359:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1186
+	BLT skip1360
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1186
+	BLT skip1360
 	VST1.P V3.S[2], 4(R15)
-skip1186:
+skip1360:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -58750,12 +62128,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1187
+	BLT skip1361
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1187
+	BLT skip1361
 	VLD1.P 4(R15), V0.S[2]
-skip1187:
+skip1361:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -58777,12 +62155,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1188
+	BLT skip1362
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1188
+	BLT skip1362
 	VLD1.P 4(R15), V4.S[2]
-skip1188:
+skip1362:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58790,12 +62168,12 @@ skip1188:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1189
+	BLT skip1363
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1189
+	BLT skip1363
 	VLD1.P 4(R15), V4.S[2]
-skip1189:
+skip1363:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58803,12 +62181,12 @@ skip1189:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1190
+	BLT skip1364
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1190
+	BLT skip1364
 	VLD1.P 4(R15), V4.S[2]
-skip1190:
+skip1364:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58816,12 +62194,12 @@ skip1190:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1191
+	BLT skip1365
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1191
+	BLT skip1365
 	VLD1.P 4(R15), V4.S[2]
-skip1191:
+skip1365:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -58967,45 +62345,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1192
+	BLT skip1366
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1192
+	BLT skip1366
 	VST1.P V0.S[2], 4(R15)
-skip1192:
+skip1366:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1193
+	BLT skip1367
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1193
+	BLT skip1367
 	VST1.P V1.S[2], 4(R15)
-skip1193:
+skip1367:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1194
+	BLT skip1368
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1194
+	BLT skip1368
 	VST1.P V2.S[2], 4(R15)
-skip1194:
+skip1368:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1195
+	BLT skip1369
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1195
+	BLT skip1369
 	VST1.P V3.S[2], 4(R15)
-skip1195:
+skip1369:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -59108,12 +62486,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1196
+	BLT skip1370
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1196
+	BLT skip1370
 	VLD1.P 4(R15), V1.S[2]
-skip1196:
+skip1370:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -59144,12 +62522,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1197
+	BLT skip1371
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1197
+	BLT skip1371
 	VLD1.P 4(R15), V9.S[2]
-skip1197:
+skip1371:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -59160,12 +62538,12 @@ skip1197:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1198
+	BLT skip1372
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1198
+	BLT skip1372
 	VLD1.P 4(R15), V9.S[2]
-skip1198:
+skip1372:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -59176,12 +62554,12 @@ skip1198:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1199
+	BLT skip1373
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1199
+	BLT skip1373
 	VLD1.P 4(R15), V9.S[2]
-skip1199:
+skip1373:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -59192,12 +62570,12 @@ skip1199:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1200
+	BLT skip1374
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1200
+	BLT skip1374
 	VLD1.P 4(R15), V9.S[2]
-skip1200:
+skip1374:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -59264,7 +62642,7 @@ l7:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l16:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l18:
 	PRFM 0(R9), PLDL2KEEP
@@ -59434,12 +62812,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1201
+	BLT skip1375
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1201
+	BLT skip1375
 	VST1.P V1.S[2], 4(R15)
-skip1201:
+skip1375:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -59447,12 +62825,12 @@ skip1201:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1202
+	BLT skip1376
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1202
+	BLT skip1376
 	VST1.P V3.S[2], 4(R15)
-skip1202:
+skip1376:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -59460,12 +62838,12 @@ skip1202:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1203
+	BLT skip1377
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1203
+	BLT skip1377
 	VST1.P V5.S[2], 4(R15)
-skip1203:
+skip1377:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -59473,12 +62851,12 @@ skip1203:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1204
+	BLT skip1378
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1204
+	BLT skip1378
 	VST1.P V7.S[2], 4(R15)
-skip1204:
+skip1378:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -59585,12 +62963,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1205
+	BLT skip1379
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1205
+	BLT skip1379
 	VLD1.P 4(R15), V1.S[2]
-skip1205:
+skip1379:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -59621,12 +62999,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1206
+	BLT skip1380
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1206
+	BLT skip1380
 	VLD1.P 4(R15), V9.S[2]
-skip1206:
+skip1380:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -59637,12 +63015,12 @@ skip1206:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1207
+	BLT skip1381
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1207
+	BLT skip1381
 	VLD1.P 4(R15), V9.S[2]
-skip1207:
+skip1381:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -59653,12 +63031,12 @@ skip1207:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1208
+	BLT skip1382
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1208
+	BLT skip1382
 	VLD1.P 4(R15), V9.S[2]
-skip1208:
+skip1382:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -59669,12 +63047,12 @@ skip1208:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1209
+	BLT skip1383
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1209
+	BLT skip1383
 	VLD1.P 4(R15), V9.S[2]
-skip1209:
+skip1383:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -59880,12 +63258,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1210
+	BLT skip1384
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1210
+	BLT skip1384
 	VST1.P V1.S[2], 4(R15)
-skip1210:
+skip1384:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -59893,12 +63271,12 @@ skip1210:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1211
+	BLT skip1385
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1211
+	BLT skip1385
 	VST1.P V3.S[2], 4(R15)
-skip1211:
+skip1385:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -59906,12 +63284,12 @@ skip1211:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1212
+	BLT skip1386
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1212
+	BLT skip1386
 	VST1.P V5.S[2], 4(R15)
-skip1212:
+skip1386:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -59919,12 +63297,12 @@ skip1212:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1213
+	BLT skip1387
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1213
+	BLT skip1387
 	VST1.P V7.S[2], 4(R15)
-skip1213:
+skip1387:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -60032,12 +63410,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1214
+	BLT skip1388
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1214
+	BLT skip1388
 	VLD1.P 4(R15), V2.S[2]
-skip1214:
+skip1388:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -60076,12 +63454,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1215
+	BLT skip1389
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1215
+	BLT skip1389
 	VLD1.P 4(R15), V14.S[2]
-skip1215:
+skip1389:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -60094,12 +63472,12 @@ skip1215:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1216
+	BLT skip1390
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1216
+	BLT skip1390
 	VLD1.P 4(R15), V14.S[2]
-skip1216:
+skip1390:
 	WORD $0x4e2cd463 // fadd v3, v3, v12
 	WORD $0x4e2dd484 // fadd v4, v4, v13
 	WORD $0x4e2ed4a5 // fadd v5, v5, v14
@@ -60112,12 +63490,12 @@ skip1216:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1217
+	BLT skip1391
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1217
+	BLT skip1391
 	VLD1.P 4(R15), V14.S[2]
-skip1217:
+skip1391:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	WORD $0x4e2ed508 // fadd v8, v8, v14
@@ -60130,12 +63508,12 @@ skip1217:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1218
+	BLT skip1392
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1218
+	BLT skip1392
 	VLD1.P 4(R15), V14.S[2]
-skip1218:
+skip1392:
 	WORD $0x4e2cd529 // fadd v9, v9, v12
 	WORD $0x4e2dd54a // fadd v10, v10, v13
 	WORD $0x4e2ed56b // fadd v11, v11, v14
@@ -60219,7 +63597,7 @@ l7:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l16:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l18:
 	PRFM 0(R9), PLDL2KEEP
@@ -60438,12 +63816,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1219
+	BLT skip1393
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1219
+	BLT skip1393
 	VST1.P V2.S[2], 4(R15)
-skip1219:
+skip1393:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -60452,12 +63830,12 @@ skip1219:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1220
+	BLT skip1394
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1220
+	BLT skip1394
 	VST1.P V5.S[2], 4(R15)
-skip1220:
+skip1394:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -60466,12 +63844,12 @@ skip1220:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1221
+	BLT skip1395
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1221
+	BLT skip1395
 	VST1.P V8.S[2], 4(R15)
-skip1221:
+skip1395:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -60480,12 +63858,12 @@ skip1221:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1222
+	BLT skip1396
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1222
+	BLT skip1396
 	VST1.P V11.S[2], 4(R15)
-skip1222:
+skip1396:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -60597,12 +63975,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1223
+	BLT skip1397
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1223
+	BLT skip1397
 	VLD1.P 4(R15), V2.S[2]
-skip1223:
+skip1397:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -60641,12 +64019,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1224
+	BLT skip1398
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1224
+	BLT skip1398
 	VLD1.P 4(R15), V14.S[2]
-skip1224:
+skip1398:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -60659,12 +64037,12 @@ skip1224:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1225
+	BLT skip1399
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1225
+	BLT skip1399
 	VLD1.P 4(R15), V14.S[2]
-skip1225:
+skip1399:
 	WORD $0x4e2cd463 // fadd v3, v3, v12
 	WORD $0x4e2dd484 // fadd v4, v4, v13
 	WORD $0x4e2ed4a5 // fadd v5, v5, v14
@@ -60677,12 +64055,12 @@ skip1225:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1226
+	BLT skip1400
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1226
+	BLT skip1400
 	VLD1.P 4(R15), V14.S[2]
-skip1226:
+skip1400:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	WORD $0x4e2ed508 // fadd v8, v8, v14
@@ -60695,12 +64073,12 @@ skip1226:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1227
+	BLT skip1401
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1227
+	BLT skip1401
 	VLD1.P 4(R15), V14.S[2]
-skip1227:
+skip1401:
 	WORD $0x4e2cd529 // fadd v9, v9, v12
 	WORD $0x4e2dd54a // fadd v10, v10, v13
 	WORD $0x4e2ed56b // fadd v11, v11, v14
@@ -60965,12 +64343,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1228
+	BLT skip1402
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1228
+	BLT skip1402
 	VST1.P V2.S[2], 4(R15)
-skip1228:
+skip1402:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -60979,12 +64357,12 @@ skip1228:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1229
+	BLT skip1403
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1229
+	BLT skip1403
 	VST1.P V5.S[2], 4(R15)
-skip1229:
+skip1403:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -60993,12 +64371,12 @@ skip1229:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1230
+	BLT skip1404
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1230
+	BLT skip1404
 	VST1.P V8.S[2], 4(R15)
-skip1230:
+skip1404:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -61007,12 +64385,12 @@ skip1230:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1231
+	BLT skip1405
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1231
+	BLT skip1405
 	VST1.P V11.S[2], 4(R15)
-skip1231:
+skip1405:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -61125,12 +64503,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1232
+	BLT skip1406
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1232
+	BLT skip1406
 	VLD1.P 4(R15), V3.S[2]
-skip1232:
+skip1406:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -61177,12 +64555,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1233
+	BLT skip1407
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1233
+	BLT skip1407
 	VLD1.P 4(R15), V19.S[2]
-skip1233:
+skip1407:
 	WORD $0x4e30d400 // fadd v0, v0, v16
 	WORD $0x4e31d421 // fadd v1, v1, v17
 	WORD $0x4e32d442 // fadd v2, v2, v18
@@ -61197,12 +64575,12 @@ skip1233:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1234
+	BLT skip1408
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1234
+	BLT skip1408
 	VLD1.P 4(R15), V19.S[2]
-skip1234:
+skip1408:
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
@@ -61217,12 +64595,12 @@ skip1234:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1235
+	BLT skip1409
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1235
+	BLT skip1409
 	VLD1.P 4(R15), V19.S[2]
-skip1235:
+skip1409:
 	WORD $0x4e30d508 // fadd v8, v8, v16
 	WORD $0x4e31d529 // fadd v9, v9, v17
 	WORD $0x4e32d54a // fadd v10, v10, v18
@@ -61237,12 +64615,12 @@ skip1235:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1236
+	BLT skip1410
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1236
+	BLT skip1410
 	VLD1.P 4(R15), V19.S[2]
-skip1236:
+skip1410:
 	WORD $0x4e30d58c // fadd v12, v12, v16
 	WORD $0x4e31d5ad // fadd v13, v13, v17
 	WORD $0x4e32d5ce // fadd v14, v14, v18
@@ -61343,7 +64721,7 @@ l7:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l16:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l18:
 	PRFM 0(R9), PLDL2KEEP
@@ -61611,12 +64989,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1237
+	BLT skip1411
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1237
+	BLT skip1411
 	VST1.P V3.S[2], 4(R15)
-skip1237:
+skip1411:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -61626,12 +65004,12 @@ skip1237:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1238
+	BLT skip1412
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1238
+	BLT skip1412
 	VST1.P V7.S[2], 4(R15)
-skip1238:
+skip1412:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -61641,12 +65019,12 @@ skip1238:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1239
+	BLT skip1413
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1239
+	BLT skip1413
 	VST1.P V11.S[2], 4(R15)
-skip1239:
+skip1413:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -61656,12 +65034,12 @@ skip1239:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1240
+	BLT skip1414
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1240
+	BLT skip1414
 	VST1.P V15.S[2], 4(R15)
-skip1240:
+skip1414:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -61778,12 +65156,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1241
+	BLT skip1415
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1241
+	BLT skip1415
 	VLD1.P 4(R15), V3.S[2]
-skip1241:
+skip1415:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -61830,12 +65208,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1242
+	BLT skip1416
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1242
+	BLT skip1416
 	VLD1.P 4(R15), V19.S[2]
-skip1242:
+skip1416:
 	WORD $0x4e30d400 // fadd v0, v0, v16
 	WORD $0x4e31d421 // fadd v1, v1, v17
 	WORD $0x4e32d442 // fadd v2, v2, v18
@@ -61850,12 +65228,12 @@ skip1242:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1243
+	BLT skip1417
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1243
+	BLT skip1417
 	VLD1.P 4(R15), V19.S[2]
-skip1243:
+skip1417:
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
@@ -61870,12 +65248,12 @@ skip1243:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1244
+	BLT skip1418
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1244
+	BLT skip1418
 	VLD1.P 4(R15), V19.S[2]
-skip1244:
+skip1418:
 	WORD $0x4e30d508 // fadd v8, v8, v16
 	WORD $0x4e31d529 // fadd v9, v9, v17
 	WORD $0x4e32d54a // fadd v10, v10, v18
@@ -61890,12 +65268,12 @@ skip1244:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1245
+	BLT skip1419
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1245
+	BLT skip1419
 	VLD1.P 4(R15), V19.S[2]
-skip1245:
+skip1419:
 	WORD $0x4e30d58c // fadd v12, v12, v16
 	WORD $0x4e31d5ad // fadd v13, v13, v17
 	WORD $0x4e32d5ce // fadd v14, v14, v18
@@ -62219,12 +65597,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1246
+	BLT skip1420
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1246
+	BLT skip1420
 	VST1.P V3.S[2], 4(R15)
-skip1246:
+skip1420:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -62234,12 +65612,12 @@ skip1246:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1247
+	BLT skip1421
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1247
+	BLT skip1421
 	VST1.P V7.S[2], 4(R15)
-skip1247:
+skip1421:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -62249,12 +65627,12 @@ skip1247:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1248
+	BLT skip1422
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1248
+	BLT skip1422
 	VST1.P V11.S[2], 4(R15)
-skip1248:
+skip1422:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -62264,12 +65642,12 @@ skip1248:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1249
+	BLT skip1423
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1249
+	BLT skip1423
 	VST1.P V15.S[2], 4(R15)
-skip1249:
+skip1423:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -62392,12 +65770,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1250
+	BLT skip1424
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1250
+	BLT skip1424
 	VLD1.P 4(R15), V0.S[2]
-skip1250:
+skip1424:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -62421,12 +65799,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1251
+	BLT skip1425
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1251
+	BLT skip1425
 	VLD1.P 4(R15), V5.S[2]
-skip1251:
+skip1425:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62434,12 +65812,12 @@ skip1251:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1252
+	BLT skip1426
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1252
+	BLT skip1426
 	VLD1.P 4(R15), V5.S[2]
-skip1252:
+skip1426:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62447,12 +65825,12 @@ skip1252:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1253
+	BLT skip1427
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1253
+	BLT skip1427
 	VLD1.P 4(R15), V5.S[2]
-skip1253:
+skip1427:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62460,12 +65838,12 @@ skip1253:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1254
+	BLT skip1428
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1254
+	BLT skip1428
 	VLD1.P 4(R15), V5.S[2]
-skip1254:
+skip1428:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62473,12 +65851,12 @@ skip1254:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1255
+	BLT skip1429
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1255
+	BLT skip1429
 	VLD1.P 4(R15), V5.S[2]
-skip1255:
+skip1429:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62534,7 +65912,7 @@ l8:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l17:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l19:
 	PRFM 0(R9), PLDL2KEEP
@@ -62670,56 +66048,56 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1256
+	BLT skip1430
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1256
+	BLT skip1430
 	VST1.P V0.S[2], 4(R15)
-skip1256:
+skip1430:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1257
+	BLT skip1431
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1257
+	BLT skip1431
 	VST1.P V1.S[2], 4(R15)
-skip1257:
+skip1431:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1258
+	BLT skip1432
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1258
+	BLT skip1432
 	VST1.P V2.S[2], 4(R15)
-skip1258:
+skip1432:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1259
+	BLT skip1433
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1259
+	BLT skip1433
 	VST1.P V3.S[2], 4(R15)
-skip1259:
+skip1433:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1260
+	BLT skip1434
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1260
+	BLT skip1434
 	VST1.P V4.S[2], 4(R15)
-skip1260:
+skip1434:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -62833,12 +66211,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1261
+	BLT skip1435
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1261
+	BLT skip1435
 	VLD1.P 4(R15), V0.S[2]
-skip1261:
+skip1435:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -62862,12 +66240,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1262
+	BLT skip1436
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1262
+	BLT skip1436
 	VLD1.P 4(R15), V5.S[2]
-skip1262:
+skip1436:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62875,12 +66253,12 @@ skip1262:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1263
+	BLT skip1437
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1263
+	BLT skip1437
 	VLD1.P 4(R15), V5.S[2]
-skip1263:
+skip1437:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62888,12 +66266,12 @@ skip1263:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1264
+	BLT skip1438
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1264
+	BLT skip1438
 	VLD1.P 4(R15), V5.S[2]
-skip1264:
+skip1438:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62901,12 +66279,12 @@ skip1264:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1265
+	BLT skip1439
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1265
+	BLT skip1439
 	VLD1.P 4(R15), V5.S[2]
-skip1265:
+skip1439:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -62914,12 +66292,12 @@ skip1265:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1266
+	BLT skip1440
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1266
+	BLT skip1440
 	VLD1.P 4(R15), V5.S[2]
-skip1266:
+skip1440:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -63083,56 +66461,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1267
+	BLT skip1441
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1267
+	BLT skip1441
 	VST1.P V0.S[2], 4(R15)
-skip1267:
+skip1441:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1268
+	BLT skip1442
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1268
+	BLT skip1442
 	VST1.P V1.S[2], 4(R15)
-skip1268:
+skip1442:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1269
+	BLT skip1443
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1269
+	BLT skip1443
 	VST1.P V2.S[2], 4(R15)
-skip1269:
+skip1443:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1270
+	BLT skip1444
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1270
+	BLT skip1444
 	VST1.P V3.S[2], 4(R15)
-skip1270:
+skip1444:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1271
+	BLT skip1445
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1271
+	BLT skip1445
 	VST1.P V4.S[2], 4(R15)
-skip1271:
+skip1445:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -63248,12 +66626,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1272
+	BLT skip1446
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1272
+	BLT skip1446
 	VLD1.P 4(R15), V1.S[2]
-skip1272:
+skip1446:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -63288,12 +66666,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1273
+	BLT skip1447
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1273
+	BLT skip1447
 	VLD1.P 4(R15), V11.S[2]
-skip1273:
+skip1447:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -63304,12 +66682,12 @@ skip1273:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1274
+	BLT skip1448
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1274
+	BLT skip1448
 	VLD1.P 4(R15), V11.S[2]
-skip1274:
+skip1448:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -63320,12 +66698,12 @@ skip1274:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1275
+	BLT skip1449
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1275
+	BLT skip1449
 	VLD1.P 4(R15), V11.S[2]
-skip1275:
+skip1449:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -63336,12 +66714,12 @@ skip1275:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1276
+	BLT skip1450
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1276
+	BLT skip1450
 	VLD1.P 4(R15), V11.S[2]
-skip1276:
+skip1450:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -63352,12 +66730,12 @@ skip1276:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1277
+	BLT skip1451
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1277
+	BLT skip1451
 	VLD1.P 4(R15), V11.S[2]
-skip1277:
+skip1451:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -63434,7 +66812,7 @@ l8:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l17:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l19:
 	PRFM 0(R9), PLDL2KEEP
@@ -63631,12 +67009,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1278
+	BLT skip1452
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1278
+	BLT skip1452
 	VST1.P V1.S[2], 4(R15)
-skip1278:
+skip1452:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -63644,12 +67022,12 @@ skip1278:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1279
+	BLT skip1453
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1279
+	BLT skip1453
 	VST1.P V3.S[2], 4(R15)
-skip1279:
+skip1453:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -63657,12 +67035,12 @@ skip1279:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1280
+	BLT skip1454
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1280
+	BLT skip1454
 	VST1.P V5.S[2], 4(R15)
-skip1280:
+skip1454:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -63670,12 +67048,12 @@ skip1280:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1281
+	BLT skip1455
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1281
+	BLT skip1455
 	VST1.P V7.S[2], 4(R15)
-skip1281:
+skip1455:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -63683,12 +67061,12 @@ skip1281:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1282
+	BLT skip1456
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1282
+	BLT skip1456
 	VST1.P V9.S[2], 4(R15)
-skip1282:
+skip1456:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -63809,12 +67187,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1283
+	BLT skip1457
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1283
+	BLT skip1457
 	VLD1.P 4(R15), V1.S[2]
-skip1283:
+skip1457:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -63849,12 +67227,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1284
+	BLT skip1458
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1284
+	BLT skip1458
 	VLD1.P 4(R15), V11.S[2]
-skip1284:
+skip1458:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -63865,12 +67243,12 @@ skip1284:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1285
+	BLT skip1459
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1285
+	BLT skip1459
 	VLD1.P 4(R15), V11.S[2]
-skip1285:
+skip1459:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -63881,12 +67259,12 @@ skip1285:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1286
+	BLT skip1460
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1286
+	BLT skip1460
 	VLD1.P 4(R15), V11.S[2]
-skip1286:
+skip1460:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -63897,12 +67275,12 @@ skip1286:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1287
+	BLT skip1461
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1287
+	BLT skip1461
 	VLD1.P 4(R15), V11.S[2]
-skip1287:
+skip1461:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -63913,12 +67291,12 @@ skip1287:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1288
+	BLT skip1462
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1288
+	BLT skip1462
 	VLD1.P 4(R15), V11.S[2]
-skip1288:
+skip1462:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -64156,12 +67534,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1289
+	BLT skip1463
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1289
+	BLT skip1463
 	VST1.P V1.S[2], 4(R15)
-skip1289:
+skip1463:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -64169,12 +67547,12 @@ skip1289:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1290
+	BLT skip1464
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1290
+	BLT skip1464
 	VST1.P V3.S[2], 4(R15)
-skip1290:
+skip1464:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -64182,12 +67560,12 @@ skip1290:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1291
+	BLT skip1465
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1291
+	BLT skip1465
 	VST1.P V5.S[2], 4(R15)
-skip1291:
+skip1465:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -64195,12 +67573,12 @@ skip1291:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1292
+	BLT skip1466
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1292
+	BLT skip1466
 	VST1.P V7.S[2], 4(R15)
-skip1292:
+skip1466:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -64208,12 +67586,12 @@ skip1292:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1293
+	BLT skip1467
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1293
+	BLT skip1467
 	VST1.P V9.S[2], 4(R15)
-skip1293:
+skip1467:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -64335,12 +67713,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1294
+	BLT skip1468
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1294
+	BLT skip1468
 	VLD1.P 4(R15), V2.S[2]
-skip1294:
+skip1468:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -64385,12 +67763,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1295
+	BLT skip1469
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1295
+	BLT skip1469
 	VLD1.P 4(R15), V17.S[2]
-skip1295:
+skip1469:
 	WORD $0x4e2fd400 // fadd v0, v0, v15
 	WORD $0x4e30d421 // fadd v1, v1, v16
 	WORD $0x4e31d442 // fadd v2, v2, v17
@@ -64403,12 +67781,12 @@ skip1295:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1296
+	BLT skip1470
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1296
+	BLT skip1470
 	VLD1.P 4(R15), V17.S[2]
-skip1296:
+skip1470:
 	WORD $0x4e2fd463 // fadd v3, v3, v15
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
@@ -64421,12 +67799,12 @@ skip1296:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1297
+	BLT skip1471
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1297
+	BLT skip1471
 	VLD1.P 4(R15), V17.S[2]
-skip1297:
+skip1471:
 	WORD $0x4e2fd4c6 // fadd v6, v6, v15
 	WORD $0x4e30d4e7 // fadd v7, v7, v16
 	WORD $0x4e31d508 // fadd v8, v8, v17
@@ -64439,12 +67817,12 @@ skip1297:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1298
+	BLT skip1472
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1298
+	BLT skip1472
 	VLD1.P 4(R15), V17.S[2]
-skip1298:
+skip1472:
 	WORD $0x4e2fd529 // fadd v9, v9, v15
 	WORD $0x4e30d54a // fadd v10, v10, v16
 	WORD $0x4e31d56b // fadd v11, v11, v17
@@ -64457,12 +67835,12 @@ skip1298:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1299
+	BLT skip1473
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1299
+	BLT skip1473
 	VLD1.P 4(R15), V17.S[2]
-skip1299:
+skip1473:
 	WORD $0x4e2fd58c // fadd v12, v12, v15
 	WORD $0x4e30d5ad // fadd v13, v13, v16
 	WORD $0x4e31d5ce // fadd v14, v14, v17
@@ -64560,7 +67938,7 @@ l8:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l17:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l19:
 	PRFM 0(R9), PLDL2KEEP
@@ -64817,12 +68195,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1300
+	BLT skip1474
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1300
+	BLT skip1474
 	VST1.P V2.S[2], 4(R15)
-skip1300:
+skip1474:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -64831,12 +68209,12 @@ skip1300:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1301
+	BLT skip1475
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1301
+	BLT skip1475
 	VST1.P V5.S[2], 4(R15)
-skip1301:
+skip1475:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -64845,12 +68223,12 @@ skip1301:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1302
+	BLT skip1476
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1302
+	BLT skip1476
 	VST1.P V8.S[2], 4(R15)
-skip1302:
+skip1476:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -64859,12 +68237,12 @@ skip1302:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1303
+	BLT skip1477
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1303
+	BLT skip1477
 	VST1.P V11.S[2], 4(R15)
-skip1303:
+skip1477:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -64873,12 +68251,12 @@ skip1303:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1304
+	BLT skip1478
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1304
+	BLT skip1478
 	VST1.P V14.S[2], 4(R15)
-skip1304:
+skip1478:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -65005,12 +68383,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1305
+	BLT skip1479
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1305
+	BLT skip1479
 	VLD1.P 4(R15), V2.S[2]
-skip1305:
+skip1479:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -65055,12 +68433,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1306
+	BLT skip1480
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1306
+	BLT skip1480
 	VLD1.P 4(R15), V17.S[2]
-skip1306:
+skip1480:
 	WORD $0x4e2fd400 // fadd v0, v0, v15
 	WORD $0x4e30d421 // fadd v1, v1, v16
 	WORD $0x4e31d442 // fadd v2, v2, v17
@@ -65073,12 +68451,12 @@ skip1306:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1307
+	BLT skip1481
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1307
+	BLT skip1481
 	VLD1.P 4(R15), V17.S[2]
-skip1307:
+skip1481:
 	WORD $0x4e2fd463 // fadd v3, v3, v15
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
@@ -65091,12 +68469,12 @@ skip1307:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1308
+	BLT skip1482
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1308
+	BLT skip1482
 	VLD1.P 4(R15), V17.S[2]
-skip1308:
+skip1482:
 	WORD $0x4e2fd4c6 // fadd v6, v6, v15
 	WORD $0x4e30d4e7 // fadd v7, v7, v16
 	WORD $0x4e31d508 // fadd v8, v8, v17
@@ -65109,12 +68487,12 @@ skip1308:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1309
+	BLT skip1483
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1309
+	BLT skip1483
 	VLD1.P 4(R15), V17.S[2]
-skip1309:
+skip1483:
 	WORD $0x4e2fd529 // fadd v9, v9, v15
 	WORD $0x4e30d54a // fadd v10, v10, v16
 	WORD $0x4e31d56b // fadd v11, v11, v17
@@ -65127,12 +68505,12 @@ skip1309:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1310
+	BLT skip1484
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1310
+	BLT skip1484
 	VLD1.P 4(R15), V17.S[2]
-skip1310:
+skip1484:
 	WORD $0x4e2fd58c // fadd v12, v12, v15
 	WORD $0x4e30d5ad // fadd v13, v13, v16
 	WORD $0x4e31d5ce // fadd v14, v14, v17
@@ -65443,12 +68821,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1311
+	BLT skip1485
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1311
+	BLT skip1485
 	VST1.P V2.S[2], 4(R15)
-skip1311:
+skip1485:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -65457,12 +68835,12 @@ skip1311:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1312
+	BLT skip1486
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1312
+	BLT skip1486
 	VST1.P V5.S[2], 4(R15)
-skip1312:
+skip1486:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -65471,12 +68849,12 @@ skip1312:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1313
+	BLT skip1487
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1313
+	BLT skip1487
 	VST1.P V8.S[2], 4(R15)
-skip1313:
+skip1487:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -65485,12 +68863,12 @@ skip1313:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1314
+	BLT skip1488
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1314
+	BLT skip1488
 	VST1.P V11.S[2], 4(R15)
-skip1314:
+skip1488:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -65499,12 +68877,12 @@ skip1314:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1315
+	BLT skip1489
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1315
+	BLT skip1489
 	VST1.P V14.S[2], 4(R15)
-skip1315:
+skip1489:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -65632,12 +69010,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1316
+	BLT skip1490
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1316
+	BLT skip1490
 	VLD1.P 4(R15), V3.S[2]
-skip1316:
+skip1490:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -65692,12 +69070,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1317
+	BLT skip1491
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1317
+	BLT skip1491
 	VLD1.P 4(R15), V23.S[2]
-skip1317:
+skip1491:
 	WORD $0x4e34d400 // fadd v0, v0, v20
 	WORD $0x4e35d421 // fadd v1, v1, v21
 	WORD $0x4e36d442 // fadd v2, v2, v22
@@ -65712,12 +69090,12 @@ skip1317:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1318
+	BLT skip1492
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1318
+	BLT skip1492
 	VLD1.P 4(R15), V23.S[2]
-skip1318:
+skip1492:
 	WORD $0x4e34d484 // fadd v4, v4, v20
 	WORD $0x4e35d4a5 // fadd v5, v5, v21
 	WORD $0x4e36d4c6 // fadd v6, v6, v22
@@ -65732,12 +69110,12 @@ skip1318:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1319
+	BLT skip1493
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1319
+	BLT skip1493
 	VLD1.P 4(R15), V23.S[2]
-skip1319:
+skip1493:
 	WORD $0x4e34d508 // fadd v8, v8, v20
 	WORD $0x4e35d529 // fadd v9, v9, v21
 	WORD $0x4e36d54a // fadd v10, v10, v22
@@ -65752,12 +69130,12 @@ skip1319:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1320
+	BLT skip1494
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1320
+	BLT skip1494
 	VLD1.P 4(R15), V23.S[2]
-skip1320:
+skip1494:
 	WORD $0x4e34d58c // fadd v12, v12, v20
 	WORD $0x4e35d5ad // fadd v13, v13, v21
 	WORD $0x4e36d5ce // fadd v14, v14, v22
@@ -65772,12 +69150,12 @@ skip1320:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1321
+	BLT skip1495
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1321
+	BLT skip1495
 	VLD1.P 4(R15), V23.S[2]
-skip1321:
+skip1495:
 	WORD $0x4e34d610 // fadd v16, v16, v20
 	WORD $0x4e35d631 // fadd v17, v17, v21
 	WORD $0x4e36d652 // fadd v18, v18, v22
@@ -65896,7 +69274,7 @@ l8:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l17:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l19:
 	PRFM 0(R9), PLDL2KEEP
@@ -66213,12 +69591,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1322
+	BLT skip1496
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1322
+	BLT skip1496
 	VST1.P V3.S[2], 4(R15)
-skip1322:
+skip1496:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -66228,12 +69606,12 @@ skip1322:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1323
+	BLT skip1497
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1323
+	BLT skip1497
 	VST1.P V7.S[2], 4(R15)
-skip1323:
+skip1497:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -66243,12 +69621,12 @@ skip1323:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1324
+	BLT skip1498
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1324
+	BLT skip1498
 	VST1.P V11.S[2], 4(R15)
-skip1324:
+skip1498:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -66258,12 +69636,12 @@ skip1324:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1325
+	BLT skip1499
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1325
+	BLT skip1499
 	VST1.P V15.S[2], 4(R15)
-skip1325:
+skip1499:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -66273,12 +69651,12 @@ skip1325:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1326
+	BLT skip1500
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1326
+	BLT skip1500
 	VST1.P V19.S[2], 4(R15)
-skip1326:
+skip1500:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -66411,12 +69789,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1327
+	BLT skip1501
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1327
+	BLT skip1501
 	VLD1.P 4(R15), V3.S[2]
-skip1327:
+skip1501:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -66471,12 +69849,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1328
+	BLT skip1502
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1328
+	BLT skip1502
 	VLD1.P 4(R15), V23.S[2]
-skip1328:
+skip1502:
 	WORD $0x4e34d400 // fadd v0, v0, v20
 	WORD $0x4e35d421 // fadd v1, v1, v21
 	WORD $0x4e36d442 // fadd v2, v2, v22
@@ -66491,12 +69869,12 @@ skip1328:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1329
+	BLT skip1503
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1329
+	BLT skip1503
 	VLD1.P 4(R15), V23.S[2]
-skip1329:
+skip1503:
 	WORD $0x4e34d484 // fadd v4, v4, v20
 	WORD $0x4e35d4a5 // fadd v5, v5, v21
 	WORD $0x4e36d4c6 // fadd v6, v6, v22
@@ -66511,12 +69889,12 @@ skip1329:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1330
+	BLT skip1504
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1330
+	BLT skip1504
 	VLD1.P 4(R15), V23.S[2]
-skip1330:
+skip1504:
 	WORD $0x4e34d508 // fadd v8, v8, v20
 	WORD $0x4e35d529 // fadd v9, v9, v21
 	WORD $0x4e36d54a // fadd v10, v10, v22
@@ -66531,12 +69909,12 @@ skip1330:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1331
+	BLT skip1505
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1331
+	BLT skip1505
 	VLD1.P 4(R15), V23.S[2]
-skip1331:
+skip1505:
 	WORD $0x4e34d58c // fadd v12, v12, v20
 	WORD $0x4e35d5ad // fadd v13, v13, v21
 	WORD $0x4e36d5ce // fadd v14, v14, v22
@@ -66551,12 +69929,12 @@ skip1331:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1332
+	BLT skip1506
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1332
+	BLT skip1506
 	VLD1.P 4(R15), V23.S[2]
-skip1332:
+skip1506:
 	WORD $0x4e34d610 // fadd v16, v16, v20
 	WORD $0x4e35d631 // fadd v17, v17, v21
 	WORD $0x4e36d652 // fadd v18, v18, v22
@@ -66940,12 +70318,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1333
+	BLT skip1507
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1333
+	BLT skip1507
 	VST1.P V3.S[2], 4(R15)
-skip1333:
+skip1507:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -66955,12 +70333,12 @@ skip1333:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1334
+	BLT skip1508
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1334
+	BLT skip1508
 	VST1.P V7.S[2], 4(R15)
-skip1334:
+skip1508:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -66970,12 +70348,12 @@ skip1334:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1335
+	BLT skip1509
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1335
+	BLT skip1509
 	VST1.P V11.S[2], 4(R15)
-skip1335:
+skip1509:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -66985,12 +70363,12 @@ skip1335:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1336
+	BLT skip1510
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1336
+	BLT skip1510
 	VST1.P V15.S[2], 4(R15)
-skip1336:
+skip1510:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -67000,12 +70378,12 @@ skip1336:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1337
+	BLT skip1511
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1337
+	BLT skip1511
 	VST1.P V19.S[2], 4(R15)
-skip1337:
+skip1511:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -67144,12 +70522,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1338
+	BLT skip1512
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1338
+	BLT skip1512
 	VLD1.P 4(R15), V0.S[2]
-skip1338:
+skip1512:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -67175,12 +70553,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1339
+	BLT skip1513
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1339
+	BLT skip1513
 	VLD1.P 4(R15), V6.S[2]
-skip1339:
+skip1513:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67188,12 +70566,12 @@ skip1339:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1340
+	BLT skip1514
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1340
+	BLT skip1514
 	VLD1.P 4(R15), V6.S[2]
-skip1340:
+skip1514:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67201,12 +70579,12 @@ skip1340:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1341
+	BLT skip1515
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1341
+	BLT skip1515
 	VLD1.P 4(R15), V6.S[2]
-skip1341:
+skip1515:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67214,12 +70592,12 @@ skip1341:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1342
+	BLT skip1516
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1342
+	BLT skip1516
 	VLD1.P 4(R15), V6.S[2]
-skip1342:
+skip1516:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67227,12 +70605,12 @@ skip1342:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1343
+	BLT skip1517
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1343
+	BLT skip1517
 	VLD1.P 4(R15), V6.S[2]
-skip1343:
+skip1517:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67240,12 +70618,12 @@ skip1343:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1344
+	BLT skip1518
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1344
+	BLT skip1518
 	VLD1.P 4(R15), V6.S[2]
-skip1344:
+skip1518:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67307,7 +70685,7 @@ l9:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l18:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l20:
 	PRFM 0(R9), PLDL2KEEP
@@ -67459,67 +70837,67 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1345
+	BLT skip1519
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1345
+	BLT skip1519
 	VST1.P V0.S[2], 4(R15)
-skip1345:
+skip1519:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1346
+	BLT skip1520
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1346
+	BLT skip1520
 	VST1.P V1.S[2], 4(R15)
-skip1346:
+skip1520:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1347
+	BLT skip1521
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1347
+	BLT skip1521
 	VST1.P V2.S[2], 4(R15)
-skip1347:
+skip1521:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1348
+	BLT skip1522
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1348
+	BLT skip1522
 	VST1.P V3.S[2], 4(R15)
-skip1348:
+skip1522:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1349
+	BLT skip1523
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1349
+	BLT skip1523
 	VST1.P V4.S[2], 4(R15)
-skip1349:
+skip1523:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1350
+	BLT skip1524
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1350
+	BLT skip1524
 	VST1.P V5.S[2], 4(R15)
-skip1350:
+skip1524:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -67646,12 +71024,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1351
+	BLT skip1525
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1351
+	BLT skip1525
 	VLD1.P 4(R15), V0.S[2]
-skip1351:
+skip1525:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -67677,12 +71055,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1352
+	BLT skip1526
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1352
+	BLT skip1526
 	VLD1.P 4(R15), V6.S[2]
-skip1352:
+skip1526:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67690,12 +71068,12 @@ skip1352:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1353
+	BLT skip1527
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1353
+	BLT skip1527
 	VLD1.P 4(R15), V6.S[2]
-skip1353:
+skip1527:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67703,12 +71081,12 @@ skip1353:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1354
+	BLT skip1528
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1354
+	BLT skip1528
 	VLD1.P 4(R15), V6.S[2]
-skip1354:
+skip1528:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67716,12 +71094,12 @@ skip1354:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1355
+	BLT skip1529
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1355
+	BLT skip1529
 	VLD1.P 4(R15), V6.S[2]
-skip1355:
+skip1529:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67729,12 +71107,12 @@ skip1355:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1356
+	BLT skip1530
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1356
+	BLT skip1530
 	VLD1.P 4(R15), V6.S[2]
-skip1356:
+skip1530:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67742,12 +71120,12 @@ skip1356:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1357
+	BLT skip1531
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1357
+	BLT skip1531
 	VLD1.P 4(R15), V6.S[2]
-skip1357:
+skip1531:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -67929,67 +71307,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1358
+	BLT skip1532
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1358
+	BLT skip1532
 	VST1.P V0.S[2], 4(R15)
-skip1358:
+skip1532:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1359
+	BLT skip1533
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1359
+	BLT skip1533
 	VST1.P V1.S[2], 4(R15)
-skip1359:
+skip1533:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1360
+	BLT skip1534
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1360
+	BLT skip1534
 	VST1.P V2.S[2], 4(R15)
-skip1360:
+skip1534:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1361
+	BLT skip1535
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1361
+	BLT skip1535
 	VST1.P V3.S[2], 4(R15)
-skip1361:
+skip1535:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1362
+	BLT skip1536
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1362
+	BLT skip1536
 	VST1.P V4.S[2], 4(R15)
-skip1362:
+skip1536:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1363
+	BLT skip1537
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1363
+	BLT skip1537
 	VST1.P V5.S[2], 4(R15)
-skip1363:
+skip1537:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -68118,12 +71496,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1364
+	BLT skip1538
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1364
+	BLT skip1538
 	VLD1.P 4(R15), V1.S[2]
-skip1364:
+skip1538:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -68162,12 +71540,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1365
+	BLT skip1539
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1365
+	BLT skip1539
 	VLD1.P 4(R15), V13.S[2]
-skip1365:
+skip1539:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -68178,12 +71556,12 @@ skip1365:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1366
+	BLT skip1540
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1366
+	BLT skip1540
 	VLD1.P 4(R15), V13.S[2]
-skip1366:
+skip1540:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -68194,12 +71572,12 @@ skip1366:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1367
+	BLT skip1541
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1367
+	BLT skip1541
 	VLD1.P 4(R15), V13.S[2]
-skip1367:
+skip1541:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -68210,12 +71588,12 @@ skip1367:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1368
+	BLT skip1542
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1368
+	BLT skip1542
 	VLD1.P 4(R15), V13.S[2]
-skip1368:
+skip1542:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -68226,12 +71604,12 @@ skip1368:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1369
+	BLT skip1543
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1369
+	BLT skip1543
 	VLD1.P 4(R15), V13.S[2]
-skip1369:
+skip1543:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -68242,12 +71620,12 @@ skip1369:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1370
+	BLT skip1544
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1370
+	BLT skip1544
 	VLD1.P 4(R15), V13.S[2]
-skip1370:
+skip1544:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -68334,7 +71712,7 @@ l9:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l18:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l20:
 	PRFM 0(R9), PLDL2KEEP
@@ -68558,12 +71936,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1371
+	BLT skip1545
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1371
+	BLT skip1545
 	VST1.P V1.S[2], 4(R15)
-skip1371:
+skip1545:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -68571,12 +71949,12 @@ skip1371:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1372
+	BLT skip1546
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1372
+	BLT skip1546
 	VST1.P V3.S[2], 4(R15)
-skip1372:
+skip1546:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -68584,12 +71962,12 @@ skip1372:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1373
+	BLT skip1547
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1373
+	BLT skip1547
 	VST1.P V5.S[2], 4(R15)
-skip1373:
+skip1547:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -68597,12 +71975,12 @@ skip1373:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1374
+	BLT skip1548
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1374
+	BLT skip1548
 	VST1.P V7.S[2], 4(R15)
-skip1374:
+skip1548:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -68610,12 +71988,12 @@ skip1374:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1375
+	BLT skip1549
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1375
+	BLT skip1549
 	VST1.P V9.S[2], 4(R15)
-skip1375:
+skip1549:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -68623,12 +72001,12 @@ skip1375:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1376
+	BLT skip1550
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1376
+	BLT skip1550
 	VST1.P V11.S[2], 4(R15)
-skip1376:
+skip1550:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -68763,12 +72141,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1377
+	BLT skip1551
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1377
+	BLT skip1551
 	VLD1.P 4(R15), V1.S[2]
-skip1377:
+skip1551:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -68807,12 +72185,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1378
+	BLT skip1552
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1378
+	BLT skip1552
 	VLD1.P 4(R15), V13.S[2]
-skip1378:
+skip1552:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -68823,12 +72201,12 @@ skip1378:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1379
+	BLT skip1553
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1379
+	BLT skip1553
 	VLD1.P 4(R15), V13.S[2]
-skip1379:
+skip1553:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -68839,12 +72217,12 @@ skip1379:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1380
+	BLT skip1554
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1380
+	BLT skip1554
 	VLD1.P 4(R15), V13.S[2]
-skip1380:
+skip1554:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -68855,12 +72233,12 @@ skip1380:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1381
+	BLT skip1555
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1381
+	BLT skip1555
 	VLD1.P 4(R15), V13.S[2]
-skip1381:
+skip1555:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -68871,12 +72249,12 @@ skip1381:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1382
+	BLT skip1556
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1382
+	BLT skip1556
 	VLD1.P 4(R15), V13.S[2]
-skip1382:
+skip1556:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -68887,12 +72265,12 @@ skip1382:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1383
+	BLT skip1557
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1383
+	BLT skip1557
 	VLD1.P 4(R15), V13.S[2]
-skip1383:
+skip1557:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -69162,12 +72540,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1384
+	BLT skip1558
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1384
+	BLT skip1558
 	VST1.P V1.S[2], 4(R15)
-skip1384:
+skip1558:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -69175,12 +72553,12 @@ skip1384:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1385
+	BLT skip1559
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1385
+	BLT skip1559
 	VST1.P V3.S[2], 4(R15)
-skip1385:
+skip1559:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -69188,12 +72566,12 @@ skip1385:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1386
+	BLT skip1560
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1386
+	BLT skip1560
 	VST1.P V5.S[2], 4(R15)
-skip1386:
+skip1560:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -69201,12 +72579,12 @@ skip1386:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1387
+	BLT skip1561
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1387
+	BLT skip1561
 	VST1.P V7.S[2], 4(R15)
-skip1387:
+skip1561:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -69214,12 +72592,12 @@ skip1387:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1388
+	BLT skip1562
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1388
+	BLT skip1562
 	VST1.P V9.S[2], 4(R15)
-skip1388:
+skip1562:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -69227,12 +72605,12 @@ skip1388:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1389
+	BLT skip1563
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1389
+	BLT skip1563
 	VST1.P V11.S[2], 4(R15)
-skip1389:
+skip1563:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -69368,12 +72746,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1390
+	BLT skip1564
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1390
+	BLT skip1564
 	VLD1.P 4(R15), V2.S[2]
-skip1390:
+skip1564:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -69424,12 +72802,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1391
+	BLT skip1565
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1391
+	BLT skip1565
 	VLD1.P 4(R15), V20.S[2]
-skip1391:
+skip1565:
 	WORD $0x4e32d400 // fadd v0, v0, v18
 	WORD $0x4e33d421 // fadd v1, v1, v19
 	WORD $0x4e34d442 // fadd v2, v2, v20
@@ -69442,12 +72820,12 @@ skip1391:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1392
+	BLT skip1566
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1392
+	BLT skip1566
 	VLD1.P 4(R15), V20.S[2]
-skip1392:
+skip1566:
 	WORD $0x4e32d463 // fadd v3, v3, v18
 	WORD $0x4e33d484 // fadd v4, v4, v19
 	WORD $0x4e34d4a5 // fadd v5, v5, v20
@@ -69460,12 +72838,12 @@ skip1392:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1393
+	BLT skip1567
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1393
+	BLT skip1567
 	VLD1.P 4(R15), V20.S[2]
-skip1393:
+skip1567:
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
 	WORD $0x4e33d4e7 // fadd v7, v7, v19
 	WORD $0x4e34d508 // fadd v8, v8, v20
@@ -69478,12 +72856,12 @@ skip1393:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1394
+	BLT skip1568
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1394
+	BLT skip1568
 	VLD1.P 4(R15), V20.S[2]
-skip1394:
+skip1568:
 	WORD $0x4e32d529 // fadd v9, v9, v18
 	WORD $0x4e33d54a // fadd v10, v10, v19
 	WORD $0x4e34d56b // fadd v11, v11, v20
@@ -69496,12 +72874,12 @@ skip1394:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1395
+	BLT skip1569
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1395
+	BLT skip1569
 	VLD1.P 4(R15), V20.S[2]
-skip1395:
+skip1569:
 	WORD $0x4e32d58c // fadd v12, v12, v18
 	WORD $0x4e33d5ad // fadd v13, v13, v19
 	WORD $0x4e34d5ce // fadd v14, v14, v20
@@ -69514,12 +72892,12 @@ skip1395:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1396
+	BLT skip1570
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1396
+	BLT skip1570
 	VLD1.P 4(R15), V20.S[2]
-skip1396:
+skip1570:
 	WORD $0x4e32d5ef // fadd v15, v15, v18
 	WORD $0x4e33d610 // fadd v16, v16, v19
 	WORD $0x4e34d631 // fadd v17, v17, v20
@@ -69631,7 +73009,7 @@ l9:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l18:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l20:
 	PRFM 0(R9), PLDL2KEEP
@@ -69926,12 +73304,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1397
+	BLT skip1571
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1397
+	BLT skip1571
 	VST1.P V2.S[2], 4(R15)
-skip1397:
+skip1571:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -69940,12 +73318,12 @@ skip1397:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1398
+	BLT skip1572
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1398
+	BLT skip1572
 	VST1.P V5.S[2], 4(R15)
-skip1398:
+skip1572:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -69954,12 +73332,12 @@ skip1398:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1399
+	BLT skip1573
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1399
+	BLT skip1573
 	VST1.P V8.S[2], 4(R15)
-skip1399:
+skip1573:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -69968,12 +73346,12 @@ skip1399:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1400
+	BLT skip1574
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1400
+	BLT skip1574
 	VST1.P V11.S[2], 4(R15)
-skip1400:
+skip1574:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -69982,12 +73360,12 @@ skip1400:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1401
+	BLT skip1575
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1401
+	BLT skip1575
 	VST1.P V14.S[2], 4(R15)
-skip1401:
+skip1575:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F15, 0(R12)
@@ -69996,12 +73374,12 @@ skip1401:
 	MOVD R14, R15
 	VST1.P V17.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1402
+	BLT skip1576
 	VST1.P V17.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1402
+	BLT skip1576
 	VST1.P V17.S[2], 4(R15)
-skip1402:
+skip1576:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -70143,12 +73521,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1403
+	BLT skip1577
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1403
+	BLT skip1577
 	VLD1.P 4(R15), V2.S[2]
-skip1403:
+skip1577:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -70199,12 +73577,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1404
+	BLT skip1578
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1404
+	BLT skip1578
 	VLD1.P 4(R15), V20.S[2]
-skip1404:
+skip1578:
 	WORD $0x4e32d400 // fadd v0, v0, v18
 	WORD $0x4e33d421 // fadd v1, v1, v19
 	WORD $0x4e34d442 // fadd v2, v2, v20
@@ -70217,12 +73595,12 @@ skip1404:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1405
+	BLT skip1579
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1405
+	BLT skip1579
 	VLD1.P 4(R15), V20.S[2]
-skip1405:
+skip1579:
 	WORD $0x4e32d463 // fadd v3, v3, v18
 	WORD $0x4e33d484 // fadd v4, v4, v19
 	WORD $0x4e34d4a5 // fadd v5, v5, v20
@@ -70235,12 +73613,12 @@ skip1405:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1406
+	BLT skip1580
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1406
+	BLT skip1580
 	VLD1.P 4(R15), V20.S[2]
-skip1406:
+skip1580:
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
 	WORD $0x4e33d4e7 // fadd v7, v7, v19
 	WORD $0x4e34d508 // fadd v8, v8, v20
@@ -70253,12 +73631,12 @@ skip1406:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1407
+	BLT skip1581
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1407
+	BLT skip1581
 	VLD1.P 4(R15), V20.S[2]
-skip1407:
+skip1581:
 	WORD $0x4e32d529 // fadd v9, v9, v18
 	WORD $0x4e33d54a // fadd v10, v10, v19
 	WORD $0x4e34d56b // fadd v11, v11, v20
@@ -70271,12 +73649,12 @@ skip1407:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1408
+	BLT skip1582
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1408
+	BLT skip1582
 	VLD1.P 4(R15), V20.S[2]
-skip1408:
+skip1582:
 	WORD $0x4e32d58c // fadd v12, v12, v18
 	WORD $0x4e33d5ad // fadd v13, v13, v19
 	WORD $0x4e34d5ce // fadd v14, v14, v20
@@ -70289,12 +73667,12 @@ skip1408:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1409
+	BLT skip1583
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1409
+	BLT skip1583
 	VLD1.P 4(R15), V20.S[2]
-skip1409:
+skip1583:
 	WORD $0x4e32d5ef // fadd v15, v15, v18
 	WORD $0x4e33d610 // fadd v16, v16, v19
 	WORD $0x4e34d631 // fadd v17, v17, v20
@@ -70651,12 +74029,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1410
+	BLT skip1584
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1410
+	BLT skip1584
 	VST1.P V2.S[2], 4(R15)
-skip1410:
+skip1584:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -70665,12 +74043,12 @@ skip1410:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1411
+	BLT skip1585
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1411
+	BLT skip1585
 	VST1.P V5.S[2], 4(R15)
-skip1411:
+skip1585:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -70679,12 +74057,12 @@ skip1411:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1412
+	BLT skip1586
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1412
+	BLT skip1586
 	VST1.P V8.S[2], 4(R15)
-skip1412:
+skip1586:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -70693,12 +74071,12 @@ skip1412:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1413
+	BLT skip1587
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1413
+	BLT skip1587
 	VST1.P V11.S[2], 4(R15)
-skip1413:
+skip1587:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -70707,12 +74085,12 @@ skip1413:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1414
+	BLT skip1588
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1414
+	BLT skip1588
 	VST1.P V14.S[2], 4(R15)
-skip1414:
+skip1588:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F15, 0(R12)
@@ -70721,12 +74099,12 @@ skip1414:
 	MOVD R14, R15
 	VST1.P V17.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1415
+	BLT skip1589
 	VST1.P V17.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1415
+	BLT skip1589
 	VST1.P V17.S[2], 4(R15)
-skip1415:
+skip1589:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -70869,12 +74247,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1416
+	BLT skip1590
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1416
+	BLT skip1590
 	VLD1.P 4(R15), V3.S[2]
-skip1416:
+skip1590:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -70937,12 +74315,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1417
+	BLT skip1591
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1417
+	BLT skip1591
 	VLD1.P 4(R15), V27.S[2]
-skip1417:
+skip1591:
 	WORD $0x4e38d400 // fadd v0, v0, v24
 	WORD $0x4e39d421 // fadd v1, v1, v25
 	WORD $0x4e3ad442 // fadd v2, v2, v26
@@ -70957,12 +74335,12 @@ skip1417:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1418
+	BLT skip1592
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1418
+	BLT skip1592
 	VLD1.P 4(R15), V27.S[2]
-skip1418:
+skip1592:
 	WORD $0x4e38d484 // fadd v4, v4, v24
 	WORD $0x4e39d4a5 // fadd v5, v5, v25
 	WORD $0x4e3ad4c6 // fadd v6, v6, v26
@@ -70977,12 +74355,12 @@ skip1418:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1419
+	BLT skip1593
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1419
+	BLT skip1593
 	VLD1.P 4(R15), V27.S[2]
-skip1419:
+skip1593:
 	WORD $0x4e38d508 // fadd v8, v8, v24
 	WORD $0x4e39d529 // fadd v9, v9, v25
 	WORD $0x4e3ad54a // fadd v10, v10, v26
@@ -70997,12 +74375,12 @@ skip1419:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1420
+	BLT skip1594
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1420
+	BLT skip1594
 	VLD1.P 4(R15), V27.S[2]
-skip1420:
+skip1594:
 	WORD $0x4e38d58c // fadd v12, v12, v24
 	WORD $0x4e39d5ad // fadd v13, v13, v25
 	WORD $0x4e3ad5ce // fadd v14, v14, v26
@@ -71017,12 +74395,12 @@ skip1420:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1421
+	BLT skip1595
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1421
+	BLT skip1595
 	VLD1.P 4(R15), V27.S[2]
-skip1421:
+skip1595:
 	WORD $0x4e38d610 // fadd v16, v16, v24
 	WORD $0x4e39d631 // fadd v17, v17, v25
 	WORD $0x4e3ad652 // fadd v18, v18, v26
@@ -71037,12 +74415,12 @@ skip1421:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1422
+	BLT skip1596
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1422
+	BLT skip1596
 	VLD1.P 4(R15), V27.S[2]
-skip1422:
+skip1596:
 	WORD $0x4e38d694 // fadd v20, v20, v24
 	WORD $0x4e39d6b5 // fadd v21, v21, v25
 	WORD $0x4e3ad6d6 // fadd v22, v22, v26
@@ -71179,7 +74557,7 @@ l9:
 	MOVD (Product_B)(R0), R7
 	MOVD (Product_jumps)(R0), R11
 l18:
-	FMOVQ 752(R20), F31
+	FMOVQ 928(R20), F31
 	MOVD (Product_back)(R0), R8
 l20:
 	PRFM 0(R9), PLDL2KEEP
@@ -71545,12 +74923,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1423
+	BLT skip1597
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1423
+	BLT skip1597
 	VST1.P V3.S[2], 4(R15)
-skip1423:
+skip1597:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -71560,12 +74938,12 @@ skip1423:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1424
+	BLT skip1598
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1424
+	BLT skip1598
 	VST1.P V7.S[2], 4(R15)
-skip1424:
+skip1598:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -71575,12 +74953,12 @@ skip1424:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1425
+	BLT skip1599
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1425
+	BLT skip1599
 	VST1.P V11.S[2], 4(R15)
-skip1425:
+skip1599:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -71590,12 +74968,12 @@ skip1425:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1426
+	BLT skip1600
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1426
+	BLT skip1600
 	VST1.P V15.S[2], 4(R15)
-skip1426:
+skip1600:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -71605,12 +74983,12 @@ skip1426:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1427
+	BLT skip1601
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1427
+	BLT skip1601
 	VST1.P V19.S[2], 4(R15)
-skip1427:
+skip1601:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F20, 0(R12)
@@ -71620,12 +74998,12 @@ skip1427:
 	MOVD R14, R15
 	VST1.P V23.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1428
+	BLT skip1602
 	VST1.P V23.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1428
+	BLT skip1602
 	VST1.P V23.S[2], 4(R15)
-skip1428:
+skip1602:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -71774,12 +75152,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1429
+	BLT skip1603
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1429
+	BLT skip1603
 	VLD1.P 4(R15), V3.S[2]
-skip1429:
+skip1603:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -71842,12 +75220,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1430
+	BLT skip1604
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1430
+	BLT skip1604
 	VLD1.P 4(R15), V27.S[2]
-skip1430:
+skip1604:
 	WORD $0x4e38d400 // fadd v0, v0, v24
 	WORD $0x4e39d421 // fadd v1, v1, v25
 	WORD $0x4e3ad442 // fadd v2, v2, v26
@@ -71862,12 +75240,12 @@ skip1430:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1431
+	BLT skip1605
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1431
+	BLT skip1605
 	VLD1.P 4(R15), V27.S[2]
-skip1431:
+skip1605:
 	WORD $0x4e38d484 // fadd v4, v4, v24
 	WORD $0x4e39d4a5 // fadd v5, v5, v25
 	WORD $0x4e3ad4c6 // fadd v6, v6, v26
@@ -71882,12 +75260,12 @@ skip1431:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1432
+	BLT skip1606
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1432
+	BLT skip1606
 	VLD1.P 4(R15), V27.S[2]
-skip1432:
+skip1606:
 	WORD $0x4e38d508 // fadd v8, v8, v24
 	WORD $0x4e39d529 // fadd v9, v9, v25
 	WORD $0x4e3ad54a // fadd v10, v10, v26
@@ -71902,12 +75280,12 @@ skip1432:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1433
+	BLT skip1607
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1433
+	BLT skip1607
 	VLD1.P 4(R15), V27.S[2]
-skip1433:
+skip1607:
 	WORD $0x4e38d58c // fadd v12, v12, v24
 	WORD $0x4e39d5ad // fadd v13, v13, v25
 	WORD $0x4e3ad5ce // fadd v14, v14, v26
@@ -71922,12 +75300,12 @@ skip1433:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1434
+	BLT skip1608
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1434
+	BLT skip1608
 	VLD1.P 4(R15), V27.S[2]
-skip1434:
+skip1608:
 	WORD $0x4e38d610 // fadd v16, v16, v24
 	WORD $0x4e39d631 // fadd v17, v17, v25
 	WORD $0x4e3ad652 // fadd v18, v18, v26
@@ -71942,12 +75320,12 @@ skip1434:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1435
+	BLT skip1609
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1435
+	BLT skip1609
 	VLD1.P 4(R15), V27.S[2]
-skip1435:
+skip1609:
 	WORD $0x4e38d694 // fadd v20, v20, v24
 	WORD $0x4e39d6b5 // fadd v21, v21, v25
 	WORD $0x4e3ad6d6 // fadd v22, v22, v26
@@ -72391,12 +75769,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1436
+	BLT skip1610
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1436
+	BLT skip1610
 	VST1.P V3.S[2], 4(R15)
-skip1436:
+skip1610:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -72406,12 +75784,12 @@ skip1436:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1437
+	BLT skip1611
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1437
+	BLT skip1611
 	VST1.P V7.S[2], 4(R15)
-skip1437:
+skip1611:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -72421,12 +75799,12 @@ skip1437:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1438
+	BLT skip1612
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1438
+	BLT skip1612
 	VST1.P V11.S[2], 4(R15)
-skip1438:
+skip1612:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -72436,12 +75814,12 @@ skip1438:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1439
+	BLT skip1613
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1439
+	BLT skip1613
 	VST1.P V15.S[2], 4(R15)
-skip1439:
+skip1613:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -72451,12 +75829,12 @@ skip1439:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1440
+	BLT skip1614
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1440
+	BLT skip1614
 	VST1.P V19.S[2], 4(R15)
-skip1440:
+skip1614:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F20, 0(R12)
@@ -72466,12 +75844,12 @@ skip1440:
 	MOVD R14, R15
 	VST1.P V23.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1441
+	BLT skip1615
 	VST1.P V23.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1441
+	BLT skip1615
 	VST1.P V23.S[2], 4(R15)
-skip1441:
+skip1615:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -72530,9 +75908,9 @@ l28:
 
 TEXT pairColumns<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
-	FMOVQ 768(R20), F4
-	FMOVQ 784(R20), F5
-	FMOVQ 752(R20), F6
+	FMOVQ 944(R20), F4
+	FMOVQ 960(R20), F5
+	FMOVQ 928(R20), F6
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -72577,9 +75955,9 @@ l2:
 
 TEXT pairColumnsNatively<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
-	FMOVQ 768(R20), F4
-	FMOVQ 784(R20), F5
-	FMOVQ 752(R20), F6
+	FMOVQ 944(R20), F4
+	FMOVQ 960(R20), F5
+	FMOVQ 928(R20), F6
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -72616,9 +75994,9 @@ l2:
 
 TEXT pairRows<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
-	FMOVQ 768(R20), F4
-	FMOVQ 784(R20), F5
-	FMOVQ 752(R20), F6
+	FMOVQ 944(R20), F4
+	FMOVQ 960(R20), F5
+	FMOVQ 928(R20), F6
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -72667,22 +76045,22 @@ l3:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1442
+	BLT skip1616
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1442
+	BLT skip1616
 	VLD1.P 4(R15), V0.S[2]
-skip1442:
+skip1616:
 	WORD $0x6e211c21 // eor v1, v1, v1
 	MOVD R7, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1443
+	BLT skip1617
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1443
+	BLT skip1617
 	VLD1.P 4(R15), V1.S[2]
-skip1443:
+skip1617:
 	WORD $0x4e20e403 // fcmeq v3, v0, v0
 	WORD $0x6e205863 // not v3, v3, v0
 	VUSHR $16, V0.S4, V2.S4
@@ -72703,12 +76081,12 @@ skip1443:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1444
+	BLT skip1618
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1444
+	BLT skip1618
 	VST1.P V0.S[2], 4(R15)
-skip1444:
+skip1618:
 l4:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -72949,6 +76327,20 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_stencil+8*(3))(R0)
 	MOVD $spread<>(SB), R1
 	MOVD R1, (table_spread+8*(0))(R0)
+	MOVD $winogradInput<>(SB), R1
+	MOVD R1, (table_winogradInput+8*(0))(R0)
+	MOVD $winogradFilter0<>(SB), R1
+	MOVD R1, (table_winogradFilter+8*(0))(R0)
+	MOVD $winogradFilter1<>(SB), R1
+	MOVD R1, (table_winogradFilter+8*(1))(R0)
+	MOVD $winogradFilter2<>(SB), R1
+	MOVD R1, (table_winogradFilter+8*(2))(R0)
+	MOVD $winogradFilter3<>(SB), R1
+	MOVD R1, (table_winogradFilter+8*(3))(R0)
+	MOVD $winogradOutput0<>(SB), R1
+	MOVD R1, (table_winogradOutput+8*(0))(R0)
+	MOVD $winogradOutput1<>(SB), R1
+	MOVD R1, (table_winogradOutput+8*(1))(R0)
 	MOVD $mapIdentity<>(SB), R1
 	MOVD R1, (table_unary+8*(const_Identity))(R0)
 	MOVD $mapClamp<>(SB), R1
@@ -73153,195 +76545,239 @@ DATA constants<>+32(SB)/4, $0x03020100
 DATA constants<>+36(SB)/4, $0x03020100
 DATA constants<>+40(SB)/4, $0x03020100
 DATA constants<>+44(SB)/4, $0x03020100
-DATA constants<>+48(SB)/4, $0x00000000
-DATA constants<>+52(SB)/4, $0x00000000
-DATA constants<>+56(SB)/4, $0x00000000
-DATA constants<>+60(SB)/4, $0x00000000
-DATA constants<>+64(SB)/4, $0x7fffffff
-DATA constants<>+68(SB)/4, $0x7fffffff
-DATA constants<>+72(SB)/4, $0x7fffffff
-DATA constants<>+76(SB)/4, $0x7fffffff
-DATA constants<>+80(SB)/4, $0xc2d00000
-DATA constants<>+84(SB)/4, $0xc2d00000
-DATA constants<>+88(SB)/4, $0xc2d00000
-DATA constants<>+92(SB)/4, $0xc2d00000
-DATA constants<>+96(SB)/4, $0x42b20000
-DATA constants<>+100(SB)/4, $0x42b20000
-DATA constants<>+104(SB)/4, $0x42b20000
-DATA constants<>+108(SB)/4, $0x42b20000
-DATA constants<>+112(SB)/4, $0x4b40007f
-DATA constants<>+116(SB)/4, $0x4b40007f
-DATA constants<>+120(SB)/4, $0x4b40007f
-DATA constants<>+124(SB)/4, $0x4b40007f
-DATA constants<>+128(SB)/4, $0x3fb8aa3b
-DATA constants<>+132(SB)/4, $0x3fb8aa3b
-DATA constants<>+136(SB)/4, $0x3fb8aa3b
-DATA constants<>+140(SB)/4, $0x3fb8aa3b
-DATA constants<>+144(SB)/4, $0xbf317200
-DATA constants<>+148(SB)/4, $0xbf317200
-DATA constants<>+152(SB)/4, $0xbf317200
-DATA constants<>+156(SB)/4, $0xbf317200
-DATA constants<>+160(SB)/4, $0xb5bfbe8e
-DATA constants<>+164(SB)/4, $0xb5bfbe8e
-DATA constants<>+168(SB)/4, $0xb5bfbe8e
-DATA constants<>+172(SB)/4, $0xb5bfbe8e
-DATA constants<>+176(SB)/4, $0x3ab5f5f9
-DATA constants<>+180(SB)/4, $0x3ab5f5f9
-DATA constants<>+184(SB)/4, $0x3ab5f5f9
-DATA constants<>+188(SB)/4, $0x3ab5f5f9
-DATA constants<>+192(SB)/4, $0x3c0913fb
-DATA constants<>+196(SB)/4, $0x3c0913fb
-DATA constants<>+200(SB)/4, $0x3c0913fb
-DATA constants<>+204(SB)/4, $0x3c0913fb
-DATA constants<>+208(SB)/4, $0x3d2aab3a
-DATA constants<>+212(SB)/4, $0x3d2aab3a
-DATA constants<>+216(SB)/4, $0x3d2aab3a
-DATA constants<>+220(SB)/4, $0x3d2aab3a
-DATA constants<>+224(SB)/4, $0x3e2aaa58
-DATA constants<>+228(SB)/4, $0x3e2aaa58
-DATA constants<>+232(SB)/4, $0x3e2aaa58
-DATA constants<>+236(SB)/4, $0x3e2aaa58
-DATA constants<>+240(SB)/4, $0x3effffff
-DATA constants<>+244(SB)/4, $0x3effffff
-DATA constants<>+248(SB)/4, $0x3effffff
-DATA constants<>+252(SB)/4, $0x3effffff
-DATA constants<>+256(SB)/4, $0x3f800000
-DATA constants<>+260(SB)/4, $0x3f800000
-DATA constants<>+264(SB)/4, $0x3f800000
-DATA constants<>+268(SB)/4, $0x3f800000
-DATA constants<>+272(SB)/4, $0x3f000000
-DATA constants<>+276(SB)/4, $0x3f000000
-DATA constants<>+280(SB)/4, $0x3f000000
-DATA constants<>+284(SB)/4, $0x3f000000
-DATA constants<>+288(SB)/4, $0x80000000
-DATA constants<>+292(SB)/4, $0x80000000
-DATA constants<>+296(SB)/4, $0x80000000
-DATA constants<>+300(SB)/4, $0x80000000
-DATA constants<>+304(SB)/4, $0xc2200000
-DATA constants<>+308(SB)/4, $0xc2200000
-DATA constants<>+312(SB)/4, $0xc2200000
-DATA constants<>+316(SB)/4, $0xc2200000
-DATA constants<>+320(SB)/4, $0xc2b00f5c
-DATA constants<>+324(SB)/4, $0xc2b00f5c
-DATA constants<>+328(SB)/4, $0xc2b00f5c
-DATA constants<>+332(SB)/4, $0xc2b00f5c
-DATA constants<>+336(SB)/4, $0x42b175c3
-DATA constants<>+340(SB)/4, $0x42b175c3
-DATA constants<>+344(SB)/4, $0x42b175c3
-DATA constants<>+348(SB)/4, $0x42b175c3
-DATA constants<>+352(SB)/4, $0xc1200000
-DATA constants<>+356(SB)/4, $0xc1200000
-DATA constants<>+360(SB)/4, $0xc1200000
-DATA constants<>+364(SB)/4, $0xc1200000
-DATA constants<>+368(SB)/4, $0x41200000
-DATA constants<>+372(SB)/4, $0x41200000
-DATA constants<>+376(SB)/4, $0x41200000
-DATA constants<>+380(SB)/4, $0x41200000
-DATA constants<>+384(SB)/4, $0x40000000
-DATA constants<>+388(SB)/4, $0x40000000
-DATA constants<>+392(SB)/4, $0x40000000
-DATA constants<>+396(SB)/4, $0x40000000
-DATA constants<>+400(SB)/4, $0x40800000
-DATA constants<>+404(SB)/4, $0x40800000
-DATA constants<>+408(SB)/4, $0x40800000
-DATA constants<>+412(SB)/4, $0x40800000
-DATA constants<>+416(SB)/4, $0xb82ac011
-DATA constants<>+420(SB)/4, $0xb82ac011
-DATA constants<>+424(SB)/4, $0xb82ac011
-DATA constants<>+428(SB)/4, $0xb82ac011
-DATA constants<>+432(SB)/4, $0x39c7c32c
-DATA constants<>+436(SB)/4, $0x39c7c32c
-DATA constants<>+440(SB)/4, $0x39c7c32c
-DATA constants<>+444(SB)/4, $0x39c7c32c
-DATA constants<>+448(SB)/4, $0xbaa41333
-DATA constants<>+452(SB)/4, $0xbaa41333
-DATA constants<>+456(SB)/4, $0xbaa41333
-DATA constants<>+460(SB)/4, $0xbaa41333
-DATA constants<>+464(SB)/4, $0xb957a3b8
-DATA constants<>+468(SB)/4, $0xb957a3b8
-DATA constants<>+472(SB)/4, $0xb957a3b8
-DATA constants<>+476(SB)/4, $0xb957a3b8
-DATA constants<>+480(SB)/4, $0x3c9e4879
-DATA constants<>+484(SB)/4, $0x3c9e4879
-DATA constants<>+488(SB)/4, $0x3c9e4879
-DATA constants<>+492(SB)/4, $0x3c9e4879
-DATA constants<>+496(SB)/4, $0xbdd2905a
-DATA constants<>+500(SB)/4, $0xbdd2905a
-DATA constants<>+504(SB)/4, $0xbdd2905a
-DATA constants<>+508(SB)/4, $0xbdd2905a
-DATA constants<>+512(SB)/4, $0xbf22f94d
-DATA constants<>+516(SB)/4, $0xbf22f94d
-DATA constants<>+520(SB)/4, $0xbf22f94d
-DATA constants<>+524(SB)/4, $0xbf22f94d
-DATA constants<>+528(SB)/4, $0xbf906ebb
-DATA constants<>+532(SB)/4, $0xbf906ebb
-DATA constants<>+536(SB)/4, $0xbf906ebb
-DATA constants<>+540(SB)/4, $0xbf906ebb
-DATA constants<>+544(SB)/4, $0x40d00000
-DATA constants<>+548(SB)/4, $0x40d00000
-DATA constants<>+552(SB)/4, $0x40d00000
-DATA constants<>+556(SB)/4, $0x40d00000
-DATA constants<>+560(SB)/4, $0x4150cccd
-DATA constants<>+564(SB)/4, $0x4150cccd
-DATA constants<>+568(SB)/4, $0x4150cccd
-DATA constants<>+572(SB)/4, $0x4150cccd
-DATA constants<>+576(SB)/4, $0x37b075f4
-DATA constants<>+580(SB)/4, $0x37b075f4
-DATA constants<>+584(SB)/4, $0x37b075f4
-DATA constants<>+588(SB)/4, $0x37b075f4
-DATA constants<>+592(SB)/4, $0xba053eff
-DATA constants<>+596(SB)/4, $0xba053eff
-DATA constants<>+600(SB)/4, $0xba053eff
-DATA constants<>+604(SB)/4, $0xba053eff
-DATA constants<>+608(SB)/4, $0x3bb415ad
-DATA constants<>+612(SB)/4, $0x3bb415ad
-DATA constants<>+616(SB)/4, $0x3bb415ad
-DATA constants<>+620(SB)/4, $0x3bb415ad
-DATA constants<>+624(SB)/4, $0xbd16db50
-DATA constants<>+628(SB)/4, $0xbd16db50
-DATA constants<>+632(SB)/4, $0xbd16db50
-DATA constants<>+636(SB)/4, $0xbd16db50
-DATA constants<>+640(SB)/4, $0xbea2e4f3
-DATA constants<>+644(SB)/4, $0xbea2e4f3
-DATA constants<>+648(SB)/4, $0xbea2e4f3
-DATA constants<>+652(SB)/4, $0xbea2e4f3
-DATA constants<>+656(SB)/4, $0xbf4c4333
-DATA constants<>+660(SB)/4, $0xbf4c4333
-DATA constants<>+664(SB)/4, $0xbf4c4333
-DATA constants<>+668(SB)/4, $0xbf4c4333
-DATA constants<>+672(SB)/4, $0xbf317219
-DATA constants<>+676(SB)/4, $0xbf317219
-DATA constants<>+680(SB)/4, $0xbf317219
-DATA constants<>+684(SB)/4, $0xbf317219
-DATA constants<>+688(SB)/4, $0xbf00198f
-DATA constants<>+692(SB)/4, $0xbf00198f
-DATA constants<>+696(SB)/4, $0xbf00198f
-DATA constants<>+700(SB)/4, $0xbf00198f
-DATA constants<>+704(SB)/4, $0xc0cfd70a
-DATA constants<>+708(SB)/4, $0xc0cfd70a
-DATA constants<>+712(SB)/4, $0xc0cfd70a
-DATA constants<>+716(SB)/4, $0xc0cfd70a
-DATA constants<>+720(SB)/4, $0xbd922279
-DATA constants<>+724(SB)/4, $0xbd922279
-DATA constants<>+728(SB)/4, $0xbd922279
-DATA constants<>+732(SB)/4, $0xbd922279
-DATA constants<>+736(SB)/4, $0xbfcc422a
-DATA constants<>+740(SB)/4, $0xbfcc422a
-DATA constants<>+744(SB)/4, $0xbfcc422a
-DATA constants<>+748(SB)/4, $0xbfcc422a
-DATA constants<>+752(SB)/4, $0xffff0000
-DATA constants<>+756(SB)/4, $0xffff0000
-DATA constants<>+760(SB)/4, $0xffff0000
-DATA constants<>+764(SB)/4, $0xffff0000
-DATA constants<>+768(SB)/4, $0x00000001
-DATA constants<>+772(SB)/4, $0x00000001
-DATA constants<>+776(SB)/4, $0x00000001
-DATA constants<>+780(SB)/4, $0x00000001
-DATA constants<>+784(SB)/4, $0x00007fff
-DATA constants<>+788(SB)/4, $0x00007fff
-DATA constants<>+792(SB)/4, $0x00007fff
-DATA constants<>+796(SB)/4, $0x00007fff
-GLOBL constants<>(SB), RODATA|NOPTR, $800
+DATA constants<>+48(SB)/4, $0xc0800000
+DATA constants<>+52(SB)/4, $0xc0800000
+DATA constants<>+56(SB)/4, $0xc0800000
+DATA constants<>+60(SB)/4, $0xc0800000
+DATA constants<>+64(SB)/4, $0x40000000
+DATA constants<>+68(SB)/4, $0x40000000
+DATA constants<>+72(SB)/4, $0x40000000
+DATA constants<>+76(SB)/4, $0x40000000
+DATA constants<>+80(SB)/4, $0xc0000000
+DATA constants<>+84(SB)/4, $0xc0000000
+DATA constants<>+88(SB)/4, $0xc0000000
+DATA constants<>+92(SB)/4, $0xc0000000
+DATA constants<>+96(SB)/4, $0x3e800000
+DATA constants<>+100(SB)/4, $0x3e800000
+DATA constants<>+104(SB)/4, $0x3e800000
+DATA constants<>+108(SB)/4, $0x3e800000
+DATA constants<>+112(SB)/4, $0xbe2aaaab
+DATA constants<>+116(SB)/4, $0xbe2aaaab
+DATA constants<>+120(SB)/4, $0xbe2aaaab
+DATA constants<>+124(SB)/4, $0xbe2aaaab
+DATA constants<>+128(SB)/4, $0x3e2aaaab
+DATA constants<>+132(SB)/4, $0x3e2aaaab
+DATA constants<>+136(SB)/4, $0x3e2aaaab
+DATA constants<>+140(SB)/4, $0x3e2aaaab
+DATA constants<>+144(SB)/4, $0x3daaaaab
+DATA constants<>+148(SB)/4, $0x3daaaaab
+DATA constants<>+152(SB)/4, $0x3daaaaab
+DATA constants<>+156(SB)/4, $0x3daaaaab
+DATA constants<>+160(SB)/4, $0x3d2aaaab
+DATA constants<>+164(SB)/4, $0x3d2aaaab
+DATA constants<>+168(SB)/4, $0x3d2aaaab
+DATA constants<>+172(SB)/4, $0x3d2aaaab
+DATA constants<>+176(SB)/4, $0x3f800000
+DATA constants<>+180(SB)/4, $0x3f800000
+DATA constants<>+184(SB)/4, $0x3f800000
+DATA constants<>+188(SB)/4, $0x3f800000
+DATA constants<>+192(SB)/4, $0x3e000000
+DATA constants<>+196(SB)/4, $0x3e000000
+DATA constants<>+200(SB)/4, $0x3e000000
+DATA constants<>+204(SB)/4, $0x3e000000
+DATA constants<>+208(SB)/4, $0xbdaaaaab
+DATA constants<>+212(SB)/4, $0xbdaaaaab
+DATA constants<>+216(SB)/4, $0xbdaaaaab
+DATA constants<>+220(SB)/4, $0xbdaaaaab
+DATA constants<>+224(SB)/4, $0x3caaaaab
+DATA constants<>+228(SB)/4, $0x3caaaaab
+DATA constants<>+232(SB)/4, $0x3caaaaab
+DATA constants<>+236(SB)/4, $0x3caaaaab
+DATA constants<>+240(SB)/4, $0x3f000000
+DATA constants<>+244(SB)/4, $0x3f000000
+DATA constants<>+248(SB)/4, $0x3f000000
+DATA constants<>+252(SB)/4, $0x3f000000
+DATA constants<>+256(SB)/4, $0x41000000
+DATA constants<>+260(SB)/4, $0x41000000
+DATA constants<>+264(SB)/4, $0x41000000
+DATA constants<>+268(SB)/4, $0x41000000
+DATA constants<>+272(SB)/4, $0x40800000
+DATA constants<>+276(SB)/4, $0x40800000
+DATA constants<>+280(SB)/4, $0x40800000
+DATA constants<>+284(SB)/4, $0x40800000
+DATA constants<>+288(SB)/4, $0x00000000
+DATA constants<>+292(SB)/4, $0x00000000
+DATA constants<>+296(SB)/4, $0x00000000
+DATA constants<>+300(SB)/4, $0x00000000
+DATA constants<>+304(SB)/4, $0x7fffffff
+DATA constants<>+308(SB)/4, $0x7fffffff
+DATA constants<>+312(SB)/4, $0x7fffffff
+DATA constants<>+316(SB)/4, $0x7fffffff
+DATA constants<>+320(SB)/4, $0xc2d00000
+DATA constants<>+324(SB)/4, $0xc2d00000
+DATA constants<>+328(SB)/4, $0xc2d00000
+DATA constants<>+332(SB)/4, $0xc2d00000
+DATA constants<>+336(SB)/4, $0x42b20000
+DATA constants<>+340(SB)/4, $0x42b20000
+DATA constants<>+344(SB)/4, $0x42b20000
+DATA constants<>+348(SB)/4, $0x42b20000
+DATA constants<>+352(SB)/4, $0x4b40007f
+DATA constants<>+356(SB)/4, $0x4b40007f
+DATA constants<>+360(SB)/4, $0x4b40007f
+DATA constants<>+364(SB)/4, $0x4b40007f
+DATA constants<>+368(SB)/4, $0x3fb8aa3b
+DATA constants<>+372(SB)/4, $0x3fb8aa3b
+DATA constants<>+376(SB)/4, $0x3fb8aa3b
+DATA constants<>+380(SB)/4, $0x3fb8aa3b
+DATA constants<>+384(SB)/4, $0xbf317200
+DATA constants<>+388(SB)/4, $0xbf317200
+DATA constants<>+392(SB)/4, $0xbf317200
+DATA constants<>+396(SB)/4, $0xbf317200
+DATA constants<>+400(SB)/4, $0xb5bfbe8e
+DATA constants<>+404(SB)/4, $0xb5bfbe8e
+DATA constants<>+408(SB)/4, $0xb5bfbe8e
+DATA constants<>+412(SB)/4, $0xb5bfbe8e
+DATA constants<>+416(SB)/4, $0x3ab5f5f9
+DATA constants<>+420(SB)/4, $0x3ab5f5f9
+DATA constants<>+424(SB)/4, $0x3ab5f5f9
+DATA constants<>+428(SB)/4, $0x3ab5f5f9
+DATA constants<>+432(SB)/4, $0x3c0913fb
+DATA constants<>+436(SB)/4, $0x3c0913fb
+DATA constants<>+440(SB)/4, $0x3c0913fb
+DATA constants<>+444(SB)/4, $0x3c0913fb
+DATA constants<>+448(SB)/4, $0x3d2aab3a
+DATA constants<>+452(SB)/4, $0x3d2aab3a
+DATA constants<>+456(SB)/4, $0x3d2aab3a
+DATA constants<>+460(SB)/4, $0x3d2aab3a
+DATA constants<>+464(SB)/4, $0x3e2aaa58
+DATA constants<>+468(SB)/4, $0x3e2aaa58
+DATA constants<>+472(SB)/4, $0x3e2aaa58
+DATA constants<>+476(SB)/4, $0x3e2aaa58
+DATA constants<>+480(SB)/4, $0x3effffff
+DATA constants<>+484(SB)/4, $0x3effffff
+DATA constants<>+488(SB)/4, $0x3effffff
+DATA constants<>+492(SB)/4, $0x3effffff
+DATA constants<>+496(SB)/4, $0x80000000
+DATA constants<>+500(SB)/4, $0x80000000
+DATA constants<>+504(SB)/4, $0x80000000
+DATA constants<>+508(SB)/4, $0x80000000
+DATA constants<>+512(SB)/4, $0xc2200000
+DATA constants<>+516(SB)/4, $0xc2200000
+DATA constants<>+520(SB)/4, $0xc2200000
+DATA constants<>+524(SB)/4, $0xc2200000
+DATA constants<>+528(SB)/4, $0xc2b00f5c
+DATA constants<>+532(SB)/4, $0xc2b00f5c
+DATA constants<>+536(SB)/4, $0xc2b00f5c
+DATA constants<>+540(SB)/4, $0xc2b00f5c
+DATA constants<>+544(SB)/4, $0x42b175c3
+DATA constants<>+548(SB)/4, $0x42b175c3
+DATA constants<>+552(SB)/4, $0x42b175c3
+DATA constants<>+556(SB)/4, $0x42b175c3
+DATA constants<>+560(SB)/4, $0xc1200000
+DATA constants<>+564(SB)/4, $0xc1200000
+DATA constants<>+568(SB)/4, $0xc1200000
+DATA constants<>+572(SB)/4, $0xc1200000
+DATA constants<>+576(SB)/4, $0x41200000
+DATA constants<>+580(SB)/4, $0x41200000
+DATA constants<>+584(SB)/4, $0x41200000
+DATA constants<>+588(SB)/4, $0x41200000
+DATA constants<>+592(SB)/4, $0xb82ac011
+DATA constants<>+596(SB)/4, $0xb82ac011
+DATA constants<>+600(SB)/4, $0xb82ac011
+DATA constants<>+604(SB)/4, $0xb82ac011
+DATA constants<>+608(SB)/4, $0x39c7c32c
+DATA constants<>+612(SB)/4, $0x39c7c32c
+DATA constants<>+616(SB)/4, $0x39c7c32c
+DATA constants<>+620(SB)/4, $0x39c7c32c
+DATA constants<>+624(SB)/4, $0xbaa41333
+DATA constants<>+628(SB)/4, $0xbaa41333
+DATA constants<>+632(SB)/4, $0xbaa41333
+DATA constants<>+636(SB)/4, $0xbaa41333
+DATA constants<>+640(SB)/4, $0xb957a3b8
+DATA constants<>+644(SB)/4, $0xb957a3b8
+DATA constants<>+648(SB)/4, $0xb957a3b8
+DATA constants<>+652(SB)/4, $0xb957a3b8
+DATA constants<>+656(SB)/4, $0x3c9e4879
+DATA constants<>+660(SB)/4, $0x3c9e4879
+DATA constants<>+664(SB)/4, $0x3c9e4879
+DATA constants<>+668(SB)/4, $0x3c9e4879
+DATA constants<>+672(SB)/4, $0xbdd2905a
+DATA constants<>+676(SB)/4, $0xbdd2905a
+DATA constants<>+680(SB)/4, $0xbdd2905a
+DATA constants<>+684(SB)/4, $0xbdd2905a
+DATA constants<>+688(SB)/4, $0xbf22f94d
+DATA constants<>+692(SB)/4, $0xbf22f94d
+DATA constants<>+696(SB)/4, $0xbf22f94d
+DATA constants<>+700(SB)/4, $0xbf22f94d
+DATA constants<>+704(SB)/4, $0xbf906ebb
+DATA constants<>+708(SB)/4, $0xbf906ebb
+DATA constants<>+712(SB)/4, $0xbf906ebb
+DATA constants<>+716(SB)/4, $0xbf906ebb
+DATA constants<>+720(SB)/4, $0x40d00000
+DATA constants<>+724(SB)/4, $0x40d00000
+DATA constants<>+728(SB)/4, $0x40d00000
+DATA constants<>+732(SB)/4, $0x40d00000
+DATA constants<>+736(SB)/4, $0x4150cccd
+DATA constants<>+740(SB)/4, $0x4150cccd
+DATA constants<>+744(SB)/4, $0x4150cccd
+DATA constants<>+748(SB)/4, $0x4150cccd
+DATA constants<>+752(SB)/4, $0x37b075f4
+DATA constants<>+756(SB)/4, $0x37b075f4
+DATA constants<>+760(SB)/4, $0x37b075f4
+DATA constants<>+764(SB)/4, $0x37b075f4
+DATA constants<>+768(SB)/4, $0xba053eff
+DATA constants<>+772(SB)/4, $0xba053eff
+DATA constants<>+776(SB)/4, $0xba053eff
+DATA constants<>+780(SB)/4, $0xba053eff
+DATA constants<>+784(SB)/4, $0x3bb415ad
+DATA constants<>+788(SB)/4, $0x3bb415ad
+DATA constants<>+792(SB)/4, $0x3bb415ad
+DATA constants<>+796(SB)/4, $0x3bb415ad
+DATA constants<>+800(SB)/4, $0xbd16db50
+DATA constants<>+804(SB)/4, $0xbd16db50
+DATA constants<>+808(SB)/4, $0xbd16db50
+DATA constants<>+812(SB)/4, $0xbd16db50
+DATA constants<>+816(SB)/4, $0xbea2e4f3
+DATA constants<>+820(SB)/4, $0xbea2e4f3
+DATA constants<>+824(SB)/4, $0xbea2e4f3
+DATA constants<>+828(SB)/4, $0xbea2e4f3
+DATA constants<>+832(SB)/4, $0xbf4c4333
+DATA constants<>+836(SB)/4, $0xbf4c4333
+DATA constants<>+840(SB)/4, $0xbf4c4333
+DATA constants<>+844(SB)/4, $0xbf4c4333
+DATA constants<>+848(SB)/4, $0xbf317219
+DATA constants<>+852(SB)/4, $0xbf317219
+DATA constants<>+856(SB)/4, $0xbf317219
+DATA constants<>+860(SB)/4, $0xbf317219
+DATA constants<>+864(SB)/4, $0xbf00198f
+DATA constants<>+868(SB)/4, $0xbf00198f
+DATA constants<>+872(SB)/4, $0xbf00198f
+DATA constants<>+876(SB)/4, $0xbf00198f
+DATA constants<>+880(SB)/4, $0xc0cfd70a
+DATA constants<>+884(SB)/4, $0xc0cfd70a
+DATA constants<>+888(SB)/4, $0xc0cfd70a
+DATA constants<>+892(SB)/4, $0xc0cfd70a
+DATA constants<>+896(SB)/4, $0xbd922279
+DATA constants<>+900(SB)/4, $0xbd922279
+DATA constants<>+904(SB)/4, $0xbd922279
+DATA constants<>+908(SB)/4, $0xbd922279
+DATA constants<>+912(SB)/4, $0xbfcc422a
+DATA constants<>+916(SB)/4, $0xbfcc422a
+DATA constants<>+920(SB)/4, $0xbfcc422a
+DATA constants<>+924(SB)/4, $0xbfcc422a
+DATA constants<>+928(SB)/4, $0xffff0000
+DATA constants<>+932(SB)/4, $0xffff0000
+DATA constants<>+936(SB)/4, $0xffff0000
+DATA constants<>+940(SB)/4, $0xffff0000
+DATA constants<>+944(SB)/4, $0x00000001
+DATA constants<>+948(SB)/4, $0x00000001
+DATA constants<>+952(SB)/4, $0x00000001
+DATA constants<>+956(SB)/4, $0x00000001
+DATA constants<>+960(SB)/4, $0x00007fff
+DATA constants<>+964(SB)/4, $0x00007fff
+DATA constants<>+968(SB)/4, $0x00007fff
+DATA constants<>+972(SB)/4, $0x00007fff
+GLOBL constants<>(SB), RODATA|NOPTR, $976
 
 DATA masks<>+0(SB)/4, $0xffffffff
 DATA masks<>+4(SB)/4, $0xffffffff

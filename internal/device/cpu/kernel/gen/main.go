@@ -30,6 +30,7 @@ func generate(m machine) string {
 	g.products()
 	g.windows()
 	g.stencils()
+	g.winograd()
 	g.maps()
 	g.rowKernels()
 	g.transposes()
