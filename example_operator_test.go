@@ -92,7 +92,8 @@ func ExampleModel_AxisNames() {
 
 	model, err := rt.Load(context.Background(), figures)
 	if err != nil {
-		log.Fatal(err)
+		fmt.Println(err)
+		return
 	}
 	defer model.Close()
 	fmt.Printf("%q\n", model.AxisNames("x"))
