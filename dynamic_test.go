@@ -18,9 +18,12 @@ kept = Compress(x, Greater(Gather(x, 0, axis=1), 0.0), axis=0)
 
 // Each of these has 2 MiB of weights after the filter.
 var afterAFilter = map[string]string{
-	"layers": "return " + strings.Repeat("Tanh(MatMul(", 8) + "kept" + strings.Repeat(", weight[256,256]))", 8),
-	"wide":   "return ReduceMax(Gemm(kept, weight[2048,256], weight[2048], transB=1), [1])",
-	"conv":   "return ReduceMax(Conv(Reshape(kept, [-1,64,2,2]), weight[2048,64,2,2]), [1])",
+	"layers":    "return " + strings.Repeat("Relu(MatMul(", 8) + "kept" + strings.Repeat(", weight[256,256]))", 8),
+	"wide":      "return ReduceMax(Gemm(kept, weight[2048,256], weight[2048], transB=1), [1])",
+	"conv":      "return ReduceMax(Conv(Reshape(kept, [-1,64,2,2]), weight[2048,64,2,2]), [1])",
+	"half":      "return ReduceMax(MatMul(kept, Cast(weight float16[256,4096], to=1)), [1])",
+	"quantized": "return ReduceMax(Gemm(kept, DequantizeLinear(weight int8[8192,256], weight[8192], axis=0), transB=1), [1])",
+	"half conv": "return ReduceMax(Conv(Reshape(kept, [-1,64,2,2]), Cast(weight float16[4096,64,2,2], to=1)), [1])",
 	"both sides": `a = MatMul(MatMul(x, weight[256,256]), weight[256,256])
 		return MatMul(MatMul(kept, weight[256,768]), weight[768,256]), a`,
 	"branch": `return If(Greater(Size(kept), 0), kept, then_branch={
@@ -34,7 +37,7 @@ var afterAFilter = map[string]string{
 			input i
 			input going
 			input k
-			return Identity(going), Tanh(MatMul(MatMul(k, weight[256,1024]), weight[1024,256]))
+			return Identity(going), Relu(MatMul(MatMul(k, weight[256,1024]), weight[1024,256]))
 		})`,
 }
 
@@ -45,6 +48,7 @@ func TestWeightsAfterADataDependentSizeFitTheBudget(t *testing.T) {
 			x, ample := graphtest.RandomInputs(g), newRuntime(t, ebb.GiB)
 			model := load(t, ample, g)
 			p, want := planFor(t, model, x...), must(ebbtest.Run(t, ample, model, x...))
+			expectDense(t, want, must(graphtest.Reference(g, x))...)
 			if peak := ample.Stats().Peak; p.Exact || p.Peak > peak || !strings.Contains(p.String(), "lower bound") {
 				t.Errorf("the run took %d bytes, and the plan says:\n%v", peak, p)
 			}

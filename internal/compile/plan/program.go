@@ -127,7 +127,8 @@ func (p *Program) singleNode(n *graph.Node) (*Program, []*graph.Value) {
 		g.Outputs = append(g.Outputs, &graph.Value{Name: v.Name})
 	}
 	only.Produce(g.Outputs...)
-	g.Nodes = []*graph.Node{only}
+	restoreConversions(g, only)
+	g.Nodes = append(g.Nodes, only)
 	g.Sweep()
 	return p.part(g), args
 }

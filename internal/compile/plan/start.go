@@ -52,6 +52,7 @@ func (p *planner) derive() (*graph.Graph, error) {
 		if err != nil {
 			return nil, err
 		}
+		deferConversions(g)
 		return g, rewrite.FuseContext(p.Context, p.device, g)
 	}
 	g, err := rewrite.SpecialiseForTrainingContext(p.Context, p.device, source, inputs)

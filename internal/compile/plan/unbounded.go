@@ -1,6 +1,8 @@
 package plan
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/weight"
@@ -56,10 +58,13 @@ func (p *Plan) weightedCalls() (calls []weightedCall) {
 // eachWeight visits the weights that a graph and its subgraphs read whole. It leaves out tables, which may be read by row.
 func eachWeight(g *graph.Graph, visit func(*weight.Weight)) {
 	_ = g.Walk(func(sub *graph.Graph) error {
-		for _, n := range sub.Nodes {
+		tables := map[*graph.Value]bool{}
+		for _, n := range slices.Backward(sub.Nodes) {
+			if n.Op == "Gather" || n.Op == "GatherBlockQuantized" {
+				tables[convertedWeight(n.Inputs[0])] = true
+			}
 			for i, v := range n.Inputs {
-				isTable := i == 0 && (n.Op == "Gather" || n.Op == "GatherBlockQuantized")
-				if v != nil && v.Weight != nil && v.Const == nil && !isTable && op.ReadsElements(n, i) {
+				if v != nil && v.Weight != nil && v.Const == nil && !tables[v] && op.ReadsElements(n, i) {
 					visit(v.Weight)
 				}
 			}
