@@ -119,7 +119,7 @@ func TestShapesThatDependOnData(t *testing.T) {
 	expectDense(t, must(ebbtest.Run(t, rt, model, tensor.Vector(sparse...))), tensor.Vector[float32](9))
 	_, err := ebbtest.Run(t, rt, model, tensor.Vector(slices.Repeat([]float32{1}, len(sparse))...))
 	expectIs(t, err, ebb.ErrTooLarge)
-	if expectError(t, err, "NonZero"); rt.Stats().Used != 0 {
+	if expectError(t, err, "NonZero", "lower bound"); rt.Stats().Used != 0 {
 		t.Errorf("the failed run left %d bytes", rt.Stats().Used)
 	}
 }

@@ -1,6 +1,8 @@
 package exec
 
 import (
+	"fmt"
+
 	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/run/admit"
 	"github.com/ebb/ebb/internal/sys/pages"
@@ -74,7 +76,11 @@ func (j *Job) admit() error {
 		}
 	}
 	if need := r.plan.Total() + r.required; need > limit {
-		return r.plan.Blame(j.tooLarge(need + j.fixed()))
+		err := j.tooLarge(need + j.fixed())
+		if r.restartedAt != nil {
+			return fmt.Errorf("%w; that is a lower bound, reached at %s, whose size depends on the data", err, r.restartedAt.Label())
+		}
+		return r.plan.Blame(err)
 	}
 	j.Allocator, j.Need, j.MinNeed = (*planAllocator)(j), min(r.plan.Total()+expected, limit), 0
 	for {

@@ -55,8 +55,9 @@ type run struct {
 	// callWeights is the bytes of the weights that the unbounded calls under way have pinned.
 	callWeights int64
 	// required is how much more than its plan this run has turned out to need, because of sizes that depend on data.
-	required  int64
-	committed bool // it has changed its inputs, so nothing may interrupt it
+	required    int64
+	restartedAt *plan.Step // the step that last made it start again, or nil
+	committed   bool       // it has changed its inputs, so nothing may interrupt it
 }
 
 func (j *Job) begin(e *Executor, inputs []Value) {

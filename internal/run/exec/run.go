@@ -68,6 +68,9 @@ func (j *Job) execute(p *Prepared, inputs, outputs []Value, outermost bool) erro
 			if earlier, is := errors.AsType[target.Late](err); is {
 				return earlier
 			}
+			if errors.Is(err, errRestart) {
+				j.run.restartedAt = step // the outermost step is the last to be stored
+			}
 			return step.Explain(err)
 		}
 	}
