@@ -1,6 +1,7 @@
 package ebb_test
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"reflect"
 	"strings"
@@ -59,6 +60,27 @@ func TestBFloat16KeepsThePromisesInHalfTheWeights(t *testing.T) {
 				t.Errorf("the weights take %d bytes, and %d in float32", half, whole)
 			}
 		})
+	}
+}
+
+func TestAttentionInBFloat16(t *testing.T) {
+	for _, size := range [][3]int{{32, 32, 32}, {75, 33, 40}, {301, 64, 70}} {
+		length, head, value := size[0], size[1], size[2]
+		g := must(graphtest.Parse(fmt.Sprintf(`input q float32[1,2,%d,%d]
+			input k float32[1,2,%[1]d,%[2]d]
+			input v float32[1,2,%[1]d,%[3]d]
+			return Attention(q, k, v, is_causal=1), Attention(q, k, v)`, length, head, value)))
+		for _, n := range g.Nodes {
+			n.Origin.Opset = 23
+		}
+		inputs := graphtest.RandomInputs(g)
+		got, _ := checkBudgetsWith(t, inBFloat16, g, inputs...)
+		rt := newRuntime(t, ebb.GiB)
+		for i, want := range must(ebbtest.Run(t, rt, load(t, rt, g), inputs...)) {
+			if err := graphtest.Compare(got[i], want, 0.01); err != nil || reflect.DeepEqual(got[i], want) {
+				t.Errorf("output %d for %v: error %v, or nothing was rounded", i, size, err)
+			}
+		}
 	}
 }
 

@@ -171,6 +171,7 @@ func (f *fuser) groupHeads(n *graph.Node, attrs graph.Attrs, operands []*graph.V
 	}
 	out := f.keep(f.node("BlockAttention", attrs, inputs, 1))[0]
 	out.Type, out.Shape = tensor.Float32, slices.Concat(shape[:1], inputs[0].Shape[1:3], shape[2:])
+	useBFloat16(f, out.Producer) // no pass of this stage visits the new node
 	replaceOp(n, "Reshape", nil, out, op.Ints(shape...))
 	return true
 }

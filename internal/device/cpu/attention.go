@@ -25,7 +25,8 @@ const (
 type attention struct {
 	keys, values       panels
 	q, k, v, mask, out matrixStack
-	formula            *maskFormula // in place of mask
+	formula            *maskFormula   // in place of mask
+	pairs              *pairAttention // set if the products are in bfloat16
 	sharesHeads        bool
 	kSteps, vSteps     rightOperand
 	queries, block     int
@@ -109,6 +110,9 @@ func (b *binder) attention(shape tensor.Shape) (a *attention, width int) {
 	copies := a.packedSlot(width-1) + 1
 	a.packedK, a.packedV = b.reserve(a.keys.size(), copies), b.reserve(a.values.size(), copies)
 	a.scores, a.seen = b.reserve(a.block*a.scoreStride(), width), b.reserve(2*(1+a.perHead), width)
+	if b.roundsOperands() {
+		a.pairs = b.pairAttention(a, width)
+	}
 	b.serial(func(c *target.Call) {
 		for slot := range width {
 			a.seen.ints(c, slot)[0] = -1
@@ -135,10 +139,16 @@ func (a *attention) packKeys(c *target.Call, head, slot int) {
 	if a.scale != 1 {
 		a.keys.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: a.scale}, keys, keys, 1, a.keys.size())
 	}
+	if a.pairs != nil {
+		a.pairs.keys.pairInPlace(keys.Data, a.keys)
+	}
 }
 
 func (a *attention) packValues(c *target.Call, head, slot int) {
 	a.values.fill(a.packedV.floats(c, slot), a.v.matrix(floats(c.In[2]), head).Data, a.vSteps.rowStep, a.vSteps.colStep, 0, a.values.depth)
+	if a.pairs != nil {
+		a.pairs.values.pairInPlace(a.packedV.floats(c, slot), a.values)
+	}
 }
 
 // times computes p.C = p.Start + p.A*B, where B is the part of packed that has p.Depth rows from firstRow on,
@@ -182,7 +192,12 @@ func (a *attention) attentionWeights(c *target.Call, head, row, rows, slot int) 
 	mask, first, end := a.blockMask(c, head, row, rows, slot, scores)
 	weights, seen = scores.From(0, first), end-first
 	q, keys := a.q.matrix(floats(c.In[0]), head).From(row, 0), a.packedK.floats(c, a.packedSlot(slot))
-	a.keys.times(kernel.Product{A: q, Depth: a.keys.depth, Rows: rows, C: weights, Start: mask.From(0, first)}, keys, 0, first, end)
+	p := kernel.Product{A: q, Depth: a.keys.depth, Rows: rows, C: weights, Start: mask.From(0, first)}
+	if a.pairs != nil {
+		a.pairs.keys.times(a.pairs.round(c, slot, p), keys, 0, first, end)
+	} else {
+		a.keys.times(p, keys, 0, first, end)
+	}
 	if a.formula != nil && a.formula.readsScores {
 		block := maskBlock{maskFormula: a.formula, call: c, head: head, row: row, rows: rows, slot: slot, out: scores}
 		block.writeKeys(seen, false)
@@ -201,7 +216,12 @@ func (a *attention) attend(c *target.Call, head, block, slot int) {
 	row := block * a.block
 	rows, out := min(a.block, a.queries-row), a.out.matrix(floats(c.Out[0]), head).From(row, 0)
 	weights, first, seen := a.attentionWeights(c, head, row, rows, slot)
-	a.values.times(kernel.Product{A: weights, Depth: seen, Rows: rows, C: out}, a.packedV.floats(c, a.packedSlot(slot)), first, 0, a.values.cols)
+	p, values := kernel.Product{A: weights, Depth: seen, Rows: rows, C: out}, a.packedV.floats(c, a.packedSlot(slot))
+	if a.pairs != nil {
+		a.pairs.values.times(a.pairs.round(c, slot, p), values, first/2, 0, a.values.cols)
+	} else {
+		a.values.times(p, values, first, 0, a.values.cols)
+	}
 }
 
 // visibleKeys returns how many leading keys a block of queries must attend to. A causal or padding

@@ -128,7 +128,7 @@ func (b *binder) multiplyPairs(byColumn bool, a, out, residual tensor.Layout) {
 	m.blocks = m.splitBlocks(height, m.depthStep, tasksPerProduct(width, count))
 
 	// Where many tasks share rows, rounding them in each would take a noticeable part of the time.
-	m.roundedOnce = m.across > 2 && count == 1 && height > thinRows && height*m.depth <= blockOfB
+	m.roundedOnce = m.across > 2 && count == 1 && height > thinRows
 	if m.roundedOnce {
 		m.rounded = b.reserve(height*m.depth, 1)
 		b.ranges(height, width, func(c *target.Call, first, end, _ int) {

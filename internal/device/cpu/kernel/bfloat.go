@@ -71,6 +71,28 @@ func (isa *ISA) PairRows(dst, first, second Matrix, rows, cols int) {
 	}
 }
 
+// multiplyTallTiles computes the first rows of a narrow product, and returns how many are left. The usual tile
+// would have too few sums to hide the latency of the bfloat16 instructions, so it uses one twice as tall.
+func (isa *ISA) multiplyTallTiles(p *Product, vectors int) (left int) {
+	const tallRows = 2 * TileRows
+	if p.Width != 0 && p.Width < tallRows {
+		return p.Rows
+	}
+	p.aheadStep = 0
+	ahead := p.Ahead
+	for left, p.Ahead = p.Rows, p.B; left >= tallRows; {
+		kernel, rows := isa.table.tallPairs[vectors-1], tallRows
+		p.tiles = min(left, p.left) / tallRows
+		if p.tiles == 0 { // only the usual tile can cross the end of a line
+			kernel, rows, p.tiles = isa.table.product[(TileRows-1)*maxTileVectors+vectors-1], TileRows, 1
+		}
+		left -= p.tiles * rows
+		callFlushing(kernel, p)
+	}
+	p.Ahead = ahead
+	return left
+}
+
 // addPairProducts is addProducts for pairs.
 func addPairProducts(sums *[8]float32, depth int, a, b Matrix) {
 	for k := range depth {

@@ -13,7 +13,7 @@ var pairKernels = func() (all []*ISA) {
 		if isa.table != nil && isa.Pairs.table.product != isa.table.widenedPairs {
 			widened, t := *isa.Pairs, *isa.table
 			t.product = t.widenedPairs
-			widened.Name, widened.table = isa.Name+", widened", &t
+			widened.Name, widened.table, widened.tall = isa.Name+", widened", &t, false
 			all = append(all, &widened)
 		}
 	}
@@ -87,12 +87,17 @@ func TestPairing(t *testing.T) {
 }
 
 func TestMultiplyPairs(t *testing.T) {
-	holdPairsToPortable(t, 400, 2e-5, func(r trial, isa *ISA) []float32 {
-		rows, cols := 1+r.IntN(21), 1+r.IntN(64)
+	holdPairsToPortable(t, 300, 2e-5, func(r trial, isa *ISA) []float32 {
+		rows, cols := 1+r.IntN(50), 1+r.IntN(64)
 		p := Product{Rows: rows, Depth: 1 + r.IntN(11), Then: r.activation(), Jumps: []int{1 + r.IntN(20), 0}[r.IntN(2):]}
 		depth, reach := p.Depth*len(p.Jumps), p.Depth+p.Jumps[0]
-		p.A = r.matrix(rows, reach)
-		isa.PairColumns(p.A, r.matrix(rows, 2*reach), rows, 2*reach)
+		p.A.Stride = 1 + r.IntN(12)
+		if r.IntN(2) == 0 {
+			p.Width, p.Gap = 1+r.IntN(30), r.IntN(9)
+			p.Skip = r.IntN(p.Width)
+		}
+		p.A.Data = r.floats(p.rowOfA(rows-1) + reach)
+		isa.PairColumns(p.A, r.matrix(1, 2*len(p.A.Data)), 1, 2*len(p.A.Data))
 		first, second, c, bias := r.matrix(depth, cols), r.matrix(depth, cols), r.matrix(rows, cols), r.sometimes(cols)
 		start := []Matrix{{}, c, r.matrix(rows, cols)}[r.IntN(3)]
 		for col := 0; col < cols; col += isa.Panel {

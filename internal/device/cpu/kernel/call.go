@@ -23,7 +23,7 @@ func (isa *ISA) pairs(native bool) *ISA {
 	if native {
 		t.product, t.pairColumns[0] = t.nativePairs, t.pairColumns[1]
 	}
-	return &ISA{Name: isa.Name, Lanes: isa.Lanes, Panel: isa.Panel, paired: true, table: &t}
+	return &ISA{Name: isa.Name, Lanes: isa.Lanes, Panel: isa.Panel, paired: true, tall: native, table: &t}
 }
 
 //go:noescape

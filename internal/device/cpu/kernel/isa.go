@@ -29,6 +29,7 @@ type ISA struct {
 	Pairs *ISA
 
 	integer bool
+	tall    bool // narrow products use table.tallPairs
 	paired  bool
 	square  int    // side of the block that the transpose kernel handles
 	table   *table // nil for the portable kernels
@@ -55,6 +56,7 @@ type table struct {
 	spin       uintptr
 
 	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
+	tallPairs                 [maxTileVectors / 2]uintptr
 	pairColumns               [2]uintptr // without and with bfloat16 instructions
 	pairRows                  uintptr
 	winogradInput             uintptr

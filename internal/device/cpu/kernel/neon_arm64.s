@@ -75906,6 +75906,1874 @@ l27:
 l28:
 	RET
 
+TEXT tallPairs1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l8
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l8:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l9
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l9:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l10
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l10:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l11
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l11:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l12
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l12:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l13
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l13:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l16
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1616
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1616
+	VLD1.P 4(R15), V0.S[2]
+skip1616:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea01c0b // orr v11, v0, v0
+	JMP l17
+l16:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l17:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l18
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1617
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1617
+	VLD1.P 4(R15), V12.S[2]
+skip1617:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1618
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1618
+	VLD1.P 4(R15), V12.S[2]
+skip1618:
+	WORD $0x4e2cd421 // fadd v1, v1, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1619
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1619
+	VLD1.P 4(R15), V12.S[2]
+skip1619:
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1620
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1620
+	VLD1.P 4(R15), V12.S[2]
+skip1620:
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1621
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1621
+	VLD1.P 4(R15), V12.S[2]
+skip1621:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1622
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1622
+	VLD1.P 4(R15), V12.S[2]
+skip1622:
+	WORD $0x4e2cd4a5 // fadd v5, v5, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1623
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1623
+	VLD1.P 4(R15), V12.S[2]
+skip1623:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1624
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1624
+	VLD1.P 4(R15), V12.S[2]
+skip1624:
+	WORD $0x4e2cd4e7 // fadd v7, v7, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1625
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1625
+	VLD1.P 4(R15), V12.S[2]
+skip1625:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1626
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1626
+	VLD1.P 4(R15), V12.S[2]
+skip1626:
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1627
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1627
+	VLD1.P 4(R15), V12.S[2]
+skip1627:
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	MOVD R12, R15
+	VLD1.P 4(R15), V12.S[0]
+	CMP $2, R19
+	BLT skip1628
+	VLD1.P 4(R15), V12.S[1]
+	CMP $3, R19
+	BLT skip1628
+	VLD1.P 4(R15), V12.S[2]
+skip1628:
+	WORD $0x4e2cd56b // fadd v11, v11, v12
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l18:
+	JMP l15
+l14:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l20
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea01c09 // orr v9, v0, v0
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea01c0b // orr v11, v0, v0
+	JMP l21
+l20:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l21:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd421 // fadd v1, v1, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd463 // fadd v3, v3, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd4a5 // fadd v5, v5, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd4e7 // fadd v7, v7, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd529 // fadd v9, v9, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x4e2cd56b // fadd v11, v11, v12
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l22:
+l15:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l24:
+	MOVD (Product_back)(R0), R8
+	MOVD (Product_A+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	MOVD R8, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+l26:
+	FMOVQ 0(R7), F12
+	FMOVS (R1)(R8), F13
+	WORD $0x4f4df180 // bfdot by lane 0 v0, v12, v13
+	FMOVS (R2)(R8), F14
+	WORD $0x4f4ef181 // bfdot by lane 0 v1, v12, v14
+	FMOVS (R3)(R8), F13
+	WORD $0x4f4df182 // bfdot by lane 0 v2, v12, v13
+	FMOVS (R4)(R8), F14
+	WORD $0x4f4ef183 // bfdot by lane 0 v3, v12, v14
+	FMOVS (R5)(R8), F13
+	WORD $0x4f4df184 // bfdot by lane 0 v4, v12, v13
+	FMOVS (R6)(R8), F14
+	WORD $0x4f4ef185 // bfdot by lane 0 v5, v12, v14
+	FMOVS (R1)(R13), F13
+	WORD $0x4f4df186 // bfdot by lane 0 v6, v12, v13
+	FMOVS (R2)(R13), F14
+	WORD $0x4f4ef187 // bfdot by lane 0 v7, v12, v14
+	FMOVS (R3)(R13), F13
+	WORD $0x4f4df188 // bfdot by lane 0 v8, v12, v13
+	FMOVS (R4)(R13), F14
+	WORD $0x4f4ef189 // bfdot by lane 0 v9, v12, v14
+	FMOVS (R5)(R13), F13
+	WORD $0x4f4df18a // bfdot by lane 0 v10, v12, v13
+	FMOVS (R6)(R13), F14
+	WORD $0x4f4ef18b // bfdot by lane 0 v11, v12, v14
+	ADD $16, R7
+	ADD $4, R13
+	ADDS $4, R8
+	BLT l26
+	MOVD 0(R11), R12
+	CBZ R12, l25
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l24
+l25:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l28
+	SUB $1, R12
+	CBZ R12, l29
+	JMP l27
+l29:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l28
+l27:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l28:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l31
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1629
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1629
+	VST1.P V0.S[2], 4(R15)
+skip1629:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1630
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1630
+	VST1.P V1.S[2], 4(R15)
+skip1630:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1631
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1631
+	VST1.P V2.S[2], 4(R15)
+skip1631:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1632
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1632
+	VST1.P V3.S[2], 4(R15)
+skip1632:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1633
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1633
+	VST1.P V4.S[2], 4(R15)
+skip1633:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1634
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1634
+	VST1.P V5.S[2], 4(R15)
+skip1634:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V6.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1635
+	VST1.P V6.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1635
+	VST1.P V6.S[2], 4(R15)
+skip1635:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1636
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1636
+	VST1.P V7.S[2], 4(R15)
+skip1636:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V8.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1637
+	VST1.P V8.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1637
+	VST1.P V8.S[2], 4(R15)
+skip1637:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1638
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1638
+	VST1.P V9.S[2], 4(R15)
+skip1638:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V10.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1639
+	VST1.P V10.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1639
+	VST1.P V10.S[2], 4(R15)
+skip1639:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1640
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1640
+	VST1.P V11.S[2], 4(R15)
+skip1640:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l32
+l31:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F5, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F7, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F9, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F11, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l32:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l33
+	JMP l1
+l33:
+	RET
+
+TEXT tallPairs2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+	MOVD (Product_Ahead)(R0), R9
+	MOVD (Product_aheadStep)(R0), R10
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l8
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l8:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l9
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l9:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l10
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l10:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l11
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l11:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l12
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l12:
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l13
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l13:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l16
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1641
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1641
+	VLD1.P 4(R15), V1.S[2]
+skip1641:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea01c0e // orr v14, v0, v0
+	WORD $0x4ea11c2f // orr v15, v1, v1
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea01c12 // orr v18, v0, v0
+	WORD $0x4ea11c33 // orr v19, v1, v1
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea01c16 // orr v22, v0, v0
+	WORD $0x4ea11c37 // orr v23, v1, v1
+	JMP l17
+l16:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l17:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l18
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1642
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1642
+	VLD1.P 4(R15), V25.S[2]
+skip1642:
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1643
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1643
+	VLD1.P 4(R15), V25.S[2]
+skip1643:
+	WORD $0x4e38d442 // fadd v2, v2, v24
+	WORD $0x4e39d463 // fadd v3, v3, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1644
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1644
+	VLD1.P 4(R15), V25.S[2]
+skip1644:
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1645
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1645
+	VLD1.P 4(R15), V25.S[2]
+skip1645:
+	WORD $0x4e38d4c6 // fadd v6, v6, v24
+	WORD $0x4e39d4e7 // fadd v7, v7, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1646
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1646
+	VLD1.P 4(R15), V25.S[2]
+skip1646:
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1647
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1647
+	VLD1.P 4(R15), V25.S[2]
+skip1647:
+	WORD $0x4e38d54a // fadd v10, v10, v24
+	WORD $0x4e39d56b // fadd v11, v11, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1648
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1648
+	VLD1.P 4(R15), V25.S[2]
+skip1648:
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1649
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1649
+	VLD1.P 4(R15), V25.S[2]
+skip1649:
+	WORD $0x4e38d5ce // fadd v14, v14, v24
+	WORD $0x4e39d5ef // fadd v15, v15, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1650
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1650
+	VLD1.P 4(R15), V25.S[2]
+skip1650:
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1651
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1651
+	VLD1.P 4(R15), V25.S[2]
+skip1651:
+	WORD $0x4e38d652 // fadd v18, v18, v24
+	WORD $0x4e39d673 // fadd v19, v19, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1652
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1652
+	VLD1.P 4(R15), V25.S[2]
+skip1652:
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	WORD $0x6e391f39 // eor v25, v25, v25
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V25.S[0]
+	CMP $2, R19
+	BLT skip1653
+	VLD1.P 4(R15), V25.S[1]
+	CMP $3, R19
+	BLT skip1653
+	VLD1.P 4(R15), V25.S[2]
+skip1653:
+	WORD $0x4e38d6d6 // fadd v22, v22, v24
+	WORD $0x4e39d6f7 // fadd v23, v23, v25
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l18:
+	JMP l15
+l14:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l20
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	WORD $0x4ea01c0c // orr v12, v0, v0
+	WORD $0x4ea11c2d // orr v13, v1, v1
+	WORD $0x4ea01c0e // orr v14, v0, v0
+	WORD $0x4ea11c2f // orr v15, v1, v1
+	WORD $0x4ea01c10 // orr v16, v0, v0
+	WORD $0x4ea11c31 // orr v17, v1, v1
+	WORD $0x4ea01c12 // orr v18, v0, v0
+	WORD $0x4ea11c33 // orr v19, v1, v1
+	WORD $0x4ea01c14 // orr v20, v0, v0
+	WORD $0x4ea11c35 // orr v21, v1, v1
+	WORD $0x4ea01c16 // orr v22, v0, v0
+	WORD $0x4ea11c37 // orr v23, v1, v1
+	JMP l21
+l20:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	WORD $0x6e301e10 // eor v16, v16, v16
+	WORD $0x6e311e31 // eor v17, v17, v17
+	WORD $0x6e321e52 // eor v18, v18, v18
+	WORD $0x6e331e73 // eor v19, v19, v19
+	WORD $0x6e341e94 // eor v20, v20, v20
+	WORD $0x6e351eb5 // eor v21, v21, v21
+	WORD $0x6e361ed6 // eor v22, v22, v22
+	WORD $0x6e371ef7 // eor v23, v23, v23
+l21:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d400 // fadd v0, v0, v24
+	WORD $0x4e39d421 // fadd v1, v1, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d442 // fadd v2, v2, v24
+	WORD $0x4e39d463 // fadd v3, v3, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d484 // fadd v4, v4, v24
+	WORD $0x4e39d4a5 // fadd v5, v5, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d4c6 // fadd v6, v6, v24
+	WORD $0x4e39d4e7 // fadd v7, v7, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d508 // fadd v8, v8, v24
+	WORD $0x4e39d529 // fadd v9, v9, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d54a // fadd v10, v10, v24
+	WORD $0x4e39d56b // fadd v11, v11, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d58c // fadd v12, v12, v24
+	WORD $0x4e39d5ad // fadd v13, v13, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d5ce // fadd v14, v14, v24
+	WORD $0x4e39d5ef // fadd v15, v15, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d610 // fadd v16, v16, v24
+	WORD $0x4e39d631 // fadd v17, v17, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d652 // fadd v18, v18, v24
+	WORD $0x4e39d673 // fadd v19, v19, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d694 // fadd v20, v20, v24
+	WORD $0x4e39d6b5 // fadd v21, v21, v25
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F24
+	FMOVQ 16(R12), F25
+	WORD $0x4e38d6d6 // fadd v22, v22, v24
+	WORD $0x4e39d6f7 // fadd v23, v23, v25
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l22:
+l15:
+	MOVD (Product_B)(R0), R7
+	MOVD (Product_jumps)(R0), R11
+l24:
+	MOVD (Product_back)(R0), R8
+	MOVD (Product_A+Matrix_Stride)(R0), R12
+	LSL $2, R12
+	MOVD R8, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+	ADD R12, R13
+l26:
+	FMOVQ 0(R7), F24
+	FMOVQ 16(R7), F25
+	FMOVS (R1)(R8), F26
+	WORD $0x4f5af300 // bfdot by lane 0 v0, v24, v26
+	WORD $0x4f5af321 // bfdot by lane 0 v1, v25, v26
+	FMOVS (R2)(R8), F27
+	WORD $0x4f5bf302 // bfdot by lane 0 v2, v24, v27
+	WORD $0x4f5bf323 // bfdot by lane 0 v3, v25, v27
+	FMOVS (R3)(R8), F26
+	WORD $0x4f5af304 // bfdot by lane 0 v4, v24, v26
+	WORD $0x4f5af325 // bfdot by lane 0 v5, v25, v26
+	FMOVS (R4)(R8), F27
+	WORD $0x4f5bf306 // bfdot by lane 0 v6, v24, v27
+	WORD $0x4f5bf327 // bfdot by lane 0 v7, v25, v27
+	FMOVS (R5)(R8), F26
+	WORD $0x4f5af308 // bfdot by lane 0 v8, v24, v26
+	WORD $0x4f5af329 // bfdot by lane 0 v9, v25, v26
+	FMOVS (R6)(R8), F27
+	WORD $0x4f5bf30a // bfdot by lane 0 v10, v24, v27
+	WORD $0x4f5bf32b // bfdot by lane 0 v11, v25, v27
+	FMOVS (R1)(R13), F26
+	WORD $0x4f5af30c // bfdot by lane 0 v12, v24, v26
+	WORD $0x4f5af32d // bfdot by lane 0 v13, v25, v26
+	FMOVS (R2)(R13), F27
+	WORD $0x4f5bf30e // bfdot by lane 0 v14, v24, v27
+	WORD $0x4f5bf32f // bfdot by lane 0 v15, v25, v27
+	FMOVS (R3)(R13), F26
+	WORD $0x4f5af310 // bfdot by lane 0 v16, v24, v26
+	WORD $0x4f5af331 // bfdot by lane 0 v17, v25, v26
+	FMOVS (R4)(R13), F27
+	WORD $0x4f5bf312 // bfdot by lane 0 v18, v24, v27
+	WORD $0x4f5bf333 // bfdot by lane 0 v19, v25, v27
+	FMOVS (R5)(R13), F26
+	WORD $0x4f5af314 // bfdot by lane 0 v20, v24, v26
+	WORD $0x4f5af335 // bfdot by lane 0 v21, v25, v26
+	FMOVS (R6)(R13), F27
+	WORD $0x4f5bf316 // bfdot by lane 0 v22, v24, v27
+	WORD $0x4f5bf337 // bfdot by lane 0 v23, v25, v27
+	ADD $32, R7
+	ADD $4, R13
+	ADDS $4, R8
+	BLT l26
+	MOVD 0(R11), R12
+	CBZ R12, l25
+	ADD $8, R11
+	LSL $2, R12
+	ADD R12, R1
+	ADD R12, R2
+	ADD R12, R3
+	ADD R12, R4
+	ADD R12, R5
+	ADD R12, R6
+	JMP l24
+l25:
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l28
+	SUB $1, R12
+	CBZ R12, l29
+	JMP l27
+l29:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V25.S4]
+	WORD $0x4e20f700 // fmax v0, v24, v0
+	WORD $0x4e21f701 // fmax v1, v24, v1
+	WORD $0x4e22f702 // fmax v2, v24, v2
+	WORD $0x4e23f703 // fmax v3, v24, v3
+	WORD $0x4e24f704 // fmax v4, v24, v4
+	WORD $0x4e25f705 // fmax v5, v24, v5
+	WORD $0x4e26f706 // fmax v6, v24, v6
+	WORD $0x4e27f707 // fmax v7, v24, v7
+	WORD $0x4e28f708 // fmax v8, v24, v8
+	WORD $0x4e29f709 // fmax v9, v24, v9
+	WORD $0x4e2af70a // fmax v10, v24, v10
+	WORD $0x4e2bf70b // fmax v11, v24, v11
+	WORD $0x4e2cf70c // fmax v12, v24, v12
+	WORD $0x4e2df70d // fmax v13, v24, v13
+	WORD $0x4e2ef70e // fmax v14, v24, v14
+	WORD $0x4e2ff70f // fmax v15, v24, v15
+	WORD $0x4e30f710 // fmax v16, v24, v16
+	WORD $0x4e31f711 // fmax v17, v24, v17
+	WORD $0x4e32f712 // fmax v18, v24, v18
+	WORD $0x4e33f713 // fmax v19, v24, v19
+	WORD $0x4e34f714 // fmax v20, v24, v20
+	WORD $0x4e35f715 // fmax v21, v24, v21
+	WORD $0x4e36f716 // fmax v22, v24, v22
+	WORD $0x4e37f717 // fmax v23, v24, v23
+	WORD $0x4ea0f720 // fmin v0, v25, v0
+	WORD $0x4ea1f721 // fmin v1, v25, v1
+	WORD $0x4ea2f722 // fmin v2, v25, v2
+	WORD $0x4ea3f723 // fmin v3, v25, v3
+	WORD $0x4ea4f724 // fmin v4, v25, v4
+	WORD $0x4ea5f725 // fmin v5, v25, v5
+	WORD $0x4ea6f726 // fmin v6, v25, v6
+	WORD $0x4ea7f727 // fmin v7, v25, v7
+	WORD $0x4ea8f728 // fmin v8, v25, v8
+	WORD $0x4ea9f729 // fmin v9, v25, v9
+	WORD $0x4eaaf72a // fmin v10, v25, v10
+	WORD $0x4eabf72b // fmin v11, v25, v11
+	WORD $0x4eacf72c // fmin v12, v25, v12
+	WORD $0x4eadf72d // fmin v13, v25, v13
+	WORD $0x4eaef72e // fmin v14, v25, v14
+	WORD $0x4eaff72f // fmin v15, v25, v15
+	WORD $0x4eb0f730 // fmin v16, v25, v16
+	WORD $0x4eb1f731 // fmin v17, v25, v17
+	WORD $0x4eb2f732 // fmin v18, v25, v18
+	WORD $0x4eb3f733 // fmin v19, v25, v19
+	WORD $0x4eb4f734 // fmin v20, v25, v20
+	WORD $0x4eb5f735 // fmin v21, v25, v21
+	WORD $0x4eb6f736 // fmin v22, v25, v22
+	WORD $0x4eb7f737 // fmin v23, v25, v23
+	JMP l28
+l27:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V25.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V26.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V27.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V28.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc18 // fmla v24, v0, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc1f // fmla v31, v0, v24
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc38 // fmla v24, v1, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc3f // fmla v31, v1, v24
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc58 // fmla v24, v2, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc5f // fmla v31, v2, v24
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc78 // fmla v24, v3, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc7f // fmla v31, v3, v24
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cc98 // fmla v24, v4, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cc9f // fmla v31, v4, v24
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccb8 // fmla v24, v5, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccbf // fmla v31, v5, v24
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccd8 // fmla v24, v6, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccdf // fmla v31, v6, v24
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ccf8 // fmla v24, v7, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ccff // fmla v31, v7, v24
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd18 // fmla v24, v8, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd1f // fmla v31, v8, v24
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd38 // fmla v24, v9, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd3f // fmla v31, v9, v24
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd58 // fmla v24, v10, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd5f // fmla v31, v10, v24
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd78 // fmla v24, v11, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd7f // fmla v31, v11, v24
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cd98 // fmla v24, v12, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cd9f // fmla v31, v12, v24
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdb8 // fmla v24, v13, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdbf // fmla v31, v13, v24
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdd8 // fmla v24, v14, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cddf // fmla v31, v14, v24
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cdf8 // fmla v24, v15, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cdff // fmla v31, v15, v24
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce18 // fmla v24, v16, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce1f // fmla v31, v16, v24
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce38 // fmla v24, v17, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce3f // fmla v31, v17, v24
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce58 // fmla v24, v18, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce78 // fmla v24, v19, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ce98 // fmla v24, v20, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ce9f // fmla v31, v20, v24
+	WORD $0x4ebf1ff4 // orr v20, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ceb8 // fmla v24, v21, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cebf // fmla v31, v21, v24
+	WORD $0x4ebf1ff5 // orr v21, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39ced8 // fmla v24, v22, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38cedf // fmla v31, v22, v24
+	WORD $0x4ebf1ff6 // orr v22, v31, v31
+	WORD $0x4eba1f58 // orr v24, v26, v26
+	WORD $0x4e39cef8 // fmla v24, v23, v25
+	WORD $0x4e38f778 // fmax v24, v27, v24
+	WORD $0x4eb8f798 // fmin v24, v28, v24
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e38ceff // fmla v31, v23, v24
+	WORD $0x4ebf1ff7 // orr v23, v31, v31
+l28:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l31
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1654
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1654
+	VST1.P V1.S[2], 4(R15)
+skip1654:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1655
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1655
+	VST1.P V3.S[2], 4(R15)
+skip1655:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1656
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1656
+	VST1.P V5.S[2], 4(R15)
+skip1656:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1657
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1657
+	VST1.P V7.S[2], 4(R15)
+skip1657:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1658
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1658
+	VST1.P V9.S[2], 4(R15)
+skip1658:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1659
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1659
+	VST1.P V11.S[2], 4(R15)
+skip1659:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V13.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1660
+	VST1.P V13.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1660
+	VST1.P V13.S[2], 4(R15)
+skip1660:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F14, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V15.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1661
+	VST1.P V15.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1661
+	VST1.P V15.S[2], 4(R15)
+skip1661:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V17.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1662
+	VST1.P V17.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1662
+	VST1.P V17.S[2], 4(R15)
+skip1662:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F18, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V19.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1663
+	VST1.P V19.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1663
+	VST1.P V19.S[2], 4(R15)
+skip1663:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V21.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1664
+	VST1.P V21.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1664
+	VST1.P V21.S[2], 4(R15)
+skip1664:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F22, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V23.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1665
+	VST1.P V23.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1665
+	VST1.P V23.S[2], 4(R15)
+skip1665:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l32
+l31:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	FMOVQ F11, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F12, 0(R12)
+	FMOVQ F13, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F14, 0(R12)
+	FMOVQ F15, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F16, 0(R12)
+	FMOVQ F17, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F18, 0(R12)
+	FMOVQ F19, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F20, 0(R12)
+	FMOVQ F21, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F22, 0(R12)
+	FMOVQ F23, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l32:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l33
+	JMP l1
+l33:
+	RET
+
 TEXT pairColumns<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	FMOVQ 944(R20), F4
@@ -76045,22 +77913,22 @@ l3:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1616
+	BLT skip1666
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1616
+	BLT skip1666
 	VLD1.P 4(R15), V0.S[2]
-skip1616:
+skip1666:
 	WORD $0x6e211c21 // eor v1, v1, v1
 	MOVD R7, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1617
+	BLT skip1667
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1617
+	BLT skip1667
 	VLD1.P 4(R15), V1.S[2]
-skip1617:
+skip1667:
 	WORD $0x4e20e403 // fcmeq v3, v0, v0
 	WORD $0x6e205863 // not v3, v3, v0
 	VUSHR $16, V0.S4, V2.S4
@@ -76081,12 +77949,12 @@ skip1617:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1618
+	BLT skip1668
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1618
+	BLT skip1668
 	VST1.P V0.S[2], 4(R15)
-skip1618:
+skip1668:
 l4:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -76525,6 +78393,10 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_widenedPairs+8*(5*const_maxTileVectors+3))(R0)
 	MOVD $nativePairs6x4<>(SB), R1
 	MOVD R1, (table_nativePairs+8*(5*const_maxTileVectors+3))(R0)
+	MOVD $tallPairs1<>(SB), R1
+	MOVD R1, (table_tallPairs+8*(0))(R0)
+	MOVD $tallPairs2<>(SB), R1
+	MOVD R1, (table_tallPairs+8*(1))(R0)
 	MOVD $pairColumns<>(SB), R1
 	MOVD R1, (table_pairColumns+8*(0))(R0)
 	MOVD $pairColumnsNatively<>(SB), R1

@@ -124,8 +124,15 @@ func (isa *ISA) multiplyTiles(p *Product, padded int) {
 	if p.Width == 0 {
 		p.left = p.Rows + 1
 	}
+	height := p.Rows
+	if isa.tall && padded <= len(isa.table.tallPairs)*isa.Lanes {
+		height = isa.multiplyTallTiles(p, padded/isa.Lanes)
+	}
+	if height == 0 {
+		return
+	}
 	// A tile prefetches once for each 64 floats that it reads of B.
-	tiles := (p.Rows + TileRows - 1) / TileRows
+	tiles := (height + TileRows - 1) / TileRows
 	chances := max(tiles*len(p.jumps)*p.Depth*padded/64, 1)
 	p.aheadStep = min((4*len(p.Ahead)+chances-1)/chances, 64)
 	ahead := p.Ahead
@@ -133,7 +140,7 @@ func (isa *ISA) multiplyTiles(p *Product, padded int) {
 		p.Ahead = p.B // prefetching an unmapped address would walk the page tables
 	}
 	// A tile of one or two rows cannot fill the pipelines, so the last two tiles split their rows evenly.
-	short := tiles*TileRows - p.Rows
+	short := tiles*TileRows - height
 	rows := [3]int{TileRows, TileRows - short, 0}
 	counts := [3]int{tiles - 1, 1, 0}
 	if tiles > 1 && short > 2 {

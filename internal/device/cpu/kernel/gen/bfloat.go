@@ -44,6 +44,9 @@ func (g *generator) bfloat16Kernels() {
 			}
 		}
 	}
+	for vectors := 1; g.hasBFloat16() && vectors <= g.tile/2; vectors++ {
+		g.kernel(fmt.Sprint("tallPairs", vectors), "tallPairs", fmt.Sprint(vectors-1), productTile{generator: g, rows: 2 * tileRows, vectors: vectors, pairs: nativePairs}.write)
+	}
 
 	const first, second, scratch, nan, one, underHalf, mask vec = 0, 1, 2, 3, 4, 5, 6
 	constants := func() {
@@ -97,6 +100,23 @@ func (g *generator) bfloat16Kernels() {
 			})
 		})
 	})
+}
+
+// runTall is run for a tile of twice the usual rows, all in one line. There are no registers for pointers to
+// the lower rows, so those use the upper rows' pointers with a second index.
+func (p productTile) runTall() {
+	const lower = regU
+	p.field(regDepth, "Product_back")
+	p.stride(regT, "Product_A+Matrix_Stride")
+	p.move(lower, regDepth)
+	for range tileRows {
+		p.addReg(lower, regT)
+	}
+	top := p.here()
+	p.multiply(0, func(r int) address { return address{p.rowOfA(r % tileRows), []gpr{regDepth, lower}[r/tileRows], 0} })
+	p.addConst(regB, p.panelRowBytes())
+	p.addConst(lower, 4)
+	p.stepWhile(regDepth, 4, top)
 }
 
 // runWidened is run for a processor without bfloat16 instructions. It takes each step twice, widening first

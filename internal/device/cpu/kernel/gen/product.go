@@ -66,7 +66,7 @@ func (p productTile) write() {
 		p.findRows()
 		p.wholeOrPartial(p.start)
 		var rows []gpr
-		for r := range p.rows {
+		for r := range min(p.rows, tileRows) {
 			rows = append(rows, p.rowOfA(r))
 		}
 		p.eachRun(rows, p.run)
@@ -143,8 +143,10 @@ func (p productTile) findRows() {
 	p.field(left, "Product_left")
 	p.stride(stride, "Product_A+Matrix_Stride")
 	for r := range p.rows {
-		p.move(p.rowOfA(r), base)
-		p.addReg(p.rowOfA(r), offset)
+		if r < tileRows {
+			p.move(p.rowOfA(r), base)
+			p.addReg(p.rowOfA(r), offset)
+		}
 		p.addReg(offset, stride)
 		sameLine := p.newLabel()
 		p.stepWhile(left, -1, sameLine)
@@ -210,6 +212,10 @@ func (p productTile) finish(partial bool) {
 
 // run adds the products of one run of the depth. The index climbs to zero.
 func (p productTile) run() {
+	if p.rows > tileRows {
+		p.runTall()
+		return
+	}
 	if p.pairs == widenedPairs {
 		p.runWidened()
 		return
