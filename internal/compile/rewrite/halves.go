@@ -45,7 +45,8 @@ func (s *specialiser) widen(n *graph.Node) []*graph.Value {
 		switch {
 		case unrounded(v) != nil:
 			n.Inputs[i] = unrounded(v)
-		case isHalf(v) && len(v.Shape) < 2:
+		case isHalf(v) && (len(v.Shape) < 2 || i == 1 && (n.Op == "Conv" || n.Op == "ConvTranspose")):
+			// A filter is widened once, as it is loaded. A convolution reads it many times, and has no kernel for 16 bits.
 			n.Inputs[i] = op.Floats(s, v)
 		case isHalf(v):
 			n.Inputs[i] = op.Cast(s, v, tensor.Float32)

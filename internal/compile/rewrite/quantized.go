@@ -81,7 +81,11 @@ func withTransB(attrs graph.Attrs, transposed bool) graph.Attrs {
 // useIntegers makes a MatMul or a Conv compute on 8-bit integers, if both its operands are dequantized from them.
 func useIntegers(f *fuser, n *graph.Node) {
 	input := dequantized(n.Input(0))
-	if input == nil || n.Op != "MatMul" && (n.Op != "Conv" || !op.ChannelsPack(n)) || n.Inputs[0].Shape.Len() == 0 {
+	if input == nil || n.Op != "MatMul" && n.Op != "Conv" || n.Inputs[0].Shape.Len() == 0 {
+		return
+	}
+	depthwise := n.Op == "Conv" && op.ByteDepthwise(n)
+	if n.Op == "Conv" && !depthwise && !op.ChannelsPack(n) {
 		return
 	}
 	source, w, transposed := narrowWeight(n)
@@ -91,9 +95,12 @@ func useIntegers(f *fuser, n *graph.Node) {
 	if axis := op.ScaleAxis(source); axis >= 0 && (axis != columnAxis(n, transposed) || source.Attrs.Flag("block_size")) {
 		return
 	}
-	axis, rank, zero := channelAxis(n), len(n.Outputs[0].Shape), input.Inputs[2]
-	replaceOp(n, "Integer"+n.Op, withTransB(n.Attrs, transposed), op.PadChannels(f, input.Inputs[0], zero, axis), w, n.Input(op.BiasInput), n.Input(op.ResidualInput),
-		zero, op.ByChannel(f, source.Input(2), axis, rank), op.ByChannel(f, f.Add("Mul", nil, input.Inputs[1], source.Inputs[1]), axis, rank))
+	axis, rank, x, zero := channelAxis(n), len(n.Outputs[0].Shape), input.Inputs[0], input.Inputs[2]
+	if !depthwise {
+		x = op.PadChannels(f, x, zero, axis)
+	}
+	replaceOp(n, "Integer"+n.Op, withTransB(n.Attrs, transposed), x, w, n.Input(op.BiasInput), n.Input(op.ResidualInput),
+		zero, op.ByChannel(f, source.Input(2), axis, rank), op.ByChannel(f, op.ScaleProduct(f, input.Inputs[1], source.Inputs[1]), axis, rank))
 }
 
 // keepNarrow lets a MatMul read a weight of 16 bits or fewer directly, so that no float32 copy of it is made.

@@ -216,7 +216,7 @@ func foldWithoutKernel(n *graph.Node) bool {
 
 // fold replaces n by a small constant or a derived weight if it can, and otherwise keeps it.
 func (s *specialiser) fold(n *graph.Node) []*graph.Value {
-	small := !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Const == nil }) &&
+	small := n.Op != "Dequantize" && !slices.ContainsFunc(n.Inputs, func(v *graph.Value) bool { return v != nil && v.Const == nil }) &&
 		!slices.ContainsFunc(n.Outputs, func(v *graph.Value) bool { return v.Bytes() > graph.SmallBytes })
 	if small {
 		if foldWithoutKernel(n) {

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
 
@@ -19,7 +20,8 @@ func init() {
 // kernels' panels, windows and blocking.
 
 // dotPacking packs 8-bit weights into panels of quads, converting them to signed bytes. The source is
-// stored as [group][cols][channel][tap], or as [channel][cols] if byRow is set.
+// stored as [group][cols][channel][tap], or as [channel][cols] if byRow is set. Unless it is, the
+// panels are followed by the sum of each column, as an int32.
 type dotPacking struct {
 	panels
 	groups, channels, taps int
@@ -27,7 +29,12 @@ type dotPacking struct {
 	flip                   byte
 }
 
-func (p dotPacking) Len() int { return p.groups * p.size() }
+func (p dotPacking) Len() int {
+	if p.byRow {
+		return p.groups * p.size()
+	}
+	return p.groups * (p.size() + p.cols)
+}
 
 func (p dotPacking) Rows() (count, length, together int) {
 	if p.byRow {
@@ -43,6 +50,7 @@ func (p dotPacking) Pack(dst, rows []byte, first int) {
 			p.packRow(floats(dst), row, first)
 		} else {
 			p.packColumn(floats(dst)[first/p.cols*p.size():], row, first%p.cols)
+			tensor.As[int32](dst)[p.groups*p.size()+first] = sumSigned(row, p.flip)
 		}
 		first++
 	}
@@ -63,44 +71,66 @@ func (p dotPacking) packRow(dst []float32, row []byte, k int) {
 func (p dotPacking) packColumn(dst []float32, column []byte, col int) {
 	lane, quads := col%p.isa.Panel, p.depth/p.taps
 	to := p.at(dst, 0, col-lane).From(0, lane)
+	whole, flip := p.channels/4, uint32(p.flip)*0x01010101
 	for tap := range p.taps {
-		for quad := range quads {
+		out, in := to.Data[tap*quads*to.Stride:], column[tap:]
+		for quad := range whole {
+			at := 4 * quad * p.taps
+			bits := uint32(in[at]) | uint32(in[at+p.taps])<<8 | uint32(in[at+2*p.taps])<<16 | uint32(in[at+3*p.taps])<<24
+			out[quad*to.Stride] = math.Float32frombits(bits ^ flip)
+		}
+		if whole < quads {
 			var bits uint32
-			for i := range min(4, p.channels-4*quad) {
-				bits |= uint32(column[(4*quad+i)*p.taps+tap]^p.flip) << (8 * i)
+			for i := range p.channels % 4 {
+				bits |= uint32(in[(4*whole+i)*p.taps]^p.flip) << (8 * i)
 			}
-			to.Data[(tap*quads+quad)*to.Stride] = math.Float32frombits(bits)
+			out[whole*to.Stride] = math.Float32frombits(bits)
 		}
 	}
 }
 
+// sumSigned returns the sum of some bytes, each read as signed once it is flipped.
+func sumSigned(bytes []byte, flip byte) (sum int32) {
+	const evenBytes = 0x00ff00ff00ff00ff
+	unsign := uint64(flip^0x80) * 0x0101010101010101
+	for ; len(bytes) >= 8; bytes = bytes[8:] {
+		eight := binary.LittleEndian.Uint64(bytes) ^ unsign
+		sum += int32((eight&evenBytes+eight>>8&evenBytes)*0x0001000100010001>>48) - 8*128
+	}
+	for _, x := range bytes {
+		sum += int32(int8(x ^ flip))
+	}
+	return sum
+}
+
 // integer computes a quantized product: the sum of (a - input zero point) * (b - weight zero point).
-// The kernel sums only a*b, so its accumulators start at the correction for the zero points. The same
-// kernel computes that correction, from a row of zero points and a column of ones.
+// The kernel sums only a*b, so its accumulators start at the correction for the zero points. What the
+// packed weight does not hold of that, the same kernel computes, from a row of zero points and a column of ones.
 type integer struct {
 	panels
-	floats  *kernel.ISA
+	integerStore
 	run     int
 	jumps   []int
 	weights packed
 	flip    int32
-	then    epilogue
-	result  tensor.DType
-	stride  int // of the result's rows
+	// columnSums is where the sums of the columns start in the packed weight, or 0 if it has none.
+	columnSums int
 
 	sums, vectors, zeros, ones, terms scratchArea
 }
 
 func (b *binder) integer(packing dotPacking, run int, starts []int, rows, width int) *integer {
-	q := &integer{panels: packing.panels, floats: b.isa, run: run, jumps: make([]int, len(starts)), then: b.epilogue(), result: b.Node.Outputs[0].Type}
+	q := &integer{panels: packing.panels, integerStore: b.integerStore(packing.groups * packing.cols), run: run, jumps: make([]int, len(starts))}
 	for i, start := range starts[1:] {
 		q.jumps[i] = start - starts[i]
 	}
 	if b.Node.Inputs[1].Type == tensor.Uint8 {
 		packing.flip, q.flip = 0x80, 128
 	}
-	b.rowMajor(op.BiasInput, op.WeightZero, op.ProductScale)
-	q.weights, q.stride = b.pack(1, packing), packing.groups*q.cols
+	if !packing.byRow {
+		q.columnSums = packing.groups * q.size()
+	}
+	q.weights = b.pack(1, packing)
 	q.sums, q.vectors, q.zeros = b.reserve(shortBlock*maxPanel, width), b.reserve(4*maxPanel, width), b.reserve(q.depth, width)
 	if q.flip != 0 || b.has(op.WeightZero) {
 		q.ones, q.terms = b.reserve(q.depth*q.isa.Lanes, width), b.reserve(1+rows, width)
@@ -135,13 +165,29 @@ func (q *integer) zeroSums(c *target.Call, slot int, dst, panel []float32) {
 		clear(dst)
 		return
 	}
-	q.isa.Multiply(&kernel.Product{A: kernel.Matrix{Data: q.zeros.floats(c, slot)}, Depth: q.depth, B: panel, C: kernel.Matrix{Data: dst}, Rows: 1, Cols: len(dst)})
+	zeros := q.zeros.floats(c, slot)
+	fillBytes(tensor.Raw(zeros), byte(scalar(c, op.InputZero)))
+	q.isa.Multiply(&kernel.Product{A: kernel.Matrix{Data: zeros}, Depth: q.depth, B: panel, C: kernel.Matrix{Data: dst}, Rows: 1, Cols: len(dst)})
+}
+
+// startSums sets dst to the correction for the input's zero point, for the panel that starts at a channel.
+func (q *integer) startSums(c *target.Call, slot int, dst, panel []float32, channel int) {
+	sums, factor := dst, int32(-1)
+	if q.columnSums == 0 {
+		q.zeroSums(c, slot, dst, panel)
+	} else {
+		sums, factor = q.weights.floats(c)[q.columnSums+channel:][:len(dst)], int32(q.isa.Shift)-int32(scalar(c, op.InputZero))
+	}
+	start := int32s(dst)
+	for i, sum := range int32s(sums) {
+		start[i] = factor * sum
+	}
 }
 
 // rowTerms returns the sum of a - zero for each row.
 func (q *integer) rowTerms(c *target.Call, slot int, t *patch) []float32 {
 	ones, terms := q.ones.floats(c, slot), q.terms.floats(c, slot)
-	fill(ones, math.Float32frombits(0x01010101))
+	fillBytes(tensor.Raw(ones), 1)
 	q.zeroSums(c, slot, terms[:1], ones)
 	int32s(terms)[0] *= -1
 	p := t.product(0, t.rows)
@@ -154,20 +200,18 @@ func (q *integer) rowTerms(c *target.Call, slot int, t *patch) []float32 {
 // output.
 func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
 	weights, vectors := q.weights.floats(c)[t.group*q.size():], q.vectors.floats(c, slot)
-	fill(q.zeros.floats(c, slot), packedZeroPoint(c))
 	var terms []float32
 	for col := t.col; col < end; col += q.isa.Panel {
 		n, channel, panel := min(q.isa.Panel, end-col), t.group*q.cols+col, q.at(weights, 0, col).Data
 		start, factors, scales, bias := vectors[:n], vectors[maxPanel:][:n], vectors[2*maxPanel:], vectors[3*maxPanel:]
 		clear(vectors)
-		q.zeroSums(c, slot, start, panel)
+		q.startSums(c, slot, start, panel, channel)
+		q.channelFactors(c, int32s(start), scales, bias, channel)
 		byChannel(factors, optional(c, op.WeightZero), channel)
-		byChannel(scales[:n], optional(c, op.ProductScale), channel)
-		byChannel(bias[:n], optional(c, op.BiasInput), channel)
+		whole := int32s(factors)
 		for i, zero := range factors {
-			int32s(start)[i] *= -1
-			int32s(factors)[i] = q.flip - int32(zero)
-			if int32(zero) != q.flip && terms == nil {
+			whole[i] = q.flip - int32(zero)
+			if whole[i] != 0 && terms == nil {
 				terms = q.rowTerms(c, slot, t)
 			}
 		}
@@ -181,22 +225,6 @@ func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
 			q.isa.Multiply(&p)
 			q.store(c, sums, scales, bias, p.Rows, n, at+row*q.stride+channel)
 		}
-	}
-}
-
-func (q *integer) store(c *target.Call, sums kernel.Matrix, scales, bias []float32, rows, cols, at int) {
-	isa := q.floats
-	if q.result != tensor.Int32 {
-		isa.Widen(kernel.Int32, sums, kernel.Bytes{Data: tensor.Raw(sums.Data), Stride: 4 * sums.Stride}, 0, scales, bias, rows, sums.Stride)
-	}
-	if residual := optional(c, op.ResidualInput); residual != nil {
-		isa.Zip(kernel.Add, kernel.NoBroadcast, sums, sums, kernel.Matrix{Data: residual[at:], Stride: q.stride}, rows, cols)
-	}
-	q.then.apply(isa, sums, rows, cols)
-	if q.result == tensor.Uint8 {
-		isa.Quantize(kernel.Bytes{Data: c.Out[0][at:], Stride: q.stride}, sums, scalar(c, op.ResultScale), scalar(c, op.ResultZero), rows, cols)
-	} else {
-		isa.Copy(kernel.Matrix{Data: floats(c.Out[0])[at:], Stride: q.stride}, sums, rows, cols)
 	}
 }
 
@@ -226,6 +254,12 @@ func bindIntegerConv(b *binder) {
 	}
 	order, quads := channelsLast(in), slices.Clone(in.Shape)
 	b.requireLayout(0, in.Same(tensor.Ordered(in.Shape, order)), order)
+	if op.ByteDepthwise(b.Node) {
+		out := b.output(order)
+		b.likeOutput(op.ResidualInput, order)
+		bindIntegerDepthwise(b, w, b.In[0].Layout, out)
+		return
+	}
 	quads[1] /= 4
 	d := &denseConv{window: w, in: imageOf(tensor.Ordered(quads, order)), out: imageOf(b.output(order)), groups: groups, channels: quads[1] / groups}
 	b.likeOutput(op.ResidualInput, order)

@@ -60,6 +60,10 @@ func bindRescale(b *binder) {
 	b.likeOutput(0, order)
 	b.likeOutput(op.RescaleSecond, order)
 	sums, width := b.has(op.RescaleSecond), b.width(count/2)
+	if quantizes && sums && b.has(1) && b.has(op.RescaleSecond+1) && then.onlyClamps() {
+		b.addBytes(count, then)
+		return
+	}
 	buffer := b.reserve(2*formulaTile, width)
 	term := func(c *target.Call, input, first int, into []float32) kernel.Matrix {
 		if optional(c, input+1) == nil {
@@ -87,6 +91,24 @@ func bindRescale(b *binder) {
 			if quantizes {
 				isa.Quantize(kernel.Bytes{Data: c.Out[0][first:]}, x, scalar(c, op.RescaleResult), scalar(c, op.RescaleResult+1), 1, n)
 			}
+		}
+	})
+}
+
+// addBytes adds a Rescale from two tensors of bytes to a third, which takes one pass.
+func (b *binder) addBytes(count int, then epilogue) {
+	const second, result = op.RescaleSecond, op.RescaleResult
+	isa := b.isa
+	b.ranges(ceilDiv(count, formulaTile), b.width(count/4), func(c *target.Call, from, to, _ int) {
+		scale := scalar(c, result)
+		sum := kernel.ByteSum{ScaleA: scalar(c, 1) / scale, ScaleB: scalar(c, second+1) / scale, To: then.byteRange(scale, scalar(c, result+1))}
+		// The even part of the zero point can be added before rounding, since that changes no tie. Sums that are
+		// nearly ties then round as in ONNX Runtime.
+		even := float32(sum.To.Zero &^ 1)
+		sum.Offset = even - (float32(sum.ScaleA*scalar(c, 2)) + float32(sum.ScaleB*scalar(c, second+2)))
+		sum.To = kernel.ByteRange{Low: sum.To.Low + even, High: sum.To.High + even, Zero: sum.To.Zero & 1}
+		for first, end := from*formulaTile, min(to*formulaTile, count); first < end; first += tileElements {
+			isa.AddBytes(c.Out[0][first:min(first+tileElements, end)], c.In[0][first:], c.In[second][first:], sum)
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 // each channel of the result.
 //
 // Without ProductScale the result is int32. With ResultScale and ResultZero it is uint8. The input's channels
-// must be padded to a multiple of four with its zero point.
+// must be padded to a multiple of four with its zero point, unless the convolution is a ByteDepthwise.
 const (
 	InputZero = ResidualInput + 1 + iota
 	WeightZero
@@ -47,6 +47,13 @@ func init() {
 		return true
 	}}, "NarrowMatMul")
 
+	// PadPlanes pads an image of bytes that has up to three channels to four, with a float32 zero point.
+	define(Def{Internal: true, Region: across(func(_ *graph.Node, axis int) bool { return axis != 1 }), Infer: func(n *graph.Node) {
+		shape := slices.Clone(n.Inputs[0].Shape)
+		shape[1] = 4
+		setOutput(n, 0, tensor.Uint8, shape)
+	}}, "PadPlanes")
+
 	define(decomposed(Arity{2, 4}, "", decomposeMatMulInteger), "MatMulInteger")
 	define(decomposed(Arity{2, 4}, convolutionAttrs, decomposeConvInteger), "ConvInteger")
 	define(decomposed(Arity{4, 7}, "", func(s decomposer, n *graph.Node) value {
@@ -76,6 +83,9 @@ func (s decomposer) dynamicProduct(x, w, wScale, wZero, bias value) value {
 
 // PadChannels pads the channels of a uint8 tensor with its zero point, so that the kernels can take four at a time.
 func PadChannels(b Builder, x, zero *graph.Value, axis int) *graph.Value {
+	if axis == 1 && len(x.Shape) > 2 && x.Shape[1] < 4 {
+		return b.Add("PadPlanes", nil, x, zero)
+	}
 	if more := -x.Shape[axis] & 3; more > 0 {
 		return decomposer{b}.do("Pad", x, []int{0, more}, Cast(b, zero, tensor.Uint8), []int{axis})
 	}
@@ -125,6 +135,18 @@ func decomposeMatMulInteger(s decomposer, n *graph.Node) value {
 // convolution. With several groups, each group must have a multiple of four channels.
 func ChannelsPack(n *graph.Node) bool {
 	return n.Attrs.Int("group", 1) == 1 || n.Inputs[1].Shape[1]%4 == 0
+}
+
+// MaxDepthwiseReach limits the strides and the reach of the windows of a ByteDepthwise.
+const MaxDepthwiseReach = 64
+
+// ByteDepthwise reports whether a convolution is depthwise, with windows that the kernel for bytes takes.
+// That kernel sums in float32, which is exact for a limited number of taps.
+func ByteDepthwise(n *graph.Node) bool {
+	const maxTaps = 128
+	w, groups := n.Inputs[1].Shape, n.Attrs.Int("group", 1)
+	return groups > 1 && w[0] == groups && w[1] == 1 && len(w) <= 4 && w[2:].Len() <= maxTaps &&
+		!slices.ContainsFunc(Spans(n), func(s Span) bool { return max(s.Reach(), s.Stride) > MaxDepthwiseReach })
 }
 
 func decomposeConvInteger(s decomposer, n *graph.Node) value {

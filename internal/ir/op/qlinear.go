@@ -68,7 +68,7 @@ func (s decomposer) dequantizedBias(n *graph.Node, input int) value {
 	if n.Input(input) == nil {
 		return nil
 	}
-	return s.do("Mul", Floats(s, n.Inputs[input]), s.do("Mul", n.Inputs[1], n.Inputs[4]))
+	return combine(s, "Mul", Floats(s, n.Inputs[input]), ScaleProduct(s, n.Inputs[1], n.Inputs[4]))
 }
 
 // quantized quantizes y with the scale at input index first and the zero point after it. Without a scale it returns y.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
 )
 
 // Rescale adds one or two terms, and applies the functions that Then returns. A term takes three inputs and is
@@ -113,15 +114,58 @@ func decomposeDequantize(s decomposer, n *graph.Node) value {
 	x, t := n.Inputs[0], typeOf(n, "output_dtype", n.Inputs[1].Type)
 	var y value
 	switch perTensor := checkScales(n) < 0; {
-	case x.Weight != nil && x.Const == nil && len(x.Shape) > 1:
+	case x.Weight != nil && x.Const == nil && len(x.Shape) > 1 || mayBeFilter(x):
 		y = s.do("Dequantize", n.Attrs, x, Floats(s, n.Inputs[1]), Floats(s, n.Input(2)))
 	case perTensor && isByte(x.Type):
 		bytes, zero := s.unsigned(x, s.broadcastable(n, n.Input(2)))
 		y = s.do("Rescale", bytes, s.broadcastable(n, n.Inputs[1]), zero)
+	case isBias(n):
+		y = Floats(s, x)
+		if zero := n.Input(2); zero != nil {
+			y = combine(s, "Sub", y, Floats(s, zero))
+		}
+		y = combine(s, "Mul", y, Floats(s, n.Inputs[1]))
 	default:
 		y = DecomposeDequantize(s, n)
 	}
 	return s.narrowed(y, t)
+}
+
+// isBias reports whether a DequantizeLinear reads a vector of int32s, with scales and zero points that broadcast to it.
+func isBias(n *graph.Node) bool {
+	return n.Inputs[0].Type == tensor.Int32 && len(n.Inputs[0].Shape) == 1 && !n.Attrs.Flag("block_size") &&
+		!slices.ContainsFunc(n.Inputs, func(v value) bool { return v != nil && len(v.Shape) > 1 })
+}
+
+// mayBeFilter reports whether x could be the weight of an integer convolution. However small, that must not be
+// folded into floats, or the convolution's input and result would be floats too.
+func mayBeFilter(x value) bool {
+	return x.Constant() && isByte(x.Type) && len(x.Shape) > 2 && x.Shape[0] > 1
+}
+
+// ScaleProduct returns the product of two float32 scales, as a weight if they are constant.
+func ScaleProduct(b Builder, x, y *graph.Value) *graph.Value {
+	if x.Shape.Len() < y.Shape.Len() {
+		x, y = y, x
+	}
+	return combine(b, "Mul", x, y)
+}
+
+// combine returns the Mul or Sub of x and y. For constant float32 vectors that is a weight too, so no run computes it.
+func combine(b Builder, name string, x, y value) value {
+	if x.Weight == nil || x.Const != nil || len(x.Shape) != 1 || !y.Constant() || !tensor.Covers(x.Shape, y.Shape) || x.Type != tensor.Float32 || y.Type != x.Type {
+		return b.Add(name, nil, x, y)
+	}
+	key, other := [2]any{name, y.Weight}, y.Weight
+	if y.Const != nil {
+		key[1], other = string(y.Const.Data), weight.FromDense(y.Name, y.Const)
+	}
+	return derived(x, key, func(w *weight.Weight) *weight.Weight {
+		if name == "Sub" {
+			return weight.Zip(w.Shape[0], func(v []float64) float64 { return v[0] - v[1] }, w, other)
+		}
+		return weight.Zip(w.Shape[0], func(v []float64) float64 { return v[0] * v[1] }, w, other)
+	})
 }
 
 // narrowed converts a float32 result to type t. If that has 16 bits, the next operator may still read y unrounded.

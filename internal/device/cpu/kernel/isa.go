@@ -41,6 +41,9 @@ type table struct {
 	dot        [TileRows * maxTileVectors]uintptr
 	widen      [kinds]uintptr
 	narrow     [2]uintptr
+	requantize uintptr
+	addBytes   uintptr
+	byteWindow [byteWindowForms]uintptr
 	largest    uintptr
 	transposed [TileRows * maxTileVectors]uintptr
 	strided    [TileRows]uintptr

@@ -19,7 +19,7 @@ var native = sync.OnceValue(func() []*ISA {
 	narrow := assembled(ISA{Name: "avx2", Lanes: 8, Panel: 16, square: 8}, enterAVX2)
 	narrow.Dots = narrow.dots(1, 0)
 	narrow.Pairs = narrow.pairs(false)
-	if !x.HasAVX512F || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasBMI2 {
+	if !x.HasAVX512F || !x.HasAVX512BW || !x.HasAVX512DQ || !x.HasAVX512VL || !x.HasBMI2 {
 		return []*ISA{narrow}
 	}
 	wide := assembled(ISA{Name: "avx512", Lanes: 16, Panel: 64, square: 8, Dots: narrow.Dots}, enterAVX512)

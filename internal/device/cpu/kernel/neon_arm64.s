@@ -77969,6 +77969,1157 @@ l4:
 	BGT l1
 	RET
 
+TEXT requantize<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	ADD $(requantizeArgs_to+ByteRange_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(requantizeArgs_to+ByteRange_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(requantizeArgs_to+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V6.S4]
+	MOVD (requantizeArgs_dst)(R0), R1
+	MOVD (requantizeArgs_sums)(R0), R2
+	MOVD (requantizeArgs_sums+Matrix_Stride)(R0), R3
+	LSL $2, R3
+	MOVD (requantizeArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD (requantizeArgs_scale)(R0), R7
+	MOVD (requantizeArgs_offset)(R0), R8
+	MOVD (requantizeArgs_vectors)(R0), R9
+l2:
+	CMP $4, R9
+	BLT l3
+	FMOVQ 0(R6), F8
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	FMOVQ 0(R7), F9
+	FMOVQ 0(R8), F0
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVQ 16(R6), F8
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	FMOVQ 16(R7), F9
+	FMOVQ 16(R8), F1
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVQ 32(R6), F8
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	FMOVQ 32(R7), F9
+	FMOVQ 32(R8), F2
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVQ 48(R6), F8
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	FMOVQ 48(R7), F9
+	FMOVQ 48(R8), F3
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	ADD $64, R6
+	ADD $64, R7
+	ADD $64, R8
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x4e24c442 // fmaxnm v2, v2, v4
+	WORD $0x4e24c463 // fmaxnm v3, v3, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4ea5f421 // fmin v1, v1, v5
+	WORD $0x4ea5f442 // fmin v2, v2, v5
+	WORD $0x4ea5f463 // fmin v3, v3, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea68421 // add v1, v1, v6
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea68463 // add v3, v3, v6
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	SUB $4, R9
+	JMP l2
+l3:
+l4:
+	CMP $1, R9
+	BLT l5
+	FMOVQ 0(R6), F8
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	FMOVQ 0(R7), F9
+	FMOVQ 0(R8), F0
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	ADD $16, R6
+	ADD $16, R7
+	ADD $16, R8
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R5)
+	ADD $4, R5
+	SUB $1, R9
+	JMP l4
+l5:
+	MOVD (requantizeArgs_dst+Bytes_Stride)(R0), R15
+	ADD R15, R1
+	ADD R3, R2
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT addBytes<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	ADD $(addBytesArgs_sum+ByteSum_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(addBytesArgs_sum+ByteSum_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(addBytesArgs_sum+ByteSum_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(addBytesArgs_sum+ByteSum_ScaleA), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(addBytesArgs_sum+ByteSum_ScaleB), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(addBytesArgs_sum+ByteSum_Offset), R0, R15
+	VLD1R (R15), [V13.S4]
+	MOVD (addBytesArgs_dst)(R0), R5
+	MOVD (addBytesArgs_a)(R0), R6
+	MOVD (addBytesArgs_b)(R0), R7
+	MOVD (addBytesArgs_vectors)(R0), R9
+l1:
+	CMP $4, R9
+	BLT l2
+	FMOVS 0(R7), F0
+	WORD $0x2f08a400 // extend bytes v0, v0, v0
+	WORD $0x2f10a400 // extend halves v0, v0, v0
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	FMOVS 0(R6), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVS 4(R7), F1
+	WORD $0x2f08a421 // extend bytes v1, v1, v0
+	WORD $0x2f10a421 // extend halves v1, v1, v0
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	FMOVS 4(R6), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVS 8(R7), F2
+	WORD $0x2f08a442 // extend bytes v2, v2, v0
+	WORD $0x2f10a442 // extend halves v2, v2, v0
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	FMOVS 8(R6), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVS 12(R7), F3
+	WORD $0x2f08a463 // extend bytes v3, v3, v0
+	WORD $0x2f10a463 // extend halves v3, v3, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	FMOVS 12(R6), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	ADD $16, R6
+	ADD $16, R7
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x4e24c442 // fmaxnm v2, v2, v4
+	WORD $0x4e24c463 // fmaxnm v3, v3, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4ea5f421 // fmin v1, v1, v5
+	WORD $0x4ea5f442 // fmin v2, v2, v5
+	WORD $0x4ea5f463 // fmin v3, v3, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea68421 // add v1, v1, v6
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea68463 // add v3, v3, v6
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	SUB $4, R9
+	JMP l1
+l2:
+l3:
+	CMP $1, R9
+	BLT l4
+	FMOVS 0(R7), F0
+	WORD $0x2f08a400 // extend bytes v0, v0, v0
+	WORD $0x2f10a400 // extend halves v0, v0, v0
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	FMOVS 0(R6), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	ADD $4, R6
+	ADD $4, R7
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R5)
+	ADD $4, R5
+	SUB $1, R9
+	JMP l3
+l4:
+	RET
+
+TEXT byteWindow0By0<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (ByteWindow_Src)(R0), R1
+	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD (ByteWindow_step)(R0), R11
+l1:
+	MOVD ZR, R3
+	MOVD (ByteWindow_vectors)(R0), R4
+l2:
+	MOVD R3, R9
+	LSL $2, R9
+	MOVD (ByteWindow_Weights)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (ByteWindow_Lines)(R0), R5
+	MOVD (ByteWindow_rows)(R0), R6
+l3:
+	MOVD 0(R5), R8
+	ADD $8, R5
+	ADD R1, R8
+	ADD R3, R8
+	MOVD (ByteWindow_Cols)(R0), R7
+l4:
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F9
+	MOVD R8, R10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	MOVD (ByteWindow_ColStep)(R0), R15
+	ADD R15, R8
+	SUBS $1, R7
+	BGT l4
+	SUBS $1, R6
+	BGT l3
+	MOVD R3, R10
+	LSL $2, R10
+	ADD R2, R10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	FMOVQ F0, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	FMOVQ F1, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	FMOVQ F2, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	FMOVQ F3, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVQ F4, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	FMOVQ F5, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	FMOVQ F6, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	FMOVQ F7, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	ADD $4, R3
+	SUBS $1, R4
+	BGT l2
+	MOVD (ByteWindow_tileSrcBytes)(R0), R15
+	ADD R15, R1
+	MOVD (ByteWindow_tileDstBytes)(R0), R15
+	ADD R15, R2
+	MOVD (ByteWindow_tiles)(R0), R10
+	SUB $1, R10
+	MOVD R10, (ByteWindow_tiles)(R0)
+	CBZ R10, l5
+	JMP l1
+l5:
+	RET
+
+TEXT byteWindow3By1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (ByteWindow_Src)(R0), R1
+	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD (ByteWindow_step)(R0), R11
+l1:
+	MOVD ZR, R3
+	MOVD (ByteWindow_vectors)(R0), R4
+l2:
+	MOVD R3, R9
+	LSL $2, R9
+	MOVD (ByteWindow_Weights)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (ByteWindow_Lines)(R0), R5
+	MOVD (ByteWindow_rows)(R0), R6
+l3:
+	MOVD 0(R5), R8
+	ADD $8, R5
+	ADD R1, R8
+	ADD R3, R8
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F9
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F10
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F11
+	MOVD R8, R10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	SUBS $1, R6
+	BGT l3
+	MOVD R3, R10
+	LSL $2, R10
+	ADD R2, R10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	FMOVQ F0, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	FMOVQ F1, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	FMOVQ F2, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	FMOVQ F3, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVQ F4, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	FMOVQ F5, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	FMOVQ F6, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	FMOVQ F7, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	ADD $4, R3
+	SUBS $1, R4
+	BGT l2
+	MOVD (ByteWindow_tileSrcBytes)(R0), R15
+	ADD R15, R1
+	MOVD (ByteWindow_tileDstBytes)(R0), R15
+	ADD R15, R2
+	MOVD (ByteWindow_tiles)(R0), R10
+	SUB $1, R10
+	MOVD R10, (ByteWindow_tiles)(R0)
+	CBZ R10, l4
+	JMP l1
+l4:
+	RET
+
+TEXT byteWindow3By2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (ByteWindow_Src)(R0), R1
+	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD (ByteWindow_step)(R0), R11
+l1:
+	MOVD ZR, R3
+	MOVD (ByteWindow_vectors)(R0), R4
+l2:
+	MOVD R3, R9
+	LSL $2, R9
+	MOVD (ByteWindow_Weights)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (ByteWindow_Lines)(R0), R5
+	MOVD (ByteWindow_rows)(R0), R6
+l3:
+	MOVD 0(R5), R8
+	ADD $8, R5
+	ADD R1, R8
+	ADD R3, R8
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F9
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F10
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F11
+	MOVD R8, R10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	SUBS $1, R6
+	BGT l3
+	MOVD R3, R10
+	LSL $2, R10
+	ADD R2, R10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	FMOVQ F0, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	FMOVQ F1, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	FMOVQ F2, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	FMOVQ F3, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVQ F4, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	FMOVQ F5, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	FMOVQ F6, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	FMOVQ F7, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	ADD $4, R3
+	SUBS $1, R4
+	BGT l2
+	MOVD (ByteWindow_tileSrcBytes)(R0), R15
+	ADD R15, R1
+	MOVD (ByteWindow_tileDstBytes)(R0), R15
+	ADD R15, R2
+	MOVD (ByteWindow_tiles)(R0), R10
+	SUB $1, R10
+	MOVD R10, (ByteWindow_tiles)(R0)
+	CBZ R10, l4
+	JMP l1
+l4:
+	RET
+
+TEXT byteWindow5By1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (ByteWindow_Src)(R0), R1
+	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD (ByteWindow_step)(R0), R11
+l1:
+	MOVD ZR, R3
+	MOVD (ByteWindow_vectors)(R0), R4
+l2:
+	MOVD R3, R9
+	LSL $2, R9
+	MOVD (ByteWindow_Weights)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (ByteWindow_Lines)(R0), R5
+	MOVD (ByteWindow_rows)(R0), R6
+l3:
+	MOVD 0(R5), R8
+	ADD $8, R5
+	ADD R1, R8
+	ADD R3, R8
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F9
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F10
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F11
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F12
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F13
+	MOVD R8, R10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd00 // fmla v0, v8, v13
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd01 // fmla v1, v8, v13
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd02 // fmla v2, v8, v13
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd03 // fmla v3, v8, v13
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd04 // fmla v4, v8, v13
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd05 // fmla v5, v8, v13
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd06 // fmla v6, v8, v13
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd07 // fmla v7, v8, v13
+	SUBS $1, R6
+	BGT l3
+	MOVD R3, R10
+	LSL $2, R10
+	ADD R2, R10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	FMOVQ F0, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	FMOVQ F1, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	FMOVQ F2, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	FMOVQ F3, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVQ F4, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	FMOVQ F5, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	FMOVQ F6, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	FMOVQ F7, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	ADD $4, R3
+	SUBS $1, R4
+	BGT l2
+	MOVD (ByteWindow_tileSrcBytes)(R0), R15
+	ADD R15, R1
+	MOVD (ByteWindow_tileDstBytes)(R0), R15
+	ADD R15, R2
+	MOVD (ByteWindow_tiles)(R0), R10
+	SUB $1, R10
+	MOVD R10, (ByteWindow_tiles)(R0)
+	CBZ R10, l4
+	JMP l1
+l4:
+	RET
+
+TEXT byteWindow5By2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (ByteWindow_Src)(R0), R1
+	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD (ByteWindow_step)(R0), R11
+l1:
+	MOVD ZR, R3
+	MOVD (ByteWindow_vectors)(R0), R4
+l2:
+	MOVD R3, R9
+	LSL $2, R9
+	MOVD (ByteWindow_Weights)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea01c07 // orr v7, v0, v0
+	MOVD (ByteWindow_Lines)(R0), R5
+	MOVD (ByteWindow_rows)(R0), R6
+l3:
+	MOVD 0(R5), R8
+	ADD $8, R5
+	ADD R1, R8
+	ADD R3, R8
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F9
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F10
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F11
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F12
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R9
+	FMOVQ 0(R9), F13
+	MOVD R8, R10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e29cd00 // fmla v0, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2acd00 // fmla v0, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2bcd00 // fmla v0, v8, v11
+	WORD $0x4e29cd01 // fmla v1, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd00 // fmla v0, v8, v12
+	WORD $0x4e2acd01 // fmla v1, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd00 // fmla v0, v8, v13
+	WORD $0x4e2bcd01 // fmla v1, v8, v11
+	WORD $0x4e29cd02 // fmla v2, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd01 // fmla v1, v8, v12
+	WORD $0x4e2acd02 // fmla v2, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd01 // fmla v1, v8, v13
+	WORD $0x4e2bcd02 // fmla v2, v8, v11
+	WORD $0x4e29cd03 // fmla v3, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd02 // fmla v2, v8, v13
+	WORD $0x4e2bcd03 // fmla v3, v8, v11
+	WORD $0x4e29cd04 // fmla v4, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd03 // fmla v3, v8, v12
+	WORD $0x4e2acd04 // fmla v4, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd03 // fmla v3, v8, v13
+	WORD $0x4e2bcd04 // fmla v4, v8, v11
+	WORD $0x4e29cd05 // fmla v5, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd04 // fmla v4, v8, v12
+	WORD $0x4e2acd05 // fmla v5, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd04 // fmla v4, v8, v13
+	WORD $0x4e2bcd05 // fmla v5, v8, v11
+	WORD $0x4e29cd06 // fmla v6, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd05 // fmla v5, v8, v12
+	WORD $0x4e2acd06 // fmla v6, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd05 // fmla v5, v8, v13
+	WORD $0x4e2bcd06 // fmla v6, v8, v11
+	WORD $0x4e29cd07 // fmla v7, v8, v9
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd06 // fmla v6, v8, v12
+	WORD $0x4e2acd07 // fmla v7, v8, v10
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd06 // fmla v6, v8, v13
+	WORD $0x4e2bcd07 // fmla v7, v8, v11
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2ccd07 // fmla v7, v8, v12
+	FMOVS 0(R10), F8
+	WORD $0x2f08a508 // extend bytes v8, v8, v0
+	WORD $0x2f10a508 // extend halves v8, v8, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R11, R10
+	WORD $0x4e2dcd07 // fmla v7, v8, v13
+	SUBS $1, R6
+	BGT l3
+	MOVD R3, R10
+	LSL $2, R10
+	ADD R2, R10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	FMOVQ F0, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	FMOVQ F1, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	FMOVQ F2, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	FMOVQ F3, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVQ F4, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	FMOVQ F5, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	FMOVQ F6, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	FMOVQ F7, 0(R10)
+	MOVD (ByteWindow_rowBytes)(R0), R15
+	ADD R15, R10
+	ADD $4, R3
+	SUBS $1, R4
+	BGT l2
+	MOVD (ByteWindow_tileSrcBytes)(R0), R15
+	ADD R15, R1
+	MOVD (ByteWindow_tileDstBytes)(R0), R15
+	ADD R15, R2
+	MOVD (ByteWindow_tiles)(R0), R10
+	SUB $1, R10
+	MOVD R10, (ByteWindow_tiles)(R0)
+	CBZ R10, l4
+	JMP l1
+l4:
+	RET
+
 TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD t+0(FP), R0
 	MOVD $product1x1<>(SB), R1
@@ -78403,6 +79554,20 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_pairColumns+8*(1))(R0)
 	MOVD $pairRows<>(SB), R1
 	MOVD R1, (table_pairRows+8*(0))(R0)
+	MOVD $requantize<>(SB), R1
+	MOVD R1, (table_requantize+8*(0))(R0)
+	MOVD $addBytes<>(SB), R1
+	MOVD R1, (table_addBytes+8*(0))(R0)
+	MOVD $byteWindow0By0<>(SB), R1
+	MOVD R1, (table_byteWindow+8*(0))(R0)
+	MOVD $byteWindow3By1<>(SB), R1
+	MOVD R1, (table_byteWindow+8*(1))(R0)
+	MOVD $byteWindow3By2<>(SB), R1
+	MOVD R1, (table_byteWindow+8*(2))(R0)
+	MOVD $byteWindow5By1<>(SB), R1
+	MOVD R1, (table_byteWindow+8*(3))(R0)
+	MOVD $byteWindow5By2<>(SB), R1
+	MOVD R1, (table_byteWindow+8*(4))(R0)
 	RET
 
 DATA constants<>+0(SB)/4, $0xff800000

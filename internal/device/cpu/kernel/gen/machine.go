@@ -50,6 +50,7 @@ type traits struct {
 // A machine writes the assembly of one instruction set. Fields are named as in go_asm.h.
 type machine interface {
 	pairMachine
+	byteMachine
 	describe() traits
 	begin(name string)
 	end()
