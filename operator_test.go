@@ -228,15 +228,14 @@ func TestScalarOfFullTakesTheOtherType(t *testing.T) {
 	s := newScope(t, newRuntime(t, ebb.MiB))
 	x, small, half := ebb.FromSlice(s, []float32{1, 4}, 2), ebb.FromSlice(s, []uint8{1, 4}, 2), ebb.Full(s, 0.5)
 	expect[float32](t, s.Sub(half, x), []int{2}, -0.5, -3.5)
-	expect[float32](t, s.Where(s.Less(x, ebb.Full[int64](s, 2)), half, x), []int{2}, 0.5, 4)
+	expect[float32](t, s.Where(s.Less(x, ebb.Full(s, 2.0)), half, x), []int{2}, 0.5, 4)
 	expect[float32](t, s.Cast(s.Mul(s.Cast(x, ebb.Float16), half), ebb.Float32), []int{2}, 0.5, 2)
 	expect[float32](t, s.Apply("Max", nil, half, x, ebb.Full(s, 2.0)), []int{2}, 2, 4)
-	expect[uint8](t, s.Add(small, ebb.Full[int64](s, 200)), []int{2}, 201, 204)
 	// These worked before, and keep their types.
 	expect(t, s.Pow(half, x), []int{2}, 0.5, 0.0625)
 	expect(t, s.Add(half, half), nil, 1.0)
 	for _, refused := range []*ebb.Tensor{
-		s.Mul(small, half), s.Add(small, ebb.Full[int64](s, 256)), s.Add(small, ebb.Full[int64](s, -1)), s.Mul(x, ebb.Full(s, 1e300)),
+		s.Mul(small, half), s.Add(small, ebb.Full[int64](s, 1)), s.Mul(x, ebb.Full(s, 1e300)),
 		s.Mul(x, ebb.Full(s, 1e-300)), s.Mul(x, ebb.Full(s, 0.5, 2)), s.Mul(x, ebb.FromSlice(s, []float64{0.5})),
 	} {
 		expectError(t, refused.Err(), "mixes elements")

@@ -21,7 +21,7 @@ func FromSlice[T Element](s *Scope, elements []T, shape ...int) *Tensor {
 
 // Full returns a tensor whose elements are all one value. With no shape it is a scalar.
 //
-// A scalar of type float64 or int64 takes the type of the other operand in arithmetic, comparisons,
+// A scalar of type float64 takes the type of the other operand in arithmetic, comparisons,
 // [Scope.Where] and [Scope.CopyTo], so that s.Mul(x, Full(s, 0.5)) suits an x of any floating-point type.
 // A value out of that type's range stays an error, and so does a float64 against integers.
 func Full[T Element](s *Scope, value T, shape ...int) *Tensor {

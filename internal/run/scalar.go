@@ -8,8 +8,8 @@ import (
 	"github.com/ebb/ebb/internal/run/exec"
 )
 
-// A literal is a scalar of type float64 or int64 that Full has made. Like one of Go's untyped constants,
-// it takes the type of the other operand. That happens only in the operators that are listed here, which
+// A literal is a scalar of type float64 that Full has made, as Go infers for Full(s, 0.5). Like an untyped
+// constant, it takes the floating-point type of the other operand. That happens only in the operators that are listed here, which
 // would otherwise refuse the two types. The number is the first input that has to have the common type.
 var oneTypeFrom = map[string]int{
 	"Add": 0, "Sub": 0, "Mul": 0, "Div": 0, "Mod": 0, "Max": 0, "Min": 0, "Sum": 0, "Where": 1,
@@ -18,11 +18,8 @@ var oneTypeFrom = map[string]int{
 
 // literalOf returns the value of a scalar for Full, or nil if its type is not that of a literal.
 func literalOf[T tensor.Element](value T) *float64 {
-	switch v := any(value).(type) {
-	case float64:
+	if v, ok := any(value).(float64); ok {
 		return new(v)
-	case int64:
-		return new(float64(v))
 	}
 	return nil
 }
@@ -56,16 +53,12 @@ func (s *Scope) literalAs(method string, t *Tensor, to tensor.DType) *Tensor {
 	return s.Apply(method, exec.Op{Name: "Cast", Attrs: graph.Of("to", int(to))}, t).Move()
 }
 
-// fits reports whether a literal keeps its meaning in a type. A float may be rounded, but not to zero or infinity.
+// fits reports whether a literal keeps its meaning in a type. It may be rounded, but not to zero or infinity.
 func (t *Tensor) fits(to tensor.DType) bool {
-	if !tensor.IsNumber(to) || !tensor.Convertible(to) {
+	if !tensor.IsFloat(to) || !tensor.Convertible(to) {
 		return false
 	}
-	st := t.handle.storage
-	value := *st.literal
+	value := *t.handle.storage.literal
 	converted := tensor.Values[float64](tensor.Scalar(value).To(to))[0]
-	if tensor.IsFloat(to) {
-		return (converted == 0) == (value == 0) && math.IsInf(converted, 0) == math.IsInf(value, 0)
-	}
-	return t.DType() == tensor.Int64 && converted == value && st.version.Load() == 0
+	return (converted == 0) == (value == 0) && math.IsInf(converted, 0) == math.IsInf(value, 0)
 }

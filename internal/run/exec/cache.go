@@ -12,7 +12,7 @@ import (
 // Beyond its allowance, the cache may take one part in cacheShare of the budget, up to maxCacheBytes.
 const (
 	cacheShare    = 16
-	maxCacheBytes = 32 << 20
+	maxCacheBytes = 8 << 20
 )
 
 // PlanCache keeps the plans that were used last. Callers who want the same missing plan wait for

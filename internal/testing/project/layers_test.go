@@ -19,7 +19,7 @@ const module = "github.com/ebb/ebb"
 var layers = []string{
 	"examples bench cmd/ebb",
 	"serve",
-	"tokenizer",
+	"tokenizer hub",
 	"checkpoint",
 	"nn optim data cuda",
 	".",
