@@ -5,7 +5,7 @@
 #define __grid_constant__
 
 #define MATH(name) static inline float name(float x) { return __builtin_##name(x); }
-MATH(fabsf) MATH(sqrtf) MATH(expf) MATH(expm1f) MATH(logf) MATH(tanhf) MATH(erff) MATH(erfcf) MATH(sinf) MATH(cosf) MATH(floorf) MATH(ceilf) MATH(rintf)
+MATH(fabsf) MATH(sqrtf) MATH(expf) MATH(expm1f) MATH(logf) MATH(log1pf) MATH(tanhf) MATH(erff) MATH(erfcf) MATH(sinf) MATH(cosf) MATH(floorf) MATH(ceilf) MATH(rintf)
 static inline float powf(float x, float y) { return __builtin_powf(x, y); }
 static inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 static inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
