@@ -1,5 +1,6 @@
 // Package parallel splits one kernel across cores. Waking a parked goroutine takes
 // longer than most kernels, so workers spin between kernels and park once idle.
+// They stop spinning while the machine is too busy for that to pay.
 package parallel
 
 import (
@@ -24,6 +25,7 @@ type Pool struct {
 	runs    atomic.Int32 // teams between Join and Leave
 	closed  atomic.Bool
 	stopped sync.WaitGroup
+	payoff  payoff
 }
 
 type worker struct {
@@ -52,7 +54,7 @@ func (p *Pool) Threads() int { return len(p.workers) + 1 }
 func (p *Pool) Close() {
 	p.closed.Store(true)
 	for i := range p.workers {
-		p.workers[i].wakeUp()
+		signal(p.workers[i].wake)
 	}
 	p.stopped.Wait()
 }
@@ -62,9 +64,10 @@ func (p *Pool) threadsPerRun(procs int) int {
 	return max(min(p.Threads(), procs)/max(int(p.runs.Load()), 1), 1)
 }
 
-func (w *worker) wakeUp() {
+// signal wakes the goroutine that is parked on a channel, or the next one to park there.
+func signal(wake chan<- struct{}) {
 	select {
-	case w.wake <- struct{}{}:
+	case wake <- struct{}{}:
 	default:
 	}
 }
@@ -76,7 +79,7 @@ func (p *Pool) offer(w *worker, s *assignment) bool {
 	}
 	w.started.Do(func() { p.stopped.Go(func() { p.serve(w) }) })
 	if w.parked.Load() {
-		w.wakeUp()
+		signal(w.wake)
 	}
 	return true
 }
@@ -94,14 +97,14 @@ func (p *Pool) serve(w *worker) {
 			team := s.team
 			team.work(s.slot)
 			w.mailbox.Store(nil)
-			team.helpers.Add(-1)
+			team.helperDone()
 		}
 	}
 }
 
 // spin waits for an assignment, and returns nil when it is time to park.
 func (p *Pool) spin(w *worker) *assignment {
-	var began time.Time
+	var began time.Duration
 	for {
 		for range spinsPerCheck {
 			if s := w.mailbox.Load(); s != nil {
@@ -109,14 +112,15 @@ func (p *Pool) spin(w *worker) *assignment {
 			}
 			kernel.Pause()
 		}
-		if began.IsZero() {
-			began = time.Now()
+		now := clock()
+		if began == 0 {
+			began = now
 		}
 		limit, runs := spinDuringRun, int(p.runs.Load())
 		if runs == 0 {
 			limit = spinAfterRun
 		}
-		if 2*runs > p.Threads() || time.Since(began) > limit || p.closed.Load() {
+		if 2*runs > p.Threads() || now-began > limit || p.payoff.suspended(now) || p.closed.Load() {
 			return nil
 		}
 		runtime.Gosched()

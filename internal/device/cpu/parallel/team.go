@@ -3,6 +3,7 @@ package parallel
 import (
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 )
@@ -20,6 +21,8 @@ type Team struct {
 	procs       int // GOMAXPROCS, read once a run, or 0
 	job         Work
 	helpers     atomic.Int32
+	parked      atomic.Bool // the caller is waiting on wake for its helpers
+	wake        chan struct{}
 	panic       atomic.Pointer[any]
 }
 
@@ -39,7 +42,7 @@ const MaxTasks = 1<<31 - 1
 
 // NewTeam returns a team that draws on p.
 func (p *Pool) NewTeam() *Team {
-	t := &Team{pool: p, assignments: make([]assignment, p.Threads())}
+	t := &Team{pool: p, assignments: make([]assignment, p.Threads()), wake: make(chan struct{}, 1)}
 	for i := range t.assignments {
 		t.assignments[i].team, t.assignments[i].slot = t, i
 	}
@@ -71,25 +74,75 @@ func (t *Team) Run(n, width int, job Work) {
 		}
 		return
 	}
+	first, began := 0, clock()
+	suspended := t.pool.payoff.suspended(began)
+	if suspended {
+		first = runWhileShort(n, job, began)
+		if first == n {
+			return
+		}
+		width, began = min(width, n-first), clock()
+	}
 	t.job, t.width = job, width
 	for i := range width {
-		t.assignments[i].tasks.Store(uint64(n*i/width)<<32 | uint64(n*(i+1)/width))
+		t.assignments[i].tasks.Store(uint64(first+(n-first)*i/width)<<32 | uint64(first+(n-first)*(i+1)/width))
 	}
 	posted := t.recruit()
-	t.work(0)
+	result := outcome{tasks: n - first, callerTasks: t.work(0)}
 	for i := 1; i < posted; i++ {
 		if s := &t.assignments[i]; s.worker.mailbox.CompareAndSwap(s, nil) {
 			t.helpers.Add(-1) // it never woke
 		}
 	}
-	for spins := 1; t.helpers.Load() > 0; spins++ {
-		kernel.Pause()
-		if spins%(4*spinsPerCheck) == 0 {
-			runtime.Gosched()
-		}
+	finished := clock()
+	result.worked = finished - began
+	result.waited = t.awaitHelpers(finished, result.stallLimit(), suspended)
+	if posted > 1 && !suspended {
+		t.pool.payoff.record(result.gain(), finished+result.waited)
 	}
 	if cause := t.panic.Swap(nil); cause != nil {
 		panic(*cause)
+	}
+}
+
+// runWhileShort does tasks in order until the rest promise to take long, and returns how many it did.
+func runWhileShort(n int, job Work, began time.Duration) (done int) {
+	for done < n {
+		job.Do(done, 0)
+		done++
+		if done&(done-1) == 0 && (clock()-began)/time.Duration(done)*time.Duration(n-done) > minLongCall {
+			break
+		}
+	}
+	return done
+}
+
+// awaitHelpers waits for the tasks that workers have begun, and returns roughly how long that took.
+// It parks after the limit, or at once on a busy machine, so that a preempted worker can have this core.
+func (t *Team) awaitHelpers(began, limit time.Duration, busy bool) (waited time.Duration) {
+	for spins := 1; t.helpers.Load() > 0; spins++ {
+		kernel.Pause()
+		if spins%(4*spinsPerCheck) != 0 {
+			continue
+		}
+		if busy || waited > limit {
+			t.parked.Store(true)
+			for t.helpers.Load() > 0 {
+				<-t.wake
+			}
+			t.parked.Store(false)
+		} else {
+			runtime.Gosched()
+		}
+		waited = clock() - began
+	}
+	return waited
+}
+
+func (t *Team) helperDone() {
+	remaining := t.helpers.Add(-1)
+	if remaining == 0 && t.parked.Load() {
+		signal(t.wake)
 	}
 }
 
@@ -110,7 +163,8 @@ func (t *Team) recruit() int {
 	return filled
 }
 
-func (t *Team) work(slot int) {
+// work does tasks until none is left to begin, and returns how many it did.
+func (t *Team) work(slot int) (done int) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			kept := cause
@@ -121,8 +175,10 @@ func (t *Team) work(slot int) {
 		s := &t.assignments[(slot+i)%t.width]
 		for task, ok := s.take(i == 0); ok; task, ok = s.take(i == 0) {
 			t.job.Do(task, slot)
+			done++
 		}
 	}
+	return done
 }
 
 func (s *assignment) take(front bool) (int, bool) {
