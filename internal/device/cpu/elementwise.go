@@ -130,9 +130,9 @@ func logic(name string) loop {
 	return pairs(func(a, b uint8) bool { return (a == 0) == (b == 0) == same })
 }
 
-var bitwise = [...]func(name string) loop{1: bits[uint8], 2: bits[uint16], 4: bits[uint32], 8: bits[uint64]}
+var bitwise = [...]func(name string) loop{1: bitwiseLoop[uint8], 2: bitwiseLoop[uint16], 4: bitwiseLoop[uint32], 8: bitwiseLoop[uint64]}
 
-func bits[T tensor.Integer](name string) loop {
+func bitwiseLoop[T tensor.Integer](name string) loop {
 	return pairs(map[string]func(a, b T) T{
 		"BitwiseAnd": func(a, b T) T { return a & b }, "BitwiseOr": func(a, b T) T { return a | b }, "BitwiseXor": func(a, b T) T { return a ^ b },
 		"BitShiftLEFT": func(a, b T) T { return a << b }, "BitShiftRIGHT": func(a, b T) T { return a >> b },

@@ -13,7 +13,8 @@ type numeric interface {
 	unary(name string, f func(float64) float64) loop
 	binary(name string, truncated bool) loop
 	reduce(name string) func(dst []byte, src strided, n int)
-	best(indices []int, src strided, n, k int, order ranking)
+	best(buffer []candidate, src strided, n, k int, order ranking)
+	bestIndex(src strided, n int, order ranking) int
 	dot(dst []byte, a, b strided, n int)
 	count(dst, start, delta []byte, first int)
 	cumulative(dst, src []byte, first, step, n int, product, exclusive bool)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/compile/target"
@@ -16,7 +15,6 @@ func init() {
 	register(bindGridSample, "GridSample")
 	register(bindRoiAlign, "RoiAlign")
 	register(bindMaxRoiPool, "MaxRoiPool")
-	register(bindSuppress, "Suppress")
 }
 
 // A sampler finds the pixels around a point, one axis at a time.
@@ -199,46 +197,4 @@ func bindMaxRoiPool(b *binder) {
 				}
 			}
 		})
-}
-
-// overlap returns the intersection over union of two boxes.
-func overlap(a, b []float32, centred bool) float32 {
-	areaA, areaB, shared := float32(1), float32(1), float32(1)
-	for axis := range 2 {
-		ends := func(box []float32) (low, high float32) {
-			if centred {
-				return box[axis] - box[2+axis]/2, box[axis] + box[2+axis]/2
-			}
-			return min(box[axis], box[2+axis]), max(box[axis], box[2+axis])
-		}
-		lowA, highA := ends(a)
-		lowB, highB := ends(b)
-		areaA, areaB, shared = areaA*(highA-lowA), areaB*(highB-lowB), shared*max(min(highA, highB)-max(lowA, lowB), 0)
-	}
-	return shared / (areaA + areaB - shared)
-}
-
-func bindSuppress(b *binder) {
-	shape, limit, centred := b.In[1].Layout.Shape, b.Node.Attrs.Int("max_boxes", 0), b.Node.Attrs.Flag("center_point_box")
-	buffer := b.reserve(2*shape[2], 1)
-	b.serialRowMajor(func(c *target.Call, _, _ []*tensor.Dense) error {
-		found := tensor.As[int](c.Out[1])[:0]
-		for line := 0; line < shape[0]*shape[1] && shape[2] > 0; line++ {
-			scores, boxes, order := floats(c.In[1])[line*shape[2]:][:shape[2]], floats(c.In[0])[line/shape[1]*4*shape[2]:], buffer.ints(c, 0)[:0]
-			for i, score := range scores {
-				if optional(c, 3) == nil || score > scalar(c, 3) {
-					order = append(order, i)
-				}
-			}
-			slices.SortFunc(order, func(i, j int) int { return cmp.Or(cmp.Compare(scores[j], scores[i]), i-j) })
-			kept := order[:0]
-			for _, i := range order {
-				if len(kept) < limit && !slices.ContainsFunc(kept, func(j int) bool { return overlap(boxes[4*i:], boxes[4*j:], centred) > scalar(c, 2) }) {
-					kept, found = append(kept, i), append(found, line/shape[1], line%shape[1], i)
-				}
-			}
-		}
-		tensor.As[int](c.Out[0])[0] = len(found) / 3
-		return nil
-	})
 }
