@@ -119,7 +119,7 @@ func (e *encoder) splitAdded(p piece, m *matcher, rest func(piece)) {
 		}
 		if start < end {
 			e.tokens = append(e.tokens, token{id: added.id, Span: Span{0, int32(end - start)}})
-			e.finishWord(p.slice(start, end), e.tokens[len(e.tokens)-1:])
+			e.finishWord(p.slice(start, end), e.tokens[len(e.tokens)-1:], true)
 			used = end
 		}
 	}

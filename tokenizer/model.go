@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -12,7 +13,12 @@ type model interface {
 }
 
 // modelScratch is working memory that a model keeps from one word to the next.
-type modelScratch struct{}
+type modelScratch struct {
+	paths   []path
+	symbols []symbol
+	queue   minHeap
+	text    []byte
+}
 
 // modelParts is what a model is built from.
 type modelParts struct {
@@ -22,7 +28,7 @@ type modelParts struct {
 	memory     *memory
 }
 
-var models = map[string]func(modelParts) (model, error){"WordPiece": newWordPiece, "WordLevel": newWordLevel}
+var models = map[string]func(modelParts) (model, error){"WordPiece": newWordPiece, "WordLevel": newWordLevel, "BPE": newBPE, "Unigram": newUnigram}
 
 func (p modelParts) unknownID() (int32, error) {
 	id := p.vocabulary.find([]byte(p.Model.Unknown))
@@ -30,6 +36,26 @@ func (p modelParts) unknownID() (int32, error) {
 		return id, fmt.Errorf("the vocabulary lacks the unknown token %q", p.Model.Unknown)
 	}
 	return id, nil
+}
+
+// byteTokens has the ids of <0x00> to <0xFF>, or -1 for those that the vocabulary lacks.
+type byteTokens [256]int32
+
+// byteTokens returns nil unless the model falls back to bytes.
+func (p modelParts) byteTokens() *byteTokens {
+	if !p.Model.ByteFallback {
+		return nil
+	}
+	ids := new(byteTokens)
+	for b := range ids {
+		ids[b] = p.vocabulary.find(fmt.Appendf(nil, "<0x%02X>", b))
+	}
+	return ids
+}
+
+// cover reports whether each byte of text has a token.
+func (ids *byteTokens) cover(text []byte) bool {
+	return ids != nil && !slices.ContainsFunc(text, func(b byte) bool { return ids[b] < 0 })
 }
 
 func tokenAt(id int32, start, end int) token {

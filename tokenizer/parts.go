@@ -50,6 +50,7 @@ type AddedToken struct {
 
 // New builds a tokenizer. A step or a model that is not implemented is refused by name.
 func New(parts Parts, allocate Allocator) (*Tokenizer, error) {
+	fillBasicPlane()
 	t := &Tokenizer{tablesMemory: memory{allocate: allocate}}
 	if err := t.build(parts); err != nil {
 		t.Close()

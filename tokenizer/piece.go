@@ -89,3 +89,32 @@ func (b *buffer) prepend(prefix string, p piece) piece {
 	b.keep(len(p.text))
 	return b.piece
 }
+
+// An edit is a character of a new text, and how many characters of the old text it uses up.
+// Its origin is the first of those, or the last one used before it if there are none.
+type edit struct {
+	r     rune
+	uses  int32
+	class uint8 // its canonical combining class, for the normal forms
+}
+
+func (b *buffer) apply(edits []edit) {
+	for _, e := range edits {
+		if e.uses == 0 {
+			b.insert(e.r)
+			continue
+		}
+		b.replace(e.r)
+		for range e.uses - 1 {
+			b.skip()
+		}
+	}
+}
+
+// count is 1 for true and 0 for false.
+func count(b bool) int32 {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"unicode"
+	"unicode/utf8"
 )
 
 // A postProcessor says which special tokens go around the texts, and whether offsets leave out white space.
@@ -118,7 +119,7 @@ func (p *postProcessor) readTemplates(step Step) error {
 
 // assemble fills in the template with tokens of the texts.
 func (e *encoder) assemble(first, second []token) *Encoding {
-	template := e.post.template(e.boundary >= 0)
+	template := e.post.template(len(e.texts) == 2)
 	n := len(first) + len(second) + len(template)
 	out := &Encoding{IDs: make([]int32, 0, n), TypeIDs: make([]int32, 0, n)}
 	if !e.options.IDsOnly {
@@ -136,9 +137,8 @@ func (e *encoder) assemble(first, second []token) *Encoding {
 			if t.leading == 1 && e.post.keepsPrefix && (i == 0 || t.Start == 0) {
 				t.leading = 0
 			}
-			t.Start = min(t.Start+t.leading, t.End)
-			if t.End >= t.trailing {
-				t.End = max(t.End-t.trailing, t.Start)
+			if t.leading+t.trailing > 0 {
+				t.Span = t.trimmed(e.texts[item.sequence])
 			}
 			out.Offsets, out.Special = append(out.Offsets, t.Span), append(out.Special, item.sequence < 0)
 			out.Words, out.Sequences = append(out.Words, t.word), append(out.Sequences, item.sequence)
@@ -147,10 +147,23 @@ func (e *encoder) assemble(first, second []token) *Encoding {
 	return out
 }
 
-// spacesAround returns how many bytes of the caller's text the white space at each end of a token takes.
+func isWrittenSpace(r rune) bool { return r == byteLevelSpace || unicode.IsSpace(r) }
+
+// spacesAround counts the characters of white space at each end of a token.
 func spacesAround(text []byte) (leading, trailing int32) {
-	const byteLevelSpace = "Ġ"
-	isSpace := func(r rune) bool { return r == 'Ġ' || unicode.IsSpace(r) }
-	size := func(spaces []byte) int32 { return int32(len(spaces) - bytes.Count(spaces, []byte(byteLevelSpace))) }
-	return size(text[:len(text)-len(bytes.TrimLeftFunc(text, isSpace))]), size(text[len(bytes.TrimRightFunc(text, isSpace)):])
+	start, end := len(text)-len(bytes.TrimLeftFunc(text, isWrittenSpace)), len(bytes.TrimRightFunc(text, isWrittenSpace))
+	return int32(utf8.RuneCount(text[:start])), int32(utf8.RuneCount(text[end:]))
+}
+
+// trimmed returns the token's span in text without its leading and trailing characters.
+func (t token) trimmed(text string) Span {
+	for ; t.leading > 0 && t.Start < t.End; t.leading-- {
+		_, size := utf8.DecodeRuneInString(text[t.Start:])
+		t.Start += int32(size)
+	}
+	for ; t.trailing > 0 && t.Start < t.End; t.trailing-- {
+		_, size := utf8.DecodeLastRuneInString(text[:t.End])
+		t.End -= int32(size)
+	}
+	return t.Span
 }

@@ -81,6 +81,10 @@ func (t *Tokenizer) Token(id int32) (token string, ok bool) {
 	if t.closed {
 		return "", false
 	}
+	return t.textOf(id)
+}
+
+func (t *Tokenizer) textOf(id int32) (string, bool) {
 	if i, ok := t.added.indexOf(id); ok {
 		return string(t.added.contents.text(int32(i))), true
 	}
