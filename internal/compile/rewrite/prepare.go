@@ -43,7 +43,7 @@ func checkOperators(_ target.Target, g *graph.Graph) error {
 	unknown := map[string]bool{}
 	_ = g.Walk(func(sub *graph.Graph) error {
 		for _, n := range sub.Nodes {
-			if def := op.Lookup(n.Op); def == nil || def.Internal && op.CustomOf(n) == nil {
+			if def := op.Lookup(n.Op); def == nil || def.Internal && n.Origin != nil && op.CustomOf(n) == nil {
 				unknown[fmt.Sprintf("%q", n.Op)] = true
 			}
 		}
@@ -62,7 +62,9 @@ func upgradeOperators(_ target.Target, g *graph.Graph) error {
 		nodes := g.Nodes
 		g.Nodes = make([]*graph.Node, 0, len(nodes))
 		for _, n := range nodes {
-			if err := op.Upgrade(g, n); err != nil {
+			if n.Origin == nil { // ebb built it, and no file
+				g.Nodes = append(g.Nodes, n)
+			} else if err := op.Upgrade(g, n); err != nil {
 				return err
 			}
 		}
