@@ -63,6 +63,7 @@ type Encoder struct {
 
 	// If countsFromPadding is set, positions start after the id of the padding token, and skip such tokens.
 	countsFromPadding bool
+	typeCount         int // 0 if types are ignored, or their number is unknown
 }
 
 // Open builds the graph of the model in a folder. For [Vectors], sentence says how the tokens' vectors become the text's.

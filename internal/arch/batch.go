@@ -1,6 +1,10 @@
 package arch
 
-import "math/bits"
+import (
+	"errors"
+	"fmt"
+	"math/bits"
+)
 
 // inputNames are the graph's inputs, all of them vectors of int32. The first three have an element for each row.
 // Text i has rows [offsets[i], offsets[i+1]), and pooling leaves out the first skipped[i] of them.
@@ -18,6 +22,24 @@ type Text struct {
 	IDs, Types []int32
 	// Skipped is how many tokens at the start are left out of pooling.
 	Skipped int
+}
+
+// Check fails if the model cannot run a text's tokens.
+func (e *Encoder) Check(ids, types []int32) error {
+	if len(ids) == 0 {
+		return errors.New("it has no tokens")
+	}
+	for _, id := range ids {
+		if size := e.Config.Vocabulary; id < 0 || size > 0 && int(id) >= size {
+			return fmt.Errorf("the token %d is not among the %d that the model has", id, size)
+		}
+	}
+	for _, t := range types {
+		if e.typeCount > 0 && int(t) >= e.typeCount {
+			return fmt.Errorf("the token type %d is not among the %d that the model has", t, e.typeCount)
+		}
+	}
+	return nil
 }
 
 // Rows returns the size of the batch that holds that many texts, with that many tokens in all. Each size needs a

@@ -23,6 +23,7 @@ func (b *builder) embeddings(hasTypes bool) value {
 	c := b.Config
 	x := b.lookUp("embeddings.word_embeddings", c.Vocabulary, b.ids)
 	if hasTypes {
+		b.typeCount = c.Types
 		x = b.do("Add", x, b.lookUp("embeddings.token_type_embeddings", c.Types, b.types))
 	}
 	x = b.do("Add", x, b.lookUp("embeddings.position_embeddings", c.Positions, b.positions))

@@ -19,10 +19,12 @@ const module = "github.com/ebb/ebb"
 var layers = []string{
 	"examples bench cmd/ebb",
 	"serve",
+	"text",
 	"tokenizer hub",
 	"checkpoint",
 	"nn optim data cuda",
 	".",
+	"internal/arch",
 	"internal/format",
 	"internal/run",
 	"internal/device",

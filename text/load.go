@@ -1,0 +1,176 @@
+package text
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/arch"
+	"github.com/ebb/ebb/internal/format/safetensors"
+	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/run/admit"
+	"github.com/ebb/ebb/internal/run/exec"
+	"github.com/ebb/ebb/internal/run/program"
+	"github.com/ebb/ebb/tokenizer"
+)
+
+const (
+	tokenizerFile, tokenizerSettingsFile = "tokenizer.json", "tokenizer_config.json"
+	// defaultMaxTokens is the limit of a model whose files give none.
+	defaultMaxTokens = 512
+)
+
+// Load opens a Hugging Face folder, which has config.json, a tokenizer, and either safetensors or an ONNX file.
+// The path may also be that of an ONNX file in such a folder or in a subfolder, which is then the one to run.
+// Weights are read when a text first needs them, so the files must not change while the model is open.
+func Load(ctx context.Context, rt *ebb.Runtime, path string) (*Model, error) {
+	scope := rt.Scope(ctx)
+	core := (*run.Scope)(scope).Runtime()
+	if err := scope.Close(); err != nil {
+		return nil, err
+	}
+	m := &Model{name: path}
+	var err error
+	m.program, err = program.Load(ctx, core, path, func(path string) (*graph.Model, error) {
+		if err := m.open(path); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		return m.encoder.Model, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := m.loadTokenizer(ctx, core); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), m.program.Close())
+	}
+	m.batcher.backend = m
+	return m, nil
+}
+
+// locate returns the folder of the model at a path, and its ONNX file if the path names one.
+func locate(path string) (folder, onnxFile string, err error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return "", "", err
+	case info.IsDir():
+		return path, "", nil
+	case !strings.EqualFold(filepath.Ext(path), ".onnx"):
+		return "", "", errors.New("it is neither a model's folder nor an ONNX file")
+	}
+	folder = filepath.Dir(path)
+	if _, err := os.Stat(filepath.Join(folder, arch.ConfigFile)); err != nil {
+		folder = filepath.Join(folder, "..")
+	}
+	return folder, path, nil
+}
+
+// open reads the model's settings, and builds its graph.
+func (m *Model) open(path string) error {
+	folder, onnxFile, err := locate(path)
+	if err != nil {
+		return err
+	}
+	m.sentence, err = arch.ReadSentence(folder)
+	if err != nil {
+		return err
+	}
+	config, err := arch.ReadConfig(m.sentence.Folder)
+	if err != nil {
+		return err
+	}
+	m.kind = map[arch.Task]Kind{arch.Vectors: Embedder, arch.TextLabels: Classifier, arch.TokenLabels: Tagger}[config.Task()]
+	if m.kind == Classifier && len(config.Labels) == 1 {
+		m.kind = Reranker
+	}
+	m.encoder, err = arch.Open(m.sentence.Folder, onnxFile, config, m.sentence)
+	return err
+}
+
+func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) {
+	var settings struct {
+		MaxTokens float64 `json:"model_max_length"` // 1e30 stands for none
+	}
+	if err := arch.ReadJSON(filepath.Join(m.sentence.Folder, tokenizerSettingsFile), &settings, true); err != nil {
+		return err
+	}
+	if settings.MaxTokens > 1<<30 {
+		settings.MaxTokens = 0
+	}
+	m.maxTokens = cmp.Or(max(m.sentence.MaxTokens, 0), max(int(settings.MaxTokens), 0), m.encoder.MaxTokens, defaultMaxTokens)
+	m.maxTokens = min(m.maxTokens, cmp.Or(m.encoder.MaxTokens, m.maxTokens))
+
+	m.tokenizer, err = tokenizer.Load(m.sentence.Folder, m.allocator(ctx, rt))
+	if err != nil {
+		return err
+	}
+	m.tables, err = rt.NewGraph(m.name, func() error {
+		m.tokenizer.Close()
+		return nil
+	})
+	return err
+}
+
+// allocator places the tokenizer's tables in the runtime's budget, unless that is a GPU's memory.
+func (m *Model) allocator(ctx context.Context, rt *run.Runtime) tokenizer.Allocator {
+	if !rt.Device.SharesHostMemory() {
+		return nil
+	}
+	return func(size int64) ([]byte, func(), error) {
+		// Going through admission lets the tables wait their turn, and evict other models' idle weights. Like weights
+		// they then belong to no scope, so nobody waits for them to be released.
+		job := &exec.Job{Context: ctx}
+		job.Account = new(admit.Account)
+		block, err := rt.Alloc(job, size)
+		job.Finish(0)
+		rt.Admission.CloseAccount(job.Account)
+		if err != nil {
+			return nil, nil, err
+		}
+		cost := exec.Cost(block)
+		m.tableBytes.Add(cost)
+		return block.Bytes(), func() {
+			m.tableBytes.Add(-cost)
+			block.Free()
+			rt.Admission.Freed()
+		}, nil
+	}
+}
+
+// Files returns which of a repository's files [Load] needs, given all their slash-separated names and the contents
+// of its config.json. Those decide whether the model runs from its safetensors or from its ONNX file.
+func Files(available []string, config []byte) []string {
+	has := func(name string) bool { return slices.Contains(available, name) }
+	wanted := []string{arch.ConfigFile, arch.TransformerFile, tokenizerSettingsFile, tokenizerFile}
+	if !has(tokenizerFile) {
+		wanted = append(wanted, "vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json")
+	}
+	onnx := slices.IndexFunc(arch.ONNXFiles, has)
+	switch builds := arch.Builds(config); {
+	case builds && has(safetensors.SingleFile):
+		wanted = append(wanted, safetensors.SingleFile)
+	case builds && has(safetensors.IndexFile):
+		wanted = append(wanted, safetensors.IndexFile, "model-*-of-*.safetensors")
+	case onnx >= 0:
+		wanted = append(wanted, arch.ONNXFiles[onnx], arch.ONNXFiles[onnx]+"[._]data*")
+	}
+	// The modules of sentence-transformers have folders such as 1_Pooling, and the encoder may be in one too.
+	for _, name := range wanted {
+		wanted = append(wanted, "[0-9]*_*/"+name)
+	}
+	wanted = append(wanted, arch.ModulesFile, arch.PromptsFile, "[0-9]*_*/"+safetensors.SingleFile)
+	return slices.DeleteFunc(slices.Clone(available), func(name string) bool {
+		return !slices.ContainsFunc(wanted, func(pattern string) bool {
+			matches, _ := path.Match(pattern, name)
+			return matches
+		})
+	})
+}
