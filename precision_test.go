@@ -35,6 +35,10 @@ func TestBFloat16KeepsThePromisesInHalfTheWeights(t *testing.T) {
 			hidden := g.Add("MatMul", nil, g.Add("Transpose", graph.Of("perm", []int{0, 2, 1}), x), weights(128, 512))
 			return g.Add("MatMul", nil, g.Add("Tanh", nil, hidden), weights(512, 16))
 		}},
+		"dilated and transposed convolutions": {[]int{1, 32, 48, 40}, "along axis", func(g *graph.Graph, x *graph.Value) *graph.Value {
+			large := g.Add("ConvTranspose", same.With("strides", []int{2, 2}), x, weights(32, 64, 4, 4), weights(64))
+			return g.Add("Conv", graph.Of("dilations", []int{4, 4}, "pads", []int{4, 4, 4, 4}), g.Add("Relu", nil, large), weights(16, 64, 3, 3))
+		}},
 		"convolutions": {[]int{1, 16, 48, 40}, "along axis", func(g *graph.Graph, x *graph.Value) *graph.Value {
 			wide := g.Add("Relu", nil, g.Add("Conv", same, x, weights(128, 16, 3, 3), weights(128)))
 			wide = g.Add("Add", nil, g.Add("Conv", nil, wide, weights(128, 128, 1, 1)), wide)

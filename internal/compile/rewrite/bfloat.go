@@ -39,20 +39,27 @@ func isLargeAttention(n *graph.Node) bool {
 	return q[len(q)-2] >= minBFloat16Queries && q[len(q)-1] >= minBFloat16Head
 }
 
-// suitsBFloat16 reports whether n is a MatMul or a Conv with constant float32 weights and long enough sums.
+// suitsBFloat16 reports whether n is a MatMul or a convolution with constant float32 weights and long enough sums.
 // Its channels must also be even, since the kernels take them in pairs.
 func suitsBFloat16(n *graph.Node) bool {
-	if n.Op != "MatMul" && n.Op != "Conv" || !n.Outputs[0].Known() || n.Inputs[0].Shape.Len() == 0 {
+	if n.Op != "MatMul" && n.Op != "Conv" && n.Op != "ConvTranspose" || !n.Outputs[0].Known() || n.Inputs[0].Shape.Len() == 0 {
 		return false
 	}
 	w, x := n.Inputs[1], n.Inputs[0].Shape
 	channels, terms := x[len(x)-1], x[len(x)-1]
-	if n.Op == "Conv" {
+	switch {
+	case n.Op == "Conv":
 		channels, terms = w.Shape[1], w.Shape[1:].Len()
-	} else if stored := transposedMatrices(w); stored != nil {
-		w = stored // absorbTranspose may not have run yet
+	case n.Op == "ConvTranspose":
+		channels = x[1] / n.Attrs.Int("group", 1)
+		terms = channels
+		for _, s := range op.Spans(n) {
+			terms *= max(s.Kernel/s.Stride, 1) // the taps that reach one output
+		}
+	case transposedMatrices(w) != nil:
+		w = transposedMatrices(w) // absorbTranspose may not have run yet
 	}
-	oneMatrix := n.Op == "Conv" || len(w.Shape) == 2
+	oneMatrix := n.Op != "MatMul" || len(w.Shape) == 2
 	expands := terms >= minExpandingTerms && n.Outputs[0].Shape[channelAxis(n)] >= minExpansion*terms
 	return w.Constant() && w.Type == tensor.Float32 && oneMatrix && channels%2 == 0 && (terms >= minBFloat16Terms || expands)
 }

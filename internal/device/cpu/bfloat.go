@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"slices"
+
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
@@ -16,76 +18,6 @@ func (d *CPU) UseBFloat16() { d.bfloat16 = true }
 
 // roundsOperands reports whether the compiler chose bfloat16 for the node.
 func (b *binder) roundsOperands() bool { return b.Node.Attrs.Flag(op.BFloat16) }
-
-// pairRowPacking is rowPacking for pairs. Each of its rows is two rows of the source.
-type pairRowPacking struct{ panels }
-
-func (p pairRowPacking) Len() int { return p.size() }
-
-func (p pairRowPacking) Rows() (count, length, together int) { return p.depth, 2 * p.cols, 8 }
-
-func (p pairRowPacking) Pack(packed, source []byte, first int) {
-	rows := kernel.Matrix{Data: floats(source), Stride: 2 * p.cols}
-	for col := 0; col < p.cols; col += p.isa.Panel {
-		p.isa.PairRows(p.at(floats(packed), first, col), rows.From(0, col), rows.From(0, p.cols+col), len(rows.Data)/rows.Stride, min(p.isa.Panel, p.cols-col))
-	}
-}
-
-// pairFilterPacking is filterPacking for pairs of channels.
-type pairFilterPacking struct {
-	panels
-	floats       *kernel.ISA
-	groups, taps int
-}
-
-func (p pairFilterPacking) Len() int { return p.groups * p.size() }
-
-func (p pairFilterPacking) Rows() (count, length, together int) {
-	return p.groups * p.cols, 2 * p.depth, p.isa.Panel
-}
-
-func (p pairFilterPacking) Pack(packed, source []byte, first int) {
-	for rows, length := floats(source), 2*p.depth; len(rows) > 0; {
-		group, col := first/p.cols, first%p.cols
-		lane := col % p.isa.Panel
-		n := min(len(rows)/length, p.isa.Panel-lane, p.cols-col)
-		p.packFilters(p.at(floats(packed)[group*p.size():], 0, col-lane).From(0, lane), kernel.Matrix{Data: rows, Stride: length}, n)
-		rows, first = rows[n*length:], first+n
-	}
-}
-
-// packFilters packs n filters into neighbouring columns of a panel. It transposes them a part at a time into
-// a buffer, where the two halves of a pair are then in the same column.
-func (p pairFilterPacking) packFilters(to, filters kernel.Matrix, n int) {
-	const maxPairs = 32
-	var storage [2 * maxPairs * maxPanel]float32
-	buffer := kernel.Matrix{Data: storage[:], Stride: maxPanel}
-	pairs, step := p.depth/p.taps, max(maxPairs/p.taps, 1)
-	byTap := func(pair, tap int) kernel.Matrix {
-		return kernel.Matrix{Data: to.From(tap*pairs+pair, 0).Data, Stride: pairs * to.Stride}
-	}
-	for pair := 0; pair < pairs; pair += step {
-		count, from := min(step, pairs-pair), filters.From(0, 2*pair*p.taps)
-		switch {
-		case p.taps == 1:
-			p.floats.Transpose(buffer, from, n, 2*count)
-			even := kernel.Matrix{Data: buffer.Data, Stride: 2 * maxPanel}
-			p.isa.PairRows(to.From(pair, 0), even, even.From(0, maxPanel), count, n)
-		case p.taps <= maxPairs:
-			p.floats.Transpose(buffer, from, n, 2*count*p.taps)
-			for i := range count {
-				p.isa.PairRows(byTap(pair+i, 0), buffer.From(2*i*p.taps, 0), buffer.From((2*i+1)*p.taps, 0), p.taps, n)
-			}
-		default:
-			for tap := 0; tap < p.taps; tap += maxPairs {
-				taps, second := min(maxPairs, p.taps-tap), buffer.From(maxPairs, 0)
-				p.floats.Transpose(buffer, from.From(0, tap), n, taps)
-				p.floats.Transpose(second, from.From(0, p.taps+tap), n, taps)
-				p.isa.PairRows(byTap(pair, tap), buffer, second, taps, n)
-			}
-		}
-	}
-}
 
 // bindPairMatMul binds a MatMul whose right operand is one matrix.
 func bindPairMatMul(b *binder) {
@@ -161,8 +93,19 @@ func (m *pairMatMul) compute(c *target.Call, i, slot int) {
 	}
 }
 
-// bindPairConv binds a convolution whose groups have an even number of input channels.
+// bindPairConv binds a convolution whose groups have an even number of input channels. It never uses
+// Winograd's algorithm, whose transforms would magnify the rounding errors.
 func bindPairConv(b *binder, w window, groups int) {
+	if b.Method == nil {
+		b.Method = byWindows
+		if suitsTaps(&w, b.Node.Inputs[1].Shape[1]) {
+			b.Method = byTaps
+		}
+	}
+	if b.Method == byTaps {
+		bindTapConv(b, w, groups, false)
+		return
+	}
 	in := b.pixelsOf(0)
 	out, residual := b.convResult()
 	if groups == 1 && w.taps() == 1 && w[axisD].Stride*w[axisH].Stride*w[axisW].Stride == 1 && !w.padded() {
@@ -177,4 +120,22 @@ func bindPairConv(b *binder, w window, groups int) {
 	tasks, width := d.prepare(b, d.pairs)
 	d.weights = b.pack(1, pairFilterPacking{d.panels, b.isa, groups, w.taps()})
 	b.add(tasks, width, d.compute)
+}
+
+// pairImage adds a phase that rounds all of input 0 into scratch, for the kernels that read it once for each tap.
+// It returns the pairs, as an image with half the channels.
+func (b *binder) pairImage() (packed, image) {
+	in, isa := b.pixelsOf(0), b.isa.Pairs
+	shape, from := slices.Clone(in.Shape), imageOf(in)
+	shape[1] /= 2
+	pairs, pixels, area := shape[1], shape[2:].Len(), b.reserve(shape.Len(), 1)
+	b.ranges(shape[0]*pixels, b.width(shape.Len()/4), func(c *target.Call, first, end, _ int) {
+		for first < end {
+			n, pixel := first/pixels, first%pixels
+			count := min(end-first, pixels-pixel)
+			isa.PairColumns(kernel.Matrix{Data: area.floats(c, 0)[first*pairs:], Stride: pairs}, from.pixels(floats(c.In[0]), n, 0, 0, pixel), count, 2*pairs)
+			first += count
+		}
+	})
+	return packed{into: area}, imageOf(tensor.Ordered(shape, channelsLast(in)))
 }

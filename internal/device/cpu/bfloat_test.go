@@ -40,6 +40,14 @@ func TestBFloat16ConvolutionsRoundOnlyTheirOperands(t *testing.T) {
 		checkBFloat16(t, "Conv", g.attrs().With("group", groups), graphtest.Normal(random, 1, slices.Concat([]int{batch, groups * in}, g.large)...),
 			graphtest.Normal(random, 1, slices.Concat([]int{out, in}, g.kernel)...), graphtest.Normal(random, 1, out))
 	}
+	for range 40 {
+		g, batch, groups := randomGeometry(random), oneOf(random, 1, 1, 2), oneOf(random, 1, 1, 3)
+		in, out := groups*oneOf(random, 2, 6, 34), oneOf(random, 1, 16, 67)
+		checkBFloat16(t, "ConvTranspose", g.attrs().With("group", groups), graphtest.Normal(random, 1, slices.Concat([]int{batch, in}, g.small)...),
+			graphtest.Normal(random, 1, slices.Concat([]int{in, out}, g.kernel)...), graphtest.Normal(random, 1, groups*out))
+	}
+	dilated := graph.Of("dilations", []int{6, 6}, "pads", []int{6, 6, 6, 6}, "group", 2) // computed tap by tap
+	checkBFloat16(t, "Conv", dilated, graphtest.Normal(random, 1, 2, 36, 10, 11), graphtest.Normal(random, 1, 40, 18, 3, 3))
 	for _, side := range []int{1, 4, 9} { // weights are packed in three ways, by the number of taps
 		checkBFloat16(t, "Conv", nil, graphtest.Normal(random, 1, 2, 70, 10, 11), graphtest.Normal(random, 1, 75, 70, side, side))
 	}

@@ -14,7 +14,7 @@ type tapConv struct {
 	window
 	in, out, residual image
 	groups, channels  int // channels of a group
-	weights           packed
+	input, weights    packed
 	then              epilogue
 
 	lines, width, span  int // output lines, pixels and channels of a task
@@ -57,7 +57,13 @@ func bindTapConv(b *binder, w window, groups int, flipped bool) {
 	t.in = imageOf(b.requireLayout(0, in.Contiguous(1), channelsLast(in)))
 	t.out, t.residual = b.convResult()
 	t.panels = panels{b.isa, t.channels * w.taps(), b.Out[0].Shape[1] / groups}
-	t.weights = b.packFilters(filterPacking{t.panels, groups, w.taps()}, flipped)
+	if b.roundsOperands() {
+		t.input, t.in = b.pairImage()
+		t.channels, t.panels = t.channels/2, panels{b.isa.Pairs, t.depth / 2, t.cols}
+		t.weights = b.pack(1, pairFilterPacking{t.panels, b.isa, groups, w.taps()})
+	} else {
+		t.weights = b.packFilters(filterPacking{t.panels, groups, w.taps()}, flipped)
+	}
 
 	y, x := w[axisH], w[axisW]
 	planes := in.Shape[0] * w[axisD].Out * groups
@@ -76,7 +82,7 @@ func (t *tapConv) compute(c *target.Call, i, _ int) {
 	from, group, plane := rest%t.parts*t.span, rest/t.parts%t.groups, rest/t.parts/t.groups
 	n, z := plane/d.Out, plane%d.Out
 	bottom, right, to := min(top+t.lines, y.Out), min(left+t.width, x.Out), min(from+t.span, t.cols)
-	src, dst := floats(c.In[0])[group*t.channels:], floats(c.Out[0])[group*t.cols:]
+	src, dst := t.input.floats(c)[group*t.channels:], floats(c.Out[0])[group*t.cols:]
 	bias := kernel.Matrix{Data: optional(c, op.BiasInput)}.From(0, group*t.cols+from).Data
 	for line := top; line < bottom; line++ {
 		residual := t.residual.pixels(optional(c, op.ResidualInput), n, z, line, left).From(0, group*t.cols+from)

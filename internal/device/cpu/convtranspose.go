@@ -16,7 +16,7 @@ type convTranspose struct {
 	window
 	in, out, residual image
 	groups            int
-	weights           packed
+	input, weights    packed
 	then              epilogue
 	disjoint          bool
 	lines, tiles      int
@@ -26,6 +26,9 @@ type convTranspose struct {
 func bindConvTranspose(b *binder) {
 	if !b.isFloat32() {
 		return
+	}
+	if b.roundsOperands() {
+		b.Method = byScattering // no other has a packing for pairs
 	}
 	filters, w := b.Node.Inputs[1].Shape, windowOf(b)
 	b.Flops = 2 * int64(b.In[0].Layout.Shape.Len()) * int64(filters[1:].Len())
@@ -44,9 +47,14 @@ func bindConvTranspose(b *binder) {
 	s := &convTranspose{window: w, in: imageOf(b.pixelsOf(0)), groups: b.Node.Attrs.Int("group", 1), then: b.epilogue(), disjoint: true}
 	s.panels = panels{b.isa, filters[0] / s.groups, filters[1]}
 	s.out, s.residual = b.convResult()
-	if depthwise {
+	switch {
+	case b.roundsOperands():
+		s.input, s.in = b.pairImage()
+		s.panels = panels{b.isa.Pairs, s.depth / 2, s.cols}
+		s.weights = b.pack(1, pairTransposePacking{s.panels, b.isa, s.groups, w.taps()})
+	case depthwise:
 		s.weights, s.disjoint, s.terms = b.pack(1, tapPacking{b.isa, s.groups, w.taps()}), false, b.reserve(w[axisW].In*s.groups, b.threads)
-	} else {
+	default:
 		s.weights = b.pack(1, convTransposePacking{s.panels, s.groups, w.taps()})
 	}
 	for _, axis := range w {
@@ -120,7 +128,7 @@ func (s *convTranspose) compute(c *target.Call, i, slot int) {
 			for line := range lines {
 				if iy := origin(y, top+line, ky); iy >= 0 {
 					pixel := line*x.Out + ix*x.Stride + shift
-					p.A = s.in.pixels(floats(c.In[0]), n, iz, iy, ix).From(0, group*s.depth)
+					p.A = s.in.pixels(s.input.floats(c), n, iz, iy, ix).From(0, group*s.depth)
 					p.C, p.Start = outTile.From(pixel, channel), residual.From(pixel, channel)
 					p.C.Stride, p.Start.Stride = p.C.Stride*x.Stride, p.Start.Stride*x.Stride
 					s.isa.Multiply(&p)
