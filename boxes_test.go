@@ -86,7 +86,8 @@ func TestNarrowWeightsStayNarrow(t *testing.T) {
 	for kind, want := range map[tensor.DType]int64{tensor.Float16: 512, tensor.BFloat16: 512, tensor.Int8: 256, tensor.Int4: 128} {
 		g, w := new(graphtest.Builder), tensor.NewDense(kind, tensor.Shape{512, 512})
 		x := floatInput(&g.Graph, "x")
-		if g.Outputs = []*graph.Value{g.Do("MatMul", x, g.Do("Cast", graph.Of("to", 1), w))}; !tensor.IsHalf(kind) {
+		g.Outputs = []*graph.Value{g.Do("MatMul", x, g.Do("Cast", graph.Of("to", 1), w))}
+		if !tensor.IsHalf(kind) {
 			g.Outputs[0] = g.Do("MatMul", x, g.Do("DequantizeLinear", w, 0.5))
 		}
 		p := planFor(t, load(t, newRuntime(t, 8*ebb.MiB), &g.Graph), tensor.NewDense(tensor.Float32, tensor.Shape{1, 512}))

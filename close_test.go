@@ -49,7 +49,8 @@ func TestCloseWaitsForAnOpenViewAndThenRefusesAll(t *testing.T) {
 			})
 		}
 		ebbtest.Eventually(t, "new work was refused", func() bool { return errors.Is(s.Neg(x).Err(), ebb.ErrClosed) })
-		if time.Sleep(10 * time.Millisecond); open[999] != 7 || rt.Stats().Used == 0 {
+		time.Sleep(10 * time.Millisecond)
+		if open[999] != 7 || rt.Stats().Used == 0 {
 			t.Error("the memory was freed under an open view")
 		}
 		return nil

@@ -113,13 +113,15 @@ func TestShapesThatDependOnData(t *testing.T) {
 		expectDense(t, got[1:], tensor.Vector(c[1]...), tensor.Vector(c[1]...), tensor.Ints(len(c[1])))
 	}
 	sparse := make([]float32, 100_000)
-	if sparse[5] = 3; planFor(t, model, tensor.Vector(sparse...)).Exact {
+	sparse[5] = 3
+	if planFor(t, model, tensor.Vector(sparse...)).Exact {
 		t.Error("the plan claims to be exact")
 	}
 	expectDense(t, must(ebbtest.Run(t, rt, model, tensor.Vector(sparse...))), tensor.Vector[float32](9))
 	_, err := ebbtest.Run(t, rt, model, tensor.Vector(slices.Repeat([]float32{1}, len(sparse))...))
 	expectIs(t, err, ebb.ErrTooLarge)
-	if expectError(t, err, "NonZero", "lower bound"); rt.Stats().Used != 0 {
+	expectError(t, err, "NonZero", "lower bound")
+	if rt.Stats().Used != 0 {
 		t.Errorf("the failed run left %d bytes", rt.Stats().Used)
 	}
 }

@@ -156,7 +156,8 @@ func TestViewsKeepTheirStorageAndForbidOverwriting(t *testing.T) {
 		t.Error(err)
 	}
 	before := rt.Stats().Blocks
-	if column.Release(); rt.Stats().Blocks != before-1 {
+	column.Release()
+	if rt.Stats().Blocks != before-1 {
 		t.Errorf("releasing the last view left %d of %d blocks", rt.Stats().Blocks, before)
 	}
 }
@@ -196,7 +197,8 @@ func TestSharedMemoryIsChargedAndSeenThroughItsFile(t *testing.T) {
 	}
 	expect[int32](t, other.Shared(file, ebb.Int32, 2), []int{2}, 4, 5)
 	expectError(t, other.Shared(file, ebb.Int32, 3).Err(), "8 bytes")
-	if x.Release(); rt.Stats().Used != 0 || !slices.Equal(must(os.ReadFile(file)), tensor.Raw([]int32{4, 5})) {
+	x.Release()
+	if rt.Stats().Used != 0 || !slices.Equal(must(os.ReadFile(file)), tensor.Raw([]int32{4, 5})) {
 		t.Errorf("after the release %d bytes are used, or the file lost its contents", rt.Stats().Used)
 	}
 }

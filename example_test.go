@@ -45,7 +45,7 @@ func ExampleScope() {
 }
 
 func ExampleTensor_Move() {
-	rt, s := open(5 * ebb.MiB) // room for just one such tensor
+	rt, s := open(5 * ebb.MiB) // enough for just one such tensor
 	defer rt.Close()
 	defer s.Close()
 

@@ -74,7 +74,8 @@ func TestSavedValuesAreReleasedAsBackwardUsesThem(t *testing.T) {
 		}
 		must(s.Grad(loss, x))[0].Release()
 		_, err := s.Grad(loss, x)
-		if expectIs(t, err, ebb.ErrReleased); mebibytes() != 6 {
+		expectIs(t, err, ebb.ErrReleased)
+		if mebibytes() != 6 {
 			t.Errorf("traced %v: after Grad %d MiB are held", traced, mebibytes())
 		}
 	}
@@ -97,7 +98,8 @@ func TestAFunctionIsTracedOncePerShapeAndSeesItsTensorsChange(t *testing.T) {
 		expect(t, y, []int{}, []float32{12, 63, 80}[i])
 		expect(t, must(s.Grad(y, w))[0], []int{}, []float32{12, 42, 40}[i])
 	}
-	if expect[float32](t, calls, []int{}, 6); traces != 2 {
+	expect[float32](t, calls, []int{}, 6)
+	if traces != 2 {
 		t.Errorf("it was traced %d times", traces)
 	}
 	y := must(outer.Call(s, floats(s, []int{1}, 1)))[0]

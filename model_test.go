@@ -66,7 +66,8 @@ func TestADamagedModelIsAnErrorNeverAPanic(t *testing.T) {
 			must(0, model.Close())
 		}
 		if err != nil {
-			if refused++; strings.Contains(err.Error(), "panic") {
+			refused++
+			if strings.Contains(err.Error(), "panic") {
 				t.Errorf("seed %d: %v", seed, err)
 			}
 		}
@@ -112,7 +113,8 @@ func TestAPlanIsMadeOnceForEachShapeAndSizeValue(t *testing.T) {
 			}
 		})
 	}
-	if all.Wait(); rt.Stats().PlanMisses != 2 || rt.Stats().PlanHits != 30 {
+	all.Wait()
+	if rt.Stats().PlanMisses != 2 || rt.Stats().PlanHits != 30 {
 		t.Errorf("got %d misses and %d hits, want 2 and 30", rt.Stats().PlanMisses, rt.Stats().PlanHits)
 	}
 }
@@ -143,7 +145,8 @@ func TestAKernelsPanicFailsOnlyItsRun(t *testing.T) {
 	})
 	model, x := load(t, rt, graphtest.Tiling(2)), tensor.Of[float32](tensor.Shape{1, 1}, 3)
 	_, err := ebbtest.Run(t, rt, model, x)
-	if expectError(t, err, "planted"); rt.Stats().Used != 0 {
+	expectError(t, err, "planted")
+	if rt.Stats().Used != 0 {
 		t.Errorf("the panic left %d bytes", rt.Stats().Used)
 	}
 	s := newScope(t, rt)

@@ -178,11 +178,13 @@ func TestPressureOverridesBatchedRelease(t *testing.T) {
 	for i := range 20 {
 		x := ebb.Full[float32](s, 1, floatsPerMiB)
 		must(0, x.Err())
-		if x.Release(); i == 1 && rt.Stats().Used != 2*ebb.MiB {
+		x.Release()
+		if i == 1 && rt.Stats().Used != 2*ebb.MiB {
 			t.Errorf("%d bytes are used, so releases were not batched", rt.Stats().Used)
 		}
 	}
-	if rt.Trim(); rt.Stats().Used != 0 {
+	rt.Trim()
+	if rt.Stats().Used != 0 {
 		t.Errorf("Trim left %d bytes", rt.Stats().Used)
 	}
 }
@@ -262,7 +264,8 @@ func TestRunsPlanAroundALongLivedTensorWhileItLasts(t *testing.T) {
 	table.Release()
 	must(0, rt.Wait(t.Context()))
 	hits = rt.Stats().PlanHits
-	if run(); rt.Stats().PlanHits-hits != plansPerRun {
+	run()
+	if rt.Stats().PlanHits-hits != plansPerRun {
 		t.Error("runs still take the smaller plan")
 	}
 }

@@ -67,7 +67,8 @@ func TestAThousandLoadsLeaveMemoryAndDescriptorsFlat(t *testing.T) {
 		}
 		model := must(rt.Load(t.Context(), file))
 		must(ebbtest.Run(t, rt, model, tensor.NewDense(tensor.Float32, tensor.Shape{1, 8, 32, 32})))
-		if must(0, model.Close()); rt != shared {
+		must(0, model.Close())
+		if rt != shared {
 			closeClean(t, rt)
 		}
 		if i == 100 {
@@ -86,7 +87,8 @@ func TestTrimGivesAHugeRunBack(t *testing.T) {
 	if held := resident(t) - before; held < 200*ebb.MiB {
 		t.Fatalf("the run left only %d bytes resident, so this shows nothing", held)
 	}
-	if rt.Trim(); resident(t)-before > 8*ebb.MiB {
+	rt.Trim()
+	if resident(t)-before > 8*ebb.MiB {
 		t.Errorf("%d bytes more are resident than before the run", resident(t)-before)
 	}
 }

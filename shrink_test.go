@@ -35,7 +35,7 @@ func TestAWeightLargerThanTheBudgetIsSplit(t *testing.T) {
 		g := &graph.Graph{}
 		g.Outputs = []*graph.Value{g.Add("Relu", nil, build(g, floatInput(g, "x")))}
 		if _, plans := checkBudgets(t, g, graphtest.Normal(random, 1, 1, 64, 3, 3)); plans[0].Peak > plans[len(plans)-1].Peak/8 {
-			t.Errorf("%s: the leanest plan is\n%v", name, plans[0])
+			t.Errorf("%s: the smallest plan is\n%v", name, plans[0])
 		}
 	}
 }
@@ -60,7 +60,7 @@ func TestMeasuresAreTakenOnlyAsTheBudgetDemands(t *testing.T) {
 	g, x := convolutions(40), tensor.NewDense(tensor.Float32, tensor.Shape{1, 8, 64, 64})
 	_, plans := checkBudgets(t, g, x)
 	plenty, little := plans[len(plans)-1], plans[len(plans)-2]
-	if plenty.Streamed != 0 || plenty.Slowdown != 1 || little.Streamed == 0 || little.Weights == 0 || strings.Contains(little.String(), "bands") {
+	if plenty.Streamed != 0 || plenty.Slowdown != 1 || little.Streamed == 0 || little.Weights == 0 || strings.Contains(little.String(), "tiles") {
 		t.Errorf("with plenty:\n%vand with a little less:\n%v", plenty, little)
 	}
 }

@@ -122,14 +122,16 @@ func TestAStepChangesAllOrNothing(t *testing.T) {
 		steps := 0
 		r := newTrainer(t, file, ebb.GiB, func(s *settings.Settings) {
 			s.Observe = func(*plan.Step, time.Duration) {
-				if steps++; steps > at {
+				steps++
+				if steps > at {
 					cancel()
 				}
 			}
 		})
 		_, err := r.step(ctx)
 		cancel()
-		if outcomes[err == nil]++; !bytes.Equal(r.file(), map[bool][]byte{false: before, true: reference.file()}[err == nil]) {
+		outcomes[err == nil]++
+		if !bytes.Equal(r.file(), map[bool][]byte{false: before, true: reference.file()}[err == nil]) {
 			t.Fatalf("cancelled at %d with error %v, the weights are neither old nor new", at, err)
 		}
 	}
@@ -138,7 +140,8 @@ func TestAStepChangesAllOrNothing(t *testing.T) {
 	must(0, s.CopyTo(broken.batch[0], ebb.Full(s, float32(math.NaN()))))
 	for want, r := range map[error]trainer{ebb.ErrTooLarge: refused, ebb.ErrNotFinite: broken} {
 		_, err := r.step(t.Context())
-		if expectIs(t, err, want); !bytes.Equal(r.file(), before) || r.optimizer.Steps() != 0 || outcomes[false] == 0 {
+		expectIs(t, err, want)
+		if !bytes.Equal(r.file(), before) || r.optimizer.Steps() != 0 || outcomes[false] == 0 {
 			t.Errorf("after %v the weights have changed", want)
 		}
 	}
@@ -177,7 +180,8 @@ func TestASavedModelIsInInferenceModeWithItsStatistics(t *testing.T) {
 	must(model.Call(scope, floats(scope, []int{3, 2}, 1, -4, 2, 0, 3, 4))) // means 2 and 0, variances 1 and 16
 	must(0, scope.CopyTo(parameters[0], floats(scope, []int{2}, 3, 17)))
 	var file bytes.Buffer
-	if must(0, model.Save(&file)); !reflect.DeepEqual(names, []string{"gain"}) {
+	must(0, model.Save(&file))
+	if !reflect.DeepEqual(names, []string{"gain"}) {
 		t.Errorf("the parameters are %q", names)
 	}
 	loaded := must(rt.LoadFS(t.Context(), fstest.MapFS{"m": {Data: file.Bytes()}}, "m"))
@@ -204,7 +208,8 @@ func TestRandomGraphsTrainAlikeAsOnePlanOrTwoAndInAnyBudget(t *testing.T) {
 			rt := newRuntime(t, budget)
 			model, s := must(rt.LoadTrainable(t.Context(), file, nil)), newScope(t, rt)
 			d, batch := &ebb.Descent{Rate: 0.5}, []*ebb.Tensor{}
-			if d.Parameters, _ = model.Parameters(); len(d.Parameters) == 0 {
+			d.Parameters, _ = model.Parameters()
+			if len(d.Parameters) == 0 {
 				t.Skip("it has no weights")
 			}
 			for _, x := range inputs {
@@ -217,7 +222,8 @@ func TestRandomGraphsTrainAlikeAsOnePlanOrTwoAndInAnyBudget(t *testing.T) {
 				}
 				return []*ebb.Tensor{sum}, nil
 			})
-			if p, _ = d.Plan(s, loss, batch...); p != nil && p.Peak > budget {
+			p, _ = d.Plan(s, loss, batch...)
+			if p != nil && p.Peak > budget {
 				return nil, p
 			} else if whole {
 				must(d.Step(s, loss, batch...))
@@ -237,8 +243,8 @@ func TestRandomGraphsTrainAlikeAsOnePlanOrTwoAndInAnyBudget(t *testing.T) {
 			}
 		}
 		for _, part := range []float64{0.85, 0.6} {
-			if got, lean := train(p.Inputs+16*ebb.KiB+int64(part*float64(p.Peak-p.Inputs)), true); got != nil && !reflect.DeepEqual(got, want) {
-				t.Errorf("other bits from\n%v%v", lean, g)
+			if got, smaller := train(p.Inputs+16*ebb.KiB+int64(part*float64(p.Peak-p.Inputs)), true); got != nil && !reflect.DeepEqual(got, want) {
+				t.Errorf("other bits from\n%v%v", smaller, g)
 			}
 		}
 	})

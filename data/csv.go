@@ -50,7 +50,8 @@ func CSV(file string, o Options) (*Table, error) {
 		return nil, err
 	}
 	t := &Table{file: f, regression: o.Regression}
-	if t.layout, err = findLayout(f, cmp.Or(o.Label, "label")); err == nil {
+	t.layout, err = findLayout(f, cmp.Or(o.Label, "label"))
+	if err == nil {
 		err = t.chooseColumns(o.Label)
 	}
 	if err == nil {

@@ -85,7 +85,8 @@ func (f *idxFile) open(name string, rank int) (err error) {
 		f.shape = append(f.shape, int(binary.BigEndian.Uint32(header[4+4*axis:])))
 	}
 	// Reading the last byte detects a truncated download now, rather than at the end of an epoch.
-	if err = errors.Join(f.shape.Check(), checkExample(f.shape[1:])); err == nil {
+	err = errors.Join(f.shape.Check(), checkExample(f.shape[1:]))
+	if err == nil {
 		err = f.data.Read(header[:1], int64(len(header)+f.shape.Len()-1))
 	}
 	if err != nil {

@@ -29,7 +29,8 @@ func (n *numbers) Read(example int, columns [][]byte) error {
 	if example < n.last {
 		n.rewinds++
 	}
-	if n.last, tensor.As[int64](columns[0])[0] = example, int64(example); n.broken > 0 && example == n.broken {
+	n.last, tensor.As[int64](columns[0])[0] = example, int64(example)
+	if n.broken > 0 && example == n.broken {
 		return errors.New("a bad sector")
 	}
 	return nil
@@ -55,11 +56,13 @@ func TestEachEpochHasEveryExampleOnce(t *testing.T) {
 			if again := epoch(l); !slices.Equal(again, second) || count > 7 && (slices.Equal(first, second) || slices.IsSorted(first)) {
 				t.Errorf("%d examples: the epochs are %v, %v and again %v", count, first, second, again)
 			}
-			if l.Close(); sequential && set.rewinds > 5*8 {
+			l.Close()
+			if sequential && set.rewinds > 5*8 {
 				t.Errorf("%d examples: the file was read %d times", count, set.rewinds)
 			}
 			slices.Sort(first)
-			if first = slices.Compact(first); len(first) != count || first[0] != 0 || first[count-1] != int64(count-1) {
+			first = slices.Compact(first)
+			if len(first) != count || first[0] != 0 || first[count-1] != int64(count-1) {
 				t.Errorf("%d examples: got %v", count, first)
 			}
 		}

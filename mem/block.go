@@ -71,7 +71,7 @@ func (b *Block) cut(size int64) int64 {
 	return p.give(&p.paged, p.paged.split(s, keep))
 }
 
-// settle gives the span that was freed last back to its heap. All that looks at the room does this first.
+// settle gives the span that was freed last back to its heap. Whatever counts the free bytes does this first.
 func (p *Pool) settle() {
 	if s := p.recent; s != nil {
 		p.recent = nil
@@ -85,7 +85,7 @@ func (p *Pool) give(h *heap, s *span) int64 {
 	return idle
 }
 
-// freed follows everything that makes room.
+// freed follows everything that frees memory.
 func (p *Pool) freed() {
 	if p.closed {
 		p.evict(0)

@@ -15,13 +15,13 @@ var (
 	ErrOutOfMemory = errors.New("out of memory")
 	// ErrTooLarge means that the budget could never hold the request.
 	ErrTooLarge = fmt.Errorf("%w: the budget is too small", ErrOutOfMemory)
-	// ErrBusy means that the request fits the budget, but no room came free in time.
+	// ErrBusy means that the request fits the budget, but too little memory came free in time.
 	ErrBusy = fmt.Errorf("%w: the budget is busy", ErrOutOfMemory)
 	// ErrClosed means that the pool, or what owns it, was closed.
 	ErrClosed = errors.New("use after close")
 )
 
-// Error describes a request that found no room.
+// Error describes a request that found too little memory.
 type Error struct {
 	Kind  error // ErrTooLarge or ErrBusy
 	Need  int64 // bytes asked for

@@ -33,7 +33,7 @@ const (
 type Config struct {
 	// Budget is the most that the pool keeps resident, in bytes.
 	Budget int64
-	// Wait bounds the wait for room. Zero means DefaultWait; negative means never wait.
+	// Wait bounds the wait for memory. Zero means DefaultWait; negative means never wait.
 	Wait time.Duration
 	// Slack is a part of the budget that idle pages never take, nor any request that can
 	// wait for an open reservation to end. So only work that needs it alone does.
@@ -103,7 +103,7 @@ func New(config Config) (*Pool, error) {
 // Budget returns the pool's limit in bytes.
 func (p *Pool) Budget() int64 { return p.config.Budget }
 
-// Alloc returns a block of size bytes. If there is no room it waits its turn, until
+// Alloc returns a block of size bytes. If there is too little memory it waits its turn, until
 // ctx ends or the wait limit passes ([ErrBusy]). A size that the budget could never
 // hold fails at once ([ErrTooLarge]).
 func (p *Pool) Alloc(ctx context.Context, size int64, purpose Purpose) (*Block, error) {
@@ -119,29 +119,29 @@ func (p *Pool) TryAlloc(size int64, purpose Purpose) (*Block, error) {
 	return r.block, err
 }
 
-// room returns how many more bytes may be charged.
-func (p *Pool) room() int64 { return p.config.Budget - p.used() }
+// available returns how many more bytes may be charged.
+func (p *Pool) available() int64 { return p.config.Budget - p.used() }
 
 func (p *Pool) used() int64 { return p.live + p.reserved + p.external }
 
-// spare is the room for work that has not been admitted.
+// spare returns the bytes available to work that has not been admitted.
 func (p *Pool) spare() int64 {
 	if p.open > 0 {
-		return max(p.room()-p.config.Slack, 0)
+		return max(p.available()-p.config.Slack, 0)
 	}
-	return p.room()
+	return p.available()
 }
 
-// place carves a block of n bytes, if its new pages cost at most room.
+// place carves a block of n bytes, if its new pages cost at most limit.
 // It returns neither block nor error when they cost more.
-func (p *Pool) place(size, n, room int64, purpose Purpose) (*Block, error) {
+func (p *Pool) place(size, n, limit int64, purpose Purpose) (*Block, error) {
 	if n == 0 {
 		return &Block{pool: p}, nil
 	}
 	h := p.heapFor(n)
 	s := h.bestFit(n)
 	if s == nil {
-		if pages.Round(n) > room {
+		if pages.Round(n) > limit {
 			return nil, nil
 		}
 		var err error
@@ -150,7 +150,7 @@ func (p *Pool) place(size, n, room int64, purpose Purpose) (*Block, error) {
 		}
 	}
 	lo, hi := s.ownPages(s.start, s.start+n)
-	if hi-lo > room {
+	if hi-lo > limit {
 		return nil, nil
 	}
 	s = h.take(s, n)

@@ -90,11 +90,11 @@ func TestRandomUseKeepsInvariants(t *testing.T) {
 			switch action := rng.IntN(20); {
 			case action < 11 || i == len(blocks):
 				size := 1 + rng.Int64N(1<<(4+rng.IntN(15)))
-				room := p.Budget() - p.Stats().Used
+				limit := p.Budget() - p.Stats().Used
 				b, err := p.TryAlloc(size, Purpose(rng.IntN(int(purposes))))
 				if err != nil {
-					if !errors.Is(err, ErrBusy) || pages.Round(size) <= room {
-						t.Fatalf("seed %d: %d bytes with room for %d: %v", seed, size, room, err)
+					if !errors.Is(err, ErrBusy) || pages.Round(size) <= limit {
+						t.Fatalf("seed %d: %d bytes with %d available: %v", seed, size, limit, err)
 					}
 					continue
 				}

@@ -82,7 +82,8 @@ func (r *Reservation) Shrink(size int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	ends := r.size > 0 && size <= 0
-	if r.size = min(r.size, pages.Round(max(size, 0))); ends {
+	r.size = min(r.size, pages.Round(max(size, 0)))
+	if ends {
 		p.open--
 	}
 	if excess := max(r.left-max(r.size-r.drawn, 0), 0); excess > 0 || ends {

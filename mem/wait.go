@@ -73,7 +73,7 @@ func (p *Pool) mayPass(r *request) bool {
 	return len(p.queue) == 0 || r.credit() >= r.size || r.from != nil && p.queue[0].from == nil
 }
 
-// try serves r if there is room, and reports whether it is settled.
+// try serves r if there is memory for it, and reports whether it is settled.
 func (p *Pool) try(r *request) bool {
 	n := pages.Span(r.size)
 	if r.reserve || r.from != nil {
@@ -83,17 +83,19 @@ func (p *Pool) try(r *request) bool {
 		r.block, p.recent = p.newBlock(s, r.size, r.purpose), nil
 		return true
 	}
-	if p.settle(); r.reserve {
+	p.settle()
+	if r.reserve {
 		if n > p.spare() {
 			return false
 		}
 		p.reserved, p.open = p.reserved+n, p.open+int(min(n, 1))
 	} else {
-		credit, room := r.credit(), p.spare()
+		credit, limit := r.credit(), p.spare()
 		if r.from != nil {
-			room = p.room() + credit
+			limit = p.available() + credit
 		}
-		if r.block, r.err = p.place(r.size, n, room, r.purpose); r.block == nil {
+		r.block, r.err = p.place(r.size, n, limit, r.purpose)
+		if r.block == nil {
 			return r.err != nil
 		}
 		if r.from != nil {
@@ -147,7 +149,7 @@ func (p *Pool) await(ctx context.Context, r *request) error {
 	return r.err
 }
 
-// reclaim lets the pool's owner make room for r, if it is first in line.
+// reclaim lets the pool's owner free memory for r, if it is first in line.
 func (p *Pool) reclaim(r *request) {
 	if r.done || p.queue[0] != r || p.config.Reclaim == nil {
 		return
@@ -183,5 +185,5 @@ func (p *Pool) shortfall() int64 {
 		return 0
 	}
 	head := p.queue[0]
-	return max(pages.Round(head.size)-head.credit()-p.room(), 1)
+	return max(pages.Round(head.size)-head.credit()-p.available(), 1)
 }

@@ -39,7 +39,8 @@ func TestEveryCommandRunsOnTheGPU(t *testing.T) {
 		}
 		return all
 	}
-	if ebbtest.Near(t, "the losses", losses("cuda"), losses("cpu"), 1e-4); gauges.Open() != 0 || gauges.Faults() != 0 {
+	ebbtest.Near(t, "the losses", losses("cuda"), losses("cpu"), 1e-4)
+	if gauges.Open() != 0 || gauges.Faults() != 0 {
 		t.Errorf("%d objects are open, after %d misuses of the driver", gauges.Open(), gauges.Faults())
 	}
 }

@@ -43,7 +43,8 @@ func TestAFixedCacheWritesWhatAGrowingOneDoes(t *testing.T) {
 	past := slices.Repeat([]*ebb.Tensor{ebb.Full[float32](s, 0, 1, 1, 0, 8)}, 2)
 	for i, token := range text[:len(text)-1] {
 		out := ebbtest.Must(model.Call(s, ebb.Full(s, token, 1, 1), ebb.Full(s, int64(i), 1, 1), ebb.Full[int64](s, 1, 1, i+1), past[0], past[1]))
-		if past = out[1:]; i >= 2 && ebbtest.Must(ebb.ToSlice[int64](s.ArgMax(out[0], -1)))[0] != text[i+1] {
+		past = out[1:]
+		if i >= 2 && ebbtest.Must(ebb.ToSlice[int64](s.ArgMax(out[0], -1)))[0] != text[i+1] {
 			t.Fatalf("token %d of %v is wrong", i+1, text)
 		}
 	}

@@ -106,7 +106,8 @@ func TestAJobThatAlwaysFailsIsReported(t *testing.T) {
 		"bad.npy": {ebbtest.Write(t, y.dir+"/bad.npy", "no array"), y.dir + "/bad.npz"},
 	} {
 		p := y.submit(f, y.file(2, 1))
-		if ebbtest.Says(t, errors.Join(p.Failures...), want); p.Done != 1 {
+		ebbtest.Says(t, errors.Join(p.Failures...), want)
+		if p.Done != 1 {
 			t.Errorf("got %+v", p)
 		}
 	}

@@ -83,10 +83,12 @@ func (l *Lesson) trainUntil(ctx context.Context, d *Data, until int) error {
 	}
 	s, net := rt.Scope(context.Background()), nn.New(rt, 1) // Ctrl-C lets the step finish
 	model := l.Model(net, d)
-	if err = l.train(ctx, rt, s, net, model, d, until); err == nil && until == l.steps {
+	err = l.train(ctx, rt, s, net, model, d, until)
+	if err == nil && until == l.steps {
 		err = l.finish(s, net, model, d)
 	}
-	if err = errors.Join(err, s.Close(), net.Close(), rt.Close()); err == nil && rt.Stats().Used != 0 {
+	err = errors.Join(err, s.Close(), net.Close(), rt.Close())
+	if err == nil && rt.Stats().Used != 0 {
 		err = fmt.Errorf("%d bytes were leaked", rt.Stats().Used)
 	}
 	return err

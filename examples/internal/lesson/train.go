@@ -80,7 +80,8 @@ func step(s *ebb.Scope, optimizer *optim.Optimizer, objective *ebb.Program, load
 
 // finish checks that the loss fell and calls After. It then tests the model and exports it.
 func (l *Lesson) finish(s *ebb.Scope, net *nn.Net, model nn.Layer, d *Data) (err error) {
-	if err = l.checkLosses(); err == nil && l.After != nil {
+	err = l.checkLosses()
+	if err == nil && l.After != nil {
 		err = l.After(s)
 	}
 	if err != nil {
@@ -95,7 +96,8 @@ func (l *Lesson) finish(s *ebb.Scope, net *nn.Net, model nn.Layer, d *Data) (err
 	var batch, scores []*ebb.Tensor
 	predictor := net.Predictor(model)
 	for range loader.Batches() {
-		if batch, err = loader.Next(); err == nil {
+		batch, err = loader.Next()
+		if err == nil {
 			scores, err = predictor.Call(s, batch[0])
 		}
 		if err == nil {
@@ -107,7 +109,8 @@ func (l *Lesson) finish(s *ebb.Scope, net *nn.Net, model nn.Layer, d *Data) (err
 	}
 	if l.output != "" {
 		var file bytes.Buffer
-		if err = net.Export(&file, model, batch[0]); err == nil {
+		err = net.Export(&file, model, batch[0])
+		if err == nil {
 			err = os.WriteFile(l.output, file.Bytes(), 0o666)
 		}
 	}

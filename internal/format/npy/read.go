@@ -69,7 +69,8 @@ func (f *File) list(name string) error {
 		return f.listArchive(name, info.Size())
 	}
 	a := &Array{label: name, body: func() (io.Reader, error) { return r, nil }}
-	if a.Header, err = readHeader(r); err == nil && info.Mode().IsRegular() {
+	a.Header, err = readHeader(r)
+	if err == nil && info.Mode().IsRegular() {
 		err = a.checkSize(uint64(info.Size()))
 	}
 	f.Arrays = []*Array{a}
@@ -107,7 +108,8 @@ func (f *File) listArchive(name string, size int64) error {
 			}
 			return r, err
 		}
-		if _, err = a.body(); err == nil {
+		_, err = a.body()
+		if err == nil {
 			err = a.checkSize(entry.UncompressedSize64)
 		}
 		if err != nil {

@@ -157,11 +157,13 @@ func TestBackPressureCountsInstructionsAndBytes(t *testing.T) {
 					}
 				}
 			}()
-			if synctest.Wait(); pushed.Load() != fit {
+			synctest.Wait()
+			if pushed.Load() != fit {
 				t.Errorf("%d instructions of %d bytes were queued, want %d", pushed.Load(), bytes, fit)
 			}
 			close(gate)
-			if synctest.Wait(); pushed.Load() != 20 {
+			synctest.Wait()
+			if pushed.Load() != 20 {
 				t.Errorf("only %d were pushed in the end", pushed.Load())
 			}
 		})
@@ -188,11 +190,13 @@ func TestAnEventOrdersTwoStreams(t *testing.T) {
 		var ran atomic.Bool
 		push(t, first, work(func() { <-gate }), nil, nil)
 		push(t, second, work(func() { ran.Store(true) }), first.Record(), nil)
-		if synctest.Wait(); ran.Load() {
+		synctest.Wait()
+		if ran.Load() {
 			t.Error("it ran before the event")
 		}
 		close(gate)
-		if second.Drain(); !ran.Load() {
+		second.Drain()
+		if !ran.Load() {
 			t.Error("it never ran")
 		}
 	})
@@ -224,7 +228,8 @@ func TestCloseSkipsComputeButRunsEveryRelease(t *testing.T) {
 		var closers sync.WaitGroup
 		closers.Go(e.Close)
 		closers.Go(e.Close)
-		if synctest.Wait(); !errors.Is(s.Push(&Instruction{Work: Nothing}), errClosed) {
+		synctest.Wait()
+		if !errors.Is(s.Push(&Instruction{Work: Nothing}), errClosed) {
 			t.Error("new work was not refused")
 		}
 		close(gate)

@@ -46,13 +46,15 @@ func Write(name string, fill func(io.Writer) error) error {
 	if err != nil {
 		return err
 	}
-	if err = writeBuffered(f, fill); err == nil && statErr == nil {
+	err = writeBuffered(f, fill)
+	if err == nil && statErr == nil {
 		err = f.Chmod(old.Mode().Perm())
 	}
 	if err == nil {
 		err = f.Sync()
 	}
-	if err = errors.Join(err, f.Close()); err == nil {
+	err = errors.Join(err, f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), target)
 	}
 	if err != nil {

@@ -35,7 +35,8 @@ func Open(t testing.TB, budget int64, options ...ebb.Option) (*ebb.Runtime, *ebb
 	s := rt.Scope(context.Background())
 	t.Cleanup(func() {
 		Check(t, s.Close())
-		if Check(t, rt.Close()); rt.Stats().Used != 0 {
+		Check(t, rt.Close())
+		if rt.Stats().Used != 0 {
 			t.Errorf("%d bytes are left", rt.Stats().Used)
 		}
 	})

@@ -59,7 +59,8 @@ func RandomProgram(t *testing.T, rt *ebb.Runtime, seed uint64, between func(step
 		},
 		func() *ebb.Tensor {
 			out, runErr := model.Run(s, ebb.Inputs{"x": operand()})
-			if err = errors.Join(err, runErr); runErr != nil {
+			err = errors.Join(err, runErr)
+			if runErr != nil {
 				return s.Neg(pick())
 			}
 			return s.Add(pick(), out["y0"].Move())
@@ -69,7 +70,8 @@ func RandomProgram(t *testing.T, rt *ebb.Runtime, seed uint64, between func(step
 	for step := range 24 {
 		between(step)
 		made := steps[random.IntN(len(steps))]()
-		if live = append(live, made); len(live) > 5 {
+		live = append(live, made)
+		if len(live) > 5 {
 			live[0].Release()
 			live = live[1:]
 		}

@@ -115,7 +115,8 @@ func (t *training) step(step int, first bool) error {
 	batch, err := t.state.Data.Next()
 	if err == nil && first {
 		var plan *ebb.Plan
-		if plan, err = t.plan(batch); plan != nil {
+		plan, err = t.plan(batch)
+		if plan != nil {
 			err = errors.Join(err, t.Planned(plan))
 		}
 	}
