@@ -21,6 +21,9 @@ func TestTilesOfEachConvolutionMethodKeepTheBits(t *testing.T) {
 		{"ConvTranspose(x, weight[16,16,3,3], pads=[0,0,3,4])", true},
 		{"Conv(x, weight[4,16,3,3], pads=[9,9,9,9], dilations=[9,9])", false},
 		{"Conv(x, weight[16,1,5,5], pads=[2,2,2,2], group=16)", false},
+		{"Conv(x, weight[16,2,4,7], pads=[2,3,2,3], group=8)", false},
+		{"Conv(x, weight[1,16,3,5], pads=[1,2,1,2])", false},
+		{"ConvTranspose(x, weight[16,2,4,5], strides=[2,2], pads=[1,1,1,1])", false},
 		{"AveragePool(x, kernel_shape=[5,5], pads=[2,2,2,2])", false},
 	} {
 		t.Run(c.body, func(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func init() { register(bindConv, "Conv") }
@@ -24,10 +25,6 @@ func bindConv(b *binder) {
 		b.reject("its kernel is over the limit of %d taps", maxTaps)
 	case b.roundsOperands():
 		bindPairConv(b, w, groups)
-	case groups > 1 && suitsStencil(b.isa, &w, filters[1], filters[0]/groups):
-		bindStencil(b, w, groups)
-	case groups > 1 && filters[0] == groups && filters[1] == 1 && len(filters) <= 4:
-		bindDepthwise(b, w, kernel.Weighted)
 	case groups == 1 && w.taps() == 1 && unstrided && !w.padded():
 		bindPointwise(b)
 	default:
@@ -38,20 +35,41 @@ func bindConv(b *binder) {
 	}
 }
 
-// A convMethod is a way to compute a convolution with wide groups. The methods round differently, so a
-// node's tiles keep the one that was chosen for the whole. The method of a winogradConv is an op.ColumnBlocks
-// instead, since tiling must know of it.
+// isDepthwise reports whether a convolution with filters of that shape can be a depthwiseWindow.
+func isDepthwise(filters tensor.Shape, groups int) bool {
+	return groups > 1 && filters[0] == groups && filters[1] == 1 && len(filters) <= 4
+}
+
+// A convMethod is a way to compute a convolution. The methods round differently, so a node's tiles
+// keep the one that was chosen for the whole. The method of a winogradConv is an op.ColumnBlocks instead,
+// since tiling must know of it.
 type convMethod int
 
 const (
 	byWindows    convMethod = iota // see denseConv
 	byTaps                         // see tapConv
+	byStencil                      // see stencilConv
+	byDepthwise                    // see depthwiseWindow
+	byFewOutputs                   // see fewOutputConv
 	byScattering                   // see convTranspose
 )
 
 // chooseConvMethod returns a value for Binding.Method. It ignores the size of the batch, so that a result
 // does not depend on what else shares the batch.
 func chooseConvMethod(b *binder, w *window, groups int) any {
+	switch filters := b.Node.Inputs[1].Shape; {
+	case groups > 1 && suitsStencil(b.isa, w, filters, groups):
+		return byStencil
+	case isDepthwise(filters, groups):
+		return byDepthwise
+	case groups == 1 && suitsFewOutputs(b.isa, w, filters[1], filters[0], false):
+		return byFewOutputs
+	}
+	return chooseProductMethod(b, w, groups)
+}
+
+// chooseProductMethod chooses among the methods that a transposed convolution of stride 1 can use too.
+func chooseProductMethod(b *binder, w *window, groups int) any {
 	channels, method, multiplied := b.In[0].Layout.Shape[1]/groups, byWindows, 1.0
 	if suitsTaps(w, channels) {
 		method, multiplied = byTaps, w.fractionInside()
@@ -67,6 +85,12 @@ func bindConvMethod(b *binder, w window, groups int, flipped bool) {
 	switch _, inBlocks := b.Method.(op.ColumnBlocks); {
 	case inBlocks:
 		bindWinograd(b, w, groups, flipped)
+	case b.Method == byStencil:
+		bindStencil(b, w, groups)
+	case b.Method == byDepthwise:
+		bindDepthwise(b, w, kernel.Weighted)
+	case b.Method == byFewOutputs:
+		bindFewOutputConv(b, windowOf(b), flipped)
 	case b.Method == byTaps:
 		bindTapConv(b, w, groups, flipped)
 	default:

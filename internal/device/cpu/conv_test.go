@@ -63,3 +63,21 @@ func TestConvolutionsInBlocks(t *testing.T) {
 		checkConvolution(t, random, paddedGeometry(random, size, kernel, 1, dilation), oneOf(random, 1, 1, 2), oneOf(random, 1, 1, 2), fine, coarse, seed%3 == 0)
 	}
 }
+
+func TestConvolutionsWithFewOutputs(t *testing.T) {
+	for seed := range uint64(60) {
+		random := rand.New(rand.NewPCG(seed, 6))
+		g, outputs := randomGeometry(random), oneOf(random, 1, 1, 3)
+		switch seed % 10 {
+		case 0, 1: // long enough for several tasks
+			g = paddedGeometry(random, []int{2500}, []int{7}, 1+int(seed%2), 1)
+		case 2, 3:
+			g = paddedGeometry(random, []int{40, 9}, []int{3, 4}, 1+int(seed%2), 1)
+		}
+		if seed%2 == 0 {
+			checkConvolution(t, random, g, 1+random.IntN(2), 1, 25, outputs, false)
+		} else {
+			checkConvolution(t, random, g, 1+random.IntN(2), 1, outputs, 25, true)
+		}
+	}
+}

@@ -35,9 +35,13 @@ func bindConvTranspose(b *binder) {
 	depthwise := filters[0] > 1 && filters[1] == 1 && b.Node.Attrs.Int("group", 1) == filters[0]
 	equivalent, worthwhile := w.asConvolution()
 	if b.Method == nil {
-		b.Method = byScattering
-		if worthwhile && !depthwise {
-			b.Method = chooseConvMethod(b, &equivalent, b.Node.Attrs.Int("group", 1))
+		switch groups := b.Node.Attrs.Int("group", 1); {
+		case groups == 1 && suitsFewOutputs(b.isa, &w, filters[0], filters[1], true):
+			b.Method = byFewOutputs
+		case worthwhile && !depthwise:
+			b.Method = chooseProductMethod(b, &equivalent, groups)
+		default:
+			b.Method = byScattering
 		}
 	}
 	if b.Method != byScattering {

@@ -47,7 +47,17 @@ func (s *depthwiseWindow) pixelsLike(col int) int {
 	if col == s.inner[0] {
 		return max(s.inner[1]-col, 1)
 	}
-	return 1
+	x, count := &s.window[axisW], 1
+	if x.Dilation == 1 || s.reduction == kernel.Mean { // a mean's divisor may differ even so
+		return 1
+	}
+	_, first, end := x.Taps(col)
+	for ; col+count < x.Out && col+count != s.inner[0]; count++ {
+		if _, nextFirst, nextEnd := x.Taps(col + count); nextFirst != first || nextEnd != end {
+			break
+		}
+	}
+	return count
 }
 
 func (s *depthwiseWindow) lines(c *target.Call, first, end, _ int) {

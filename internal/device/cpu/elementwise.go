@@ -31,7 +31,11 @@ type strided struct {
 
 func bindElementwise(b *binder) {
 	n := b.Node
-	if steps := op.FormulaOf(n); steps != nil && n.Inputs[0].Type == tensor.Float32 {
+	steps := op.FormulaOf(n)
+	if (n.Op == "Max" || n.Op == "Min") && len(n.Inputs) == 2 {
+		steps = op.Formula{{Op: n.Op, B: 1}}
+	}
+	if steps != nil && n.Inputs[0].Type == tensor.Float32 {
 		bindFormula(b, steps)
 		return
 	}

@@ -20,7 +20,9 @@ var unaries = map[string]struct {
 	"Erf": {kernel.Erf, 14}, "Gelu": {kernel.Gelu, 14}, "GeluTanh": {kernel.GeluTanh, 12}, "Expm1": {kernel.Expm1, 10},
 }
 
-var binaries = map[string]kernel.BinaryOp{"Add": kernel.Add, "Sub": kernel.Sub, "Mul": kernel.Mul, "Div": kernel.Div}
+var binaries = map[string]kernel.BinaryOp{
+	"Add": kernel.Add, "Sub": kernel.Sub, "Mul": kernel.Mul, "Div": kernel.Div, "Max": kernel.Max, "Min": kernel.Min,
+}
 
 func kernelFunc(f op.Func) kernel.Func {
 	return kernel.Func{Op: unaries[f.Name].op, Alpha: f.Alpha, Beta: f.Beta, Low: f.Low, High: f.High, Shift: f.Shift}

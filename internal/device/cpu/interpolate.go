@@ -2,11 +2,11 @@ package cpu
 
 import (
 	"math"
+	"slices"
 
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
-	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func init() { register(bindInterpolate, "Interpolate") }
@@ -19,6 +19,8 @@ type filter struct {
 	distanceScale   float64
 	half, taps      int
 	inputs, outputs int // the node's sizes along the axis
+	isa             *kernel.ISA
+	inner           int // the distance between neighbours along the axis
 	outside         float32
 	starts, weights scratchArea
 }
@@ -40,47 +42,27 @@ func bindInterpolate(b *binder) {
 
 	order := b.In[0].Layout.Order()
 	in, out := b.requireLayout(0, false, order), b.output(order)
-	inner, isa := in.Strides[axis], b.isa
-	scratch := b.reserve(min(inner, tileElements), b.threads)
-	b.ranges(out.Shape.Len()/inner, b.width(out.Shape.Len()*f.taps), func(c *target.Call, first, end, slot int) {
-		starts, weights := f.starts.ints(c, 0), f.weights.floats(c, 0)
-		dst, src := floats(c.Out[0]), floats(c.In[0])
-		plane, o := first/f.outputs, first%f.outputs
-		for line := first; line < end; line++ {
-			out := dst[line*inner:][:inner]
-			if starts[o] < 0 {
-				sized[float32]{}.fill(tensor.Raw(out), tensor.Raw([]float32{f.outside}))
-			} else {
-				blend(isa, out, src[(plane*f.inputs+starts[o]-f.SkipIn)*inner:], weights[o*f.taps:][:f.taps], scratch.floats(c, slot))
-			}
-			o++
-			if o == f.outputs {
-				plane, o = plane+1, 0
-			}
-		}
-	})
+	f.isa, f.inner = b.isa, in.Strides[axis]
+	b.ranges(out.Shape.Len()/f.inner, b.width(out.Shape.Len()*f.taps/min(f.inner, 4)), f.resize)
 }
 
-// blend sets out to the weighted sum of consecutive rows of its length.
-func blend(isa *kernel.ISA, out, rows, weights, scratch []float32) {
-	n := len(out)
-	if n < 4*isa.Lanes {
-		for i := range out {
-			sum := float32(weights[0] * rows[i]) // the conversion prevents fusion, so this rounds like the vector path
-			for k := 1; k < len(weights); k++ {
-				sum += float32(weights[k] * rows[k*n+i])
+// resize computes the rows [line, end) of the output, each of which is inner floats.
+func (f *filter) resize(c *target.Call, line, end, _ int) {
+	starts, weights := f.starts.ints(c, 0), f.weights.floats(c, 0)
+	b := kernel.Blend{Taps: f.taps, Cols: f.inner}
+	for line < end {
+		plane, o := line/f.outputs, line%f.outputs
+		b.Dst, b.Src = floats(c.Out[0])[line*f.inner:], floats(c.In[0])[plane*f.inputs*f.inner:]
+		b.Starts, b.Weights = starts[o:][:min(f.outputs-o, end-line, max(8*tileElements/f.inner, 1))], weights[o*f.taps:]
+		if f.Mode == "tf_crop_and_resize" { // only this mode has outputs that lie outside the input
+			if inside := slices.Index(b.Starts, -1); inside >= 0 {
+				b.Starts = b.Starts[:inside]
+				fill(b.Dst[inside*f.inner:][:f.inner], f.outside)
+				line++
 			}
-			out[i] = sum
 		}
-		return
-	}
-	for at := 0; at < n; at += len(scratch) {
-		sum, term, cols := kernel.Matrix{Data: out[at:]}, kernel.Matrix{Data: scratch}, min(len(scratch), n-at)
-		isa.Zip(kernel.Mul, kernel.BroadcastB, sum, kernel.Matrix{Data: rows[at:]}, kernel.Matrix{Data: weights}, 1, cols)
-		for k := 1; k < len(weights); k++ {
-			isa.Zip(kernel.Mul, kernel.BroadcastB, term, kernel.Matrix{Data: rows[k*n+at:]}, kernel.Matrix{Data: weights[k:]}, 1, cols)
-			isa.Zip(kernel.Add, kernel.NoBroadcast, sum, sum, term, 1, cols)
-		}
+		f.isa.BlendRows(&b)
+		line += len(b.Starts)
 	}
 }
 
@@ -93,13 +75,14 @@ func (f *filter) tabulate(c *target.Call) {
 			continue
 		}
 		lowest, weights := int(math.Floor(x))-f.half+1, f.weights.floats(c, 0)[o*f.taps:][:f.taps]
-		starts[o] = min(max(lowest, 0), f.In-f.taps)
+		start := min(max(lowest, 0), f.In-f.taps)
+		starts[o] = (start - f.SkipIn) * f.inner
 		clear(weights)
 		var total float32
 		for at := lowest; at < lowest+2*f.half; at++ {
 			if edge := min(max(at, 0), f.In-1); edge == at || !f.excludes {
 				w := float32(f.weight(math.Abs(float64(at)-x) * f.distanceScale))
-				weights[edge-starts[o]] += w
+				weights[edge-start] += w
 				total += w
 			}
 		}

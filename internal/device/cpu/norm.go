@@ -31,6 +31,10 @@ func bindSoftmax(b *binder) {
 		return
 	}
 	axis, isa := op.Axis(b.Node, -1), b.isa
+	if b.In[0].Layout.Shape[axis] <= maxShortSoftmax {
+		bindShortSoftmax(b, axis)
+		return
+	}
 	g, length := b.lineGrid(axis, axis+1)
 	b.tiles(g, b.width(g.len()*(2*length+60)), func(c *target.Call, t tile, _ int) {
 		isa.Softmax(t.lines(0, c.Out[0]), t.lines(1, c.In[0]), t.cols, length)

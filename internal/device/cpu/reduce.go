@@ -63,7 +63,12 @@ func bindReduce(b *binder) {
 	if name == "ReduceMean" {
 		scale /= float32(count)
 	}
+	extreme, findsExtreme := map[string]kernel.BinaryOp{"ReduceMax": kernel.Max, "ReduceMin": kernel.Min}[name]
+	findsExtreme = findsExtreme && t == tensor.Float32 && count > 0
 	how := b.Method.(*reductionOrder)
+	if !bound && findsExtreme { // the order decides only between the two zeros
+		how.rows = step == 1
+	}
 	if !bound && sums {
 		const maxParts, minRows, fewResults = 32, 128, 16 << 10
 		how.rows = step == 1
@@ -72,6 +77,17 @@ func bindReduce(b *binder) {
 		}
 	}
 	switch {
+	case findsExtreme && how.rows:
+		b.tiles(g.tileByLines(count), b.width(g.len()*count/4), func(c *target.Call, t tile, _ int) {
+			isa.Extreme(extreme, t.lines(0, c.Out[0]), t.lines(1, c.In[0]), t.cols, count)
+		})
+	case findsExtreme && g.colStep[0] == 1 && g.colStep[1] == 1:
+		g.tileRows, g.tileCols = 1, min(g.cols, formulaTile)
+		b.tiles(g, b.width(g.len()*count/4), func(c *target.Call, t tile, _ int) {
+			found, rows := kernel.Matrix{Data: floats(c.Out[0])[t.offset(0):]}, kernel.Matrix{Data: floats(c.In[0])[t.offset(1):], Stride: step}
+			isa.Copy(found, rows, 1, t.cols)
+			isa.Zip(extreme, kernel.NoBroadcast, found, found, rows, count, t.cols)
+		})
 	case how.rows:
 		b.tiles(g.tileByLines(count), b.width(g.len()*count/4), func(c *target.Call, t tile, _ int) {
 			isa.Sum(t.lines(0, c.Out[0]), t.lines(1, c.In[0]), t.cols, count, scale)

@@ -57,12 +57,15 @@ func (m *remapping) copyLines(c *target.Call, line, end, _ int) {
 	for line < end {
 		base, row := m.planeOffset(c, line/rows), line%rows
 		dst := m.out.Sub(0, last).Offset(line) * m.size
-		for _, at := range m.tables[last-1].ints(c, 0)[row:min(rows, row+end-line)] {
+		sources := m.tables[last-1].ints(c, 0)[row:min(rows, row+end-line)]
+		for i, at := range sources {
 			switch out := c.Out[0][dst:][:bytes]; {
 			case base < 0 || at < 0:
 				move.fill(out, filler)
 			case m.runs:
 				copy(out, c.In[0][(base+at)*m.size:])
+			case i > 0 && at == sources[i-1]: // an enlargement repeats lines, and copying is quicker than picking
+				copy(out, c.Out[0][dst-m.out.Strides[last-1]*m.size:])
 			default:
 				move.pick(out, c.In[0][min((base+at)*m.size, len(c.In[0])):], m.tables[last].ints(c, 0)[:m.out.Shape[last]], filler)
 			}

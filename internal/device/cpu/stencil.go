@@ -4,6 +4,7 @@ import (
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // Limits of a stencil, in pixels of its copy of the input.
@@ -33,17 +34,20 @@ type stencilConv struct {
 	inputTile    scratchArea
 }
 
-// suitsStencil reports whether a grouped convolution should be a stencilConv. It looks only at what
-// all the tiles of a node have in common.
-func suitsStencil(isa *kernel.ISA, w *window, inputs, outputs int) bool {
-	reach := w[axisD].Kernel * w[axisH].Reach() * (w[axisW].Reach() + kernel.StencilPixels)
-	if w[axisW].Stride > 2 || reach > maxStencilReach || max(inputs, outputs) > isa.Lanes {
+// suitsStencil reports whether a grouped convolution with filters of that shape should be a stencilConv.
+func suitsStencil(isa *kernel.ISA, w *window, filters tensor.Shape, groups int) bool {
+	y, x, widest := w[axisH], w[axisW], max(filters[1], filters[0]/groups)
+	if x.Stride > 2 || w[axisD].Kernel*y.Reach()*(x.Reach()+kernel.StencilPixels) > maxStencilReach || widest > isa.Lanes {
 		return false
 	}
-	if inputs > 1 || outputs > 1 || w[axisD].Kernel > 1 {
+	if !isDepthwise(filters, groups) {
 		return true
 	}
-	return w.taps() > 9 && w[axisH].Dilation*w[axisW].Dilation <= 16
+	// A depthwiseWindow needs no copy, and is as quick on rows of 3 or 5 taps, except at the ends of a line.
+	if x.Kernel == 3 || x.Kernel == 5 && x.In > 16 {
+		return false
+	}
+	return w.taps() > 9 && y.Dilation*x.Dilation <= 16
 }
 
 func bindStencil(b *binder, w window, groups int) {

@@ -96,8 +96,13 @@ func decomposeGroupNorm(s decomposer, n *graph.Node) value {
 func decomposeLRN(s decomposer, n *graph.Node) value {
 	x, width := n.Inputs[0], size(n, "size", 0)
 	shape := shaped(x, "the input", 2, tensor.MaxRank)
-	window := graph.Of("kernel_shape", []int{width, 1}, "pads", []int{(width - 1) / 2, 0, width / 2, 0}, "count_include_pad", 1)
-	mean := s.do("AveragePool", window, Reshape(s, s.power(x, 2), shape[0], 1, shape[1], shape[2:].Len()))
+	// The window slides along the channels. The pixels take their place, since a pooling's vectors run across channels.
+	window, swap := graph.Of("kernel_shape", []int{width}, "pads", []int{(width - 1) / 2, width / 2}, "count_include_pad", 1), graph.Of("perm", []int{0, 2, 1})
+	squares := s.do("Transpose", swap, Reshape(s, s.power(x, 2), shape[0], shape[1], shape[2:].Len()))
+	mean := s.do("Transpose", swap, s.do("AveragePool", window, squares))
 	base := s.do("Add", s.do("Mul", Reshape(s, mean, shape...), number(n, "alpha", 1e-4)), number(n, "bias", 1))
+	if n.Attrs.Float("beta", 0.75) == 0.75 { // the usual power is far quicker as square roots
+		return s.do("Div", x, s.do("Mul", s.do("Sqrt", base), s.do("Sqrt", s.do("Sqrt", base))))
+	}
 	return s.do("Div", x, s.do("Pow", base, number(n, "beta", 0.75)))
 }

@@ -9,6 +9,8 @@ const (
 	Sub
 	Mul
 	Div
+	Max // like Go's max and min, these two pass NaN on
+	Min
 	binaryOps
 )
 
@@ -58,6 +60,10 @@ func (op BinaryOp) of(a, b float32) float32 {
 		return a - b
 	case Mul:
 		return a * b
+	case Max:
+		return max(a, b)
+	case Min:
+		return min(a, b)
 	}
 	return a / b
 }

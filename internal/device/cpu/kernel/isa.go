@@ -49,6 +49,8 @@ type table struct {
 	strided    [TileRows]uintptr
 	window     [windowForms * windowSizes]uintptr
 	stencil    [4]uintptr
+	blend      uintptr
+	extreme    uintptr
 	spread     uintptr
 	unary      [unaryOps]uintptr
 	binary     [int(binaryOps) * int(forms)]uintptr

@@ -165,6 +165,9 @@ func TestTranspose(t *testing.T) {
 	holdToPortable(t, 200, 0, func(r trial, isa *ISA) []float32 {
 		rows, cols := 1+r.IntN(35), 1+r.IntN(35)
 		dst := r.matrix(cols, rows)
+		if r.IntN(4) == 0 {
+			dst = Matrix{r.floats((cols-1)*256 + rows), 256}
+		}
 		isa.Transpose(dst, r.matrix(rows, cols), rows, cols)
 		return dst.Data
 	})

@@ -47563,6 +47563,996 @@ l14:
 	BGT l1
 	RET
 
+TEXT zipMaxNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341c29 // eor v9, v1, v20
+	WORD $0x6e341c4a // eor v10, v2, v20
+	WORD $0x6e341c6b // eor v11, v3, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x6e341cad // eor v13, v5, v20
+	WORD $0x6e341cce // eor v14, v6, v20
+	WORD $0x6e341cef // eor v15, v7, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4eadf531 // fmin v17, v9, v13
+	WORD $0x4eaef552 // fmin v18, v10, v14
+	WORD $0x4eaff573 // fmin v19, v11, v15
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4ea9f5a1 // fmin v1, v13, v9
+	WORD $0x4eaaf5c2 // fmin v2, v14, v10
+	WORD $0x4eabf5e3 // fmin v3, v15, v11
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	WORD $0x6e341c00 // eor v0, v0, v20
+	WORD $0x6e341c21 // eor v1, v1, v20
+	WORD $0x6e341c42 // eor v2, v2, v20
+	WORD $0x6e341c63 // eor v3, v3, v20
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 0(R7), F4
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1144
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1144
+	VLD1.P 4(R15), V0.S[2]
+skip1144:
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1145
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1145
+	VLD1.P 4(R15), V4.S[2]
+skip1145:
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1146
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1146
+	VST1.P V0.S[2], 4(R15)
+skip1146:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT zipMaxBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	VLD1R (R2), [V28.S4]
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	FMOVQ 288(R20), F20
+	WORD $0x6e341f88 // eor v8, v28, v20
+	WORD $0x6e341f89 // eor v9, v28, v20
+	WORD $0x6e341f8a // eor v10, v28, v20
+	WORD $0x6e341f8b // eor v11, v28, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x6e341cad // eor v13, v5, v20
+	WORD $0x6e341cce // eor v14, v6, v20
+	WORD $0x6e341cef // eor v15, v7, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4eadf531 // fmin v17, v9, v13
+	WORD $0x4eaef552 // fmin v18, v10, v14
+	WORD $0x4eaff573 // fmin v19, v11, v15
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4ea9f5a1 // fmin v1, v13, v9
+	WORD $0x4eaaf5c2 // fmin v2, v14, v10
+	WORD $0x4eabf5e3 // fmin v3, v15, v11
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	WORD $0x6e341c00 // eor v0, v0, v20
+	WORD $0x6e341c21 // eor v1, v1, v20
+	WORD $0x6e341c42 // eor v2, v2, v20
+	WORD $0x6e341c63 // eor v3, v3, v20
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R7), F4
+	FMOVQ 288(R20), F20
+	WORD $0x6e341f88 // eor v8, v28, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1147
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1147
+	VLD1.P 4(R15), V4.S[2]
+skip1147:
+	FMOVQ 288(R20), F20
+	WORD $0x6e341f88 // eor v8, v28, v20
+	WORD $0x6e341c8c // eor v12, v4, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1148
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1148
+	VST1.P V0.S[2], 4(R15)
+skip1148:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT zipMaxBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	VLD1R (R3), [V27.S4]
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341c29 // eor v9, v1, v20
+	WORD $0x6e341c4a // eor v10, v2, v20
+	WORD $0x6e341c6b // eor v11, v3, v20
+	WORD $0x6e341f6c // eor v12, v27, v20
+	WORD $0x6e341f6d // eor v13, v27, v20
+	WORD $0x6e341f6e // eor v14, v27, v20
+	WORD $0x6e341f6f // eor v15, v27, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4eadf531 // fmin v17, v9, v13
+	WORD $0x4eaef552 // fmin v18, v10, v14
+	WORD $0x4eaff573 // fmin v19, v11, v15
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4ea9f5a1 // fmin v1, v13, v9
+	WORD $0x4eaaf5c2 // fmin v2, v14, v10
+	WORD $0x4eabf5e3 // fmin v3, v15, v11
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	WORD $0x6e341c00 // eor v0, v0, v20
+	WORD $0x6e341c21 // eor v1, v1, v20
+	WORD $0x6e341c42 // eor v2, v2, v20
+	WORD $0x6e341c63 // eor v3, v3, v20
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341f6c // eor v12, v27, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1149
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1149
+	VLD1.P 4(R15), V0.S[2]
+skip1149:
+	FMOVQ 288(R20), F20
+	WORD $0x6e341c08 // eor v8, v0, v20
+	WORD $0x6e341f6c // eor v12, v27, v20
+	WORD $0x4eacf510 // fmin v16, v8, v12
+	WORD $0x4ea8f580 // fmin v0, v12, v8
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x6e341c00 // eor v0, v0, v20
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1150
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1150
+	VST1.P V0.S[2], 4(R15)
+skip1150:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT zipMinNoBroadcast<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	WORD $0x4ea4f410 // fmin v16, v0, v4
+	WORD $0x4ea5f431 // fmin v17, v1, v5
+	WORD $0x4ea6f452 // fmin v18, v2, v6
+	WORD $0x4ea7f473 // fmin v19, v3, v7
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 0(R7), F4
+	WORD $0x4ea4f410 // fmin v16, v0, v4
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1151
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1151
+	VLD1.P 4(R15), V0.S[2]
+skip1151:
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1152
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1152
+	VLD1.P 4(R15), V4.S[2]
+skip1152:
+	WORD $0x4ea4f410 // fmin v16, v0, v4
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1153
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1153
+	VST1.P V0.S[2], 4(R15)
+skip1153:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT zipMinBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	VLD1R (R2), [V28.S4]
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVQ 32(R7), F6
+	FMOVQ 48(R7), F7
+	WORD $0x4ea4f790 // fmin v16, v28, v4
+	WORD $0x4ea5f791 // fmin v17, v28, v5
+	WORD $0x4ea6f792 // fmin v18, v28, v6
+	WORD $0x4ea7f793 // fmin v19, v28, v7
+	WORD $0x4ebcf480 // fmin v0, v4, v28
+	WORD $0x4ebcf4a1 // fmin v1, v5, v28
+	WORD $0x4ebcf4c2 // fmin v2, v6, v28
+	WORD $0x4ebcf4e3 // fmin v3, v7, v28
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R7), F4
+	WORD $0x4ea4f790 // fmin v16, v28, v4
+	WORD $0x4ebcf480 // fmin v0, v4, v28
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R7, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1154
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1154
+	VLD1.P 4(R15), V4.S[2]
+skip1154:
+	WORD $0x4ea4f790 // fmin v16, v28, v4
+	WORD $0x4ebcf480 // fmin v0, v4, v28
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1155
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1155
+	VST1.P V0.S[2], 4(R15)
+skip1155:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT zipMinBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	VLD1R (R3), [V27.S4]
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	WORD $0x4ebbf410 // fmin v16, v0, v27
+	WORD $0x4ebbf431 // fmin v17, v1, v27
+	WORD $0x4ebbf452 // fmin v18, v2, v27
+	WORD $0x4ebbf473 // fmin v19, v3, v27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4ea1f761 // fmin v1, v27, v1
+	WORD $0x4ea2f762 // fmin v2, v27, v2
+	WORD $0x4ea3f763 // fmin v3, v27, v3
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	WORD $0x4eb11c21 // orr v1, v1, v17
+	WORD $0x4eb21c42 // orr v2, v2, v18
+	WORD $0x4eb31c63 // orr v3, v3, v19
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	WORD $0x4ebbf410 // fmin v16, v0, v27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1156
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1156
+	VLD1.P 4(R15), V0.S[2]
+skip1156:
+	WORD $0x4ebbf410 // fmin v16, v0, v27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4eb01c00 // orr v0, v0, v16
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1157
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1157
+	VST1.P V0.S[2], 4(R15)
+skip1157:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT extremeOfRows<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	FMOVQ 0(R20), F29
+	WORD $0x4ebd1fb4 // orr v20, v29, v29
+	WORD $0x4ebd1fb5 // orr v21, v29, v29
+	WORD $0x4ebd1fb6 // orr v22, v29, v29
+	WORD $0x4ebd1fb7 // orr v23, v29, v29
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V28.S4]
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	WORD $0x6e3cdc21 // fmul v1, v1, v28
+	WORD $0x6e3cdc42 // fmul v2, v2, v28
+	WORD $0x6e3cdc63 // fmul v3, v3, v28
+	WORD $0x4e34c414 // fmaxnm v20, v0, v20
+	WORD $0x4e35c435 // fmaxnm v21, v1, v21
+	WORD $0x4e36c456 // fmaxnm v22, v2, v22
+	WORD $0x4e37c477 // fmaxnm v23, v3, v23
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V27.S4]
+	WORD $0x6e3bdc00 // fmul v0, v0, v27
+	WORD $0x4e34c414 // fmaxnm v20, v0, v20
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1158
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1158
+	VLD1.P 4(R15), V0.S[2]
+skip1158:
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x6e3ddc00 // fmul v0, v0, v29
+	FMOVQ 0(R20), F28
+	WORD $0x6efe1f80 // bif v0, v28, v30
+	WORD $0x4e34c414 // fmaxnm v20, v0, v20
+l6:
+	WORD $0x4e35c694 // fmaxnm v20, v20, v21
+	WORD $0x4e36c694 // fmaxnm v20, v20, v22
+	WORD $0x4e37c694 // fmaxnm v20, v20, v23
+	VEXT $8, V20.B16, V20.B16, V0.B16
+	WORD $0x4e20c694 // fmaxnm v20, v20, v0
+	VREV64 V20.S4, V0.S4
+	WORD $0x4e20c694 // fmaxnm v20, v20, v0
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V27.S4]
+	WORD $0x6e3bde90 // fmul v16, v20, v27
+	FMOVQ 304(R20), F29
+	WORD $0x4ebd1fb4 // orr v20, v29, v29
+	WORD $0x4ebd1fb5 // orr v21, v29, v29
+	WORD $0x4ebd1fb6 // orr v22, v29, v29
+	WORD $0x4ebd1fb7 // orr v23, v29, v29
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l8:
+	CMP $16, R9
+	BLT l9
+	FMOVQ 304(R20), F28
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	WORD $0x4e21f781 // fmax v1, v28, v1
+	WORD $0x4e22f782 // fmax v2, v28, v2
+	WORD $0x4e23f783 // fmax v3, v28, v3
+	WORD $0x4ea0f780 // fmin v0, v28, v0
+	WORD $0x4ea1f781 // fmin v1, v28, v1
+	WORD $0x4ea2f782 // fmin v2, v28, v2
+	WORD $0x4ea3f783 // fmin v3, v28, v3
+	WORD $0x4e34d414 // fadd v20, v0, v20
+	WORD $0x4e35d435 // fadd v21, v1, v21
+	WORD $0x4e36d456 // fadd v22, v2, v22
+	WORD $0x4e37d477 // fadd v23, v3, v23
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l8
+l9:
+l10:
+	CMP $4, R9
+	BLT l11
+	FMOVQ 304(R20), F27
+	FMOVQ 0(R6), F0
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4e34d414 // fadd v20, v0, v20
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l10
+l11:
+	CBZ R9, l12
+	FMOVQ 304(R20), F29
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1159
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1159
+	VLD1.P 4(R15), V0.S[2]
+skip1159:
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 304(R20), F28
+	WORD $0x6efe1f80 // bif v0, v28, v30
+	WORD $0x4e34d414 // fadd v20, v0, v20
+l12:
+	WORD $0x4e35d694 // fadd v20, v20, v21
+	WORD $0x4e36d694 // fadd v20, v20, v22
+	WORD $0x4e37d694 // fadd v20, v20, v23
+	VEXT $8, V20.B16, V20.B16, V0.B16
+	WORD $0x4e20d694 // fadd v20, v20, v0
+	VREV64 V20.S4, V0.S4
+	WORD $0x4e20d694 // fadd v20, v20, v0
+	WORD $0x4eb4d610 // fsub v16, v16, v20
+	MOVD (rowArgs_one)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD R1, R15
+	VST1.P V16.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1160
+	VST1.P V16.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1160
+	VST1.P V16.S[2], 4(R15)
+skip1160:
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT blend<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Blend_Cols)(R0), R7
+	AND $3, R7, R19
+	MOVD $masks<>+16(SB), R8
+	SUB R19<<2, R8
+	FMOVQ 0(R8), F30
+	MOVD (Blend_Dst)(R0), R1
+	MOVD (Blend_Starts)(R0), R2
+	MOVD (Blend_Weights)(R0), R3
+	MOVD (Blend_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD 0(R2), R6
+	LSL $2, R6
+	MOVD (Blend_Src)(R0), R15
+	ADD R15, R6
+	MOVD (Blend_Cols)(R0), R7
+l2:
+	CMP $16, R7
+	BLT l3
+	FMOVQ 288(R20), F27
+	WORD $0x4ebb1f60 // orr v0, v27, v27
+	WORD $0x4ebb1f61 // orr v1, v27, v27
+	WORD $0x4ebb1f62 // orr v2, v27, v27
+	WORD $0x4ebb1f63 // orr v3, v27, v27
+	MOVD R6, R8
+	MOVD R3, R9
+	MOVD (Blend_Taps)(R0), R10
+l4:
+	VLD1R (R9), [V8.S4]
+	FMOVQ 0(R8), F4
+	FMOVQ 16(R8), F5
+	FMOVQ 32(R8), F6
+	FMOVQ 48(R8), F7
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x6e28dca5 // fmul v5, v5, v8
+	WORD $0x6e28dcc6 // fmul v6, v6, v8
+	WORD $0x6e28dce7 // fmul v7, v7, v8
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD $4, R9
+	MOVD (Blend_rowBytes)(R0), R15
+	ADD R15, R8
+	SUBS $1, R10
+	BGT l4
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	SUB $16, R7
+	JMP l2
+l3:
+l5:
+	CMP $4, R7
+	BLT l6
+	FMOVQ 288(R20), F29
+	WORD $0x4ebd1fa0 // orr v0, v29, v29
+	MOVD R6, R8
+	MOVD R3, R9
+	MOVD (Blend_Taps)(R0), R10
+l7:
+	VLD1R (R9), [V8.S4]
+	FMOVQ 0(R8), F4
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD $4, R9
+	MOVD (Blend_rowBytes)(R0), R15
+	ADD R15, R8
+	SUBS $1, R10
+	BGT l7
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	SUB $4, R7
+	JMP l5
+l6:
+	CBZ R7, l8
+	FMOVQ 288(R20), F28
+	WORD $0x4ebc1f80 // orr v0, v28, v28
+	MOVD R6, R8
+	MOVD R3, R9
+	MOVD (Blend_Taps)(R0), R10
+l10:
+	VLD1R (R9), [V8.S4]
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R8, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1161
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1161
+	VLD1.P 4(R15), V4.S[2]
+skip1161:
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD $4, R9
+	MOVD (Blend_rowBytes)(R0), R15
+	ADD R15, R8
+	SUBS $1, R10
+	BGT l10
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1162
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1162
+	VST1.P V0.S[2], 4(R15)
+skip1162:
+l8:
+	MOVD R9, R3
+	ADD $8, R2
+	MOVD (Blend_rowBytes)(R0), R15
+	ADD R15, R1
+	SUBS $1, R4
+	BGT l1
+	RET
+
 TEXT mapIdentity<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (rowArgs_cols)(R0), R9
@@ -47612,21 +48602,21 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1144
+	BLT skip1163
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1144
+	BLT skip1163
 	VLD1.P 4(R15), V0.S[2]
-skip1144:
+skip1163:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1145
+	BLT skip1164
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1145
+	BLT skip1164
 	VST1.P V0.S[2], 4(R15)
-skip1145:
+skip1164:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47665,17 +48655,17 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	WORD $0x4e21f7a1 // fmax v1, v29, v1
-	WORD $0x4e22f7a2 // fmax v2, v29, v2
-	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	VLD1R (R15), [V27.S4]
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	WORD $0x4e21f761 // fmax v1, v27, v1
+	WORD $0x4e22f762 // fmax v2, v27, v2
+	WORD $0x4e23f763 // fmax v3, v27, v3
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	WORD $0x4ea1f781 // fmin v1, v28, v1
-	WORD $0x4ea2f782 // fmin v2, v28, v2
-	WORD $0x4ea3f783 // fmin v3, v28, v3
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	WORD $0x4ea1f7a1 // fmin v1, v29, v1
+	WORD $0x4ea2f7a2 // fmin v2, v29, v2
+	WORD $0x4ea3f7a3 // fmin v3, v29, v3
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -47691,11 +48681,11 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4e20f760 // fmax v0, v27, v0
+	VLD1R (R15), [V28.S4]
+	WORD $0x4e20f780 // fmax v0, v28, v0
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ea0f760 // fmin v0, v27, v0
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -47708,27 +48698,27 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1146
+	BLT skip1165
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1146
+	BLT skip1165
 	VLD1.P 4(R15), V0.S[2]
-skip1146:
+skip1165:
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4e20f780 // fmax v0, v28, v0
+	VLD1R (R15), [V29.S4]
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4ea0f760 // fmin v0, v27, v0
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ea0f780 // fmin v0, v28, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1147
+	BLT skip1166
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1147
+	BLT skip1166
 	VST1.P V0.S[2], 4(R15)
-skip1147:
+skip1166:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47767,41 +48757,41 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
-	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebc1f85 // orr v5, v28, v28
-	WORD $0x4e3dcc25 // fmla v5, v1, v29
-	WORD $0x4ebc1f86 // orr v6, v28, v28
-	WORD $0x4e3dcc46 // fmla v6, v2, v29
-	WORD $0x4ebc1f87 // orr v7, v28, v28
-	WORD $0x4e3dcc67 // fmla v7, v3, v29
-	ADD $(rowArgs_f+Func_Low), R0, R15
 	VLD1R (R15), [V27.S4]
-	WORD $0x4e24f764 // fmax v4, v27, v4
-	WORD $0x4e25f765 // fmax v5, v27, v5
-	WORD $0x4e26f766 // fmax v6, v27, v6
-	WORD $0x4e27f767 // fmax v7, v27, v7
-	ADD $(rowArgs_f+Func_High), R0, R15
+	ADD $(rowArgs_f+Func_Beta), R0, R15
 	VLD1R (R15), [V29.S4]
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	WORD $0x4ea5f7a5 // fmin v5, v29, v5
-	WORD $0x4ea6f7a6 // fmin v6, v29, v6
-	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	ADD $(rowArgs_f+Func_Shift), R0, R15
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebd1fa5 // orr v5, v29, v29
+	WORD $0x4e3bcc25 // fmla v5, v1, v27
+	WORD $0x4ebd1fa6 // orr v6, v29, v29
+	WORD $0x4e3bcc46 // fmla v6, v2, v27
+	WORD $0x4ebd1fa7 // orr v7, v29, v29
+	WORD $0x4e3bcc67 // fmla v7, v3, v27
+	ADD $(rowArgs_f+Func_Low), R0, R15
 	VLD1R (R15), [V28.S4]
-	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24f784 // fmax v4, v28, v4
+	WORD $0x4e25f785 // fmax v5, v28, v5
+	WORD $0x4e26f786 // fmax v6, v28, v6
+	WORD $0x4e27f787 // fmax v7, v28, v7
+	ADD $(rowArgs_f+Func_High), R0, R15
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ea4f764 // fmin v4, v27, v4
+	WORD $0x4ea5f765 // fmin v5, v27, v5
+	WORD $0x4ea6f766 // fmin v6, v27, v6
+	WORD $0x4ea7f767 // fmin v7, v27, v7
+	ADD $(rowArgs_f+Func_Shift), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e25cc3f // fmla v31, v1, v5
 	WORD $0x4ebf1fe1 // orr v1, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e26cc5f // fmla v31, v2, v6
 	WORD $0x4ebf1fe2 // orr v2, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cc7f // fmla v31, v3, v7
 	WORD $0x4ebf1fe3 // orr v3, v31, v31
 	FMOVQ F0, 0(R5)
@@ -47819,41 +48809,6 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
-	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ebd1fa4 // orr v4, v29, v29
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4e24f784 // fmax v4, v28, v4
-	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4ea4f764 // fmin v4, v27, v4
-	ADD $(rowArgs_f+Func_Shift), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cc1f // fmla v31, v0, v4
-	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1148
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1148
-	VLD1.P 4(R15), V0.S[2]
-skip1148:
-	ADD $(rowArgs_f+Func_Alpha), R0, R15
 	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
 	VLD1R (R15), [V27.S4]
@@ -47870,15 +48825,50 @@ skip1148:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1167
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1167
+	VLD1.P 4(R15), V0.S[2]
+skip1167:
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V29.S4]
+	ADD $(rowArgs_f+Func_Beta), R0, R15
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	ADD $(rowArgs_f+Func_Low), R0, R15
+	VLD1R (R15), [V27.S4]
+	WORD $0x4e24f764 // fmax v4, v27, v4
+	ADD $(rowArgs_f+Func_High), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ea4f7a4 // fmin v4, v29, v4
+	ADD $(rowArgs_f+Func_Shift), R0, R15
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1149
+	BLT skip1168
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1149
+	BLT skip1168
 	VST1.P V0.S[2], 4(R15)
-skip1149:
+skip1168:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -47917,20 +48907,20 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
+	VLD1R (R15), [V27.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc1f // fmla v31, v0, v29
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc1f // fmla v31, v0, v27
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc3f // fmla v31, v1, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc3f // fmla v31, v1, v27
 	WORD $0x4ebf1fe1 // orr v1, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc5f // fmla v31, v2, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc5f // fmla v31, v2, v27
 	WORD $0x4ebf1fe2 // orr v2, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc7f // fmla v31, v3, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc7f // fmla v31, v3, v27
 	WORD $0x4ebf1fe3 // orr v3, v31, v31
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
@@ -47947,11 +48937,11 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
+	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e3bcc1f // fmla v31, v0, v27
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e3ccc1f // fmla v31, v0, v28
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
@@ -47965,28 +48955,28 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1150
+	BLT skip1169
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1150
+	BLT skip1169
 	VLD1.P 4(R15), V0.S[2]
-skip1150:
+skip1169:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
+	VLD1R (R15), [V29.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e3ccc1f // fmla v31, v0, v28
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e3dcc1f // fmla v31, v0, v29
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1151
+	BLT skip1170
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1151
+	BLT skip1170
 	VST1.P V0.S[2], 4(R15)
-skip1151:
+skip1170:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48025,33 +49015,33 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
+	VLD1R (R15), [V27.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc1f // fmla v31, v0, v29
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc1f // fmla v31, v0, v27
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc3f // fmla v31, v1, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc3f // fmla v31, v1, v27
 	WORD $0x4ebf1fe1 // orr v1, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc5f // fmla v31, v2, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc5f // fmla v31, v2, v27
 	WORD $0x4ebf1fe2 // orr v2, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc7f // fmla v31, v3, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc7f // fmla v31, v3, v27
 	WORD $0x4ebf1fe3 // orr v3, v31, v31
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4e20f760 // fmax v0, v27, v0
-	WORD $0x4e21f761 // fmax v1, v27, v1
-	WORD $0x4e22f762 // fmax v2, v27, v2
-	WORD $0x4e23f763 // fmax v3, v27, v3
+	VLD1R (R15), [V28.S4]
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	WORD $0x4e21f781 // fmax v1, v28, v1
+	WORD $0x4e22f782 // fmax v2, v28, v2
+	WORD $0x4e23f783 // fmax v3, v28, v3
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	WORD $0x4ea1f7a1 // fmin v1, v29, v1
-	WORD $0x4ea2f7a2 // fmin v2, v29, v2
-	WORD $0x4ea3f7a3 // fmin v3, v29, v3
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4ea1f761 // fmin v1, v27, v1
+	WORD $0x4ea2f762 // fmin v2, v27, v2
+	WORD $0x4ea3f763 // fmin v3, v27, v3
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -48067,18 +49057,18 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
+	VLD1R (R15), [V29.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e3ccc1f // fmla v31, v0, v28
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e3dcc1f // fmla v31, v0, v29
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	VLD1R (R15), [V27.S4]
+	WORD $0x4e20f760 // fmax v0, v27, v0
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ea0f780 // fmin v0, v28, v0
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -48091,34 +49081,34 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1152
+	BLT skip1171
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1152
+	BLT skip1171
 	VLD1.P 4(R15), V0.S[2]
-skip1152:
+skip1171:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
+	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e3bcc1f // fmla v31, v0, v27
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e3ccc1f // fmla v31, v0, v28
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	ADD $(rowArgs_f+Func_Low), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4e20f780 // fmax v0, v28, v0
+	VLD1R (R15), [V29.S4]
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	ADD $(rowArgs_f+Func_High), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4ea0f760 // fmin v0, v27, v0
+	VLD1R (R15), [V28.S4]
+	WORD $0x4ea0f780 // fmin v0, v28, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1153
+	BLT skip1172
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1153
+	BLT skip1172
 	VST1.P V0.S[2], 4(R15)
-skip1153:
+skip1172:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48156,21 +49146,21 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 288(R20), F29
-	WORD $0x4ea0f7a4 // fmin v4, v29, v0
-	WORD $0x4ea1f7a5 // fmin v5, v29, v1
-	WORD $0x4ea2f7a6 // fmin v6, v29, v2
-	WORD $0x4ea3f7a7 // fmin v7, v29, v3
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	WORD $0x4e21f7a1 // fmax v1, v29, v1
-	WORD $0x4e22f7a2 // fmax v2, v29, v2
-	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	FMOVQ 304(R20), F27
+	WORD $0x4ea0f764 // fmin v4, v27, v0
+	WORD $0x4ea1f765 // fmin v5, v27, v1
+	WORD $0x4ea2f766 // fmin v6, v27, v2
+	WORD $0x4ea3f767 // fmin v7, v27, v3
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	WORD $0x4e21f761 // fmax v1, v27, v1
+	WORD $0x4e22f762 // fmax v2, v27, v2
+	WORD $0x4e23f763 // fmax v3, v27, v3
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4e3ccc80 // fmla v0, v4, v28
-	WORD $0x4e3ccca1 // fmla v1, v5, v28
-	WORD $0x4e3cccc2 // fmla v2, v6, v28
-	WORD $0x4e3ccce3 // fmla v3, v7, v28
+	VLD1R (R15), [V29.S4]
+	WORD $0x4e3dcc80 // fmla v0, v4, v29
+	WORD $0x4e3dcca1 // fmla v1, v5, v29
+	WORD $0x4e3dccc2 // fmla v2, v6, v29
+	WORD $0x4e3dcce3 // fmla v3, v7, v29
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -48185,12 +49175,12 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 288(R20), F27
-	WORD $0x4ea0f764 // fmin v4, v27, v0
-	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 304(R20), F28
+	WORD $0x4ea0f784 // fmin v4, v28, v0
+	WORD $0x4e20f780 // fmax v0, v28, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4e3dcc80 // fmla v0, v4, v29
+	VLD1R (R15), [V27.S4]
+	WORD $0x4e3bcc80 // fmla v0, v4, v27
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -48203,27 +49193,27 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1154
+	BLT skip1173
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1154
+	BLT skip1173
 	VLD1.P 4(R15), V0.S[2]
-skip1154:
-	FMOVQ 288(R20), F28
-	WORD $0x4ea0f784 // fmin v4, v28, v0
-	WORD $0x4e20f780 // fmax v0, v28, v0
+skip1173:
+	FMOVQ 304(R20), F29
+	WORD $0x4ea0f7a4 // fmin v4, v29, v0
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x4e3bcc80 // fmla v0, v4, v27
+	VLD1R (R15), [V28.S4]
+	WORD $0x4e3ccc80 // fmla v0, v4, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1155
+	BLT skip1174
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1155
+	BLT skip1174
 	VST1.P V0.S[2], 4(R15)
-skip1155:
+skip1174:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48261,11 +49251,11 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 304(R20), F29
-	WORD $0x4e3d1c00 // and v0, v0, v29
-	WORD $0x4e3d1c21 // and v1, v1, v29
-	WORD $0x4e3d1c42 // and v2, v2, v29
-	WORD $0x4e3d1c63 // and v3, v3, v29
+	FMOVQ 320(R20), F27
+	WORD $0x4e3b1c00 // and v0, v0, v27
+	WORD $0x4e3b1c21 // and v1, v1, v27
+	WORD $0x4e3b1c42 // and v2, v2, v27
+	WORD $0x4e3b1c63 // and v3, v3, v27
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -48280,8 +49270,8 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 304(R20), F28
-	WORD $0x4e3c1c00 // and v0, v0, v28
+	FMOVQ 320(R20), F29
+	WORD $0x4e3d1c00 // and v0, v0, v29
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -48294,23 +49284,23 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1156
+	BLT skip1175
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1156
+	BLT skip1175
 	VLD1.P 4(R15), V0.S[2]
-skip1156:
-	FMOVQ 304(R20), F27
-	WORD $0x4e3b1c00 // and v0, v0, v27
+skip1175:
+	FMOVQ 320(R20), F28
+	WORD $0x4e3c1c00 // and v0, v0, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1157
+	BLT skip1176
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1157
+	BLT skip1176
 	VST1.P V0.S[2], 4(R15)
-skip1157:
+skip1176:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48379,22 +49369,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1158
+	BLT skip1177
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1158
+	BLT skip1177
 	VLD1.P 4(R15), V0.S[2]
-skip1158:
+skip1177:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1159
+	BLT skip1178
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1159
+	BLT skip1178
 	VST1.P V0.S[2], 4(R15)
-skip1159:
+skip1178:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48463,22 +49453,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1160
+	BLT skip1179
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1160
+	BLT skip1179
 	VLD1.P 4(R15), V0.S[2]
-skip1160:
+skip1179:
 	WORD $0x6ea1f800 // fsqrt v0, v0, v0
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1161
+	BLT skip1180
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1161
+	BLT skip1180
 	VST1.P V0.S[2], 4(R15)
-skip1161:
+skip1180:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48516,51 +49506,64 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 320(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	WORD $0x4e21f7a1 // fmax v1, v29, v1
-	WORD $0x4e22f7a2 // fmax v2, v29, v2
-	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 336(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	WORD $0x4ea1f781 // fmin v1, v28, v1
-	WORD $0x4ea2f782 // fmin v2, v28, v2
-	WORD $0x4ea3f783 // fmin v3, v28, v3
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebb1f65 // orr v5, v27, v27
-	WORD $0x4e3dcc25 // fmla v5, v1, v29
-	WORD $0x4ebb1f66 // orr v6, v27, v27
-	WORD $0x4e3dcc46 // fmla v6, v2, v29
-	WORD $0x4ebb1f67 // orr v7, v27, v27
-	WORD $0x4e3dcc67 // fmla v7, v3, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	WORD $0x4ebbd4a9 // fsub v9, v5, v27
-	WORD $0x4ebbd4ca // fsub v10, v6, v27
-	WORD $0x4ebbd4eb // fsub v11, v7, v27
-	FMOVQ 384(R20), F28
+	FMOVQ 336(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	WORD $0x4e21f761 // fmax v1, v27, v1
+	WORD $0x4e22f762 // fmax v2, v27, v2
+	WORD $0x4e23f763 // fmax v3, v27, v3
+	FMOVQ 352(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	WORD $0x4ea1f7a1 // fmin v1, v29, v1
+	WORD $0x4ea2f7a2 // fmin v2, v29, v2
+	WORD $0x4ea3f7a3 // fmin v3, v29, v3
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebc1f85 // orr v5, v28, v28
+	WORD $0x4e3bcc25 // fmla v5, v1, v27
+	WORD $0x4ebc1f86 // orr v6, v28, v28
+	WORD $0x4e3bcc46 // fmla v6, v2, v27
+	WORD $0x4ebc1f87 // orr v7, v28, v28
+	WORD $0x4e3bcc67 // fmla v7, v3, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	WORD $0x4ebcd4a9 // fsub v9, v5, v28
+	WORD $0x4ebcd4ca // fsub v10, v6, v28
+	WORD $0x4ebcd4eb // fsub v11, v7, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	WORD $0x4e3dcd21 // fmla v1, v9, v29
+	WORD $0x4e3dcd42 // fmla v2, v10, v29
+	WORD $0x4e3dcd63 // fmla v3, v11, v29
+	FMOVQ 416(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
 	WORD $0x4e3ccd21 // fmla v1, v9, v28
 	WORD $0x4e3ccd42 // fmla v2, v10, v28
 	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	WORD $0x4e3bcd21 // fmla v1, v9, v27
-	WORD $0x4e3bcd42 // fmla v2, v10, v27
-	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f8c // orr v12, v28, v28
-	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	WORD $0x4ebc1f8d // orr v13, v28, v28
-	WORD $0x4e3dcc2d // fmla v13, v1, v29
-	WORD $0x4ebc1f8e // orr v14, v28, v28
-	WORD $0x4e3dcc4e // fmla v14, v2, v29
-	WORD $0x4ebc1f8f // orr v15, v28, v28
-	WORD $0x4e3dcc6f // fmla v15, v3, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3bcc0c // fmla v12, v0, v27
+	WORD $0x4ebd1fad // orr v13, v29, v29
+	WORD $0x4e3bcc2d // fmla v13, v1, v27
+	WORD $0x4ebd1fae // orr v14, v29, v29
+	WORD $0x4e3bcc4e // fmla v14, v2, v27
+	WORD $0x4ebd1faf // orr v15, v29, v29
+	WORD $0x4e3bcc6f // fmla v15, v3, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cdbf // fmla v31, v13, v1
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cddf // fmla v31, v14, v2
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cdff // fmla v31, v15, v3
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -48573,7 +49576,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -48586,7 +49589,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -48612,37 +49615,24 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cdff // fmla v31, v15, v3
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 176(R20), F29
+	FMOVQ 368(R20), F29
+	FMOVQ 240(R20), F28
 	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cdbf // fmla v31, v13, v1
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cddf // fmla v31, v14, v2
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cdff // fmla v31, v15, v3
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 352(R20), F28
-	FMOVQ 240(R20), F27
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd1f // fmla v31, v8, v27
+	WORD $0x4e3ccd1f // fmla v31, v8, v28
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd3f // fmla v31, v9, v27
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd3f // fmla v31, v9, v28
 	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd5f // fmla v31, v10, v27
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd5f // fmla v31, v10, v28
 	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd7f // fmla v31, v11, v27
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd7f // fmla v31, v11, v28
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	WORD $0x4ebcd500 // fsub v0, v8, v28
-	WORD $0x4ebcd521 // fsub v1, v9, v28
-	WORD $0x4ebcd542 // fsub v2, v10, v28
-	WORD $0x4ebcd563 // fsub v3, v11, v28
+	WORD $0x4ebdd500 // fsub v0, v8, v29
+	WORD $0x4ebdd521 // fsub v1, v9, v29
+	WORD $0x4ebdd542 // fsub v2, v10, v29
+	WORD $0x4ebdd563 // fsub v3, v11, v29
 	WORD $0x4ea0d484 // fsub v4, v4, v0
 	WORD $0x4ea1d4a5 // fsub v5, v5, v1
 	WORD $0x4ea2d4c6 // fsub v6, v6, v2
@@ -48677,32 +49667,36 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 320(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 336(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 384(R20), F28
+	FMOVQ 336(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 352(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 416(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f8c // orr v12, v28, v28
-	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3bcc0c // fmla v12, v0, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -48710,16 +49704,12 @@ l4:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F29
+	FMOVQ 368(R20), F29
+	FMOVQ 240(R20), F28
 	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 352(R20), F28
-	FMOVQ 240(R20), F27
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd1f // fmla v31, v8, v27
+	WORD $0x4e3ccd1f // fmla v31, v8, v28
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebcd500 // fsub v0, v8, v28
+	WORD $0x4ebdd500 // fsub v0, v8, v29
 	WORD $0x4ea0d484 // fsub v4, v4, v0
 	VSHL $23, V8.S4, V8.S4
 	VSHL $23, V4.S4, V4.S4
@@ -48737,38 +49727,42 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1162
+	BLT skip1181
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1162
+	BLT skip1181
 	VLD1.P 4(R15), V0.S[2]
-skip1162:
-	FMOVQ 320(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 336(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 384(R20), F28
+skip1181:
+	FMOVQ 336(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 352(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 416(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f8c // orr v12, v28, v28
-	WORD $0x4e3dcc0c // fmla v12, v0, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3bcc0c // fmla v12, v0, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd9f // fmla v31, v12, v0
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -48776,16 +49770,12 @@ skip1162:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd9f // fmla v31, v12, v0
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F29
+	FMOVQ 368(R20), F29
+	FMOVQ 240(R20), F28
 	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd9f // fmla v31, v12, v0
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 352(R20), F28
-	FMOVQ 240(R20), F27
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3bcd1f // fmla v31, v8, v27
+	WORD $0x4e3ccd1f // fmla v31, v8, v28
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebcd500 // fsub v0, v8, v28
+	WORD $0x4ebdd500 // fsub v0, v8, v29
 	WORD $0x4ea0d484 // fsub v4, v4, v0
 	VSHL $23, V8.S4, V8.S4
 	VSHL $23, V4.S4, V4.S4
@@ -48794,12 +49784,12 @@ skip1162:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1163
+	BLT skip1182
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1163
+	BLT skip1182
 	VST1.P V0.S[2], 4(R15)
-skip1163:
+skip1182:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -48837,335 +49827,28 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 496(R20), F29
-	WORD $0x4e3d1c0c // and v12, v0, v29
-	WORD $0x4e3d1c2d // and v13, v1, v29
-	WORD $0x4e3d1c4e // and v14, v2, v29
-	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 512(R20), F28
-	WORD $0x4e20f780 // fmax v0, v28, v0
-	WORD $0x4e21f781 // fmax v1, v28, v1
-	WORD $0x4e22f782 // fmax v2, v28, v2
-	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 336(R20), F27
-	WORD $0x4ea0f760 // fmin v0, v27, v0
-	WORD $0x4ea1f761 // fmin v1, v27, v1
-	WORD $0x4ea2f762 // fmin v2, v27, v2
-	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 240(R20), F29
-	WORD $0x6e3ddc00 // fmul v0, v0, v29
-	WORD $0x6e3ddc21 // fmul v1, v1, v29
-	WORD $0x6e3ddc42 // fmul v2, v2, v29
-	WORD $0x6e3ddc63 // fmul v3, v3, v29
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	WORD $0x4ebc1f85 // orr v5, v28, v28
-	WORD $0x4e3bcc25 // fmla v5, v1, v27
-	WORD $0x4ebc1f86 // orr v6, v28, v28
-	WORD $0x4e3bcc46 // fmla v6, v2, v27
-	WORD $0x4ebc1f87 // orr v7, v28, v28
-	WORD $0x4e3bcc67 // fmla v7, v3, v27
-	WORD $0x4ebcd488 // fsub v8, v4, v28
-	WORD $0x4ebcd4a9 // fsub v9, v5, v28
-	WORD $0x4ebcd4ca // fsub v10, v6, v28
-	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 384(R20), F29
-	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	WORD $0x4e3dcd21 // fmla v1, v9, v29
-	WORD $0x4e3dcd42 // fmla v2, v10, v29
-	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	WORD $0x4e3ccd21 // fmla v1, v9, v28
-	WORD $0x4e3ccd42 // fmla v2, v10, v28
-	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	WORD $0x4ebd1fa9 // orr v9, v29, v29
-	WORD $0x4e3bcc29 // fmla v9, v1, v27
-	WORD $0x4ebd1faa // orr v10, v29, v29
-	WORD $0x4e3bcc4a // fmla v10, v2, v27
-	WORD $0x4ebd1fab // orr v11, v29, v29
-	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 448(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	WORD $0x6e20dd08 // fmul v8, v8, v0
-	WORD $0x6e21dd29 // fmul v9, v9, v1
-	WORD $0x6e22dd4a // fmul v10, v10, v2
-	WORD $0x6e23dd6b // fmul v11, v11, v3
-	WORD $0x4ea01c1f // orr v31, v0, v0
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ea11c3f // orr v31, v1, v1
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ea21c5f // orr v31, v2, v2
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ea31c7f // orr v31, v3, v3
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	VSHL $23, V5.S4, V5.S4
-	VSHL $23, V6.S4, V6.S4
-	VSHL $23, V7.S4, V7.S4
-	FMOVQ 176(R20), F28
-	WORD $0x4ebcd480 // fsub v0, v4, v28
-	WORD $0x4ebcd4a1 // fsub v1, v5, v28
-	WORD $0x4ebcd4c2 // fsub v2, v6, v28
-	WORD $0x4ebcd4e3 // fsub v3, v7, v28
-	WORD $0x4e24cd00 // fmla v0, v8, v4
-	WORD $0x4e25cd21 // fmla v1, v9, v5
-	WORD $0x4e26cd42 // fmla v2, v10, v6
-	WORD $0x4e27cd63 // fmla v3, v11, v7
-	WORD $0x4e20d404 // fadd v4, v0, v0
-	WORD $0x4e21d425 // fadd v5, v1, v1
-	WORD $0x4e22d446 // fadd v6, v2, v2
-	WORD $0x4e23d467 // fadd v7, v3, v3
-	WORD $0x4ea41c9f // orr v31, v4, v4
-	WORD $0x4e20cc1f // fmla v31, v0, v0
-	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4ea51cbf // orr v31, v5, v5
-	WORD $0x4e21cc3f // fmla v31, v1, v1
-	WORD $0x4ebf1fe1 // orr v1, v31, v31
-	WORD $0x4ea61cdf // orr v31, v6, v6
-	WORD $0x4e22cc5f // fmla v31, v2, v2
-	WORD $0x4ebf1fe2 // orr v2, v31, v31
-	WORD $0x4ea71cff // orr v31, v7, v7
-	WORD $0x4e23cc7f // fmla v31, v3, v3
-	WORD $0x4ebf1fe3 // orr v3, v31, v31
-	WORD $0x4eac1c00 // orr v0, v0, v12
-	WORD $0x4ead1c21 // orr v1, v1, v13
-	WORD $0x4eae1c42 // orr v2, v2, v14
-	WORD $0x4eaf1c63 // orr v3, v3, v15
-	FMOVQ F0, 0(R5)
-	FMOVQ F1, 16(R5)
-	FMOVQ F2, 32(R5)
-	FMOVQ F3, 48(R5)
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R9
-	JMP l2
-l3:
-l4:
-	CMP $4, R9
-	BLT l5
-	FMOVQ 0(R6), F0
-	FMOVQ 496(R20), F27
+	FMOVQ 288(R20), F27
 	WORD $0x4e3b1c0c // and v12, v0, v27
+	WORD $0x4e3b1c2d // and v13, v1, v27
+	WORD $0x4e3b1c4e // and v14, v2, v27
+	WORD $0x4e3b1c6f // and v15, v3, v27
 	FMOVQ 512(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 336(R20), F28
+	WORD $0x4e21f7a1 // fmax v1, v29, v1
+	WORD $0x4e22f7a2 // fmax v2, v29, v2
+	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	FMOVQ 352(R20), F28
 	WORD $0x4ea0f780 // fmin v0, v28, v0
+	WORD $0x4ea1f781 // fmin v1, v28, v1
+	WORD $0x4ea2f782 // fmin v2, v28, v2
+	WORD $0x4ea3f783 // fmin v3, v28, v3
 	FMOVQ 240(R20), F27
 	WORD $0x6e3bdc00 // fmul v0, v0, v27
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fa4 // orr v4, v29, v29
-	WORD $0x4e3ccc04 // fmla v4, v0, v28
-	WORD $0x4ebdd488 // fsub v8, v4, v29
-	FMOVQ 384(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc08 // fmla v8, v0, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x6e20dd08 // fmul v8, v8, v0
-	WORD $0x4ea01c1f // orr v31, v0, v0
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	FMOVQ 176(R20), F29
-	WORD $0x4ebdd480 // fsub v0, v4, v29
-	WORD $0x4e24cd00 // fmla v0, v8, v4
-	WORD $0x4e20d404 // fadd v4, v0, v0
-	WORD $0x4ea41c9f // orr v31, v4, v4
-	WORD $0x4e20cc1f // fmla v31, v0, v0
-	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4eac1c00 // orr v0, v0, v12
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1164
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1164
-	VLD1.P 4(R15), V0.S[2]
-skip1164:
-	FMOVQ 496(R20), F28
-	WORD $0x4e3c1c0c // and v12, v0, v28
-	FMOVQ 512(R20), F27
-	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 336(R20), F29
-	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 240(R20), F28
-	WORD $0x6e3cdc00 // fmul v0, v0, v28
-	FMOVQ 352(R20), F27
+	WORD $0x6e3bdc21 // fmul v1, v1, v27
+	WORD $0x6e3bdc42 // fmul v2, v2, v27
+	WORD $0x6e3bdc63 // fmul v3, v3, v27
 	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
 	FMOVQ 384(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 448(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x6e20dd08 // fmul v8, v8, v0
-	WORD $0x4ea01c1f // orr v31, v0, v0
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	FMOVQ 176(R20), F27
-	WORD $0x4ebbd480 // fsub v0, v4, v27
-	WORD $0x4e24cd00 // fmla v0, v8, v4
-	WORD $0x4e20d404 // fadd v4, v0, v0
-	WORD $0x4ea41c9f // orr v31, v4, v4
-	WORD $0x4e20cc1f // fmla v31, v0, v0
-	WORD $0x4ebf1fe0 // orr v0, v31, v31
-	WORD $0x4eac1c00 // orr v0, v0, v12
-	MOVD R5, R15
-	VST1.P V0.S[0], 4(R15)
-	CMP $2, R19
-	BLT skip1165
-	VST1.P V0.S[1], 4(R15)
-	CMP $3, R19
-	BLT skip1165
-	VST1.P V0.S[2], 4(R15)
-skip1165:
-l6:
-	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R1
-	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R2
-	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R3
-	SUBS $1, R4
-	BGT l1
-	RET
-
-TEXT mapSigmoid<>(SB), NOSPLIT|NOFRAME, $0-0
-	MOVD $constants<>(SB), R20
-	MOVD (rowArgs_cols)(R0), R9
-	AND $3, R9, R19
-	MOVD $masks<>+16(SB), R10
-	SUB R19<<2, R10
-	FMOVQ 0(R10), F30
-	MOVD (rowArgs_dst)(R0), R1
-	MOVD (rowArgs_a)(R0), R2
-	MOVD (rowArgs_b)(R0), R3
-	MOVD (rowArgs_rows)(R0), R4
-l1:
-	MOVD R1, R5
-	MOVD R2, R6
-	MOVD R3, R7
-	MOVD (rowArgs_cols)(R0), R9
-l2:
-	CMP $16, R9
-	BLT l3
-	FMOVQ 0(R6), F0
-	FMOVQ 16(R6), F1
-	FMOVQ 32(R6), F2
-	FMOVQ 48(R6), F3
-	FMOVQ 496(R20), F29
-	WORD $0x6e3d1c00 // eor v0, v0, v29
-	WORD $0x6e3d1c21 // eor v1, v1, v29
-	WORD $0x6e3d1c42 // eor v2, v2, v29
-	WORD $0x6e3d1c63 // eor v3, v3, v29
-	FMOVQ 528(R20), F28
-	WORD $0x4e20f780 // fmax v0, v28, v0
-	WORD $0x4e21f781 // fmax v1, v28, v1
-	WORD $0x4e22f782 // fmax v2, v28, v2
-	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 544(R20), F27
-	WORD $0x4ea0f760 // fmin v0, v27, v0
-	WORD $0x4ea1f761 // fmin v1, v27, v1
-	WORD $0x4ea2f762 // fmin v2, v27, v2
-	WORD $0x4ea3f763 // fmin v3, v27, v3
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
 	WORD $0x4ebd1fa4 // orr v4, v29, v29
 	WORD $0x4e3ccc04 // fmla v4, v0, v28
 	WORD $0x4ebd1fa5 // orr v5, v29, v29
@@ -49178,18 +49861,18 @@ l2:
 	WORD $0x4ebdd4a9 // fsub v9, v5, v29
 	WORD $0x4ebdd4ca // fsub v10, v6, v29
 	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 384(R20), F27
+	FMOVQ 400(R20), F27
 	WORD $0x4e3bcd00 // fmla v0, v8, v27
 	WORD $0x4e3bcd21 // fmla v1, v9, v27
 	WORD $0x4e3bcd42 // fmla v2, v10, v27
 	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 400(R20), F29
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3ccc08 // fmla v8, v0, v28
 	WORD $0x4ebb1f69 // orr v9, v27, v27
@@ -49198,646 +49881,33 @@ l2:
 	WORD $0x4e3ccc4a // fmla v10, v2, v28
 	WORD $0x4ebb1f6b // orr v11, v27, v27
 	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	VSHL $23, V5.S4, V5.S4
-	VSHL $23, V6.S4, V6.S4
-	VSHL $23, V7.S4, V7.S4
-	WORD $0x6e24dd00 // fmul v0, v8, v4
-	WORD $0x6e25dd21 // fmul v1, v9, v5
-	WORD $0x6e26dd42 // fmul v2, v10, v6
-	WORD $0x6e27dd63 // fmul v3, v11, v7
-	FMOVQ 176(R20), F27
-	WORD $0x4e3bd400 // fadd v0, v0, v27
-	WORD $0x4e3bd421 // fadd v1, v1, v27
-	WORD $0x4e3bd442 // fadd v2, v2, v27
-	WORD $0x4e3bd463 // fadd v3, v3, v27
-	FMOVQ 176(R20), F29
-	WORD $0x6e20ffa0 // fdiv v0, v29, v0
-	WORD $0x6e21ffa1 // fdiv v1, v29, v1
-	WORD $0x6e22ffa2 // fdiv v2, v29, v2
-	WORD $0x6e23ffa3 // fdiv v3, v29, v3
-	FMOVQ F0, 0(R5)
-	FMOVQ F1, 16(R5)
-	FMOVQ F2, 32(R5)
-	FMOVQ F3, 48(R5)
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R9
-	JMP l2
-l3:
-l4:
-	CMP $4, R9
-	BLT l5
-	FMOVQ 0(R6), F0
-	FMOVQ 496(R20), F28
-	WORD $0x6e3c1c00 // eor v0, v0, v28
-	FMOVQ 528(R20), F27
-	WORD $0x4e20f760 // fmax v0, v27, v0
-	FMOVQ 544(R20), F29
-	WORD $0x4ea0f7a0 // fmin v0, v29, v0
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 384(R20), F29
-	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 448(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 176(R20), F29
-	WORD $0x4e3dd400 // fadd v0, v0, v29
-	FMOVQ 176(R20), F28
-	WORD $0x6e20ff80 // fdiv v0, v28, v0
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1166
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1166
-	VLD1.P 4(R15), V0.S[2]
-skip1166:
-	FMOVQ 496(R20), F27
-	WORD $0x6e3b1c00 // eor v0, v0, v27
-	FMOVQ 528(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 544(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 384(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 448(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	FMOVQ 464(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
 	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	WORD $0x6e24dd00 // fmul v0, v8, v4
-	FMOVQ 176(R20), F28
-	WORD $0x4e3cd400 // fadd v0, v0, v28
-	FMOVQ 176(R20), F27
-	WORD $0x6e20ff60 // fdiv v0, v27, v0
-	MOVD R5, R15
-	VST1.P V0.S[0], 4(R15)
-	CMP $2, R19
-	BLT skip1167
-	VST1.P V0.S[1], 4(R15)
-	CMP $3, R19
-	BLT skip1167
-	VST1.P V0.S[2], 4(R15)
-skip1167:
-l6:
-	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R1
-	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R2
-	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R3
-	SUBS $1, R4
-	BGT l1
-	RET
-
-TEXT mapSwish<>(SB), NOSPLIT|NOFRAME, $0-0
-	MOVD $constants<>(SB), R20
-	MOVD (rowArgs_cols)(R0), R9
-	AND $3, R9, R19
-	MOVD $masks<>+16(SB), R10
-	SUB R19<<2, R10
-	FMOVQ 0(R10), F30
-	MOVD (rowArgs_dst)(R0), R1
-	MOVD (rowArgs_a)(R0), R2
-	MOVD (rowArgs_b)(R0), R3
-	MOVD (rowArgs_rows)(R0), R4
-l1:
-	MOVD R1, R5
-	MOVD R2, R6
-	MOVD R3, R7
-	MOVD (rowArgs_cols)(R0), R9
-l2:
-	CMP $16, R9
-	BLT l3
-	FMOVQ 0(R6), F0
-	FMOVQ 16(R6), F1
-	FMOVQ 32(R6), F2
-	FMOVQ 48(R6), F3
-	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x6e3ddc04 // fmul v4, v0, v29
-	WORD $0x6e3ddc25 // fmul v5, v1, v29
-	WORD $0x6e3ddc46 // fmul v6, v2, v29
-	WORD $0x6e3ddc67 // fmul v7, v3, v29
-	FMOVQ 496(R20), F28
-	WORD $0x6e3c1c84 // eor v4, v4, v28
-	WORD $0x6e3c1ca5 // eor v5, v5, v28
-	WORD $0x6e3c1cc6 // eor v6, v6, v28
-	WORD $0x6e3c1ce7 // eor v7, v7, v28
-	FMOVQ 528(R20), F27
-	WORD $0x4e24f764 // fmax v4, v27, v4
-	WORD $0x4e25f765 // fmax v5, v27, v5
-	WORD $0x4e26f766 // fmax v6, v27, v6
-	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 544(R20), F29
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	WORD $0x4ea5f7a5 // fmin v5, v29, v5
-	WORD $0x4ea6f7a6 // fmin v6, v29, v6
-	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	WORD $0x4ebc1f89 // orr v9, v28, v28
-	WORD $0x4e3bcca9 // fmla v9, v5, v27
-	WORD $0x4ebc1f8a // orr v10, v28, v28
-	WORD $0x4e3bccca // fmla v10, v6, v27
-	WORD $0x4ebc1f8b // orr v11, v28, v28
-	WORD $0x4e3bcceb // fmla v11, v7, v27
-	WORD $0x4ebcd50c // fsub v12, v8, v28
-	WORD $0x4ebcd52d // fsub v13, v9, v28
-	WORD $0x4ebcd54e // fsub v14, v10, v28
-	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 384(R20), F29
-	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	WORD $0x4e3dcda5 // fmla v5, v13, v29
-	WORD $0x4e3dcdc6 // fmla v6, v14, v29
-	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	WORD $0x4e3ccda5 // fmla v5, v13, v28
-	WORD $0x4e3ccdc6 // fmla v6, v14, v28
-	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fac // orr v12, v29, v29
-	WORD $0x4e3bcc8c // fmla v12, v4, v27
-	WORD $0x4ebd1fad // orr v13, v29, v29
-	WORD $0x4e3bccad // fmla v13, v5, v27
-	WORD $0x4ebd1fae // orr v14, v29, v29
-	WORD $0x4e3bccce // fmla v14, v6, v27
-	WORD $0x4ebd1faf // orr v15, v29, v29
-	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 464(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 480(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
-	VSHL $23, V8.S4, V8.S4
-	VSHL $23, V9.S4, V9.S4
-	VSHL $23, V10.S4, V10.S4
-	VSHL $23, V11.S4, V11.S4
-	WORD $0x6e28dd84 // fmul v4, v12, v8
-	WORD $0x6e29dda5 // fmul v5, v13, v9
-	WORD $0x6e2addc6 // fmul v6, v14, v10
-	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 176(R20), F29
-	WORD $0x4e3dd484 // fadd v4, v4, v29
-	WORD $0x4e3dd4a5 // fadd v5, v5, v29
-	WORD $0x4e3dd4c6 // fadd v6, v6, v29
-	WORD $0x4e3dd4e7 // fadd v7, v7, v29
-	WORD $0x6e24fc00 // fdiv v0, v0, v4
-	WORD $0x6e25fc21 // fdiv v1, v1, v5
-	WORD $0x6e26fc42 // fdiv v2, v2, v6
-	WORD $0x6e27fc63 // fdiv v3, v3, v7
-	FMOVQ F0, 0(R5)
-	FMOVQ F1, 16(R5)
-	FMOVQ F2, 32(R5)
-	FMOVQ F3, 48(R5)
-	ADD $64, R5
-	ADD $64, R6
-	ADD $64, R7
-	SUB $16, R9
-	JMP l2
-l3:
-l4:
-	CMP $4, R9
-	BLT l5
-	FMOVQ 0(R6), F0
-	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x6e3cdc04 // fmul v4, v0, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
 	FMOVQ 496(R20), F27
-	WORD $0x6e3b1c84 // eor v4, v4, v27
-	FMOVQ 528(R20), F29
-	WORD $0x4e24f7a4 // fmax v4, v29, v4
-	FMOVQ 544(R20), F28
-	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 384(R20), F28
-	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f8c // orr v12, v28, v28
-	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 448(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 176(R20), F28
-	WORD $0x4e3cd484 // fadd v4, v4, v28
-	WORD $0x6e24fc00 // fdiv v0, v0, v4
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1168
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1168
-	VLD1.P 4(R15), V0.S[2]
-skip1168:
-	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x6e3bdc04 // fmul v4, v0, v27
-	FMOVQ 496(R20), F29
-	WORD $0x6e3d1c84 // eor v4, v4, v29
-	FMOVQ 528(R20), F28
-	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 544(R20), F27
-	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 384(R20), F27
-	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f6c // orr v12, v27, v27
-	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 176(R20), F27
-	WORD $0x4e3bd484 // fadd v4, v4, v27
-	WORD $0x6e24fc00 // fdiv v0, v0, v4
-	MOVD R5, R15
-	VST1.P V0.S[0], 4(R15)
-	CMP $2, R19
-	BLT skip1169
-	VST1.P V0.S[1], 4(R15)
-	CMP $3, R19
-	BLT skip1169
-	VST1.P V0.S[2], 4(R15)
-skip1169:
-l6:
-	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R1
-	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R2
-	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
-	LSL $2, R10
-	ADD R10, R3
-	SUBS $1, R4
-	BGT l1
-	RET
-
-TEXT mapTanh<>(SB), NOSPLIT|NOFRAME, $0-0
-	MOVD $constants<>(SB), R20
-	MOVD (rowArgs_cols)(R0), R9
-	AND $3, R9, R19
-	MOVD $masks<>+16(SB), R10
-	SUB R19<<2, R10
-	FMOVQ 0(R10), F30
-	MOVD (rowArgs_dst)(R0), R1
-	MOVD (rowArgs_a)(R0), R2
-	MOVD (rowArgs_b)(R0), R3
-	MOVD (rowArgs_rows)(R0), R4
-l1:
-	MOVD R1, R5
-	MOVD R2, R6
-	MOVD R3, R7
-	MOVD (rowArgs_cols)(R0), R9
-l2:
-	CMP $16, R9
-	BLT l3
-	FMOVQ 0(R6), F0
-	FMOVQ 16(R6), F1
-	FMOVQ 32(R6), F2
-	FMOVQ 48(R6), F3
-	FMOVQ 496(R20), F29
-	WORD $0x4e3d1c0c // and v12, v0, v29
-	WORD $0x4e3d1c2d // and v13, v1, v29
-	WORD $0x4e3d1c4e // and v14, v2, v29
-	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 560(R20), F28
-	WORD $0x4e20f780 // fmax v0, v28, v0
-	WORD $0x4e21f781 // fmax v1, v28, v1
-	WORD $0x4e22f782 // fmax v2, v28, v2
-	WORD $0x4e23f783 // fmax v3, v28, v3
-	FMOVQ 576(R20), F27
-	WORD $0x4ea0f760 // fmin v0, v27, v0
-	WORD $0x4ea1f761 // fmin v1, v27, v1
-	WORD $0x4ea2f762 // fmin v2, v27, v2
-	WORD $0x4ea3f763 // fmin v3, v27, v3
-	WORD $0x4e20d400 // fadd v0, v0, v0
-	WORD $0x4e21d421 // fadd v1, v1, v1
-	WORD $0x4e22d442 // fadd v2, v2, v2
-	WORD $0x4e23d463 // fadd v3, v3, v3
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fa4 // orr v4, v29, v29
-	WORD $0x4e3ccc04 // fmla v4, v0, v28
-	WORD $0x4ebd1fa5 // orr v5, v29, v29
-	WORD $0x4e3ccc25 // fmla v5, v1, v28
-	WORD $0x4ebd1fa6 // orr v6, v29, v29
-	WORD $0x4e3ccc46 // fmla v6, v2, v28
-	WORD $0x4ebd1fa7 // orr v7, v29, v29
-	WORD $0x4e3ccc67 // fmla v7, v3, v28
-	WORD $0x4ebdd488 // fsub v8, v4, v29
-	WORD $0x4ebdd4a9 // fsub v9, v5, v29
-	WORD $0x4ebdd4ca // fsub v10, v6, v29
-	WORD $0x4ebdd4eb // fsub v11, v7, v29
-	FMOVQ 384(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	WORD $0x4e3bcd21 // fmla v1, v9, v27
-	WORD $0x4e3bcd42 // fmla v2, v10, v27
-	WORD $0x4e3bcd63 // fmla v3, v11, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	WORD $0x4e3dcd21 // fmla v1, v9, v29
-	WORD $0x4e3dcd42 // fmla v2, v10, v29
-	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc08 // fmla v8, v0, v28
-	WORD $0x4ebb1f69 // orr v9, v27, v27
-	WORD $0x4e3ccc29 // fmla v9, v1, v28
-	WORD $0x4ebb1f6a // orr v10, v27, v27
-	WORD $0x4e3ccc4a // fmla v10, v2, v28
-	WORD $0x4ebb1f6b // orr v11, v27, v27
-	WORD $0x4e3ccc6b // fmla v11, v3, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -49879,11 +49949,931 @@ l2:
 	WORD $0x4e25cd21 // fmla v1, v9, v5
 	WORD $0x4e26cd42 // fmla v2, v10, v6
 	WORD $0x4e27cd63 // fmla v3, v11, v7
-	FMOVQ 64(R20), F28
-	WORD $0x4e3cd404 // fadd v4, v0, v28
-	WORD $0x4e3cd425 // fadd v5, v1, v28
-	WORD $0x4e3cd446 // fadd v6, v2, v28
-	WORD $0x4e3cd467 // fadd v7, v3, v28
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4e21d425 // fadd v5, v1, v1
+	WORD $0x4e22d446 // fadd v6, v2, v2
+	WORD $0x4e23d467 // fadd v7, v3, v3
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51cbf // orr v31, v5, v5
+	WORD $0x4e21cc3f // fmla v31, v1, v1
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e22cc5f // fmla v31, v2, v2
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e23cc7f // fmla v31, v3, v3
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	WORD $0x4ead1c21 // orr v1, v1, v13
+	WORD $0x4eae1c42 // orr v2, v2, v14
+	WORD $0x4eaf1c63 // orr v3, v3, v15
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 288(R20), F28
+	WORD $0x4e3c1c0c // and v12, v0, v28
+	FMOVQ 512(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 352(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 240(R20), F28
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
+	WORD $0x4ebb1f64 // orr v4, v27, v27
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	WORD $0x4ebbd488 // fsub v8, v4, v27
+	FMOVQ 400(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	FMOVQ 416(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc08 // fmla v8, v0, v29
+	FMOVQ 464(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	FMOVQ 176(R20), F27
+	WORD $0x4ebbd480 // fsub v0, v4, v27
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1183
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1183
+	VLD1.P 4(R15), V0.S[2]
+skip1183:
+	FMOVQ 288(R20), F29
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	FMOVQ 512(R20), F28
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	FMOVQ 352(R20), F27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	FMOVQ 240(R20), F29
+	WORD $0x6e3ddc00 // fmul v0, v0, v29
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 416(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc08 // fmla v8, v0, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	FMOVQ 176(R20), F28
+	WORD $0x4ebcd480 // fsub v0, v4, v28
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e20d404 // fadd v4, v0, v0
+	WORD $0x4ea41c9f // orr v31, v4, v4
+	WORD $0x4e20cc1f // fmla v31, v0, v0
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1c00 // orr v0, v0, v12
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1184
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1184
+	VST1.P V0.S[2], 4(R15)
+skip1184:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT mapSigmoid<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 288(R20), F27
+	WORD $0x6e3b1c00 // eor v0, v0, v27
+	WORD $0x6e3b1c21 // eor v1, v1, v27
+	WORD $0x6e3b1c42 // eor v2, v2, v27
+	WORD $0x6e3b1c63 // eor v3, v3, v27
+	FMOVQ 528(R20), F29
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	WORD $0x4e21f7a1 // fmax v1, v29, v1
+	WORD $0x4e22f7a2 // fmax v2, v29, v2
+	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	FMOVQ 544(R20), F28
+	WORD $0x4ea0f780 // fmin v0, v28, v0
+	WORD $0x4ea1f781 // fmin v1, v28, v1
+	WORD $0x4ea2f782 // fmin v2, v28, v2
+	WORD $0x4ea3f783 // fmin v3, v28, v3
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
+	WORD $0x4ebb1f64 // orr v4, v27, v27
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	WORD $0x4ebb1f65 // orr v5, v27, v27
+	WORD $0x4e3dcc25 // fmla v5, v1, v29
+	WORD $0x4ebb1f66 // orr v6, v27, v27
+	WORD $0x4e3dcc46 // fmla v6, v2, v29
+	WORD $0x4ebb1f67 // orr v7, v27, v27
+	WORD $0x4e3dcc67 // fmla v7, v3, v29
+	WORD $0x4ebbd488 // fsub v8, v4, v27
+	WORD $0x4ebbd4a9 // fsub v9, v5, v27
+	WORD $0x4ebbd4ca // fsub v10, v6, v27
+	WORD $0x4ebbd4eb // fsub v11, v7, v27
+	FMOVQ 400(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	WORD $0x4e3ccd21 // fmla v1, v9, v28
+	WORD $0x4e3ccd42 // fmla v2, v10, v28
+	WORD $0x4e3ccd63 // fmla v3, v11, v28
+	FMOVQ 416(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	WORD $0x4e3bcd21 // fmla v1, v9, v27
+	WORD $0x4e3bcd42 // fmla v2, v10, v27
+	WORD $0x4e3bcd63 // fmla v3, v11, v27
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc08 // fmla v8, v0, v29
+	WORD $0x4ebc1f89 // orr v9, v28, v28
+	WORD $0x4e3dcc29 // fmla v9, v1, v29
+	WORD $0x4ebc1f8a // orr v10, v28, v28
+	WORD $0x4e3dcc4a // fmla v10, v2, v29
+	WORD $0x4ebc1f8b // orr v11, v28, v28
+	WORD $0x4e3dcc6b // fmla v11, v3, v29
+	FMOVQ 464(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 480(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 496(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	WORD $0x6e24dd00 // fmul v0, v8, v4
+	WORD $0x6e25dd21 // fmul v1, v9, v5
+	WORD $0x6e26dd42 // fmul v2, v10, v6
+	WORD $0x6e27dd63 // fmul v3, v11, v7
+	FMOVQ 176(R20), F28
+	WORD $0x4e3cd400 // fadd v0, v0, v28
+	WORD $0x4e3cd421 // fadd v1, v1, v28
+	WORD $0x4e3cd442 // fadd v2, v2, v28
+	WORD $0x4e3cd463 // fadd v3, v3, v28
+	FMOVQ 176(R20), F27
+	WORD $0x6e20ff60 // fdiv v0, v27, v0
+	WORD $0x6e21ff61 // fdiv v1, v27, v1
+	WORD $0x6e22ff62 // fdiv v2, v27, v2
+	WORD $0x6e23ff63 // fdiv v3, v27, v3
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	FMOVQ 288(R20), F29
+	WORD $0x6e3d1c00 // eor v0, v0, v29
+	FMOVQ 528(R20), F28
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	FMOVQ 544(R20), F27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 416(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dd00 // fmul v0, v8, v4
+	FMOVQ 176(R20), F27
+	WORD $0x4e3bd400 // fadd v0, v0, v27
+	FMOVQ 176(R20), F29
+	WORD $0x6e20ffa0 // fdiv v0, v29, v0
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1185
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1185
+	VLD1.P 4(R15), V0.S[2]
+skip1185:
+	FMOVQ 288(R20), F28
+	WORD $0x6e3c1c00 // eor v0, v0, v28
+	FMOVQ 528(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 544(R20), F29
+	WORD $0x4ea0f7a0 // fmin v0, v29, v0
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f84 // orr v4, v28, v28
+	WORD $0x4e3bcc04 // fmla v4, v0, v27
+	WORD $0x4ebcd488 // fsub v8, v4, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 416(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc08 // fmla v8, v0, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	WORD $0x6e24dd00 // fmul v0, v8, v4
+	FMOVQ 176(R20), F29
+	WORD $0x4e3dd400 // fadd v0, v0, v29
+	FMOVQ 176(R20), F28
+	WORD $0x6e20ff80 // fdiv v0, v28, v0
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1186
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1186
+	VST1.P V0.S[2], 4(R15)
+skip1186:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT mapSwish<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V27.S4]
+	WORD $0x6e3bdc04 // fmul v4, v0, v27
+	WORD $0x6e3bdc25 // fmul v5, v1, v27
+	WORD $0x6e3bdc46 // fmul v6, v2, v27
+	WORD $0x6e3bdc67 // fmul v7, v3, v27
+	FMOVQ 288(R20), F29
+	WORD $0x6e3d1c84 // eor v4, v4, v29
+	WORD $0x6e3d1ca5 // eor v5, v5, v29
+	WORD $0x6e3d1cc6 // eor v6, v6, v29
+	WORD $0x6e3d1ce7 // eor v7, v7, v29
+	FMOVQ 528(R20), F28
+	WORD $0x4e24f784 // fmax v4, v28, v4
+	WORD $0x4e25f785 // fmax v5, v28, v5
+	WORD $0x4e26f786 // fmax v6, v28, v6
+	WORD $0x4e27f787 // fmax v7, v28, v7
+	FMOVQ 544(R20), F27
+	WORD $0x4ea4f764 // fmin v4, v27, v4
+	WORD $0x4ea5f765 // fmin v5, v27, v5
+	WORD $0x4ea6f766 // fmin v6, v27, v6
+	WORD $0x4ea7f767 // fmin v7, v27, v7
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3ccc88 // fmla v8, v4, v28
+	WORD $0x4ebd1fa9 // orr v9, v29, v29
+	WORD $0x4e3ccca9 // fmla v9, v5, v28
+	WORD $0x4ebd1faa // orr v10, v29, v29
+	WORD $0x4e3cccca // fmla v10, v6, v28
+	WORD $0x4ebd1fab // orr v11, v29, v29
+	WORD $0x4e3ccceb // fmla v11, v7, v28
+	WORD $0x4ebdd50c // fsub v12, v8, v29
+	WORD $0x4ebdd52d // fsub v13, v9, v29
+	WORD $0x4ebdd54e // fsub v14, v10, v29
+	WORD $0x4ebdd56f // fsub v15, v11, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd84 // fmla v4, v12, v27
+	WORD $0x4e3bcda5 // fmla v5, v13, v27
+	WORD $0x4e3bcdc6 // fmla v6, v14, v27
+	WORD $0x4e3bcde7 // fmla v7, v15, v27
+	FMOVQ 416(R20), F29
+	WORD $0x4e3dcd84 // fmla v4, v12, v29
+	WORD $0x4e3dcda5 // fmla v5, v13, v29
+	WORD $0x4e3dcdc6 // fmla v6, v14, v29
+	WORD $0x4e3dcde7 // fmla v7, v15, v29
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f6c // orr v12, v27, v27
+	WORD $0x4e3ccc8c // fmla v12, v4, v28
+	WORD $0x4ebb1f6d // orr v13, v27, v27
+	WORD $0x4e3cccad // fmla v13, v5, v28
+	WORD $0x4ebb1f6e // orr v14, v27, v27
+	WORD $0x4e3cccce // fmla v14, v6, v28
+	WORD $0x4ebb1f6f // orr v15, v27, v27
+	WORD $0x4e3cccef // fmla v15, v7, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 480(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 496(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	VSHL $23, V8.S4, V8.S4
+	VSHL $23, V9.S4, V9.S4
+	VSHL $23, V10.S4, V10.S4
+	VSHL $23, V11.S4, V11.S4
+	WORD $0x6e28dd84 // fmul v4, v12, v8
+	WORD $0x6e29dda5 // fmul v5, v13, v9
+	WORD $0x6e2addc6 // fmul v6, v14, v10
+	WORD $0x6e2bdde7 // fmul v7, v15, v11
+	FMOVQ 176(R20), F27
+	WORD $0x4e3bd484 // fadd v4, v4, v27
+	WORD $0x4e3bd4a5 // fadd v5, v5, v27
+	WORD $0x4e3bd4c6 // fadd v6, v6, v27
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x6e25fc21 // fdiv v1, v1, v5
+	WORD $0x6e26fc42 // fdiv v2, v2, v6
+	WORD $0x6e27fc63 // fdiv v3, v3, v7
+	FMOVQ F0, 0(R5)
+	FMOVQ F1, 16(R5)
+	FMOVQ F2, 32(R5)
+	FMOVQ F3, 48(R5)
+	ADD $64, R5
+	ADD $64, R6
+	ADD $64, R7
+	SUB $16, R9
+	JMP l2
+l3:
+l4:
+	CMP $4, R9
+	BLT l5
+	FMOVQ 0(R6), F0
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V29.S4]
+	WORD $0x6e3ddc04 // fmul v4, v0, v29
+	FMOVQ 288(R20), F28
+	WORD $0x6e3c1c84 // eor v4, v4, v28
+	FMOVQ 528(R20), F27
+	WORD $0x4e24f764 // fmax v4, v27, v4
+	FMOVQ 544(R20), F29
+	WORD $0x4ea4f7a4 // fmin v4, v29, v4
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3bcc88 // fmla v8, v4, v27
+	WORD $0x4ebcd50c // fsub v12, v8, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd84 // fmla v4, v12, v29
+	FMOVQ 416(R20), F28
+	WORD $0x4e3ccd84 // fmla v4, v12, v28
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3bcc8c // fmla v12, v4, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd84 // fmul v4, v12, v8
+	FMOVQ 176(R20), F29
+	WORD $0x4e3dd484 // fadd v4, v4, v29
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1187
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1187
+	VLD1.P 4(R15), V0.S[2]
+skip1187:
+	ADD $(rowArgs_f+Func_Alpha), R0, R15
+	VLD1R (R15), [V28.S4]
+	WORD $0x6e3cdc04 // fmul v4, v0, v28
+	FMOVQ 288(R20), F27
+	WORD $0x6e3b1c84 // eor v4, v4, v27
+	FMOVQ 528(R20), F29
+	WORD $0x4e24f7a4 // fmax v4, v29, v4
+	FMOVQ 544(R20), F28
+	WORD $0x4ea4f784 // fmin v4, v28, v4
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3dcc88 // fmla v8, v4, v29
+	WORD $0x4ebbd50c // fsub v12, v8, v27
+	FMOVQ 400(R20), F28
+	WORD $0x4e3ccd84 // fmla v4, v12, v28
+	FMOVQ 416(R20), F27
+	WORD $0x4e3bcd84 // fmla v4, v12, v27
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
+	WORD $0x4ebc1f8c // orr v12, v28, v28
+	WORD $0x4e3dcc8c // fmla v12, v4, v29
+	FMOVQ 464(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 480(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 496(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd84 // fmul v4, v12, v8
+	FMOVQ 176(R20), F28
+	WORD $0x4e3cd484 // fadd v4, v4, v28
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1188
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1188
+	VST1.P V0.S[2], 4(R15)
+skip1188:
+l6:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT mapTanh<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD R3, R7
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $16, R9
+	BLT l3
+	FMOVQ 0(R6), F0
+	FMOVQ 16(R6), F1
+	FMOVQ 32(R6), F2
+	FMOVQ 48(R6), F3
+	FMOVQ 288(R20), F27
+	WORD $0x4e3b1c0c // and v12, v0, v27
+	WORD $0x4e3b1c2d // and v13, v1, v27
+	WORD $0x4e3b1c4e // and v14, v2, v27
+	WORD $0x4e3b1c6f // and v15, v3, v27
+	FMOVQ 560(R20), F29
+	WORD $0x4e20f7a0 // fmax v0, v29, v0
+	WORD $0x4e21f7a1 // fmax v1, v29, v1
+	WORD $0x4e22f7a2 // fmax v2, v29, v2
+	WORD $0x4e23f7a3 // fmax v3, v29, v3
+	FMOVQ 576(R20), F28
+	WORD $0x4ea0f780 // fmin v0, v28, v0
+	WORD $0x4ea1f781 // fmin v1, v28, v1
+	WORD $0x4ea2f782 // fmin v2, v28, v2
+	WORD $0x4ea3f783 // fmin v3, v28, v3
+	WORD $0x4e20d400 // fadd v0, v0, v0
+	WORD $0x4e21d421 // fadd v1, v1, v1
+	WORD $0x4e22d442 // fadd v2, v2, v2
+	WORD $0x4e23d463 // fadd v3, v3, v3
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
+	WORD $0x4ebb1f64 // orr v4, v27, v27
+	WORD $0x4e3dcc04 // fmla v4, v0, v29
+	WORD $0x4ebb1f65 // orr v5, v27, v27
+	WORD $0x4e3dcc25 // fmla v5, v1, v29
+	WORD $0x4ebb1f66 // orr v6, v27, v27
+	WORD $0x4e3dcc46 // fmla v6, v2, v29
+	WORD $0x4ebb1f67 // orr v7, v27, v27
+	WORD $0x4e3dcc67 // fmla v7, v3, v29
+	WORD $0x4ebbd488 // fsub v8, v4, v27
+	WORD $0x4ebbd4a9 // fsub v9, v5, v27
+	WORD $0x4ebbd4ca // fsub v10, v6, v27
+	WORD $0x4ebbd4eb // fsub v11, v7, v27
+	FMOVQ 400(R20), F28
+	WORD $0x4e3ccd00 // fmla v0, v8, v28
+	WORD $0x4e3ccd21 // fmla v1, v9, v28
+	WORD $0x4e3ccd42 // fmla v2, v10, v28
+	WORD $0x4e3ccd63 // fmla v3, v11, v28
+	FMOVQ 416(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	WORD $0x4e3bcd21 // fmla v1, v9, v27
+	WORD $0x4e3bcd42 // fmla v2, v10, v27
+	WORD $0x4e3bcd63 // fmla v3, v11, v27
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc08 // fmla v8, v0, v29
+	WORD $0x4ebc1f89 // orr v9, v28, v28
+	WORD $0x4e3dcc29 // fmla v9, v1, v29
+	WORD $0x4ebc1f8a // orr v10, v28, v28
+	WORD $0x4e3dcc4a // fmla v10, v2, v29
+	WORD $0x4ebc1f8b // orr v11, v28, v28
+	WORD $0x4e3dcc6b // fmla v11, v3, v29
+	FMOVQ 464(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 480(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 496(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x6e21dd29 // fmul v9, v9, v1
+	WORD $0x6e22dd4a // fmul v10, v10, v2
+	WORD $0x6e23dd6b // fmul v11, v11, v3
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ea11c3f // orr v31, v1, v1
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ea21c5f // orr v31, v2, v2
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ea31c7f // orr v31, v3, v3
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	VSHL $23, V5.S4, V5.S4
+	VSHL $23, V6.S4, V6.S4
+	VSHL $23, V7.S4, V7.S4
+	FMOVQ 176(R20), F27
+	WORD $0x4ebbd480 // fsub v0, v4, v27
+	WORD $0x4ebbd4a1 // fsub v1, v5, v27
+	WORD $0x4ebbd4c2 // fsub v2, v6, v27
+	WORD $0x4ebbd4e3 // fsub v3, v7, v27
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	WORD $0x4e25cd21 // fmla v1, v9, v5
+	WORD $0x4e26cd42 // fmla v2, v10, v6
+	WORD $0x4e27cd63 // fmla v3, v11, v7
+	FMOVQ 64(R20), F29
+	WORD $0x4e3dd404 // fadd v4, v0, v29
+	WORD $0x4e3dd425 // fadd v5, v1, v29
+	WORD $0x4e3dd446 // fadd v6, v2, v29
+	WORD $0x4e3dd467 // fadd v7, v3, v29
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x6e25fc21 // fdiv v1, v1, v5
 	WORD $0x6e26fc42 // fdiv v2, v2, v6
@@ -49906,97 +50896,35 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 496(R20), F27
-	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 560(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 576(R20), F28
-	WORD $0x4ea0f780 // fmin v0, v28, v0
-	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f64 // orr v4, v27, v27
-	WORD $0x4e3dcc04 // fmla v4, v0, v29
-	WORD $0x4ebbd488 // fsub v8, v4, v27
-	FMOVQ 384(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bcd00 // fmla v0, v8, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc08 // fmla v8, v0, v29
-	FMOVQ 448(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x6e20dd08 // fmul v8, v8, v0
-	WORD $0x4ea01c1f // orr v31, v0, v0
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	VSHL $23, V4.S4, V4.S4
-	FMOVQ 176(R20), F27
-	WORD $0x4ebbd480 // fsub v0, v4, v27
-	WORD $0x4e24cd00 // fmla v0, v8, v4
-	FMOVQ 64(R20), F29
-	WORD $0x4e3dd404 // fadd v4, v0, v29
-	WORD $0x6e24fc00 // fdiv v0, v0, v4
-	WORD $0x4eac1c00 // orr v0, v0, v12
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1170
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1170
-	VLD1.P 4(R15), V0.S[2]
-skip1170:
-	FMOVQ 496(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
 	FMOVQ 560(R20), F27
 	WORD $0x4e20f760 // fmax v0, v27, v0
 	FMOVQ 576(R20), F29
 	WORD $0x4ea0f7a0 // fmin v0, v29, v0
 	WORD $0x4e20d400 // fadd v0, v0, v0
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
 	WORD $0x4ebc1f84 // orr v4, v28, v28
 	WORD $0x4e3bcc04 // fmla v4, v0, v27
 	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 400(R20), F28
+	FMOVQ 416(R20), F28
 	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fa8 // orr v8, v29, v29
 	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50012,15 +50940,77 @@ skip1170:
 	WORD $0x4e3bd404 // fadd v4, v0, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x4eac1c00 // orr v0, v0, v12
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1189
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1189
+	VLD1.P 4(R15), V0.S[2]
+skip1189:
+	FMOVQ 288(R20), F29
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	FMOVQ 560(R20), F28
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	FMOVQ 576(R20), F27
+	WORD $0x4ea0f760 // fmin v0, v27, v0
+	WORD $0x4e20d400 // fadd v0, v0, v0
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 416(R20), F29
+	WORD $0x4e3dcd00 // fmla v0, v8, v29
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 496(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e20dd08 // fmul v8, v8, v0
+	WORD $0x4ea01c1f // orr v31, v0, v0
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	VSHL $23, V4.S4, V4.S4
+	FMOVQ 176(R20), F29
+	WORD $0x4ebdd480 // fsub v0, v4, v29
+	WORD $0x4e24cd00 // fmla v0, v8, v4
+	FMOVQ 64(R20), F28
+	WORD $0x4e3cd404 // fadd v4, v0, v28
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	WORD $0x4eac1c00 // orr v0, v0, v12
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1171
+	BLT skip1190
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1171
+	BLT skip1190
 	VST1.P V0.S[2], 4(R15)
-skip1171:
+skip1190:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -50058,53 +51048,27 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 304(R20), F29
-	WORD $0x4e3d1c04 // and v4, v0, v29
-	WORD $0x4e3d1c25 // and v5, v1, v29
-	WORD $0x4e3d1c46 // and v6, v2, v29
-	WORD $0x4e3d1c67 // and v7, v3, v29
-	FMOVQ 272(R20), F28
-	WORD $0x4ea4f784 // fmin v4, v28, v4
-	WORD $0x4ea5f785 // fmin v5, v28, v5
-	WORD $0x4ea6f786 // fmin v6, v28, v6
-	WORD $0x4ea7f787 // fmin v7, v28, v7
-	FMOVQ 592(R20), F27
-	FMOVQ 608(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	WORD $0x4ebd1fa9 // orr v9, v29, v29
-	WORD $0x4e3bcca9 // fmla v9, v5, v27
-	WORD $0x4ebd1faa // orr v10, v29, v29
-	WORD $0x4e3bccca // fmla v10, v6, v27
-	WORD $0x4ebd1fab // orr v11, v29, v29
-	WORD $0x4e3bcceb // fmla v11, v7, v27
-	FMOVQ 624(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e25cd3f // fmla v31, v9, v5
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e27cd7f // fmla v31, v11, v7
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 640(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cd3f // fmla v31, v9, v5
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cd7f // fmla v31, v11, v7
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 656(R20), F29
+	FMOVQ 320(R20), F27
+	WORD $0x4e3b1c04 // and v4, v0, v27
+	WORD $0x4e3b1c25 // and v5, v1, v27
+	WORD $0x4e3b1c46 // and v6, v2, v27
+	WORD $0x4e3b1c67 // and v7, v3, v27
+	FMOVQ 272(R20), F29
+	WORD $0x4ea4f7a4 // fmin v4, v29, v4
+	WORD $0x4ea5f7a5 // fmin v5, v29, v5
+	WORD $0x4ea6f7a6 // fmin v6, v29, v6
+	WORD $0x4ea7f7a7 // fmin v7, v29, v7
+	FMOVQ 592(R20), F28
+	FMOVQ 608(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc88 // fmla v8, v4, v28
+	WORD $0x4ebb1f69 // orr v9, v27, v27
+	WORD $0x4e3ccca9 // fmla v9, v5, v28
+	WORD $0x4ebb1f6a // orr v10, v27, v27
+	WORD $0x4e3cccca // fmla v10, v6, v28
+	WORD $0x4ebb1f6b // orr v11, v27, v27
+	WORD $0x4e3ccceb // fmla v11, v7, v28
+	FMOVQ 624(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50117,7 +51081,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 672(R20), F28
+	FMOVQ 640(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50130,7 +51094,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 688(R20), F27
+	FMOVQ 656(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50143,7 +51107,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 704(R20), F29
+	FMOVQ 672(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50154,47 +51118,86 @@ l2:
 	WORD $0x4e26cd5f // fmla v31, v10, v6
 	WORD $0x4ebf1fea // orr v10, v31, v31
 	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 688(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cd3f // fmla v31, v9, v5
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 704(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e25cd3f // fmla v31, v9, v5
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
 	WORD $0x6e24dd08 // fmul v8, v8, v4
 	WORD $0x6e25dd29 // fmul v9, v9, v5
 	WORD $0x6e26dd4a // fmul v10, v10, v6
 	WORD $0x6e27dd6b // fmul v11, v11, v7
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f8c // orr v12, v28, v28
-	WORD $0x4e3bcd0c // fmla v12, v8, v27
-	WORD $0x4ebc1f8d // orr v13, v28, v28
-	WORD $0x4e3bcd2d // fmla v13, v9, v27
-	WORD $0x4ebc1f8e // orr v14, v28, v28
-	WORD $0x4e3bcd4e // fmla v14, v10, v27
-	WORD $0x4ebc1f8f // orr v15, v28, v28
-	WORD $0x4e3bcd6f // fmla v15, v11, v27
-	WORD $0x4ebcd590 // fsub v16, v12, v28
-	WORD $0x4ebcd5b1 // fsub v17, v13, v28
-	WORD $0x4ebcd5d2 // fsub v18, v14, v28
-	WORD $0x4ebcd5f3 // fsub v19, v15, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3ccd0c // fmla v12, v8, v28
+	WORD $0x4ebd1fad // orr v13, v29, v29
+	WORD $0x4e3ccd2d // fmla v13, v9, v28
+	WORD $0x4ebd1fae // orr v14, v29, v29
+	WORD $0x4e3ccd4e // fmla v14, v10, v28
+	WORD $0x4ebd1faf // orr v15, v29, v29
+	WORD $0x4e3ccd6f // fmla v15, v11, v28
+	WORD $0x4ebdd590 // fsub v16, v12, v29
+	WORD $0x4ebdd5b1 // fsub v17, v13, v29
+	WORD $0x4ebdd5d2 // fsub v18, v14, v29
+	WORD $0x4ebdd5f3 // fsub v19, v15, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bce08 // fmla v8, v16, v27
+	WORD $0x4e3bce29 // fmla v9, v17, v27
+	WORD $0x4e3bce4a // fmla v10, v18, v27
+	WORD $0x4e3bce6b // fmla v11, v19, v27
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
 	WORD $0x4e3dce29 // fmla v9, v17, v29
 	WORD $0x4e3dce4a // fmla v10, v18, v29
 	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3cce08 // fmla v8, v16, v28
-	WORD $0x4e3cce29 // fmla v9, v17, v28
-	WORD $0x4e3cce4a // fmla v10, v18, v28
-	WORD $0x4e3cce6b // fmla v11, v19, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fb0 // orr v16, v29, v29
-	WORD $0x4e3bcd10 // fmla v16, v8, v27
-	WORD $0x4ebd1fb1 // orr v17, v29, v29
-	WORD $0x4e3bcd31 // fmla v17, v9, v27
-	WORD $0x4ebd1fb2 // orr v18, v29, v29
-	WORD $0x4e3bcd52 // fmla v18, v10, v27
-	WORD $0x4ebd1fb3 // orr v19, v29, v29
-	WORD $0x4e3bcd73 // fmla v19, v11, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f70 // orr v16, v27, v27
+	WORD $0x4e3ccd10 // fmla v16, v8, v28
+	WORD $0x4ebb1f71 // orr v17, v27, v27
+	WORD $0x4e3ccd31 // fmla v17, v9, v28
+	WORD $0x4ebb1f72 // orr v18, v27, v27
+	WORD $0x4e3ccd52 // fmla v18, v10, v28
+	WORD $0x4ebb1f73 // orr v19, v27, v27
+	WORD $0x4e3ccd73 // fmla v19, v11, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50207,7 +51210,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50218,19 +51221,6 @@ l2:
 	WORD $0x4e2ace5f // fmla v31, v18, v10
 	WORD $0x4ebf1ff2 // orr v18, v31, v31
 	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e2bce7f // fmla v31, v19, v11
-	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 480(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e29ce3f // fmla v31, v17, v9
-	WORD $0x4ebf1ff1 // orr v17, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	WORD $0x4ebf1ff2 // orr v18, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
 	WORD $0x6e28de10 // fmul v16, v16, v8
@@ -50253,25 +51243,25 @@ l2:
 	VSHL $23, V13.S4, V13.S4
 	VSHL $23, V14.S4, V14.S4
 	VSHL $23, V15.S4, V15.S4
-	FMOVQ 176(R20), F28
-	WORD $0x4ebcd588 // fsub v8, v12, v28
-	WORD $0x4ebcd5a9 // fsub v9, v13, v28
-	WORD $0x4ebcd5ca // fsub v10, v14, v28
-	WORD $0x4ebcd5eb // fsub v11, v15, v28
+	FMOVQ 176(R20), F29
+	WORD $0x4ebdd588 // fsub v8, v12, v29
+	WORD $0x4ebdd5a9 // fsub v9, v13, v29
+	WORD $0x4ebdd5ca // fsub v10, v14, v29
+	WORD $0x4ebdd5eb // fsub v11, v15, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 304(R20), F27
-	WORD $0x4e3b1d08 // and v8, v8, v27
-	WORD $0x4e3b1d29 // and v9, v9, v27
-	WORD $0x4e3b1d4a // and v10, v10, v27
-	WORD $0x4e3b1d6b // and v11, v11, v27
-	FMOVQ 496(R20), F29
-	WORD $0x4e3d1c00 // and v0, v0, v29
-	WORD $0x4e3d1c21 // and v1, v1, v29
-	WORD $0x4e3d1c42 // and v2, v2, v29
-	WORD $0x4e3d1c63 // and v3, v3, v29
+	FMOVQ 320(R20), F28
+	WORD $0x4e3c1d08 // and v8, v8, v28
+	WORD $0x4e3c1d29 // and v9, v9, v28
+	WORD $0x4e3c1d4a // and v10, v10, v28
+	WORD $0x4e3c1d6b // and v11, v11, v28
+	FMOVQ 288(R20), F27
+	WORD $0x4e3b1c00 // and v0, v0, v27
+	WORD $0x4e3b1c21 // and v1, v1, v27
+	WORD $0x4e3b1c42 // and v2, v2, v27
+	WORD $0x4e3b1c63 // and v3, v3, v27
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	WORD $0x4ea91c21 // orr v1, v1, v9
 	WORD $0x4eaa1c42 // orr v2, v2, v10
@@ -50290,7 +51280,96 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 304(R20), F28
+	FMOVQ 320(R20), F29
+	WORD $0x4e3d1c04 // and v4, v0, v29
+	FMOVQ 272(R20), F28
+	WORD $0x4ea4f784 // fmin v4, v28, v4
+	FMOVQ 592(R20), F27
+	FMOVQ 608(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc88 // fmla v8, v4, v27
+	FMOVQ 624(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 640(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 656(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 672(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 688(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 704(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x6e24dd08 // fmul v8, v8, v4
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f8c // orr v12, v28, v28
+	WORD $0x4e3bcd0c // fmla v12, v8, v27
+	WORD $0x4ebcd590 // fsub v16, v12, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dce08 // fmla v8, v16, v29
+	FMOVQ 416(R20), F28
+	WORD $0x4e3cce08 // fmla v8, v16, v28
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fb0 // orr v16, v29, v29
+	WORD $0x4e3bcd10 // fmla v16, v8, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x6e28de10 // fmul v16, v16, v8
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	VSHL $23, V12.S4, V12.S4
+	FMOVQ 176(R20), F28
+	WORD $0x4ebcd588 // fsub v8, v12, v28
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	FMOVQ 320(R20), F27
+	WORD $0x4e3b1d08 // and v8, v8, v27
+	FMOVQ 288(R20), F29
+	WORD $0x4e3d1c00 // and v0, v0, v29
+	WORD $0x4ea81c00 // orr v0, v0, v8
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1191
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1191
+	VLD1.P 4(R15), V0.S[2]
+skip1191:
+	FMOVQ 320(R20), F28
 	WORD $0x4e3c1c04 // and v4, v0, v28
 	FMOVQ 272(R20), F27
 	WORD $0x4ea4f764 // fmin v4, v27, v4
@@ -50323,28 +51402,28 @@ l4:
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
 	WORD $0x4ebb1f6c // orr v12, v27, v27
 	WORD $0x4e3dcd0c // fmla v12, v8, v29
 	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 384(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 400(R20), F27
+	FMOVQ 416(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f90 // orr v16, v28, v28
 	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50356,109 +51435,20 @@ l4:
 	FMOVQ 176(R20), F27
 	WORD $0x4ebbd588 // fsub v8, v12, v27
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 304(R20), F29
+	FMOVQ 320(R20), F29
 	WORD $0x4e3d1d08 // and v8, v8, v29
-	FMOVQ 496(R20), F28
+	FMOVQ 288(R20), F28
 	WORD $0x4e3c1c00 // and v0, v0, v28
-	WORD $0x4ea81c00 // orr v0, v0, v8
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1172
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1172
-	VLD1.P 4(R15), V0.S[2]
-skip1172:
-	FMOVQ 304(R20), F27
-	WORD $0x4e3b1c04 // and v4, v0, v27
-	FMOVQ 272(R20), F29
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	FMOVQ 592(R20), F28
-	FMOVQ 608(R20), F27
-	WORD $0x4ebb1f68 // orr v8, v27, v27
-	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	FMOVQ 624(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 640(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 656(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 672(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 688(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 704(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x6e24dd08 // fmul v8, v8, v4
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fac // orr v12, v29, v29
-	WORD $0x4e3ccd0c // fmla v12, v8, v28
-	WORD $0x4ebdd590 // fsub v16, v12, v29
-	FMOVQ 384(R20), F27
-	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dce08 // fmla v8, v16, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f70 // orr v16, v27, v27
-	WORD $0x4e3ccd10 // fmla v16, v8, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 480(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x6e28de10 // fmul v16, v16, v8
-	WORD $0x4ea81d1f // orr v31, v8, v8
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	VSHL $23, V12.S4, V12.S4
-	FMOVQ 176(R20), F29
-	WORD $0x4ebdd588 // fsub v8, v12, v29
-	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 304(R20), F28
-	WORD $0x4e3c1d08 // and v8, v8, v28
-	FMOVQ 496(R20), F27
-	WORD $0x4e3b1c00 // and v0, v0, v27
 	WORD $0x4ea81c00 // orr v0, v0, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1173
+	BLT skip1192
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1173
+	BLT skip1192
 	VST1.P V0.S[2], 4(R15)
-skip1173:
+skip1192:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -50496,62 +51486,36 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	FMOVQ 304(R20), F29
-	WORD $0x4e3d1c0c // and v12, v0, v29
-	WORD $0x4e3d1c2d // and v13, v1, v29
-	WORD $0x4e3d1c4e // and v14, v2, v29
-	WORD $0x4e3d1c6f // and v15, v3, v29
-	FMOVQ 720(R20), F28
-	WORD $0x4eacf784 // fmin v4, v28, v12
-	WORD $0x4eadf785 // fmin v5, v28, v13
-	WORD $0x4eaef786 // fmin v6, v28, v14
-	WORD $0x4eaff787 // fmin v7, v28, v15
-	FMOVQ 736(R20), F27
-	WORD $0x4eacf76c // fmin v12, v27, v12
-	WORD $0x4eadf76d // fmin v13, v27, v13
-	WORD $0x4eaef76e // fmin v14, v27, v14
-	WORD $0x4eaff76f // fmin v15, v27, v15
+	FMOVQ 320(R20), F27
+	WORD $0x4e3b1c0c // and v12, v0, v27
+	WORD $0x4e3b1c2d // and v13, v1, v27
+	WORD $0x4e3b1c4e // and v14, v2, v27
+	WORD $0x4e3b1c6f // and v15, v3, v27
+	FMOVQ 720(R20), F29
+	WORD $0x4eacf7a4 // fmin v4, v29, v12
+	WORD $0x4eadf7a5 // fmin v5, v29, v13
+	WORD $0x4eaef7a6 // fmin v6, v29, v14
+	WORD $0x4eaff7a7 // fmin v7, v29, v15
+	FMOVQ 736(R20), F28
+	WORD $0x4eacf78c // fmin v12, v28, v12
+	WORD $0x4eadf78d // fmin v13, v28, v13
+	WORD $0x4eaef78e // fmin v14, v28, v14
+	WORD $0x4eaff78f // fmin v15, v28, v15
 	WORD $0x4ea4d58c // fsub v12, v12, v4
 	WORD $0x4ea5d5ad // fsub v13, v13, v5
 	WORD $0x4ea6d5ce // fsub v14, v14, v6
 	WORD $0x4ea7d5ef // fsub v15, v15, v7
-	FMOVQ 752(R20), F29
-	FMOVQ 768(R20), F28
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3dcc88 // fmla v8, v4, v29
-	WORD $0x4ebc1f89 // orr v9, v28, v28
-	WORD $0x4e3dcca9 // fmla v9, v5, v29
-	WORD $0x4ebc1f8a // orr v10, v28, v28
-	WORD $0x4e3dccca // fmla v10, v6, v29
-	WORD $0x4ebc1f8b // orr v11, v28, v28
-	WORD $0x4e3dcceb // fmla v11, v7, v29
-	FMOVQ 784(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cd3f // fmla v31, v9, v5
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cd7f // fmla v31, v11, v7
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 800(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e25cd3f // fmla v31, v9, v5
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e26cd5f // fmla v31, v10, v6
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e27cd7f // fmla v31, v11, v7
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 816(R20), F28
+	FMOVQ 752(R20), F27
+	FMOVQ 768(R20), F29
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3bcc88 // fmla v8, v4, v27
+	WORD $0x4ebd1fa9 // orr v9, v29, v29
+	WORD $0x4e3bcca9 // fmla v9, v5, v27
+	WORD $0x4ebd1faa // orr v10, v29, v29
+	WORD $0x4e3bccca // fmla v10, v6, v27
+	WORD $0x4ebd1fab // orr v11, v29, v29
+	WORD $0x4e3bcceb // fmla v11, v7, v27
+	FMOVQ 784(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50564,7 +51528,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 832(R20), F27
+	FMOVQ 800(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50577,7 +51541,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 848(R20), F29
+	FMOVQ 816(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd1f // fmla v31, v8, v4
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -50590,55 +51554,94 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e27cd7f // fmla v31, v11, v7
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 864(R20), F28
-	FMOVQ 880(R20), F27
-	WORD $0x4ebb1f70 // orr v16, v27, v27
-	WORD $0x4e3ccd90 // fmla v16, v12, v28
-	WORD $0x4ebb1f71 // orr v17, v27, v27
-	WORD $0x4e3ccdb1 // fmla v17, v13, v28
-	WORD $0x4ebb1f72 // orr v18, v27, v27
-	WORD $0x4e3ccdd2 // fmla v18, v14, v28
-	WORD $0x4ebb1f73 // orr v19, v27, v27
-	WORD $0x4e3ccdf3 // fmla v19, v15, v28
+	FMOVQ 832(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e25cd3f // fmla v31, v9, v5
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 848(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e25cd3f // fmla v31, v9, v5
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e26cd5f // fmla v31, v10, v6
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e27cd7f // fmla v31, v11, v7
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 864(R20), F29
+	FMOVQ 880(R20), F28
+	WORD $0x4ebc1f90 // orr v16, v28, v28
+	WORD $0x4e3dcd90 // fmla v16, v12, v29
+	WORD $0x4ebc1f91 // orr v17, v28, v28
+	WORD $0x4e3dcdb1 // fmla v17, v13, v29
+	WORD $0x4ebc1f92 // orr v18, v28, v28
+	WORD $0x4e3dcdd2 // fmla v18, v14, v29
+	WORD $0x4ebc1f93 // orr v19, v28, v28
+	WORD $0x4e3dcdf3 // fmla v19, v15, v29
 	WORD $0x4e2cce08 // fmla v8, v16, v12
 	WORD $0x4e2dce29 // fmla v9, v17, v13
 	WORD $0x4e2ece4a // fmla v10, v18, v14
 	WORD $0x4e2fce6b // fmla v11, v19, v15
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fac // orr v12, v29, v29
-	WORD $0x4e3ccd0c // fmla v12, v8, v28
-	WORD $0x4ebd1fad // orr v13, v29, v29
-	WORD $0x4e3ccd2d // fmla v13, v9, v28
-	WORD $0x4ebd1fae // orr v14, v29, v29
-	WORD $0x4e3ccd4e // fmla v14, v10, v28
-	WORD $0x4ebd1faf // orr v15, v29, v29
-	WORD $0x4e3ccd6f // fmla v15, v11, v28
-	WORD $0x4ebdd590 // fsub v16, v12, v29
-	WORD $0x4ebdd5b1 // fsub v17, v13, v29
-	WORD $0x4ebdd5d2 // fsub v18, v14, v29
-	WORD $0x4ebdd5f3 // fsub v19, v15, v29
-	FMOVQ 384(R20), F27
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
+	WORD $0x4ebb1f6c // orr v12, v27, v27
+	WORD $0x4e3dcd0c // fmla v12, v8, v29
+	WORD $0x4ebb1f6d // orr v13, v27, v27
+	WORD $0x4e3dcd2d // fmla v13, v9, v29
+	WORD $0x4ebb1f6e // orr v14, v27, v27
+	WORD $0x4e3dcd4e // fmla v14, v10, v29
+	WORD $0x4ebb1f6f // orr v15, v27, v27
+	WORD $0x4e3dcd6f // fmla v15, v11, v29
+	WORD $0x4ebbd590 // fsub v16, v12, v27
+	WORD $0x4ebbd5b1 // fsub v17, v13, v27
+	WORD $0x4ebbd5d2 // fsub v18, v14, v27
+	WORD $0x4ebbd5f3 // fsub v19, v15, v27
+	FMOVQ 400(R20), F28
+	WORD $0x4e3cce08 // fmla v8, v16, v28
+	WORD $0x4e3cce29 // fmla v9, v17, v28
+	WORD $0x4e3cce4a // fmla v10, v18, v28
+	WORD $0x4e3cce6b // fmla v11, v19, v28
+	FMOVQ 416(R20), F27
 	WORD $0x4e3bce08 // fmla v8, v16, v27
 	WORD $0x4e3bce29 // fmla v9, v17, v27
 	WORD $0x4e3bce4a // fmla v10, v18, v27
 	WORD $0x4e3bce6b // fmla v11, v19, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dce08 // fmla v8, v16, v29
-	WORD $0x4e3dce29 // fmla v9, v17, v29
-	WORD $0x4e3dce4a // fmla v10, v18, v29
-	WORD $0x4e3dce6b // fmla v11, v19, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f70 // orr v16, v27, v27
-	WORD $0x4e3ccd10 // fmla v16, v8, v28
-	WORD $0x4ebb1f71 // orr v17, v27, v27
-	WORD $0x4e3ccd31 // fmla v17, v9, v28
-	WORD $0x4ebb1f72 // orr v18, v27, v27
-	WORD $0x4e3ccd52 // fmla v18, v10, v28
-	WORD $0x4ebb1f73 // orr v19, v27, v27
-	WORD $0x4e3ccd73 // fmla v19, v11, v28
-	FMOVQ 448(R20), F29
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
+	WORD $0x4ebc1f90 // orr v16, v28, v28
+	WORD $0x4e3dcd10 // fmla v16, v8, v29
+	WORD $0x4ebc1f91 // orr v17, v28, v28
+	WORD $0x4e3dcd31 // fmla v17, v9, v29
+	WORD $0x4ebc1f92 // orr v18, v28, v28
+	WORD $0x4e3dcd52 // fmla v18, v10, v29
+	WORD $0x4ebc1f93 // orr v19, v28, v28
+	WORD $0x4e3dcd73 // fmla v19, v11, v29
+	FMOVQ 464(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e2ace5f // fmla v31, v18, v10
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e2bce7f // fmla v31, v19, v11
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50651,7 +51654,7 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 464(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50664,7 +51667,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 480(R20), F27
+	FMOVQ 176(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50690,19 +51693,6 @@ l2:
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e2bce7f // fmla v31, v19, v11
 	WORD $0x4ebf1ff3 // orr v19, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e29ce3f // fmla v31, v17, v9
-	WORD $0x4ebf1ff1 // orr v17, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e2ace5f // fmla v31, v18, v10
-	WORD $0x4ebf1ff2 // orr v18, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e2bce7f // fmla v31, v19, v11
-	WORD $0x4ebf1ff3 // orr v19, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	VSHL $23, V13.S4, V13.S4
 	VSHL $23, V14.S4, V14.S4
@@ -50711,16 +51701,16 @@ l2:
 	WORD $0x6e2dde29 // fmul v9, v17, v13
 	WORD $0x6e2ede4a // fmul v10, v18, v14
 	WORD $0x6e2fde6b // fmul v11, v19, v15
+	FMOVQ 304(R20), F28
+	WORD $0x4e20f780 // fmax v0, v28, v0
+	WORD $0x4e21f781 // fmax v1, v28, v1
+	WORD $0x4e22f782 // fmax v2, v28, v2
+	WORD $0x4e23f783 // fmax v3, v28, v3
 	FMOVQ 288(R20), F27
-	WORD $0x4e20f760 // fmax v0, v27, v0
-	WORD $0x4e21f761 // fmax v1, v27, v1
-	WORD $0x4e22f762 // fmax v2, v27, v2
-	WORD $0x4e23f763 // fmax v3, v27, v3
-	FMOVQ 496(R20), F29
-	WORD $0x6e3d1c84 // eor v4, v4, v29
-	WORD $0x6e3d1ca5 // eor v5, v5, v29
-	WORD $0x6e3d1cc6 // eor v6, v6, v29
-	WORD $0x6e3d1ce7 // eor v7, v7, v29
+	WORD $0x6e3b1c84 // eor v4, v4, v27
+	WORD $0x6e3b1ca5 // eor v5, v5, v27
+	WORD $0x6e3b1cc6 // eor v6, v6, v27
+	WORD $0x6e3b1ce7 // eor v7, v7, v27
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	WORD $0x4e29cca1 // fmla v1, v5, v9
 	WORD $0x4e2accc2 // fmla v2, v6, v10
@@ -50739,7 +51729,101 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	FMOVQ 304(R20), F28
+	FMOVQ 320(R20), F29
+	WORD $0x4e3d1c0c // and v12, v0, v29
+	FMOVQ 720(R20), F28
+	WORD $0x4eacf784 // fmin v4, v28, v12
+	FMOVQ 736(R20), F27
+	WORD $0x4eacf76c // fmin v12, v27, v12
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	FMOVQ 752(R20), F29
+	FMOVQ 768(R20), F28
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3dcc88 // fmla v8, v4, v29
+	FMOVQ 784(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 800(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 816(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 832(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 848(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd1f // fmla v31, v8, v4
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 864(R20), F28
+	FMOVQ 880(R20), F27
+	WORD $0x4ebb1f70 // orr v16, v27, v27
+	WORD $0x4e3ccd90 // fmla v16, v12, v28
+	WORD $0x4e2cce08 // fmla v8, v16, v12
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3ccd0c // fmla v12, v8, v28
+	WORD $0x4ebdd590 // fsub v16, v12, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bce08 // fmla v8, v16, v27
+	FMOVQ 416(R20), F29
+	WORD $0x4e3dce08 // fmla v8, v16, v29
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f70 // orr v16, v27, v27
+	WORD $0x4e3ccd10 // fmla v16, v8, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 480(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 496(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 176(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	VSHL $23, V12.S4, V12.S4
+	WORD $0x6e2cde08 // fmul v8, v16, v12
+	FMOVQ 304(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 288(R20), F29
+	WORD $0x6e3d1c84 // eor v4, v4, v29
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1193
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1193
+	VLD1.P 4(R15), V0.S[2]
+skip1193:
+	FMOVQ 320(R20), F28
 	WORD $0x4e3c1c0c // and v12, v0, v28
 	FMOVQ 720(R20), F27
 	WORD $0x4eacf764 // fmin v4, v27, v12
@@ -50775,28 +51859,28 @@ l4:
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd90 // fmla v16, v12, v27
 	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3bcd0c // fmla v12, v8, v27
 	WORD $0x4ebcd590 // fsub v16, v12, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 400(R20), F29
 	WORD $0x4e3dce08 // fmla v8, v16, v29
-	FMOVQ 400(R20), F28
+	FMOVQ 416(R20), F28
 	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
 	WORD $0x4ebd1fb0 // orr v16, v29, v29
 	WORD $0x4e3bcd10 // fmla v16, v8, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 464(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 480(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 496(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e28ce1f // fmla v31, v16, v8
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
@@ -50810,114 +51894,20 @@ l4:
 	WORD $0x4ebf1ff0 // orr v16, v31, v31
 	VSHL $23, V12.S4, V12.S4
 	WORD $0x6e2cde08 // fmul v8, v16, v12
-	FMOVQ 288(R20), F29
+	FMOVQ 304(R20), F29
 	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 496(R20), F28
-	WORD $0x6e3c1c84 // eor v4, v4, v28
-	WORD $0x4e28cc80 // fmla v0, v4, v8
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1174
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1174
-	VLD1.P 4(R15), V0.S[2]
-skip1174:
-	FMOVQ 304(R20), F27
-	WORD $0x4e3b1c0c // and v12, v0, v27
-	FMOVQ 720(R20), F29
-	WORD $0x4eacf7a4 // fmin v4, v29, v12
-	FMOVQ 736(R20), F28
-	WORD $0x4eacf78c // fmin v12, v28, v12
-	WORD $0x4ea4d58c // fsub v12, v12, v4
-	FMOVQ 752(R20), F27
-	FMOVQ 768(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	FMOVQ 784(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 800(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 816(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 832(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 848(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd1f // fmla v31, v8, v4
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 864(R20), F29
-	FMOVQ 880(R20), F28
-	WORD $0x4ebc1f90 // orr v16, v28, v28
-	WORD $0x4e3dcd90 // fmla v16, v12, v29
-	WORD $0x4e2cce08 // fmla v8, v16, v12
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
-	WORD $0x4ebb1f6c // orr v12, v27, v27
-	WORD $0x4e3dcd0c // fmla v12, v8, v29
-	WORD $0x4ebbd590 // fsub v16, v12, v27
-	FMOVQ 384(R20), F28
-	WORD $0x4e3cce08 // fmla v8, v16, v28
-	FMOVQ 400(R20), F27
-	WORD $0x4e3bce08 // fmla v8, v16, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
-	WORD $0x4ebc1f90 // orr v16, v28, v28
-	WORD $0x4e3dcd10 // fmla v16, v8, v29
-	FMOVQ 448(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 464(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 480(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e28ce1f // fmla v31, v16, v8
-	WORD $0x4ebf1ff0 // orr v16, v31, v31
-	VSHL $23, V12.S4, V12.S4
-	WORD $0x6e2cde08 // fmul v8, v16, v12
 	FMOVQ 288(R20), F28
-	WORD $0x4e20f780 // fmax v0, v28, v0
-	FMOVQ 496(R20), F27
-	WORD $0x6e3b1c84 // eor v4, v4, v27
+	WORD $0x6e3c1c84 // eor v4, v4, v28
 	WORD $0x4e28cc80 // fmla v0, v4, v8
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1175
+	BLT skip1194
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1175
+	BLT skip1194
 	VST1.P V0.S[2], 4(R15)
-skip1175:
+skip1194:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -50959,69 +51949,82 @@ l2:
 	WORD $0x6e21dc25 // fmul v5, v1, v1
 	WORD $0x6e22dc46 // fmul v6, v2, v2
 	WORD $0x6e23dc67 // fmul v7, v3, v3
-	FMOVQ 896(R20), F29
-	FMOVQ 912(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dcc9f // fmla v31, v4, v29
+	FMOVQ 896(R20), F27
+	FMOVQ 912(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bcc9f // fmla v31, v4, v27
 	WORD $0x4ebf1fe4 // orr v4, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dccbf // fmla v31, v5, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bccbf // fmla v31, v5, v27
 	WORD $0x4ebf1fe5 // orr v5, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dccdf // fmla v31, v6, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bccdf // fmla v31, v6, v27
 	WORD $0x4ebf1fe6 // orr v6, v31, v31
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dccff // fmla v31, v7, v29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bccff // fmla v31, v7, v27
 	WORD $0x4ebf1fe7 // orr v7, v31, v31
 	WORD $0x6e20dc84 // fmul v4, v4, v0
 	WORD $0x6e21dca5 // fmul v5, v5, v1
 	WORD $0x6e22dcc6 // fmul v6, v6, v2
 	WORD $0x6e23dce7 // fmul v7, v7, v3
-	FMOVQ 528(R20), F27
-	WORD $0x4e24f764 // fmax v4, v27, v4
-	WORD $0x4e25f765 // fmax v5, v27, v5
-	WORD $0x4e26f766 // fmax v6, v27, v6
-	WORD $0x4e27f767 // fmax v7, v27, v7
-	FMOVQ 544(R20), F29
-	WORD $0x4ea4f7a4 // fmin v4, v29, v4
-	WORD $0x4ea5f7a5 // fmin v5, v29, v5
-	WORD $0x4ea6f7a6 // fmin v6, v29, v6
-	WORD $0x4ea7f7a7 // fmin v7, v29, v7
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f88 // orr v8, v28, v28
-	WORD $0x4e3bcc88 // fmla v8, v4, v27
-	WORD $0x4ebc1f89 // orr v9, v28, v28
-	WORD $0x4e3bcca9 // fmla v9, v5, v27
-	WORD $0x4ebc1f8a // orr v10, v28, v28
-	WORD $0x4e3bccca // fmla v10, v6, v27
-	WORD $0x4ebc1f8b // orr v11, v28, v28
-	WORD $0x4e3bcceb // fmla v11, v7, v27
-	WORD $0x4ebcd50c // fsub v12, v8, v28
-	WORD $0x4ebcd52d // fsub v13, v9, v28
-	WORD $0x4ebcd54e // fsub v14, v10, v28
-	WORD $0x4ebcd56f // fsub v15, v11, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 528(R20), F28
+	WORD $0x4e24f784 // fmax v4, v28, v4
+	WORD $0x4e25f785 // fmax v5, v28, v5
+	WORD $0x4e26f786 // fmax v6, v28, v6
+	WORD $0x4e27f787 // fmax v7, v28, v7
+	FMOVQ 544(R20), F27
+	WORD $0x4ea4f764 // fmin v4, v27, v4
+	WORD $0x4ea5f765 // fmin v5, v27, v5
+	WORD $0x4ea6f766 // fmin v6, v27, v6
+	WORD $0x4ea7f767 // fmin v7, v27, v7
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa8 // orr v8, v29, v29
+	WORD $0x4e3ccc88 // fmla v8, v4, v28
+	WORD $0x4ebd1fa9 // orr v9, v29, v29
+	WORD $0x4e3ccca9 // fmla v9, v5, v28
+	WORD $0x4ebd1faa // orr v10, v29, v29
+	WORD $0x4e3cccca // fmla v10, v6, v28
+	WORD $0x4ebd1fab // orr v11, v29, v29
+	WORD $0x4e3ccceb // fmla v11, v7, v28
+	WORD $0x4ebdd50c // fsub v12, v8, v29
+	WORD $0x4ebdd52d // fsub v13, v9, v29
+	WORD $0x4ebdd54e // fsub v14, v10, v29
+	WORD $0x4ebdd56f // fsub v15, v11, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd84 // fmla v4, v12, v27
+	WORD $0x4e3bcda5 // fmla v5, v13, v27
+	WORD $0x4e3bcdc6 // fmla v6, v14, v27
+	WORD $0x4e3bcde7 // fmla v7, v15, v27
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dcd84 // fmla v4, v12, v29
 	WORD $0x4e3dcda5 // fmla v5, v13, v29
 	WORD $0x4e3dcdc6 // fmla v6, v14, v29
 	WORD $0x4e3dcde7 // fmla v7, v15, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	WORD $0x4e3ccda5 // fmla v5, v13, v28
-	WORD $0x4e3ccdc6 // fmla v6, v14, v28
-	WORD $0x4e3ccde7 // fmla v7, v15, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fac // orr v12, v29, v29
-	WORD $0x4e3bcc8c // fmla v12, v4, v27
-	WORD $0x4ebd1fad // orr v13, v29, v29
-	WORD $0x4e3bccad // fmla v13, v5, v27
-	WORD $0x4ebd1fae // orr v14, v29, v29
-	WORD $0x4e3bccce // fmla v14, v6, v27
-	WORD $0x4ebd1faf // orr v15, v29, v29
-	WORD $0x4e3bccef // fmla v15, v7, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f6c // orr v12, v27, v27
+	WORD $0x4e3ccc8c // fmla v12, v4, v28
+	WORD $0x4ebb1f6d // orr v13, v27, v27
+	WORD $0x4e3cccad // fmla v13, v5, v28
+	WORD $0x4ebb1f6e // orr v14, v27, v27
+	WORD $0x4e3cccce // fmla v14, v6, v28
+	WORD $0x4ebb1f6f // orr v15, v27, v27
+	WORD $0x4e3cccef // fmla v15, v7, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e25cdbf // fmla v31, v13, v5
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e26cddf // fmla v31, v14, v6
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e27cdff // fmla v31, v15, v7
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -51034,7 +52037,7 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -51047,7 +52050,7 @@ l2:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -51073,19 +52076,6 @@ l2:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e27cdff // fmla v31, v15, v7
 	WORD $0x4ebf1fef // orr v15, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e25cdbf // fmla v31, v13, v5
-	WORD $0x4ebf1fed // orr v13, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e26cddf // fmla v31, v14, v6
-	WORD $0x4ebf1fee // orr v14, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e27cdff // fmla v31, v15, v7
-	WORD $0x4ebf1fef // orr v15, v31, v31
 	VSHL $23, V8.S4, V8.S4
 	VSHL $23, V9.S4, V9.S4
 	VSHL $23, V10.S4, V10.S4
@@ -51094,11 +52084,11 @@ l2:
 	WORD $0x6e29dda5 // fmul v5, v13, v9
 	WORD $0x6e2addc6 // fmul v6, v14, v10
 	WORD $0x6e2bdde7 // fmul v7, v15, v11
-	FMOVQ 176(R20), F29
-	WORD $0x4e3dd484 // fadd v4, v4, v29
-	WORD $0x4e3dd4a5 // fadd v5, v5, v29
-	WORD $0x4e3dd4c6 // fadd v6, v6, v29
-	WORD $0x4e3dd4e7 // fadd v7, v7, v29
+	FMOVQ 176(R20), F27
+	WORD $0x4e3bd484 // fadd v4, v4, v27
+	WORD $0x4e3bd4a5 // fadd v5, v5, v27
+	WORD $0x4e3bd4c6 // fadd v6, v6, v27
+	WORD $0x4e3bd4e7 // fadd v7, v7, v27
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	WORD $0x6e25fc21 // fdiv v1, v1, v5
 	WORD $0x6e26fc42 // fdiv v2, v2, v6
@@ -51118,6 +52108,73 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	WORD $0x6e20dc04 // fmul v4, v0, v0
+	FMOVQ 896(R20), F29
+	FMOVQ 912(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e3dcc9f // fmla v31, v4, v29
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x6e20dc84 // fmul v4, v4, v0
+	FMOVQ 528(R20), F27
+	WORD $0x4e24f764 // fmax v4, v27, v4
+	FMOVQ 544(R20), F29
+	WORD $0x4ea4f7a4 // fmin v4, v29, v4
+	FMOVQ 368(R20), F28
+	FMOVQ 384(R20), F27
+	WORD $0x4ebc1f88 // orr v8, v28, v28
+	WORD $0x4e3bcc88 // fmla v8, v4, v27
+	WORD $0x4ebcd50c // fsub v12, v8, v28
+	FMOVQ 400(R20), F29
+	WORD $0x4e3dcd84 // fmla v4, v12, v29
+	FMOVQ 416(R20), F28
+	WORD $0x4e3ccd84 // fmla v4, v12, v28
+	FMOVQ 432(R20), F27
+	FMOVQ 448(R20), F29
+	WORD $0x4ebd1fac // orr v12, v29, v29
+	WORD $0x4e3bcc8c // fmla v12, v4, v27
+	FMOVQ 464(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 480(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 496(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F28
+	WORD $0x4ebc1f9f // orr v31, v28, v28
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 176(R20), F27
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e24cd9f // fmla v31, v12, v4
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	VSHL $23, V8.S4, V8.S4
+	WORD $0x6e28dd84 // fmul v4, v12, v8
+	FMOVQ 176(R20), F29
+	WORD $0x4e3dd484 // fadd v4, v4, v29
+	WORD $0x6e24fc00 // fdiv v0, v0, v4
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	ADD $16, R7
+	SUB $4, R9
+	JMP l4
+l5:
+	CBZ R9, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R6, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1195
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1195
+	VLD1.P 4(R15), V0.S[2]
+skip1195:
+	WORD $0x6e20dc04 // fmul v4, v0, v0
 	FMOVQ 896(R20), F28
 	FMOVQ 912(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
@@ -51128,28 +52185,28 @@ l4:
 	WORD $0x4e24f7a4 // fmax v4, v29, v4
 	FMOVQ 544(R20), F28
 	WORD $0x4ea4f784 // fmin v4, v28, v4
-	FMOVQ 352(R20), F27
-	FMOVQ 368(R20), F29
+	FMOVQ 368(R20), F27
+	FMOVQ 384(R20), F29
 	WORD $0x4ebb1f68 // orr v8, v27, v27
 	WORD $0x4e3dcc88 // fmla v8, v4, v29
 	WORD $0x4ebbd50c // fsub v12, v8, v27
-	FMOVQ 384(R20), F28
+	FMOVQ 400(R20), F28
 	WORD $0x4e3ccd84 // fmla v4, v12, v28
-	FMOVQ 400(R20), F27
+	FMOVQ 416(R20), F27
 	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 416(R20), F29
-	FMOVQ 432(R20), F28
+	FMOVQ 432(R20), F29
+	FMOVQ 448(R20), F28
 	WORD $0x4ebc1f8c // orr v12, v28, v28
 	WORD $0x4e3dcc8c // fmla v12, v4, v29
-	FMOVQ 448(R20), F27
+	FMOVQ 464(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F29
+	FMOVQ 480(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F28
+	FMOVQ 496(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e24cd9f // fmla v31, v12, v4
 	WORD $0x4ebf1fec // orr v12, v31, v31
@@ -51166,82 +52223,15 @@ l4:
 	FMOVQ 176(R20), F28
 	WORD $0x4e3cd484 // fadd v4, v4, v28
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
-	FMOVQ F0, 0(R5)
-	ADD $16, R5
-	ADD $16, R6
-	ADD $16, R7
-	SUB $4, R9
-	JMP l4
-l5:
-	CBZ R9, l6
-	WORD $0x6e201c00 // eor v0, v0, v0
-	MOVD R6, R15
-	VLD1.P 4(R15), V0.S[0]
-	CMP $2, R19
-	BLT skip1176
-	VLD1.P 4(R15), V0.S[1]
-	CMP $3, R19
-	BLT skip1176
-	VLD1.P 4(R15), V0.S[2]
-skip1176:
-	WORD $0x6e20dc04 // fmul v4, v0, v0
-	FMOVQ 896(R20), F27
-	FMOVQ 912(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e3bcc9f // fmla v31, v4, v27
-	WORD $0x4ebf1fe4 // orr v4, v31, v31
-	WORD $0x6e20dc84 // fmul v4, v4, v0
-	FMOVQ 528(R20), F28
-	WORD $0x4e24f784 // fmax v4, v28, v4
-	FMOVQ 544(R20), F27
-	WORD $0x4ea4f764 // fmin v4, v27, v4
-	FMOVQ 352(R20), F29
-	FMOVQ 368(R20), F28
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3ccc88 // fmla v8, v4, v28
-	WORD $0x4ebdd50c // fsub v12, v8, v29
-	FMOVQ 384(R20), F27
-	WORD $0x4e3bcd84 // fmla v4, v12, v27
-	FMOVQ 400(R20), F29
-	WORD $0x4e3dcd84 // fmla v4, v12, v29
-	FMOVQ 416(R20), F28
-	FMOVQ 432(R20), F27
-	WORD $0x4ebb1f6c // orr v12, v27, v27
-	WORD $0x4e3ccc8c // fmla v12, v4, v28
-	FMOVQ 448(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 464(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 480(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F29
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	FMOVQ 176(R20), F28
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e24cd9f // fmla v31, v12, v4
-	WORD $0x4ebf1fec // orr v12, v31, v31
-	VSHL $23, V8.S4, V8.S4
-	WORD $0x6e28dd84 // fmul v4, v12, v8
-	FMOVQ 176(R20), F27
-	WORD $0x4e3bd484 // fadd v4, v4, v27
-	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1177
+	BLT skip1196
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1177
+	BLT skip1196
 	VST1.P V0.S[2], 4(R15)
-skip1177:
+skip1196:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51315,32 +52305,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1178
+	BLT skip1197
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1178
+	BLT skip1197
 	VLD1.P 4(R15), V0.S[2]
-skip1178:
+skip1197:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1179
+	BLT skip1198
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1179
+	BLT skip1198
 	VLD1.P 4(R15), V4.S[2]
-skip1179:
+skip1198:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1180
+	BLT skip1199
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1180
+	BLT skip1199
 	VST1.P V0.S[2], 4(R15)
-skip1180:
+skip1199:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51367,7 +52357,7 @@ TEXT zipAddBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R2), [V28.S4]
+	VLD1R (R2), [V29.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -51379,10 +52369,10 @@ l2:
 	FMOVQ 16(R7), F5
 	FMOVQ 32(R7), F6
 	FMOVQ 48(R7), F7
-	WORD $0x4e24d780 // fadd v0, v28, v4
-	WORD $0x4e25d781 // fadd v1, v28, v5
-	WORD $0x4e26d782 // fadd v2, v28, v6
-	WORD $0x4e27d783 // fadd v3, v28, v7
+	WORD $0x4e24d7a0 // fadd v0, v29, v4
+	WORD $0x4e25d7a1 // fadd v1, v29, v5
+	WORD $0x4e26d7a2 // fadd v2, v29, v6
+	WORD $0x4e27d7a3 // fadd v3, v29, v7
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -51397,7 +52387,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R7), F4
-	WORD $0x4e24d780 // fadd v0, v28, v4
+	WORD $0x4e24d7a0 // fadd v0, v29, v4
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -51410,22 +52400,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1181
+	BLT skip1200
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1181
+	BLT skip1200
 	VLD1.P 4(R15), V4.S[2]
-skip1181:
-	WORD $0x4e24d780 // fadd v0, v28, v4
+skip1200:
+	WORD $0x4e24d7a0 // fadd v0, v29, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1182
+	BLT skip1201
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1182
+	BLT skip1201
 	VST1.P V0.S[2], 4(R15)
-skip1182:
+skip1201:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51452,7 +52442,7 @@ TEXT zipAddBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R3), [V27.S4]
+	VLD1R (R3), [V28.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -51464,10 +52454,10 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	WORD $0x4e3bd400 // fadd v0, v0, v27
-	WORD $0x4e3bd421 // fadd v1, v1, v27
-	WORD $0x4e3bd442 // fadd v2, v2, v27
-	WORD $0x4e3bd463 // fadd v3, v3, v27
+	WORD $0x4e3cd400 // fadd v0, v0, v28
+	WORD $0x4e3cd421 // fadd v1, v1, v28
+	WORD $0x4e3cd442 // fadd v2, v2, v28
+	WORD $0x4e3cd463 // fadd v3, v3, v28
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -51482,7 +52472,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	WORD $0x4e3bd400 // fadd v0, v0, v27
+	WORD $0x4e3cd400 // fadd v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -51495,22 +52485,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1183
+	BLT skip1202
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1183
+	BLT skip1202
 	VLD1.P 4(R15), V0.S[2]
-skip1183:
-	WORD $0x4e3bd400 // fadd v0, v0, v27
+skip1202:
+	WORD $0x4e3cd400 // fadd v0, v0, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1184
+	BLT skip1203
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1184
+	BLT skip1203
 	VST1.P V0.S[2], 4(R15)
-skip1184:
+skip1203:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51584,32 +52574,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1185
+	BLT skip1204
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1185
+	BLT skip1204
 	VLD1.P 4(R15), V0.S[2]
-skip1185:
+skip1204:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1186
+	BLT skip1205
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1186
+	BLT skip1205
 	VLD1.P 4(R15), V4.S[2]
-skip1186:
+skip1205:
 	WORD $0x4ea4d400 // fsub v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1187
+	BLT skip1206
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1187
+	BLT skip1206
 	VST1.P V0.S[2], 4(R15)
-skip1187:
+skip1206:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51636,7 +52626,7 @@ TEXT zipSubBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R2), [V28.S4]
+	VLD1R (R2), [V29.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -51648,10 +52638,10 @@ l2:
 	FMOVQ 16(R7), F5
 	FMOVQ 32(R7), F6
 	FMOVQ 48(R7), F7
-	WORD $0x4ea4d780 // fsub v0, v28, v4
-	WORD $0x4ea5d781 // fsub v1, v28, v5
-	WORD $0x4ea6d782 // fsub v2, v28, v6
-	WORD $0x4ea7d783 // fsub v3, v28, v7
+	WORD $0x4ea4d7a0 // fsub v0, v29, v4
+	WORD $0x4ea5d7a1 // fsub v1, v29, v5
+	WORD $0x4ea6d7a2 // fsub v2, v29, v6
+	WORD $0x4ea7d7a3 // fsub v3, v29, v7
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -51666,7 +52656,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R7), F4
-	WORD $0x4ea4d780 // fsub v0, v28, v4
+	WORD $0x4ea4d7a0 // fsub v0, v29, v4
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -51679,22 +52669,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1188
+	BLT skip1207
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1188
+	BLT skip1207
 	VLD1.P 4(R15), V4.S[2]
-skip1188:
-	WORD $0x4ea4d780 // fsub v0, v28, v4
+skip1207:
+	WORD $0x4ea4d7a0 // fsub v0, v29, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1189
+	BLT skip1208
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1189
+	BLT skip1208
 	VST1.P V0.S[2], 4(R15)
-skip1189:
+skip1208:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51721,7 +52711,7 @@ TEXT zipSubBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R3), [V27.S4]
+	VLD1R (R3), [V28.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -51733,10 +52723,10 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	WORD $0x4ebbd400 // fsub v0, v0, v27
-	WORD $0x4ebbd421 // fsub v1, v1, v27
-	WORD $0x4ebbd442 // fsub v2, v2, v27
-	WORD $0x4ebbd463 // fsub v3, v3, v27
+	WORD $0x4ebcd400 // fsub v0, v0, v28
+	WORD $0x4ebcd421 // fsub v1, v1, v28
+	WORD $0x4ebcd442 // fsub v2, v2, v28
+	WORD $0x4ebcd463 // fsub v3, v3, v28
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -51751,7 +52741,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	WORD $0x4ebbd400 // fsub v0, v0, v27
+	WORD $0x4ebcd400 // fsub v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -51764,22 +52754,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1190
+	BLT skip1209
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1190
+	BLT skip1209
 	VLD1.P 4(R15), V0.S[2]
-skip1190:
-	WORD $0x4ebbd400 // fsub v0, v0, v27
+skip1209:
+	WORD $0x4ebcd400 // fsub v0, v0, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1191
+	BLT skip1210
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1191
+	BLT skip1210
 	VST1.P V0.S[2], 4(R15)
-skip1191:
+skip1210:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51853,32 +52843,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1192
+	BLT skip1211
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1192
+	BLT skip1211
 	VLD1.P 4(R15), V0.S[2]
-skip1192:
+skip1211:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1193
+	BLT skip1212
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1193
+	BLT skip1212
 	VLD1.P 4(R15), V4.S[2]
-skip1193:
+skip1212:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1194
+	BLT skip1213
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1194
+	BLT skip1213
 	VST1.P V0.S[2], 4(R15)
-skip1194:
+skip1213:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51905,7 +52895,7 @@ TEXT zipMulBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R2), [V28.S4]
+	VLD1R (R2), [V29.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -51917,10 +52907,10 @@ l2:
 	FMOVQ 16(R7), F5
 	FMOVQ 32(R7), F6
 	FMOVQ 48(R7), F7
-	WORD $0x6e24df80 // fmul v0, v28, v4
-	WORD $0x6e25df81 // fmul v1, v28, v5
-	WORD $0x6e26df82 // fmul v2, v28, v6
-	WORD $0x6e27df83 // fmul v3, v28, v7
+	WORD $0x6e24dfa0 // fmul v0, v29, v4
+	WORD $0x6e25dfa1 // fmul v1, v29, v5
+	WORD $0x6e26dfa2 // fmul v2, v29, v6
+	WORD $0x6e27dfa3 // fmul v3, v29, v7
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -51935,7 +52925,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R7), F4
-	WORD $0x6e24df80 // fmul v0, v28, v4
+	WORD $0x6e24dfa0 // fmul v0, v29, v4
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -51948,22 +52938,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1195
+	BLT skip1214
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1195
+	BLT skip1214
 	VLD1.P 4(R15), V4.S[2]
-skip1195:
-	WORD $0x6e24df80 // fmul v0, v28, v4
+skip1214:
+	WORD $0x6e24dfa0 // fmul v0, v29, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1196
+	BLT skip1215
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1196
+	BLT skip1215
 	VST1.P V0.S[2], 4(R15)
-skip1196:
+skip1215:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -51990,7 +52980,7 @@ TEXT zipMulBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R3), [V27.S4]
+	VLD1R (R3), [V28.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52002,10 +52992,10 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	WORD $0x6e3bdc00 // fmul v0, v0, v27
-	WORD $0x6e3bdc21 // fmul v1, v1, v27
-	WORD $0x6e3bdc42 // fmul v2, v2, v27
-	WORD $0x6e3bdc63 // fmul v3, v3, v27
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	WORD $0x6e3cdc21 // fmul v1, v1, v28
+	WORD $0x6e3cdc42 // fmul v2, v2, v28
+	WORD $0x6e3cdc63 // fmul v3, v3, v28
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -52020,7 +53010,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	WORD $0x6e3bdc00 // fmul v0, v0, v27
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -52033,22 +53023,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1197
+	BLT skip1216
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1197
+	BLT skip1216
 	VLD1.P 4(R15), V0.S[2]
-skip1197:
-	WORD $0x6e3bdc00 // fmul v0, v0, v27
+skip1216:
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1198
+	BLT skip1217
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1198
+	BLT skip1217
 	VST1.P V0.S[2], 4(R15)
-skip1198:
+skip1217:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -52122,32 +53112,32 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1199
+	BLT skip1218
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1199
+	BLT skip1218
 	VLD1.P 4(R15), V0.S[2]
-skip1199:
+skip1218:
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1200
+	BLT skip1219
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1200
+	BLT skip1219
 	VLD1.P 4(R15), V4.S[2]
-skip1200:
+skip1219:
 	WORD $0x6e24fc00 // fdiv v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1201
+	BLT skip1220
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1201
+	BLT skip1220
 	VST1.P V0.S[2], 4(R15)
-skip1201:
+skip1220:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -52174,7 +53164,7 @@ TEXT zipDivBroadcastA<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R2), [V28.S4]
+	VLD1R (R2), [V29.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52186,10 +53176,10 @@ l2:
 	FMOVQ 16(R7), F5
 	FMOVQ 32(R7), F6
 	FMOVQ 48(R7), F7
-	WORD $0x6e24ff80 // fdiv v0, v28, v4
-	WORD $0x6e25ff81 // fdiv v1, v28, v5
-	WORD $0x6e26ff82 // fdiv v2, v28, v6
-	WORD $0x6e27ff83 // fdiv v3, v28, v7
+	WORD $0x6e24ffa0 // fdiv v0, v29, v4
+	WORD $0x6e25ffa1 // fdiv v1, v29, v5
+	WORD $0x6e26ffa2 // fdiv v2, v29, v6
+	WORD $0x6e27ffa3 // fdiv v3, v29, v7
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -52204,7 +53194,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R7), F4
-	WORD $0x6e24ff80 // fdiv v0, v28, v4
+	WORD $0x6e24ffa0 // fdiv v0, v29, v4
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -52217,22 +53207,22 @@ l5:
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1202
+	BLT skip1221
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1202
+	BLT skip1221
 	VLD1.P 4(R15), V4.S[2]
-skip1202:
-	WORD $0x6e24ff80 // fdiv v0, v28, v4
+skip1221:
+	WORD $0x6e24ffa0 // fdiv v0, v29, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1203
+	BLT skip1222
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1203
+	BLT skip1222
 	VST1.P V0.S[2], 4(R15)
-skip1203:
+skip1222:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -52259,7 +53249,7 @@ TEXT zipDivBroadcastB<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	VLD1R (R3), [V27.S4]
+	VLD1R (R3), [V28.S4]
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52271,10 +53261,10 @@ l2:
 	FMOVQ 16(R6), F1
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
-	WORD $0x6e3bfc00 // fdiv v0, v0, v27
-	WORD $0x6e3bfc21 // fdiv v1, v1, v27
-	WORD $0x6e3bfc42 // fdiv v2, v2, v27
-	WORD $0x6e3bfc63 // fdiv v3, v3, v27
+	WORD $0x6e3cfc00 // fdiv v0, v0, v28
+	WORD $0x6e3cfc21 // fdiv v1, v1, v28
+	WORD $0x6e3cfc42 // fdiv v2, v2, v28
+	WORD $0x6e3cfc63 // fdiv v3, v3, v28
 	FMOVQ F0, 0(R5)
 	FMOVQ F1, 16(R5)
 	FMOVQ F2, 32(R5)
@@ -52289,7 +53279,7 @@ l4:
 	CMP $4, R9
 	BLT l5
 	FMOVQ 0(R6), F0
-	WORD $0x6e3bfc00 // fdiv v0, v0, v27
+	WORD $0x6e3cfc00 // fdiv v0, v0, v28
 	FMOVQ F0, 0(R5)
 	ADD $16, R5
 	ADD $16, R6
@@ -52302,22 +53292,22 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1204
+	BLT skip1223
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1204
+	BLT skip1223
 	VLD1.P 4(R15), V0.S[2]
-skip1204:
-	WORD $0x6e3bfc00 // fdiv v0, v0, v27
+skip1223:
+	WORD $0x6e3cfc00 // fdiv v0, v0, v28
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1205
+	BLT skip1224
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1205
+	BLT skip1224
 	VST1.P V0.S[2], 4(R15)
-skip1205:
+skip1224:
 l6:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -52344,11 +53334,11 @@ TEXT softmax<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 0(R20), F29
-	WORD $0x4ebd1fb4 // orr v20, v29, v29
-	WORD $0x4ebd1fb5 // orr v21, v29, v29
-	WORD $0x4ebd1fb6 // orr v22, v29, v29
-	WORD $0x4ebd1fb7 // orr v23, v29, v29
+	FMOVQ 0(R20), F27
+	WORD $0x4ebb1f74 // orr v20, v27, v27
+	WORD $0x4ebb1f75 // orr v21, v27, v27
+	WORD $0x4ebb1f76 // orr v22, v27, v27
+	WORD $0x4ebb1f77 // orr v23, v27, v27
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52386,14 +53376,14 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1206
+	BLT skip1225
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1206
+	BLT skip1225
 	VLD1.P 4(R15), V0.S[2]
-skip1206:
-	FMOVQ 0(R20), F28
-	WORD $0x6efe1f80 // bif v0, v28, v30
+skip1225:
+	FMOVQ 0(R20), F29
+	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
 l6:
 	WORD $0x4e35c694 // fmaxnm v20, v20, v21
@@ -52404,11 +53394,11 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20c694 // fmaxnm v20, v20, v0
 	WORD $0x4eb41e90 // orr v16, v20, v20
-	FMOVQ 288(R20), F27
-	WORD $0x4ebb1f74 // orr v20, v27, v27
-	WORD $0x4ebb1f75 // orr v21, v27, v27
-	WORD $0x4ebb1f76 // orr v22, v27, v27
-	WORD $0x4ebb1f77 // orr v23, v27, v27
+	FMOVQ 304(R20), F28
+	WORD $0x4ebc1f94 // orr v20, v28, v28
+	WORD $0x4ebc1f95 // orr v21, v28, v28
+	WORD $0x4ebc1f96 // orr v22, v28, v28
+	WORD $0x4ebc1f97 // orr v23, v28, v28
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52424,46 +53414,59 @@ l8:
 	WORD $0x4eb0d421 // fsub v1, v1, v16
 	WORD $0x4eb0d442 // fsub v2, v2, v16
 	WORD $0x4eb0d463 // fsub v3, v3, v16
-	FMOVQ 528(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	WORD $0x4e21f7a1 // fmax v1, v29, v1
-	WORD $0x4e22f7a2 // fmax v2, v29, v2
-	WORD $0x4e23f7a3 // fmax v3, v29, v3
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	WORD $0x4ebc1f85 // orr v5, v28, v28
-	WORD $0x4e3bcc25 // fmla v5, v1, v27
-	WORD $0x4ebc1f86 // orr v6, v28, v28
-	WORD $0x4e3bcc46 // fmla v6, v2, v27
-	WORD $0x4ebc1f87 // orr v7, v28, v28
-	WORD $0x4e3bcc67 // fmla v7, v3, v27
-	WORD $0x4ebcd488 // fsub v8, v4, v28
-	WORD $0x4ebcd4a9 // fsub v9, v5, v28
-	WORD $0x4ebcd4ca // fsub v10, v6, v28
-	WORD $0x4ebcd4eb // fsub v11, v7, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 528(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	WORD $0x4e21f761 // fmax v1, v27, v1
+	WORD $0x4e22f762 // fmax v2, v27, v2
+	WORD $0x4e23f763 // fmax v3, v27, v3
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebd1fa5 // orr v5, v29, v29
+	WORD $0x4e3ccc25 // fmla v5, v1, v28
+	WORD $0x4ebd1fa6 // orr v6, v29, v29
+	WORD $0x4e3ccc46 // fmla v6, v2, v28
+	WORD $0x4ebd1fa7 // orr v7, v29, v29
+	WORD $0x4e3ccc67 // fmla v7, v3, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	WORD $0x4ebdd4a9 // fsub v9, v5, v29
+	WORD $0x4ebdd4ca // fsub v10, v6, v29
+	WORD $0x4ebdd4eb // fsub v11, v7, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	WORD $0x4e3bcd21 // fmla v1, v9, v27
+	WORD $0x4e3bcd42 // fmla v2, v10, v27
+	WORD $0x4e3bcd63 // fmla v3, v11, v27
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
 	WORD $0x4e3dcd21 // fmla v1, v9, v29
 	WORD $0x4e3dcd42 // fmla v2, v10, v29
 	WORD $0x4e3dcd63 // fmla v3, v11, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	WORD $0x4e3ccd21 // fmla v1, v9, v28
-	WORD $0x4e3ccd42 // fmla v2, v10, v28
-	WORD $0x4e3ccd63 // fmla v3, v11, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	WORD $0x4ebd1fa9 // orr v9, v29, v29
-	WORD $0x4e3bcc29 // fmla v9, v1, v27
-	WORD $0x4ebd1faa // orr v10, v29, v29
-	WORD $0x4e3bcc4a // fmla v10, v2, v27
-	WORD $0x4ebd1fab // orr v11, v29, v29
-	WORD $0x4e3bcc6b // fmla v11, v3, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	WORD $0x4ebb1f69 // orr v9, v27, v27
+	WORD $0x4e3ccc29 // fmla v9, v1, v28
+	WORD $0x4ebb1f6a // orr v10, v27, v27
+	WORD $0x4e3ccc4a // fmla v10, v2, v28
+	WORD $0x4ebb1f6b // orr v11, v27, v27
+	WORD $0x4e3ccc6b // fmla v11, v3, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e21cd3f // fmla v31, v9, v1
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e22cd5f // fmla v31, v10, v2
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e23cd7f // fmla v31, v11, v3
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -52476,7 +53479,7 @@ l8:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -52489,7 +53492,7 @@ l8:
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -52513,19 +53516,6 @@ l8:
 	WORD $0x4e22cd5f // fmla v31, v10, v2
 	WORD $0x4ebf1fea // orr v10, v31, v31
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e23cd7f // fmla v31, v11, v3
-	WORD $0x4ebf1feb // orr v11, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e21cd3f // fmla v31, v9, v1
-	WORD $0x4ebf1fe9 // orr v9, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e22cd5f // fmla v31, v10, v2
-	WORD $0x4ebf1fea // orr v10, v31, v31
-	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e23cd7f // fmla v31, v11, v3
 	WORD $0x4ebf1feb // orr v11, v31, v31
 	VSHL $23, V4.S4, V4.S4
@@ -52555,39 +53545,39 @@ l10:
 	BLT l11
 	FMOVQ 0(R6), F0
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 528(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 528(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	FMOVQ 176(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
@@ -52605,37 +53595,41 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1207
+	BLT skip1226
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1207
+	BLT skip1226
 	VLD1.P 4(R15), V0.S[2]
-skip1207:
+skip1226:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
-	FMOVQ 528(R20), F29
-	WORD $0x4e20f7a0 // fmax v0, v29, v0
-	FMOVQ 352(R20), F28
-	FMOVQ 368(R20), F27
-	WORD $0x4ebc1f84 // orr v4, v28, v28
-	WORD $0x4e3bcc04 // fmla v4, v0, v27
-	WORD $0x4ebcd488 // fsub v8, v4, v28
-	FMOVQ 384(R20), F29
+	FMOVQ 528(R20), F27
+	WORD $0x4e20f760 // fmax v0, v27, v0
+	FMOVQ 368(R20), F29
+	FMOVQ 384(R20), F28
+	WORD $0x4ebd1fa4 // orr v4, v29, v29
+	WORD $0x4e3ccc04 // fmla v4, v0, v28
+	WORD $0x4ebdd488 // fsub v8, v4, v29
+	FMOVQ 400(R20), F27
+	WORD $0x4e3bcd00 // fmla v0, v8, v27
+	FMOVQ 416(R20), F29
 	WORD $0x4e3dcd00 // fmla v0, v8, v29
-	FMOVQ 400(R20), F28
-	WORD $0x4e3ccd00 // fmla v0, v8, v28
-	FMOVQ 416(R20), F27
-	FMOVQ 432(R20), F29
-	WORD $0x4ebd1fa8 // orr v8, v29, v29
-	WORD $0x4e3bcc08 // fmla v8, v0, v27
-	FMOVQ 448(R20), F28
+	FMOVQ 432(R20), F28
+	FMOVQ 448(R20), F27
+	WORD $0x4ebb1f68 // orr v8, v27, v27
+	WORD $0x4e3ccc08 // fmla v8, v0, v28
+	FMOVQ 464(R20), F29
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e20cd1f // fmla v31, v8, v0
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 480(R20), F28
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 464(R20), F27
+	FMOVQ 496(R20), F27
 	WORD $0x4ebb1f7f // orr v31, v27, v27
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 480(R20), F29
+	FMOVQ 176(R20), F29
 	WORD $0x4ebd1fbf // orr v31, v29, v29
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
@@ -52643,23 +53637,19 @@ skip1207:
 	WORD $0x4ebc1f9f // orr v31, v28, v28
 	WORD $0x4e20cd1f // fmla v31, v8, v0
 	WORD $0x4ebf1fe8 // orr v8, v31, v31
-	FMOVQ 176(R20), F27
-	WORD $0x4ebb1f7f // orr v31, v27, v27
-	WORD $0x4e20cd1f // fmla v31, v8, v0
-	WORD $0x4ebf1fe8 // orr v8, v31, v31
 	VSHL $23, V4.S4, V4.S4
 	WORD $0x6e24dd00 // fmul v0, v8, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1208
+	BLT skip1227
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1208
+	BLT skip1227
 	VST1.P V0.S[2], 4(R15)
-skip1208:
-	FMOVQ 288(R20), F29
-	WORD $0x6efe1fa0 // bif v0, v29, v30
+skip1227:
+	FMOVQ 304(R20), F27
+	WORD $0x6efe1f60 // bif v0, v27, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
 	WORD $0x4e35d694 // fadd v20, v20, v21
@@ -52669,8 +53659,8 @@ l12:
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
-	FMOVQ 176(R20), F28
-	WORD $0x6e34ff94 // fdiv v20, v28, v20
+	FMOVQ 176(R20), F29
+	WORD $0x6e34ffb4 // fdiv v20, v29, v20
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52713,22 +53703,22 @@ l17:
 	MOVD R5, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1209
+	BLT skip1228
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1209
+	BLT skip1228
 	VLD1.P 4(R15), V0.S[2]
-skip1209:
+skip1228:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1210
+	BLT skip1229
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1210
+	BLT skip1229
 	VST1.P V0.S[2], 4(R15)
-skip1210:
+skip1229:
 l18:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -52755,11 +53745,11 @@ TEXT sumRows<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 288(R20), F27
-	WORD $0x4ebb1f74 // orr v20, v27, v27
-	WORD $0x4ebb1f75 // orr v21, v27, v27
-	WORD $0x4ebb1f76 // orr v22, v27, v27
-	WORD $0x4ebb1f77 // orr v23, v27, v27
+	FMOVQ 304(R20), F28
+	WORD $0x4ebc1f94 // orr v20, v28, v28
+	WORD $0x4ebc1f95 // orr v21, v28, v28
+	WORD $0x4ebc1f96 // orr v22, v28, v28
+	WORD $0x4ebc1f97 // orr v23, v28, v28
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52797,14 +53787,14 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1211
+	BLT skip1230
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1211
+	BLT skip1230
 	VLD1.P 4(R15), V0.S[2]
-skip1211:
-	FMOVQ 288(R20), F29
-	WORD $0x6efe1fa0 // bif v0, v29, v30
+skip1230:
+	FMOVQ 304(R20), F27
+	WORD $0x6efe1f60 // bif v0, v27, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
 	WORD $0x4e35d694 // fadd v20, v20, v21
@@ -52815,8 +53805,8 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x6e3cde94 // fmul v20, v20, v28
+	VLD1R (R15), [V29.S4]
+	WORD $0x6e3dde94 // fmul v20, v20, v29
 	MOVD (rowArgs_one)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -52825,12 +53815,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1212
+	BLT skip1231
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1212
+	BLT skip1231
 	VST1.P V20.S[2], 4(R15)
-skip1212:
+skip1231:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -52861,11 +53851,11 @@ TEXT largest<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 0(R20), F27
-	WORD $0x4ebb1f74 // orr v20, v27, v27
-	WORD $0x4ebb1f75 // orr v21, v27, v27
-	WORD $0x4ebb1f76 // orr v22, v27, v27
-	WORD $0x4ebb1f77 // orr v23, v27, v27
+	FMOVQ 0(R20), F28
+	WORD $0x4ebc1f94 // orr v20, v28, v28
+	WORD $0x4ebc1f95 // orr v21, v28, v28
+	WORD $0x4ebc1f96 // orr v22, v28, v28
+	WORD $0x4ebc1f97 // orr v23, v28, v28
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -52878,11 +53868,11 @@ l2:
 	FMOVQ 32(R6), F2
 	FMOVQ 48(R6), F3
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x6e3ddc00 // fmul v0, v0, v29
-	WORD $0x6e3ddc21 // fmul v1, v1, v29
-	WORD $0x6e3ddc42 // fmul v2, v2, v29
-	WORD $0x6e3ddc63 // fmul v3, v3, v29
+	VLD1R (R15), [V27.S4]
+	WORD $0x6e3bdc00 // fmul v0, v0, v27
+	WORD $0x6e3bdc21 // fmul v1, v1, v27
+	WORD $0x6e3bdc42 // fmul v2, v2, v27
+	WORD $0x6e3bdc63 // fmul v3, v3, v27
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
 	WORD $0x4e35c435 // fmaxnm v21, v1, v21
 	WORD $0x4e36c456 // fmaxnm v22, v2, v22
@@ -52898,8 +53888,8 @@ l4:
 	BLT l5
 	FMOVQ 0(R6), F0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	VLD1R (R15), [V29.S4]
+	WORD $0x6e3ddc00 // fmul v0, v0, v29
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
 	ADD $16, R5
 	ADD $16, R6
@@ -52912,17 +53902,17 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1213
+	BLT skip1232
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1213
+	BLT skip1232
 	VLD1.P 4(R15), V0.S[2]
-skip1213:
+skip1232:
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x6e3bdc00 // fmul v0, v0, v27
-	FMOVQ 0(R20), F29
-	WORD $0x6efe1fa0 // bif v0, v29, v30
+	VLD1R (R15), [V28.S4]
+	WORD $0x6e3cdc00 // fmul v0, v0, v28
+	FMOVQ 0(R20), F27
+	WORD $0x6efe1f60 // bif v0, v27, v30
 	WORD $0x4e34c414 // fmaxnm v20, v0, v20
 l6:
 	WORD $0x4e35c694 // fmaxnm v20, v20, v21
@@ -52940,12 +53930,12 @@ l6:
 	MOVD R1, R15
 	VST1.P V20.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1214
+	BLT skip1233
 	VST1.P V20.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1214
+	BLT skip1233
 	VST1.P V20.S[2], 4(R15)
-skip1214:
+skip1233:
 	MOVD (rowArgs_cols)(R0), R9
 	AND $3, R9, R19
 	MOVD $masks<>+16(SB), R10
@@ -52976,11 +53966,11 @@ TEXT scaleByRoot<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 288(R20), F28
-	WORD $0x4ebc1f94 // orr v20, v28, v28
-	WORD $0x4ebc1f95 // orr v21, v28, v28
-	WORD $0x4ebc1f96 // orr v22, v28, v28
-	WORD $0x4ebc1f97 // orr v23, v28, v28
+	FMOVQ 304(R20), F29
+	WORD $0x4ebd1fb4 // orr v20, v29, v29
+	WORD $0x4ebd1fb5 // orr v21, v29, v29
+	WORD $0x4ebd1fb6 // orr v22, v29, v29
+	WORD $0x4ebd1fb7 // orr v23, v29, v29
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -53023,15 +54013,15 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1215
+	BLT skip1234
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1215
+	BLT skip1234
 	VLD1.P 4(R15), V0.S[2]
-skip1215:
+skip1234:
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 288(R20), F27
-	WORD $0x6efe1f60 // bif v0, v27, v30
+	FMOVQ 304(R20), F28
+	WORD $0x6efe1f80 // bif v0, v28, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
 	WORD $0x4e35d694 // fadd v20, v20, v21
@@ -53042,15 +54032,15 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V29.S4]
+	VLD1R (R15), [V27.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V28.S4]
-	WORD $0x4ebc1f9f // orr v31, v28, v28
-	WORD $0x4e3dce9f // fmla v31, v20, v29
+	VLD1R (R15), [V29.S4]
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3bce9f // fmla v31, v20, v27
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 176(R20), F27
-	WORD $0x6e34ff74 // fdiv v20, v27, v20
+	FMOVQ 176(R20), F28
+	WORD $0x6e34ff94 // fdiv v20, v28, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l8
 	MOVD R1, R5
@@ -53122,45 +54112,45 @@ l13:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1216
+	BLT skip1235
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1216
+	BLT skip1235
 	VLD1.P 4(R15), V0.S[2]
-skip1216:
+skip1235:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1217
+	BLT skip1236
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1217
+	BLT skip1236
 	VLD1.P 4(R15), V4.S[2]
-skip1217:
+skip1236:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1218
+	BLT skip1237
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1218
+	BLT skip1237
 	VLD1.P 4(R15), V8.S[2]
-skip1218:
+skip1237:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1219
+	BLT skip1238
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1219
+	BLT skip1238
 	VST1.P V0.S[2], 4(R15)
-skip1219:
+skip1238:
 l14:
 	JMP l9
 l8:
@@ -53218,33 +54208,33 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1220
+	BLT skip1239
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1220
+	BLT skip1239
 	VLD1.P 4(R15), V0.S[2]
-skip1220:
+skip1239:
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1221
+	BLT skip1240
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1221
+	BLT skip1240
 	VLD1.P 4(R15), V4.S[2]
-skip1221:
+skip1240:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1222
+	BLT skip1241
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1222
+	BLT skip1241
 	VST1.P V0.S[2], 4(R15)
-skip1222:
+skip1241:
 l20:
 l9:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -53272,11 +54262,11 @@ TEXT standardize<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD (rowArgs_b)(R0), R3
 	MOVD (rowArgs_rows)(R0), R4
 l1:
-	FMOVQ 288(R20), F29
-	WORD $0x4ebd1fb4 // orr v20, v29, v29
-	WORD $0x4ebd1fb5 // orr v21, v29, v29
-	WORD $0x4ebd1fb6 // orr v22, v29, v29
-	WORD $0x4ebd1fb7 // orr v23, v29, v29
+	FMOVQ 304(R20), F27
+	WORD $0x4ebb1f74 // orr v20, v27, v27
+	WORD $0x4ebb1f75 // orr v21, v27, v27
+	WORD $0x4ebb1f76 // orr v22, v27, v27
+	WORD $0x4ebb1f77 // orr v23, v27, v27
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -53314,14 +54304,14 @@ l5:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1223
+	BLT skip1242
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1223
+	BLT skip1242
 	VLD1.P 4(R15), V0.S[2]
-skip1223:
-	FMOVQ 288(R20), F28
-	WORD $0x6efe1f80 // bif v0, v28, v30
+skip1242:
+	FMOVQ 304(R20), F29
+	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l6:
 	WORD $0x4e35d694 // fadd v20, v20, v21
@@ -53332,13 +54322,13 @@ l6:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
-	WORD $0x6e3bde90 // fmul v16, v20, v27
-	FMOVQ 288(R20), F29
-	WORD $0x4ebd1fb4 // orr v20, v29, v29
-	WORD $0x4ebd1fb5 // orr v21, v29, v29
-	WORD $0x4ebd1fb6 // orr v22, v29, v29
-	WORD $0x4ebd1fb7 // orr v23, v29, v29
+	VLD1R (R15), [V28.S4]
+	WORD $0x6e3cde90 // fmul v16, v20, v28
+	FMOVQ 304(R20), F27
+	WORD $0x4ebb1f74 // orr v20, v27, v27
+	WORD $0x4ebb1f75 // orr v21, v27, v27
+	WORD $0x4ebb1f76 // orr v22, v27, v27
+	WORD $0x4ebb1f77 // orr v23, v27, v27
 	MOVD R1, R5
 	MOVD R2, R6
 	MOVD R3, R7
@@ -53386,16 +54376,16 @@ l11:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1224
+	BLT skip1243
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1224
+	BLT skip1243
 	VLD1.P 4(R15), V0.S[2]
-skip1224:
+skip1243:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e20dc00 // fmul v0, v0, v0
-	FMOVQ 288(R20), F28
-	WORD $0x6efe1f80 // bif v0, v28, v30
+	FMOVQ 304(R20), F29
+	WORD $0x6efe1fa0 // bif v0, v29, v30
 	WORD $0x4e34d414 // fadd v20, v0, v20
 l12:
 	WORD $0x4e35d694 // fadd v20, v20, v21
@@ -53406,15 +54396,15 @@ l12:
 	VREV64 V20.S4, V0.S4
 	WORD $0x4e20d694 // fadd v20, v20, v0
 	ADD $(rowArgs_f+Func_Alpha), R0, R15
-	VLD1R (R15), [V27.S4]
+	VLD1R (R15), [V28.S4]
 	ADD $(rowArgs_f+Func_Beta), R0, R15
-	VLD1R (R15), [V29.S4]
-	WORD $0x4ebd1fbf // orr v31, v29, v29
-	WORD $0x4e3bce9f // fmla v31, v20, v27
+	VLD1R (R15), [V27.S4]
+	WORD $0x4ebb1f7f // orr v31, v27, v27
+	WORD $0x4e3cce9f // fmla v31, v20, v28
 	WORD $0x4ebf1ff4 // orr v20, v31, v31
 	WORD $0x6ea1fa94 // fsqrt v20, v20, v0
-	FMOVQ 176(R20), F28
-	WORD $0x6e34ff94 // fdiv v20, v28, v20
+	FMOVQ 176(R20), F29
+	WORD $0x6e34ffb4 // fdiv v20, v29, v20
 	MOVD (rowArgs_c)(R0), R8
 	CBZ R8, l14
 	MOVD R1, R5
@@ -53491,46 +54481,46 @@ l19:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1225
+	BLT skip1244
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1225
+	BLT skip1244
 	VLD1.P 4(R15), V0.S[2]
-skip1225:
+skip1244:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1226
+	BLT skip1245
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1226
+	BLT skip1245
 	VLD1.P 4(R15), V4.S[2]
-skip1226:
+skip1245:
 	WORD $0x6e281d08 // eor v8, v8, v8
 	MOVD R8, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1227
+	BLT skip1246
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1227
+	BLT skip1246
 	VLD1.P 4(R15), V8.S[2]
-skip1227:
+skip1246:
 	WORD $0x4ea81d1f // orr v31, v8, v8
 	WORD $0x4e24cc1f // fmla v31, v0, v4
 	WORD $0x4ebf1fe0 // orr v0, v31, v31
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1228
+	BLT skip1247
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1228
+	BLT skip1247
 	VST1.P V0.S[2], 4(R15)
-skip1228:
+skip1247:
 l20:
 	JMP l15
 l14:
@@ -53593,34 +54583,34 @@ l25:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1229
+	BLT skip1248
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1229
+	BLT skip1248
 	VLD1.P 4(R15), V0.S[2]
-skip1229:
+skip1248:
 	WORD $0x4eb0d400 // fsub v0, v0, v16
 	WORD $0x6e34dc00 // fmul v0, v0, v20
 	WORD $0x6e241c84 // eor v4, v4, v4
 	MOVD R7, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1230
+	BLT skip1249
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1230
+	BLT skip1249
 	VLD1.P 4(R15), V4.S[2]
-skip1230:
+skip1249:
 	WORD $0x6e24dc00 // fmul v0, v0, v4
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1231
+	BLT skip1250
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1231
+	BLT skip1250
 	VST1.P V0.S[2], 4(R15)
-skip1231:
+skip1250:
 l26:
 l15:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
@@ -54062,12 +55052,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1232
+	BLT skip1251
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1232
+	BLT skip1251
 	VLD1.P 4(R15), V0.S[2]
-skip1232:
+skip1251:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -54083,12 +55073,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1233
+	BLT skip1252
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1233
+	BLT skip1252
 	VLD1.P 4(R15), V1.S[2]
-skip1233:
+skip1252:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -54192,12 +55182,12 @@ l17:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1234
+	BLT skip1253
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1234
+	BLT skip1253
 	VST1.P V0.S[2], 4(R15)
-skip1234:
+skip1253:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54259,12 +55249,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1235
+	BLT skip1254
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1235
+	BLT skip1254
 	VLD1.P 4(R15), V0.S[2]
-skip1235:
+skip1254:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -54280,12 +55270,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1236
+	BLT skip1255
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1236
+	BLT skip1255
 	VLD1.P 4(R15), V1.S[2]
-skip1236:
+skip1255:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -54377,12 +55367,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1237
+	BLT skip1256
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1237
+	BLT skip1256
 	VST1.P V0.S[2], 4(R15)
-skip1237:
+skip1256:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54446,12 +55436,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1238
+	BLT skip1257
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1238
+	BLT skip1257
 	VLD1.P 4(R15), V1.S[2]
-skip1238:
+skip1257:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -54470,12 +55460,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1239
+	BLT skip1258
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1239
+	BLT skip1258
 	VLD1.P 4(R15), V3.S[2]
-skip1239:
+skip1258:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -54601,12 +55591,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1240
+	BLT skip1259
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1240
+	BLT skip1259
 	VST1.P V1.S[2], 4(R15)
-skip1240:
+skip1259:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54671,12 +55661,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1241
+	BLT skip1260
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1241
+	BLT skip1260
 	VLD1.P 4(R15), V1.S[2]
-skip1241:
+skip1260:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -54695,12 +55685,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1242
+	BLT skip1261
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1242
+	BLT skip1261
 	VLD1.P 4(R15), V3.S[2]
-skip1242:
+skip1261:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -54810,12 +55800,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1243
+	BLT skip1262
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1243
+	BLT skip1262
 	VST1.P V1.S[2], 4(R15)
-skip1243:
+skip1262:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -54881,12 +55871,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1244
+	BLT skip1263
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1244
+	BLT skip1263
 	VLD1.P 4(R15), V2.S[2]
-skip1244:
+skip1263:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -54907,12 +55897,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1245
+	BLT skip1264
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1245
+	BLT skip1264
 	VLD1.P 4(R15), V5.S[2]
-skip1245:
+skip1264:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	WORD $0x4e25d442 // fadd v2, v2, v5
@@ -55059,12 +56049,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1246
+	BLT skip1265
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1246
+	BLT skip1265
 	VST1.P V2.S[2], 4(R15)
-skip1246:
+skip1265:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55131,12 +56121,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1247
+	BLT skip1266
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1247
+	BLT skip1266
 	VLD1.P 4(R15), V2.S[2]
-skip1247:
+skip1266:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -55157,12 +56147,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1248
+	BLT skip1267
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1248
+	BLT skip1267
 	VLD1.P 4(R15), V5.S[2]
-skip1248:
+skip1267:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	WORD $0x4e25d442 // fadd v2, v2, v5
@@ -55289,12 +56279,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1249
+	BLT skip1268
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1249
+	BLT skip1268
 	VST1.P V2.S[2], 4(R15)
-skip1249:
+skip1268:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55362,12 +56352,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1250
+	BLT skip1269
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1250
+	BLT skip1269
 	VLD1.P 4(R15), V3.S[2]
-skip1250:
+skip1269:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -55390,12 +56380,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1251
+	BLT skip1270
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1251
+	BLT skip1270
 	VLD1.P 4(R15), V7.S[2]
-skip1251:
+skip1270:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	WORD $0x4e26d442 // fadd v2, v2, v6
@@ -55563,12 +56553,12 @@ l17:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1252
+	BLT skip1271
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1252
+	BLT skip1271
 	VST1.P V3.S[2], 4(R15)
-skip1252:
+skip1271:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55637,12 +56627,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1253
+	BLT skip1272
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1253
+	BLT skip1272
 	VLD1.P 4(R15), V3.S[2]
-skip1253:
+skip1272:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -55665,12 +56655,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1254
+	BLT skip1273
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1254
+	BLT skip1273
 	VLD1.P 4(R15), V7.S[2]
-skip1254:
+skip1273:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	WORD $0x4e26d442 // fadd v2, v2, v6
@@ -55814,12 +56804,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1255
+	BLT skip1274
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1255
+	BLT skip1274
 	VST1.P V3.S[2], 4(R15)
-skip1255:
+skip1274:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -55894,12 +56884,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1256
+	BLT skip1275
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1256
+	BLT skip1275
 	VLD1.P 4(R15), V0.S[2]
-skip1256:
+skip1275:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -55917,12 +56907,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1257
+	BLT skip1276
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1257
+	BLT skip1276
 	VLD1.P 4(R15), V2.S[2]
-skip1257:
+skip1276:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -55930,12 +56920,12 @@ skip1257:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1258
+	BLT skip1277
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1258
+	BLT skip1277
 	VLD1.P 4(R15), V2.S[2]
-skip1258:
+skip1277:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -56061,23 +57051,23 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1259
+	BLT skip1278
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1259
+	BLT skip1278
 	VST1.P V0.S[2], 4(R15)
-skip1259:
+skip1278:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1260
+	BLT skip1279
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1260
+	BLT skip1279
 	VST1.P V1.S[2], 4(R15)
-skip1260:
+skip1279:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56152,12 +57142,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1261
+	BLT skip1280
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1261
+	BLT skip1280
 	VLD1.P 4(R15), V0.S[2]
-skip1261:
+skip1280:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -56175,12 +57165,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1262
+	BLT skip1281
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1262
+	BLT skip1281
 	VLD1.P 4(R15), V2.S[2]
-skip1262:
+skip1281:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -56188,12 +57178,12 @@ skip1262:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1263
+	BLT skip1282
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1263
+	BLT skip1282
 	VLD1.P 4(R15), V2.S[2]
-skip1263:
+skip1282:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -56303,23 +57293,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1264
+	BLT skip1283
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1264
+	BLT skip1283
 	VST1.P V0.S[2], 4(R15)
-skip1264:
+skip1283:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1265
+	BLT skip1284
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1265
+	BLT skip1284
 	VST1.P V1.S[2], 4(R15)
-skip1265:
+skip1284:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56396,12 +57386,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1266
+	BLT skip1285
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1266
+	BLT skip1285
 	VLD1.P 4(R15), V1.S[2]
-skip1266:
+skip1285:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -56424,12 +57414,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1267
+	BLT skip1286
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1267
+	BLT skip1286
 	VLD1.P 4(R15), V5.S[2]
-skip1267:
+skip1286:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -56440,12 +57430,12 @@ skip1267:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1268
+	BLT skip1287
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1268
+	BLT skip1287
 	VLD1.P 4(R15), V5.S[2]
-skip1268:
+skip1287:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -56608,12 +57598,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1269
+	BLT skip1288
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1269
+	BLT skip1288
 	VST1.P V1.S[2], 4(R15)
-skip1269:
+skip1288:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -56621,12 +57611,12 @@ skip1269:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1270
+	BLT skip1289
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1270
+	BLT skip1289
 	VST1.P V3.S[2], 4(R15)
-skip1270:
+skip1289:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56705,12 +57695,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1271
+	BLT skip1290
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1271
+	BLT skip1290
 	VLD1.P 4(R15), V1.S[2]
-skip1271:
+skip1290:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -56733,12 +57723,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1272
+	BLT skip1291
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1272
+	BLT skip1291
 	VLD1.P 4(R15), V5.S[2]
-skip1272:
+skip1291:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -56749,12 +57739,12 @@ skip1272:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1273
+	BLT skip1292
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1273
+	BLT skip1292
 	VLD1.P 4(R15), V5.S[2]
-skip1273:
+skip1292:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -56896,12 +57886,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1274
+	BLT skip1293
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1274
+	BLT skip1293
 	VST1.P V1.S[2], 4(R15)
-skip1274:
+skip1293:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -56909,12 +57899,12 @@ skip1274:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1275
+	BLT skip1294
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1275
+	BLT skip1294
 	VST1.P V3.S[2], 4(R15)
-skip1275:
+skip1294:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -56994,12 +57984,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1276
+	BLT skip1295
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1276
+	BLT skip1295
 	VLD1.P 4(R15), V2.S[2]
-skip1276:
+skip1295:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -57026,12 +58016,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1277
+	BLT skip1296
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1277
+	BLT skip1296
 	VLD1.P 4(R15), V8.S[2]
-skip1277:
+skip1296:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	WORD $0x4e28d442 // fadd v2, v2, v8
@@ -57044,12 +58034,12 @@ skip1277:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1278
+	BLT skip1297
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1278
+	BLT skip1297
 	VLD1.P 4(R15), V8.S[2]
-skip1278:
+skip1297:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	WORD $0x4e27d484 // fadd v4, v4, v7
 	WORD $0x4e28d4a5 // fadd v5, v5, v8
@@ -57248,12 +58238,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1279
+	BLT skip1298
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1279
+	BLT skip1298
 	VST1.P V2.S[2], 4(R15)
-skip1279:
+skip1298:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -57262,12 +58252,12 @@ skip1279:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1280
+	BLT skip1299
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1280
+	BLT skip1299
 	VST1.P V5.S[2], 4(R15)
-skip1280:
+skip1299:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -57349,12 +58339,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1281
+	BLT skip1300
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1281
+	BLT skip1300
 	VLD1.P 4(R15), V2.S[2]
-skip1281:
+skip1300:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -57381,12 +58371,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1282
+	BLT skip1301
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1282
+	BLT skip1301
 	VLD1.P 4(R15), V8.S[2]
-skip1282:
+skip1301:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	WORD $0x4e28d442 // fadd v2, v2, v8
@@ -57399,12 +58389,12 @@ skip1282:
 	MOVD R14, R15
 	VLD1.P 4(R15), V8.S[0]
 	CMP $2, R19
-	BLT skip1283
+	BLT skip1302
 	VLD1.P 4(R15), V8.S[1]
 	CMP $3, R19
-	BLT skip1283
+	BLT skip1302
 	VLD1.P 4(R15), V8.S[2]
-skip1283:
+skip1302:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	WORD $0x4e27d484 // fadd v4, v4, v7
 	WORD $0x4e28d4a5 // fadd v5, v5, v8
@@ -57577,12 +58567,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1284
+	BLT skip1303
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1284
+	BLT skip1303
 	VST1.P V2.S[2], 4(R15)
-skip1284:
+skip1303:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -57591,12 +58581,12 @@ skip1284:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1285
+	BLT skip1304
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1285
+	BLT skip1304
 	VST1.P V5.S[2], 4(R15)
-skip1285:
+skip1304:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -57679,12 +58669,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1286
+	BLT skip1305
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1286
+	BLT skip1305
 	VLD1.P 4(R15), V3.S[2]
-skip1286:
+skip1305:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -57715,12 +58705,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1287
+	BLT skip1306
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1287
+	BLT skip1306
 	VLD1.P 4(R15), V11.S[2]
-skip1287:
+skip1306:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	WORD $0x4e2ad442 // fadd v2, v2, v10
@@ -57735,12 +58725,12 @@ skip1287:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1288
+	BLT skip1307
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1288
+	BLT skip1307
 	VLD1.P 4(R15), V11.S[2]
-skip1288:
+skip1307:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
@@ -57975,12 +58965,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1289
+	BLT skip1308
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1289
+	BLT skip1308
 	VST1.P V3.S[2], 4(R15)
-skip1289:
+skip1308:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -57990,12 +58980,12 @@ skip1289:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1290
+	BLT skip1309
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1290
+	BLT skip1309
 	VST1.P V7.S[2], 4(R15)
-skip1290:
+skip1309:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -58080,12 +59070,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1291
+	BLT skip1310
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1291
+	BLT skip1310
 	VLD1.P 4(R15), V3.S[2]
-skip1291:
+skip1310:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -58116,12 +59106,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1292
+	BLT skip1311
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1292
+	BLT skip1311
 	VLD1.P 4(R15), V11.S[2]
-skip1292:
+skip1311:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	WORD $0x4e2ad442 // fadd v2, v2, v10
@@ -58136,12 +59126,12 @@ skip1292:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1293
+	BLT skip1312
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1293
+	BLT skip1312
 	VLD1.P 4(R15), V11.S[2]
-skip1293:
+skip1312:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
@@ -58345,12 +59335,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1294
+	BLT skip1313
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1294
+	BLT skip1313
 	VST1.P V3.S[2], 4(R15)
-skip1294:
+skip1313:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -58360,12 +59350,12 @@ skip1294:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1295
+	BLT skip1314
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1295
+	BLT skip1314
 	VST1.P V7.S[2], 4(R15)
-skip1295:
+skip1314:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -58456,12 +59446,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1296
+	BLT skip1315
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1296
+	BLT skip1315
 	VLD1.P 4(R15), V0.S[2]
-skip1296:
+skip1315:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -58481,12 +59471,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1297
+	BLT skip1316
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1297
+	BLT skip1316
 	VLD1.P 4(R15), V3.S[2]
-skip1297:
+skip1316:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58494,12 +59484,12 @@ skip1297:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1298
+	BLT skip1317
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1298
+	BLT skip1317
 	VLD1.P 4(R15), V3.S[2]
-skip1298:
+skip1317:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58507,12 +59497,12 @@ skip1298:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1299
+	BLT skip1318
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1299
+	BLT skip1318
 	VLD1.P 4(R15), V3.S[2]
-skip1299:
+skip1318:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58660,34 +59650,34 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1300
+	BLT skip1319
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1300
+	BLT skip1319
 	VST1.P V0.S[2], 4(R15)
-skip1300:
+skip1319:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1301
+	BLT skip1320
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1301
+	BLT skip1320
 	VST1.P V1.S[2], 4(R15)
-skip1301:
+skip1320:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1302
+	BLT skip1321
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1302
+	BLT skip1321
 	VST1.P V2.S[2], 4(R15)
-skip1302:
+skip1321:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -58775,12 +59765,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1303
+	BLT skip1322
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1303
+	BLT skip1322
 	VLD1.P 4(R15), V0.S[2]
-skip1303:
+skip1322:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -58800,12 +59790,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1304
+	BLT skip1323
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1304
+	BLT skip1323
 	VLD1.P 4(R15), V3.S[2]
-skip1304:
+skip1323:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58813,12 +59803,12 @@ skip1304:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1305
+	BLT skip1324
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1305
+	BLT skip1324
 	VLD1.P 4(R15), V3.S[2]
-skip1305:
+skip1324:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58826,12 +59816,12 @@ skip1305:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1306
+	BLT skip1325
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1306
+	BLT skip1325
 	VLD1.P 4(R15), V3.S[2]
-skip1306:
+skip1325:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -58959,34 +59949,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1307
+	BLT skip1326
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1307
+	BLT skip1326
 	VST1.P V0.S[2], 4(R15)
-skip1307:
+skip1326:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1308
+	BLT skip1327
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1308
+	BLT skip1327
 	VST1.P V1.S[2], 4(R15)
-skip1308:
+skip1327:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1309
+	BLT skip1328
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1309
+	BLT skip1328
 	VST1.P V2.S[2], 4(R15)
-skip1309:
+skip1328:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -59076,12 +60066,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1310
+	BLT skip1329
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1310
+	BLT skip1329
 	VLD1.P 4(R15), V1.S[2]
-skip1310:
+skip1329:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -59108,12 +60098,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1311
+	BLT skip1330
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1311
+	BLT skip1330
 	VLD1.P 4(R15), V7.S[2]
-skip1311:
+skip1330:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -59124,12 +60114,12 @@ skip1311:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1312
+	BLT skip1331
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1312
+	BLT skip1331
 	VLD1.P 4(R15), V7.S[2]
-skip1312:
+skip1331:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -59140,12 +60130,12 @@ skip1312:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1313
+	BLT skip1332
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1313
+	BLT skip1332
 	VLD1.P 4(R15), V7.S[2]
-skip1313:
+skip1332:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -59345,12 +60335,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1314
+	BLT skip1333
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1314
+	BLT skip1333
 	VST1.P V1.S[2], 4(R15)
-skip1314:
+skip1333:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -59358,12 +60348,12 @@ skip1314:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1315
+	BLT skip1334
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1315
+	BLT skip1334
 	VST1.P V3.S[2], 4(R15)
-skip1315:
+skip1334:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -59371,12 +60361,12 @@ skip1315:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1316
+	BLT skip1335
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1316
+	BLT skip1335
 	VST1.P V5.S[2], 4(R15)
-skip1316:
+skip1335:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -59469,12 +60459,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1317
+	BLT skip1336
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1317
+	BLT skip1336
 	VLD1.P 4(R15), V1.S[2]
-skip1317:
+skip1336:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -59501,12 +60491,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1318
+	BLT skip1337
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1318
+	BLT skip1337
 	VLD1.P 4(R15), V7.S[2]
-skip1318:
+skip1337:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -59517,12 +60507,12 @@ skip1318:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1319
+	BLT skip1338
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1319
+	BLT skip1338
 	VLD1.P 4(R15), V7.S[2]
-skip1319:
+skip1338:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -59533,12 +60523,12 @@ skip1319:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1320
+	BLT skip1339
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1320
+	BLT skip1339
 	VLD1.P 4(R15), V7.S[2]
-skip1320:
+skip1339:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -59712,12 +60702,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1321
+	BLT skip1340
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1321
+	BLT skip1340
 	VST1.P V1.S[2], 4(R15)
-skip1321:
+skip1340:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -59725,12 +60715,12 @@ skip1321:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1322
+	BLT skip1341
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1322
+	BLT skip1341
 	VST1.P V3.S[2], 4(R15)
-skip1322:
+skip1341:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -59738,12 +60728,12 @@ skip1322:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1323
+	BLT skip1342
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1323
+	BLT skip1342
 	VST1.P V5.S[2], 4(R15)
-skip1323:
+skip1342:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -59837,12 +60827,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1324
+	BLT skip1343
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1324
+	BLT skip1343
 	VLD1.P 4(R15), V2.S[2]
-skip1324:
+skip1343:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -59875,12 +60865,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1325
+	BLT skip1344
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1325
+	BLT skip1344
 	VLD1.P 4(R15), V11.S[2]
-skip1325:
+skip1344:
 	WORD $0x4e29d400 // fadd v0, v0, v9
 	WORD $0x4e2ad421 // fadd v1, v1, v10
 	WORD $0x4e2bd442 // fadd v2, v2, v11
@@ -59893,12 +60883,12 @@ skip1325:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1326
+	BLT skip1345
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1326
+	BLT skip1345
 	VLD1.P 4(R15), V11.S[2]
-skip1326:
+skip1345:
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
@@ -59911,12 +60901,12 @@ skip1326:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1327
+	BLT skip1346
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1327
+	BLT skip1346
 	VLD1.P 4(R15), V11.S[2]
-skip1327:
+skip1346:
 	WORD $0x4e29d4c6 // fadd v6, v6, v9
 	WORD $0x4e2ad4e7 // fadd v7, v7, v10
 	WORD $0x4e2bd508 // fadd v8, v8, v11
@@ -60167,12 +61157,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1328
+	BLT skip1347
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1328
+	BLT skip1347
 	VST1.P V2.S[2], 4(R15)
-skip1328:
+skip1347:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -60181,12 +61171,12 @@ skip1328:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1329
+	BLT skip1348
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1329
+	BLT skip1348
 	VST1.P V5.S[2], 4(R15)
-skip1329:
+skip1348:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -60195,12 +61185,12 @@ skip1329:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1330
+	BLT skip1349
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1330
+	BLT skip1349
 	VST1.P V8.S[2], 4(R15)
-skip1330:
+skip1349:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -60297,12 +61287,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1331
+	BLT skip1350
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1331
+	BLT skip1350
 	VLD1.P 4(R15), V2.S[2]
-skip1331:
+skip1350:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -60335,12 +61325,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1332
+	BLT skip1351
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1332
+	BLT skip1351
 	VLD1.P 4(R15), V11.S[2]
-skip1332:
+skip1351:
 	WORD $0x4e29d400 // fadd v0, v0, v9
 	WORD $0x4e2ad421 // fadd v1, v1, v10
 	WORD $0x4e2bd442 // fadd v2, v2, v11
@@ -60353,12 +61343,12 @@ skip1332:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1333
+	BLT skip1352
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1333
+	BLT skip1352
 	VLD1.P 4(R15), V11.S[2]
-skip1333:
+skip1352:
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
@@ -60371,12 +61361,12 @@ skip1333:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1334
+	BLT skip1353
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1334
+	BLT skip1353
 	VLD1.P 4(R15), V11.S[2]
-skip1334:
+skip1353:
 	WORD $0x4e29d4c6 // fadd v6, v6, v9
 	WORD $0x4e2ad4e7 // fadd v7, v7, v10
 	WORD $0x4e2bd508 // fadd v8, v8, v11
@@ -60595,12 +61585,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1335
+	BLT skip1354
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1335
+	BLT skip1354
 	VST1.P V2.S[2], 4(R15)
-skip1335:
+skip1354:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -60609,12 +61599,12 @@ skip1335:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1336
+	BLT skip1355
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1336
+	BLT skip1355
 	VST1.P V5.S[2], 4(R15)
-skip1336:
+skip1355:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -60623,12 +61613,12 @@ skip1336:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1337
+	BLT skip1356
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1337
+	BLT skip1356
 	VST1.P V8.S[2], 4(R15)
-skip1337:
+skip1356:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -60726,12 +61716,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1338
+	BLT skip1357
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1338
+	BLT skip1357
 	VLD1.P 4(R15), V3.S[2]
-skip1338:
+skip1357:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -60770,12 +61760,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1339
+	BLT skip1358
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1339
+	BLT skip1358
 	VLD1.P 4(R15), V15.S[2]
-skip1339:
+skip1358:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -60790,12 +61780,12 @@ skip1339:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1340
+	BLT skip1359
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1340
+	BLT skip1359
 	VLD1.P 4(R15), V15.S[2]
-skip1340:
+skip1359:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	WORD $0x4e2ed4c6 // fadd v6, v6, v14
@@ -60810,12 +61800,12 @@ skip1340:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1341
+	BLT skip1360
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1341
+	BLT skip1360
 	VLD1.P 4(R15), V15.S[2]
-skip1341:
+skip1360:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	WORD $0x4e2ed54a // fadd v10, v10, v14
@@ -61117,12 +62107,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1342
+	BLT skip1361
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1342
+	BLT skip1361
 	VST1.P V3.S[2], 4(R15)
-skip1342:
+skip1361:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -61132,12 +62122,12 @@ skip1342:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1343
+	BLT skip1362
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1343
+	BLT skip1362
 	VST1.P V7.S[2], 4(R15)
-skip1343:
+skip1362:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -61147,12 +62137,12 @@ skip1343:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1344
+	BLT skip1363
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1344
+	BLT skip1363
 	VST1.P V11.S[2], 4(R15)
-skip1344:
+skip1363:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -61253,12 +62243,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1345
+	BLT skip1364
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1345
+	BLT skip1364
 	VLD1.P 4(R15), V3.S[2]
-skip1345:
+skip1364:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -61297,12 +62287,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1346
+	BLT skip1365
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1346
+	BLT skip1365
 	VLD1.P 4(R15), V15.S[2]
-skip1346:
+skip1365:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -61317,12 +62307,12 @@ skip1346:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1347
+	BLT skip1366
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1347
+	BLT skip1366
 	VLD1.P 4(R15), V15.S[2]
-skip1347:
+skip1366:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	WORD $0x4e2ed4c6 // fadd v6, v6, v14
@@ -61337,12 +62327,12 @@ skip1347:
 	MOVD R14, R15
 	VLD1.P 4(R15), V15.S[0]
 	CMP $2, R19
-	BLT skip1348
+	BLT skip1367
 	VLD1.P 4(R15), V15.S[1]
 	CMP $3, R19
-	BLT skip1348
+	BLT skip1367
 	VLD1.P 4(R15), V15.S[2]
-skip1348:
+skip1367:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	WORD $0x4e2ed54a // fadd v10, v10, v14
@@ -61606,12 +62596,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1349
+	BLT skip1368
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1349
+	BLT skip1368
 	VST1.P V3.S[2], 4(R15)
-skip1349:
+skip1368:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -61621,12 +62611,12 @@ skip1349:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1350
+	BLT skip1369
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1350
+	BLT skip1369
 	VST1.P V7.S[2], 4(R15)
-skip1350:
+skip1369:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -61636,12 +62626,12 @@ skip1350:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1351
+	BLT skip1370
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1351
+	BLT skip1370
 	VST1.P V11.S[2], 4(R15)
-skip1351:
+skip1370:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -61748,12 +62738,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1352
+	BLT skip1371
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1352
+	BLT skip1371
 	VLD1.P 4(R15), V0.S[2]
-skip1352:
+skip1371:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -61775,12 +62765,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1353
+	BLT skip1372
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1353
+	BLT skip1372
 	VLD1.P 4(R15), V4.S[2]
-skip1353:
+skip1372:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -61788,12 +62778,12 @@ skip1353:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1354
+	BLT skip1373
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1354
+	BLT skip1373
 	VLD1.P 4(R15), V4.S[2]
-skip1354:
+skip1373:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -61801,12 +62791,12 @@ skip1354:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1355
+	BLT skip1374
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1355
+	BLT skip1374
 	VLD1.P 4(R15), V4.S[2]
-skip1355:
+skip1374:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -61814,12 +62804,12 @@ skip1355:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1356
+	BLT skip1375
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1356
+	BLT skip1375
 	VLD1.P 4(R15), V4.S[2]
-skip1356:
+skip1375:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -61989,45 +62979,45 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1357
+	BLT skip1376
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1357
+	BLT skip1376
 	VST1.P V0.S[2], 4(R15)
-skip1357:
+skip1376:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1358
+	BLT skip1377
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1358
+	BLT skip1377
 	VST1.P V1.S[2], 4(R15)
-skip1358:
+skip1377:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1359
+	BLT skip1378
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1359
+	BLT skip1378
 	VST1.P V2.S[2], 4(R15)
-skip1359:
+skip1378:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1360
+	BLT skip1379
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1360
+	BLT skip1379
 	VST1.P V3.S[2], 4(R15)
-skip1360:
+skip1379:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -62128,12 +63118,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1361
+	BLT skip1380
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1361
+	BLT skip1380
 	VLD1.P 4(R15), V0.S[2]
-skip1361:
+skip1380:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -62155,12 +63145,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1362
+	BLT skip1381
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1362
+	BLT skip1381
 	VLD1.P 4(R15), V4.S[2]
-skip1362:
+skip1381:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -62168,12 +63158,12 @@ skip1362:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1363
+	BLT skip1382
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1363
+	BLT skip1382
 	VLD1.P 4(R15), V4.S[2]
-skip1363:
+skip1382:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -62181,12 +63171,12 @@ skip1363:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1364
+	BLT skip1383
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1364
+	BLT skip1383
 	VLD1.P 4(R15), V4.S[2]
-skip1364:
+skip1383:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -62194,12 +63184,12 @@ skip1364:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1365
+	BLT skip1384
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1365
+	BLT skip1384
 	VLD1.P 4(R15), V4.S[2]
-skip1365:
+skip1384:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -62345,45 +63335,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1366
+	BLT skip1385
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1366
+	BLT skip1385
 	VST1.P V0.S[2], 4(R15)
-skip1366:
+skip1385:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1367
+	BLT skip1386
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1367
+	BLT skip1386
 	VST1.P V1.S[2], 4(R15)
-skip1367:
+skip1386:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1368
+	BLT skip1387
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1368
+	BLT skip1387
 	VST1.P V2.S[2], 4(R15)
-skip1368:
+skip1387:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1369
+	BLT skip1388
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1369
+	BLT skip1388
 	VST1.P V3.S[2], 4(R15)
-skip1369:
+skip1388:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -62486,12 +63476,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1370
+	BLT skip1389
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1370
+	BLT skip1389
 	VLD1.P 4(R15), V1.S[2]
-skip1370:
+skip1389:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -62522,12 +63512,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1371
+	BLT skip1390
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1371
+	BLT skip1390
 	VLD1.P 4(R15), V9.S[2]
-skip1371:
+skip1390:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -62538,12 +63528,12 @@ skip1371:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1372
+	BLT skip1391
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1372
+	BLT skip1391
 	VLD1.P 4(R15), V9.S[2]
-skip1372:
+skip1391:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -62554,12 +63544,12 @@ skip1372:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1373
+	BLT skip1392
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1373
+	BLT skip1392
 	VLD1.P 4(R15), V9.S[2]
-skip1373:
+skip1392:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -62570,12 +63560,12 @@ skip1373:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1374
+	BLT skip1393
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1374
+	BLT skip1393
 	VLD1.P 4(R15), V9.S[2]
-skip1374:
+skip1393:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -62812,12 +63802,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1375
+	BLT skip1394
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1375
+	BLT skip1394
 	VST1.P V1.S[2], 4(R15)
-skip1375:
+skip1394:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -62825,12 +63815,12 @@ skip1375:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1376
+	BLT skip1395
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1376
+	BLT skip1395
 	VST1.P V3.S[2], 4(R15)
-skip1376:
+skip1395:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -62838,12 +63828,12 @@ skip1376:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1377
+	BLT skip1396
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1377
+	BLT skip1396
 	VST1.P V5.S[2], 4(R15)
-skip1377:
+skip1396:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -62851,12 +63841,12 @@ skip1377:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1378
+	BLT skip1397
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1378
+	BLT skip1397
 	VST1.P V7.S[2], 4(R15)
-skip1378:
+skip1397:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -62963,12 +63953,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1379
+	BLT skip1398
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1379
+	BLT skip1398
 	VLD1.P 4(R15), V1.S[2]
-skip1379:
+skip1398:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -62999,12 +63989,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1380
+	BLT skip1399
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1380
+	BLT skip1399
 	VLD1.P 4(R15), V9.S[2]
-skip1380:
+skip1399:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -63015,12 +64005,12 @@ skip1380:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1381
+	BLT skip1400
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1381
+	BLT skip1400
 	VLD1.P 4(R15), V9.S[2]
-skip1381:
+skip1400:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -63031,12 +64021,12 @@ skip1381:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1382
+	BLT skip1401
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1382
+	BLT skip1401
 	VLD1.P 4(R15), V9.S[2]
-skip1382:
+skip1401:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -63047,12 +64037,12 @@ skip1382:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1383
+	BLT skip1402
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1383
+	BLT skip1402
 	VLD1.P 4(R15), V9.S[2]
-skip1383:
+skip1402:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -63258,12 +64248,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1384
+	BLT skip1403
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1384
+	BLT skip1403
 	VST1.P V1.S[2], 4(R15)
-skip1384:
+skip1403:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -63271,12 +64261,12 @@ skip1384:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1385
+	BLT skip1404
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1385
+	BLT skip1404
 	VST1.P V3.S[2], 4(R15)
-skip1385:
+skip1404:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -63284,12 +64274,12 @@ skip1385:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1386
+	BLT skip1405
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1386
+	BLT skip1405
 	VST1.P V5.S[2], 4(R15)
-skip1386:
+skip1405:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -63297,12 +64287,12 @@ skip1386:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1387
+	BLT skip1406
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1387
+	BLT skip1406
 	VST1.P V7.S[2], 4(R15)
-skip1387:
+skip1406:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -63410,12 +64400,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1388
+	BLT skip1407
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1388
+	BLT skip1407
 	VLD1.P 4(R15), V2.S[2]
-skip1388:
+skip1407:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -63454,12 +64444,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1389
+	BLT skip1408
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1389
+	BLT skip1408
 	VLD1.P 4(R15), V14.S[2]
-skip1389:
+skip1408:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -63472,12 +64462,12 @@ skip1389:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1390
+	BLT skip1409
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1390
+	BLT skip1409
 	VLD1.P 4(R15), V14.S[2]
-skip1390:
+skip1409:
 	WORD $0x4e2cd463 // fadd v3, v3, v12
 	WORD $0x4e2dd484 // fadd v4, v4, v13
 	WORD $0x4e2ed4a5 // fadd v5, v5, v14
@@ -63490,12 +64480,12 @@ skip1390:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1391
+	BLT skip1410
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1391
+	BLT skip1410
 	VLD1.P 4(R15), V14.S[2]
-skip1391:
+skip1410:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	WORD $0x4e2ed508 // fadd v8, v8, v14
@@ -63508,12 +64498,12 @@ skip1391:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1392
+	BLT skip1411
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1392
+	BLT skip1411
 	VLD1.P 4(R15), V14.S[2]
-skip1392:
+skip1411:
 	WORD $0x4e2cd529 // fadd v9, v9, v12
 	WORD $0x4e2dd54a // fadd v10, v10, v13
 	WORD $0x4e2ed56b // fadd v11, v11, v14
@@ -63816,12 +64806,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1393
+	BLT skip1412
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1393
+	BLT skip1412
 	VST1.P V2.S[2], 4(R15)
-skip1393:
+skip1412:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -63830,12 +64820,12 @@ skip1393:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1394
+	BLT skip1413
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1394
+	BLT skip1413
 	VST1.P V5.S[2], 4(R15)
-skip1394:
+skip1413:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -63844,12 +64834,12 @@ skip1394:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1395
+	BLT skip1414
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1395
+	BLT skip1414
 	VST1.P V8.S[2], 4(R15)
-skip1395:
+skip1414:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -63858,12 +64848,12 @@ skip1395:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1396
+	BLT skip1415
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1396
+	BLT skip1415
 	VST1.P V11.S[2], 4(R15)
-skip1396:
+skip1415:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -63975,12 +64965,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1397
+	BLT skip1416
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1397
+	BLT skip1416
 	VLD1.P 4(R15), V2.S[2]
-skip1397:
+skip1416:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -64019,12 +65009,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1398
+	BLT skip1417
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1398
+	BLT skip1417
 	VLD1.P 4(R15), V14.S[2]
-skip1398:
+skip1417:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	WORD $0x4e2ed442 // fadd v2, v2, v14
@@ -64037,12 +65027,12 @@ skip1398:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1399
+	BLT skip1418
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1399
+	BLT skip1418
 	VLD1.P 4(R15), V14.S[2]
-skip1399:
+skip1418:
 	WORD $0x4e2cd463 // fadd v3, v3, v12
 	WORD $0x4e2dd484 // fadd v4, v4, v13
 	WORD $0x4e2ed4a5 // fadd v5, v5, v14
@@ -64055,12 +65045,12 @@ skip1399:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1400
+	BLT skip1419
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1400
+	BLT skip1419
 	VLD1.P 4(R15), V14.S[2]
-skip1400:
+skip1419:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	WORD $0x4e2ed508 // fadd v8, v8, v14
@@ -64073,12 +65063,12 @@ skip1400:
 	MOVD R14, R15
 	VLD1.P 4(R15), V14.S[0]
 	CMP $2, R19
-	BLT skip1401
+	BLT skip1420
 	VLD1.P 4(R15), V14.S[1]
 	CMP $3, R19
-	BLT skip1401
+	BLT skip1420
 	VLD1.P 4(R15), V14.S[2]
-skip1401:
+skip1420:
 	WORD $0x4e2cd529 // fadd v9, v9, v12
 	WORD $0x4e2dd54a // fadd v10, v10, v13
 	WORD $0x4e2ed56b // fadd v11, v11, v14
@@ -64343,12 +65333,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1402
+	BLT skip1421
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1402
+	BLT skip1421
 	VST1.P V2.S[2], 4(R15)
-skip1402:
+skip1421:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -64357,12 +65347,12 @@ skip1402:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1403
+	BLT skip1422
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1403
+	BLT skip1422
 	VST1.P V5.S[2], 4(R15)
-skip1403:
+skip1422:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -64371,12 +65361,12 @@ skip1403:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1404
+	BLT skip1423
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1404
+	BLT skip1423
 	VST1.P V8.S[2], 4(R15)
-skip1404:
+skip1423:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -64385,12 +65375,12 @@ skip1404:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1405
+	BLT skip1424
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1405
+	BLT skip1424
 	VST1.P V11.S[2], 4(R15)
-skip1405:
+skip1424:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -64503,12 +65493,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1406
+	BLT skip1425
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1406
+	BLT skip1425
 	VLD1.P 4(R15), V3.S[2]
-skip1406:
+skip1425:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -64555,12 +65545,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1407
+	BLT skip1426
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1407
+	BLT skip1426
 	VLD1.P 4(R15), V19.S[2]
-skip1407:
+skip1426:
 	WORD $0x4e30d400 // fadd v0, v0, v16
 	WORD $0x4e31d421 // fadd v1, v1, v17
 	WORD $0x4e32d442 // fadd v2, v2, v18
@@ -64575,12 +65565,12 @@ skip1407:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1408
+	BLT skip1427
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1408
+	BLT skip1427
 	VLD1.P 4(R15), V19.S[2]
-skip1408:
+skip1427:
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
@@ -64595,12 +65585,12 @@ skip1408:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1409
+	BLT skip1428
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1409
+	BLT skip1428
 	VLD1.P 4(R15), V19.S[2]
-skip1409:
+skip1428:
 	WORD $0x4e30d508 // fadd v8, v8, v16
 	WORD $0x4e31d529 // fadd v9, v9, v17
 	WORD $0x4e32d54a // fadd v10, v10, v18
@@ -64615,12 +65605,12 @@ skip1409:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1410
+	BLT skip1429
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1410
+	BLT skip1429
 	VLD1.P 4(R15), V19.S[2]
-skip1410:
+skip1429:
 	WORD $0x4e30d58c // fadd v12, v12, v16
 	WORD $0x4e31d5ad // fadd v13, v13, v17
 	WORD $0x4e32d5ce // fadd v14, v14, v18
@@ -64989,12 +65979,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1411
+	BLT skip1430
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1411
+	BLT skip1430
 	VST1.P V3.S[2], 4(R15)
-skip1411:
+skip1430:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -65004,12 +65994,12 @@ skip1411:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1412
+	BLT skip1431
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1412
+	BLT skip1431
 	VST1.P V7.S[2], 4(R15)
-skip1412:
+skip1431:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -65019,12 +66009,12 @@ skip1412:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1413
+	BLT skip1432
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1413
+	BLT skip1432
 	VST1.P V11.S[2], 4(R15)
-skip1413:
+skip1432:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -65034,12 +66024,12 @@ skip1413:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1414
+	BLT skip1433
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1414
+	BLT skip1433
 	VST1.P V15.S[2], 4(R15)
-skip1414:
+skip1433:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -65156,12 +66146,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1415
+	BLT skip1434
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1415
+	BLT skip1434
 	VLD1.P 4(R15), V3.S[2]
-skip1415:
+skip1434:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -65208,12 +66198,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1416
+	BLT skip1435
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1416
+	BLT skip1435
 	VLD1.P 4(R15), V19.S[2]
-skip1416:
+skip1435:
 	WORD $0x4e30d400 // fadd v0, v0, v16
 	WORD $0x4e31d421 // fadd v1, v1, v17
 	WORD $0x4e32d442 // fadd v2, v2, v18
@@ -65228,12 +66218,12 @@ skip1416:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1417
+	BLT skip1436
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1417
+	BLT skip1436
 	VLD1.P 4(R15), V19.S[2]
-skip1417:
+skip1436:
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
@@ -65248,12 +66238,12 @@ skip1417:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1418
+	BLT skip1437
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1418
+	BLT skip1437
 	VLD1.P 4(R15), V19.S[2]
-skip1418:
+skip1437:
 	WORD $0x4e30d508 // fadd v8, v8, v16
 	WORD $0x4e31d529 // fadd v9, v9, v17
 	WORD $0x4e32d54a // fadd v10, v10, v18
@@ -65268,12 +66258,12 @@ skip1418:
 	MOVD R14, R15
 	VLD1.P 4(R15), V19.S[0]
 	CMP $2, R19
-	BLT skip1419
+	BLT skip1438
 	VLD1.P 4(R15), V19.S[1]
 	CMP $3, R19
-	BLT skip1419
+	BLT skip1438
 	VLD1.P 4(R15), V19.S[2]
-skip1419:
+skip1438:
 	WORD $0x4e30d58c // fadd v12, v12, v16
 	WORD $0x4e31d5ad // fadd v13, v13, v17
 	WORD $0x4e32d5ce // fadd v14, v14, v18
@@ -65597,12 +66587,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1420
+	BLT skip1439
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1420
+	BLT skip1439
 	VST1.P V3.S[2], 4(R15)
-skip1420:
+skip1439:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -65612,12 +66602,12 @@ skip1420:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1421
+	BLT skip1440
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1421
+	BLT skip1440
 	VST1.P V7.S[2], 4(R15)
-skip1421:
+skip1440:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -65627,12 +66617,12 @@ skip1421:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1422
+	BLT skip1441
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1422
+	BLT skip1441
 	VST1.P V11.S[2], 4(R15)
-skip1422:
+skip1441:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -65642,12 +66632,12 @@ skip1422:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1423
+	BLT skip1442
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1423
+	BLT skip1442
 	VST1.P V15.S[2], 4(R15)
-skip1423:
+skip1442:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -65770,12 +66760,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1424
+	BLT skip1443
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1424
+	BLT skip1443
 	VLD1.P 4(R15), V0.S[2]
-skip1424:
+skip1443:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -65799,12 +66789,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1425
+	BLT skip1444
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1425
+	BLT skip1444
 	VLD1.P 4(R15), V5.S[2]
-skip1425:
+skip1444:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -65812,12 +66802,12 @@ skip1425:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1426
+	BLT skip1445
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1426
+	BLT skip1445
 	VLD1.P 4(R15), V5.S[2]
-skip1426:
+skip1445:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -65825,12 +66815,12 @@ skip1426:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1427
+	BLT skip1446
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1427
+	BLT skip1446
 	VLD1.P 4(R15), V5.S[2]
-skip1427:
+skip1446:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -65838,12 +66828,12 @@ skip1427:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1428
+	BLT skip1447
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1428
+	BLT skip1447
 	VLD1.P 4(R15), V5.S[2]
-skip1428:
+skip1447:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -65851,12 +66841,12 @@ skip1428:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1429
+	BLT skip1448
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1429
+	BLT skip1448
 	VLD1.P 4(R15), V5.S[2]
-skip1429:
+skip1448:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66048,56 +67038,56 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1430
+	BLT skip1449
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1430
+	BLT skip1449
 	VST1.P V0.S[2], 4(R15)
-skip1430:
+skip1449:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1431
+	BLT skip1450
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1431
+	BLT skip1450
 	VST1.P V1.S[2], 4(R15)
-skip1431:
+skip1450:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1432
+	BLT skip1451
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1432
+	BLT skip1451
 	VST1.P V2.S[2], 4(R15)
-skip1432:
+skip1451:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1433
+	BLT skip1452
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1433
+	BLT skip1452
 	VST1.P V3.S[2], 4(R15)
-skip1433:
+skip1452:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1434
+	BLT skip1453
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1434
+	BLT skip1453
 	VST1.P V4.S[2], 4(R15)
-skip1434:
+skip1453:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -66211,12 +67201,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1435
+	BLT skip1454
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1435
+	BLT skip1454
 	VLD1.P 4(R15), V0.S[2]
-skip1435:
+skip1454:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -66240,12 +67230,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1436
+	BLT skip1455
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1436
+	BLT skip1455
 	VLD1.P 4(R15), V5.S[2]
-skip1436:
+skip1455:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66253,12 +67243,12 @@ skip1436:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1437
+	BLT skip1456
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1437
+	BLT skip1456
 	VLD1.P 4(R15), V5.S[2]
-skip1437:
+skip1456:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66266,12 +67256,12 @@ skip1437:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1438
+	BLT skip1457
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1438
+	BLT skip1457
 	VLD1.P 4(R15), V5.S[2]
-skip1438:
+skip1457:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66279,12 +67269,12 @@ skip1438:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1439
+	BLT skip1458
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1439
+	BLT skip1458
 	VLD1.P 4(R15), V5.S[2]
-skip1439:
+skip1458:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66292,12 +67282,12 @@ skip1439:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1440
+	BLT skip1459
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1440
+	BLT skip1459
 	VLD1.P 4(R15), V5.S[2]
-skip1440:
+skip1459:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -66461,56 +67451,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1441
+	BLT skip1460
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1441
+	BLT skip1460
 	VST1.P V0.S[2], 4(R15)
-skip1441:
+skip1460:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1442
+	BLT skip1461
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1442
+	BLT skip1461
 	VST1.P V1.S[2], 4(R15)
-skip1442:
+skip1461:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1443
+	BLT skip1462
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1443
+	BLT skip1462
 	VST1.P V2.S[2], 4(R15)
-skip1443:
+skip1462:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1444
+	BLT skip1463
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1444
+	BLT skip1463
 	VST1.P V3.S[2], 4(R15)
-skip1444:
+skip1463:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1445
+	BLT skip1464
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1445
+	BLT skip1464
 	VST1.P V4.S[2], 4(R15)
-skip1445:
+skip1464:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -66626,12 +67616,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1446
+	BLT skip1465
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1446
+	BLT skip1465
 	VLD1.P 4(R15), V1.S[2]
-skip1446:
+skip1465:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -66666,12 +67656,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1447
+	BLT skip1466
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1447
+	BLT skip1466
 	VLD1.P 4(R15), V11.S[2]
-skip1447:
+skip1466:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -66682,12 +67672,12 @@ skip1447:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1448
+	BLT skip1467
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1448
+	BLT skip1467
 	VLD1.P 4(R15), V11.S[2]
-skip1448:
+skip1467:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -66698,12 +67688,12 @@ skip1448:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1449
+	BLT skip1468
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1449
+	BLT skip1468
 	VLD1.P 4(R15), V11.S[2]
-skip1449:
+skip1468:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -66714,12 +67704,12 @@ skip1449:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1450
+	BLT skip1469
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1450
+	BLT skip1469
 	VLD1.P 4(R15), V11.S[2]
-skip1450:
+skip1469:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -66730,12 +67720,12 @@ skip1450:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1451
+	BLT skip1470
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1451
+	BLT skip1470
 	VLD1.P 4(R15), V11.S[2]
-skip1451:
+skip1470:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -67009,12 +67999,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1452
+	BLT skip1471
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1452
+	BLT skip1471
 	VST1.P V1.S[2], 4(R15)
-skip1452:
+skip1471:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -67022,12 +68012,12 @@ skip1452:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1453
+	BLT skip1472
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1453
+	BLT skip1472
 	VST1.P V3.S[2], 4(R15)
-skip1453:
+skip1472:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -67035,12 +68025,12 @@ skip1453:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1454
+	BLT skip1473
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1454
+	BLT skip1473
 	VST1.P V5.S[2], 4(R15)
-skip1454:
+skip1473:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -67048,12 +68038,12 @@ skip1454:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1455
+	BLT skip1474
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1455
+	BLT skip1474
 	VST1.P V7.S[2], 4(R15)
-skip1455:
+skip1474:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -67061,12 +68051,12 @@ skip1455:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1456
+	BLT skip1475
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1456
+	BLT skip1475
 	VST1.P V9.S[2], 4(R15)
-skip1456:
+skip1475:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -67187,12 +68177,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1457
+	BLT skip1476
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1457
+	BLT skip1476
 	VLD1.P 4(R15), V1.S[2]
-skip1457:
+skip1476:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -67227,12 +68217,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1458
+	BLT skip1477
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1458
+	BLT skip1477
 	VLD1.P 4(R15), V11.S[2]
-skip1458:
+skip1477:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -67243,12 +68233,12 @@ skip1458:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1459
+	BLT skip1478
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1459
+	BLT skip1478
 	VLD1.P 4(R15), V11.S[2]
-skip1459:
+skip1478:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -67259,12 +68249,12 @@ skip1459:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1460
+	BLT skip1479
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1460
+	BLT skip1479
 	VLD1.P 4(R15), V11.S[2]
-skip1460:
+skip1479:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -67275,12 +68265,12 @@ skip1460:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1461
+	BLT skip1480
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1461
+	BLT skip1480
 	VLD1.P 4(R15), V11.S[2]
-skip1461:
+skip1480:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -67291,12 +68281,12 @@ skip1461:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1462
+	BLT skip1481
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1462
+	BLT skip1481
 	VLD1.P 4(R15), V11.S[2]
-skip1462:
+skip1481:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -67534,12 +68524,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1463
+	BLT skip1482
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1463
+	BLT skip1482
 	VST1.P V1.S[2], 4(R15)
-skip1463:
+skip1482:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -67547,12 +68537,12 @@ skip1463:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1464
+	BLT skip1483
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1464
+	BLT skip1483
 	VST1.P V3.S[2], 4(R15)
-skip1464:
+skip1483:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -67560,12 +68550,12 @@ skip1464:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1465
+	BLT skip1484
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1465
+	BLT skip1484
 	VST1.P V5.S[2], 4(R15)
-skip1465:
+skip1484:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -67573,12 +68563,12 @@ skip1465:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1466
+	BLT skip1485
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1466
+	BLT skip1485
 	VST1.P V7.S[2], 4(R15)
-skip1466:
+skip1485:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -67586,12 +68576,12 @@ skip1466:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1467
+	BLT skip1486
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1467
+	BLT skip1486
 	VST1.P V9.S[2], 4(R15)
-skip1467:
+skip1486:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -67713,12 +68703,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1468
+	BLT skip1487
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1468
+	BLT skip1487
 	VLD1.P 4(R15), V2.S[2]
-skip1468:
+skip1487:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -67763,12 +68753,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1469
+	BLT skip1488
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1469
+	BLT skip1488
 	VLD1.P 4(R15), V17.S[2]
-skip1469:
+skip1488:
 	WORD $0x4e2fd400 // fadd v0, v0, v15
 	WORD $0x4e30d421 // fadd v1, v1, v16
 	WORD $0x4e31d442 // fadd v2, v2, v17
@@ -67781,12 +68771,12 @@ skip1469:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1470
+	BLT skip1489
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1470
+	BLT skip1489
 	VLD1.P 4(R15), V17.S[2]
-skip1470:
+skip1489:
 	WORD $0x4e2fd463 // fadd v3, v3, v15
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
@@ -67799,12 +68789,12 @@ skip1470:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1471
+	BLT skip1490
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1471
+	BLT skip1490
 	VLD1.P 4(R15), V17.S[2]
-skip1471:
+skip1490:
 	WORD $0x4e2fd4c6 // fadd v6, v6, v15
 	WORD $0x4e30d4e7 // fadd v7, v7, v16
 	WORD $0x4e31d508 // fadd v8, v8, v17
@@ -67817,12 +68807,12 @@ skip1471:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1472
+	BLT skip1491
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1472
+	BLT skip1491
 	VLD1.P 4(R15), V17.S[2]
-skip1472:
+skip1491:
 	WORD $0x4e2fd529 // fadd v9, v9, v15
 	WORD $0x4e30d54a // fadd v10, v10, v16
 	WORD $0x4e31d56b // fadd v11, v11, v17
@@ -67835,12 +68825,12 @@ skip1472:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1473
+	BLT skip1492
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1473
+	BLT skip1492
 	VLD1.P 4(R15), V17.S[2]
-skip1473:
+skip1492:
 	WORD $0x4e2fd58c // fadd v12, v12, v15
 	WORD $0x4e30d5ad // fadd v13, v13, v16
 	WORD $0x4e31d5ce // fadd v14, v14, v17
@@ -68195,12 +69185,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1474
+	BLT skip1493
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1474
+	BLT skip1493
 	VST1.P V2.S[2], 4(R15)
-skip1474:
+skip1493:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -68209,12 +69199,12 @@ skip1474:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1475
+	BLT skip1494
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1475
+	BLT skip1494
 	VST1.P V5.S[2], 4(R15)
-skip1475:
+skip1494:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -68223,12 +69213,12 @@ skip1475:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1476
+	BLT skip1495
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1476
+	BLT skip1495
 	VST1.P V8.S[2], 4(R15)
-skip1476:
+skip1495:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -68237,12 +69227,12 @@ skip1476:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1477
+	BLT skip1496
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1477
+	BLT skip1496
 	VST1.P V11.S[2], 4(R15)
-skip1477:
+skip1496:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -68251,12 +69241,12 @@ skip1477:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1478
+	BLT skip1497
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1478
+	BLT skip1497
 	VST1.P V14.S[2], 4(R15)
-skip1478:
+skip1497:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -68383,12 +69373,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1479
+	BLT skip1498
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1479
+	BLT skip1498
 	VLD1.P 4(R15), V2.S[2]
-skip1479:
+skip1498:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -68433,12 +69423,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1480
+	BLT skip1499
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1480
+	BLT skip1499
 	VLD1.P 4(R15), V17.S[2]
-skip1480:
+skip1499:
 	WORD $0x4e2fd400 // fadd v0, v0, v15
 	WORD $0x4e30d421 // fadd v1, v1, v16
 	WORD $0x4e31d442 // fadd v2, v2, v17
@@ -68451,12 +69441,12 @@ skip1480:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1481
+	BLT skip1500
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1481
+	BLT skip1500
 	VLD1.P 4(R15), V17.S[2]
-skip1481:
+skip1500:
 	WORD $0x4e2fd463 // fadd v3, v3, v15
 	WORD $0x4e30d484 // fadd v4, v4, v16
 	WORD $0x4e31d4a5 // fadd v5, v5, v17
@@ -68469,12 +69459,12 @@ skip1481:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1482
+	BLT skip1501
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1482
+	BLT skip1501
 	VLD1.P 4(R15), V17.S[2]
-skip1482:
+skip1501:
 	WORD $0x4e2fd4c6 // fadd v6, v6, v15
 	WORD $0x4e30d4e7 // fadd v7, v7, v16
 	WORD $0x4e31d508 // fadd v8, v8, v17
@@ -68487,12 +69477,12 @@ skip1482:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1483
+	BLT skip1502
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1483
+	BLT skip1502
 	VLD1.P 4(R15), V17.S[2]
-skip1483:
+skip1502:
 	WORD $0x4e2fd529 // fadd v9, v9, v15
 	WORD $0x4e30d54a // fadd v10, v10, v16
 	WORD $0x4e31d56b // fadd v11, v11, v17
@@ -68505,12 +69495,12 @@ skip1483:
 	MOVD R14, R15
 	VLD1.P 4(R15), V17.S[0]
 	CMP $2, R19
-	BLT skip1484
+	BLT skip1503
 	VLD1.P 4(R15), V17.S[1]
 	CMP $3, R19
-	BLT skip1484
+	BLT skip1503
 	VLD1.P 4(R15), V17.S[2]
-skip1484:
+skip1503:
 	WORD $0x4e2fd58c // fadd v12, v12, v15
 	WORD $0x4e30d5ad // fadd v13, v13, v16
 	WORD $0x4e31d5ce // fadd v14, v14, v17
@@ -68821,12 +69811,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1485
+	BLT skip1504
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1485
+	BLT skip1504
 	VST1.P V2.S[2], 4(R15)
-skip1485:
+skip1504:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -68835,12 +69825,12 @@ skip1485:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1486
+	BLT skip1505
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1486
+	BLT skip1505
 	VST1.P V5.S[2], 4(R15)
-skip1486:
+skip1505:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -68849,12 +69839,12 @@ skip1486:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1487
+	BLT skip1506
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1487
+	BLT skip1506
 	VST1.P V8.S[2], 4(R15)
-skip1487:
+skip1506:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -68863,12 +69853,12 @@ skip1487:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1488
+	BLT skip1507
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1488
+	BLT skip1507
 	VST1.P V11.S[2], 4(R15)
-skip1488:
+skip1507:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -68877,12 +69867,12 @@ skip1488:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1489
+	BLT skip1508
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1489
+	BLT skip1508
 	VST1.P V14.S[2], 4(R15)
-skip1489:
+skip1508:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -69010,12 +70000,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1490
+	BLT skip1509
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1490
+	BLT skip1509
 	VLD1.P 4(R15), V3.S[2]
-skip1490:
+skip1509:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -69070,12 +70060,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1491
+	BLT skip1510
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1491
+	BLT skip1510
 	VLD1.P 4(R15), V23.S[2]
-skip1491:
+skip1510:
 	WORD $0x4e34d400 // fadd v0, v0, v20
 	WORD $0x4e35d421 // fadd v1, v1, v21
 	WORD $0x4e36d442 // fadd v2, v2, v22
@@ -69090,12 +70080,12 @@ skip1491:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1492
+	BLT skip1511
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1492
+	BLT skip1511
 	VLD1.P 4(R15), V23.S[2]
-skip1492:
+skip1511:
 	WORD $0x4e34d484 // fadd v4, v4, v20
 	WORD $0x4e35d4a5 // fadd v5, v5, v21
 	WORD $0x4e36d4c6 // fadd v6, v6, v22
@@ -69110,12 +70100,12 @@ skip1492:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1493
+	BLT skip1512
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1493
+	BLT skip1512
 	VLD1.P 4(R15), V23.S[2]
-skip1493:
+skip1512:
 	WORD $0x4e34d508 // fadd v8, v8, v20
 	WORD $0x4e35d529 // fadd v9, v9, v21
 	WORD $0x4e36d54a // fadd v10, v10, v22
@@ -69130,12 +70120,12 @@ skip1493:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1494
+	BLT skip1513
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1494
+	BLT skip1513
 	VLD1.P 4(R15), V23.S[2]
-skip1494:
+skip1513:
 	WORD $0x4e34d58c // fadd v12, v12, v20
 	WORD $0x4e35d5ad // fadd v13, v13, v21
 	WORD $0x4e36d5ce // fadd v14, v14, v22
@@ -69150,12 +70140,12 @@ skip1494:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1495
+	BLT skip1514
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1495
+	BLT skip1514
 	VLD1.P 4(R15), V23.S[2]
-skip1495:
+skip1514:
 	WORD $0x4e34d610 // fadd v16, v16, v20
 	WORD $0x4e35d631 // fadd v17, v17, v21
 	WORD $0x4e36d652 // fadd v18, v18, v22
@@ -69591,12 +70581,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1496
+	BLT skip1515
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1496
+	BLT skip1515
 	VST1.P V3.S[2], 4(R15)
-skip1496:
+skip1515:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -69606,12 +70596,12 @@ skip1496:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1497
+	BLT skip1516
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1497
+	BLT skip1516
 	VST1.P V7.S[2], 4(R15)
-skip1497:
+skip1516:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -69621,12 +70611,12 @@ skip1497:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1498
+	BLT skip1517
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1498
+	BLT skip1517
 	VST1.P V11.S[2], 4(R15)
-skip1498:
+skip1517:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -69636,12 +70626,12 @@ skip1498:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1499
+	BLT skip1518
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1499
+	BLT skip1518
 	VST1.P V15.S[2], 4(R15)
-skip1499:
+skip1518:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -69651,12 +70641,12 @@ skip1499:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1500
+	BLT skip1519
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1500
+	BLT skip1519
 	VST1.P V19.S[2], 4(R15)
-skip1500:
+skip1519:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -69789,12 +70779,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1501
+	BLT skip1520
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1501
+	BLT skip1520
 	VLD1.P 4(R15), V3.S[2]
-skip1501:
+skip1520:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -69849,12 +70839,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1502
+	BLT skip1521
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1502
+	BLT skip1521
 	VLD1.P 4(R15), V23.S[2]
-skip1502:
+skip1521:
 	WORD $0x4e34d400 // fadd v0, v0, v20
 	WORD $0x4e35d421 // fadd v1, v1, v21
 	WORD $0x4e36d442 // fadd v2, v2, v22
@@ -69869,12 +70859,12 @@ skip1502:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1503
+	BLT skip1522
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1503
+	BLT skip1522
 	VLD1.P 4(R15), V23.S[2]
-skip1503:
+skip1522:
 	WORD $0x4e34d484 // fadd v4, v4, v20
 	WORD $0x4e35d4a5 // fadd v5, v5, v21
 	WORD $0x4e36d4c6 // fadd v6, v6, v22
@@ -69889,12 +70879,12 @@ skip1503:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1504
+	BLT skip1523
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1504
+	BLT skip1523
 	VLD1.P 4(R15), V23.S[2]
-skip1504:
+skip1523:
 	WORD $0x4e34d508 // fadd v8, v8, v20
 	WORD $0x4e35d529 // fadd v9, v9, v21
 	WORD $0x4e36d54a // fadd v10, v10, v22
@@ -69909,12 +70899,12 @@ skip1504:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1505
+	BLT skip1524
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1505
+	BLT skip1524
 	VLD1.P 4(R15), V23.S[2]
-skip1505:
+skip1524:
 	WORD $0x4e34d58c // fadd v12, v12, v20
 	WORD $0x4e35d5ad // fadd v13, v13, v21
 	WORD $0x4e36d5ce // fadd v14, v14, v22
@@ -69929,12 +70919,12 @@ skip1505:
 	MOVD R14, R15
 	VLD1.P 4(R15), V23.S[0]
 	CMP $2, R19
-	BLT skip1506
+	BLT skip1525
 	VLD1.P 4(R15), V23.S[1]
 	CMP $3, R19
-	BLT skip1506
+	BLT skip1525
 	VLD1.P 4(R15), V23.S[2]
-skip1506:
+skip1525:
 	WORD $0x4e34d610 // fadd v16, v16, v20
 	WORD $0x4e35d631 // fadd v17, v17, v21
 	WORD $0x4e36d652 // fadd v18, v18, v22
@@ -70318,12 +71308,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1507
+	BLT skip1526
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1507
+	BLT skip1526
 	VST1.P V3.S[2], 4(R15)
-skip1507:
+skip1526:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -70333,12 +71323,12 @@ skip1507:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1508
+	BLT skip1527
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1508
+	BLT skip1527
 	VST1.P V7.S[2], 4(R15)
-skip1508:
+skip1527:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -70348,12 +71338,12 @@ skip1508:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1509
+	BLT skip1528
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1509
+	BLT skip1528
 	VST1.P V11.S[2], 4(R15)
-skip1509:
+skip1528:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -70363,12 +71353,12 @@ skip1509:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1510
+	BLT skip1529
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1510
+	BLT skip1529
 	VST1.P V15.S[2], 4(R15)
-skip1510:
+skip1529:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -70378,12 +71368,12 @@ skip1510:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1511
+	BLT skip1530
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1511
+	BLT skip1530
 	VST1.P V19.S[2], 4(R15)
-skip1511:
+skip1530:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -70522,12 +71512,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1512
+	BLT skip1531
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1512
+	BLT skip1531
 	VLD1.P 4(R15), V0.S[2]
-skip1512:
+skip1531:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -70553,12 +71543,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1513
+	BLT skip1532
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1513
+	BLT skip1532
 	VLD1.P 4(R15), V6.S[2]
-skip1513:
+skip1532:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70566,12 +71556,12 @@ skip1513:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1514
+	BLT skip1533
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1514
+	BLT skip1533
 	VLD1.P 4(R15), V6.S[2]
-skip1514:
+skip1533:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70579,12 +71569,12 @@ skip1514:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1515
+	BLT skip1534
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1515
+	BLT skip1534
 	VLD1.P 4(R15), V6.S[2]
-skip1515:
+skip1534:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70592,12 +71582,12 @@ skip1515:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1516
+	BLT skip1535
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1516
+	BLT skip1535
 	VLD1.P 4(R15), V6.S[2]
-skip1516:
+skip1535:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70605,12 +71595,12 @@ skip1516:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1517
+	BLT skip1536
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1517
+	BLT skip1536
 	VLD1.P 4(R15), V6.S[2]
-skip1517:
+skip1536:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70618,12 +71608,12 @@ skip1517:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1518
+	BLT skip1537
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1518
+	BLT skip1537
 	VLD1.P 4(R15), V6.S[2]
-skip1518:
+skip1537:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -70837,67 +71827,67 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1519
+	BLT skip1538
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1519
+	BLT skip1538
 	VST1.P V0.S[2], 4(R15)
-skip1519:
+skip1538:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1520
+	BLT skip1539
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1520
+	BLT skip1539
 	VST1.P V1.S[2], 4(R15)
-skip1520:
+skip1539:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1521
+	BLT skip1540
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1521
+	BLT skip1540
 	VST1.P V2.S[2], 4(R15)
-skip1521:
+skip1540:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1522
+	BLT skip1541
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1522
+	BLT skip1541
 	VST1.P V3.S[2], 4(R15)
-skip1522:
+skip1541:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1523
+	BLT skip1542
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1523
+	BLT skip1542
 	VST1.P V4.S[2], 4(R15)
-skip1523:
+skip1542:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1524
+	BLT skip1543
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1524
+	BLT skip1543
 	VST1.P V5.S[2], 4(R15)
-skip1524:
+skip1543:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -71024,12 +72014,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1525
+	BLT skip1544
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1525
+	BLT skip1544
 	VLD1.P 4(R15), V0.S[2]
-skip1525:
+skip1544:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -71055,12 +72045,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1526
+	BLT skip1545
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1526
+	BLT skip1545
 	VLD1.P 4(R15), V6.S[2]
-skip1526:
+skip1545:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71068,12 +72058,12 @@ skip1526:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1527
+	BLT skip1546
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1527
+	BLT skip1546
 	VLD1.P 4(R15), V6.S[2]
-skip1527:
+skip1546:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71081,12 +72071,12 @@ skip1527:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1528
+	BLT skip1547
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1528
+	BLT skip1547
 	VLD1.P 4(R15), V6.S[2]
-skip1528:
+skip1547:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71094,12 +72084,12 @@ skip1528:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1529
+	BLT skip1548
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1529
+	BLT skip1548
 	VLD1.P 4(R15), V6.S[2]
-skip1529:
+skip1548:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71107,12 +72097,12 @@ skip1529:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1530
+	BLT skip1549
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1530
+	BLT skip1549
 	VLD1.P 4(R15), V6.S[2]
-skip1530:
+skip1549:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71120,12 +72110,12 @@ skip1530:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1531
+	BLT skip1550
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1531
+	BLT skip1550
 	VLD1.P 4(R15), V6.S[2]
-skip1531:
+skip1550:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -71307,67 +72297,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1532
+	BLT skip1551
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1532
+	BLT skip1551
 	VST1.P V0.S[2], 4(R15)
-skip1532:
+skip1551:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1533
+	BLT skip1552
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1533
+	BLT skip1552
 	VST1.P V1.S[2], 4(R15)
-skip1533:
+skip1552:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1534
+	BLT skip1553
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1534
+	BLT skip1553
 	VST1.P V2.S[2], 4(R15)
-skip1534:
+skip1553:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1535
+	BLT skip1554
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1535
+	BLT skip1554
 	VST1.P V3.S[2], 4(R15)
-skip1535:
+skip1554:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1536
+	BLT skip1555
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1536
+	BLT skip1555
 	VST1.P V4.S[2], 4(R15)
-skip1536:
+skip1555:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1537
+	BLT skip1556
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1537
+	BLT skip1556
 	VST1.P V5.S[2], 4(R15)
-skip1537:
+skip1556:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -71496,12 +72486,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1538
+	BLT skip1557
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1538
+	BLT skip1557
 	VLD1.P 4(R15), V1.S[2]
-skip1538:
+skip1557:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -71540,12 +72530,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1539
+	BLT skip1558
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1539
+	BLT skip1558
 	VLD1.P 4(R15), V13.S[2]
-skip1539:
+skip1558:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -71556,12 +72546,12 @@ skip1539:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1540
+	BLT skip1559
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1540
+	BLT skip1559
 	VLD1.P 4(R15), V13.S[2]
-skip1540:
+skip1559:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -71572,12 +72562,12 @@ skip1540:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1541
+	BLT skip1560
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1541
+	BLT skip1560
 	VLD1.P 4(R15), V13.S[2]
-skip1541:
+skip1560:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -71588,12 +72578,12 @@ skip1541:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1542
+	BLT skip1561
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1542
+	BLT skip1561
 	VLD1.P 4(R15), V13.S[2]
-skip1542:
+skip1561:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -71604,12 +72594,12 @@ skip1542:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1543
+	BLT skip1562
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1543
+	BLT skip1562
 	VLD1.P 4(R15), V13.S[2]
-skip1543:
+skip1562:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -71620,12 +72610,12 @@ skip1543:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1544
+	BLT skip1563
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1544
+	BLT skip1563
 	VLD1.P 4(R15), V13.S[2]
-skip1544:
+skip1563:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -71936,12 +72926,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1545
+	BLT skip1564
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1545
+	BLT skip1564
 	VST1.P V1.S[2], 4(R15)
-skip1545:
+skip1564:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -71949,12 +72939,12 @@ skip1545:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1546
+	BLT skip1565
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1546
+	BLT skip1565
 	VST1.P V3.S[2], 4(R15)
-skip1546:
+skip1565:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -71962,12 +72952,12 @@ skip1546:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1547
+	BLT skip1566
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1547
+	BLT skip1566
 	VST1.P V5.S[2], 4(R15)
-skip1547:
+skip1566:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -71975,12 +72965,12 @@ skip1547:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1548
+	BLT skip1567
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1548
+	BLT skip1567
 	VST1.P V7.S[2], 4(R15)
-skip1548:
+skip1567:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -71988,12 +72978,12 @@ skip1548:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1549
+	BLT skip1568
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1549
+	BLT skip1568
 	VST1.P V9.S[2], 4(R15)
-skip1549:
+skip1568:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -72001,12 +72991,12 @@ skip1549:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1550
+	BLT skip1569
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1550
+	BLT skip1569
 	VST1.P V11.S[2], 4(R15)
-skip1550:
+skip1569:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -72141,12 +73131,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1551
+	BLT skip1570
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1551
+	BLT skip1570
 	VLD1.P 4(R15), V1.S[2]
-skip1551:
+skip1570:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -72185,12 +73175,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1552
+	BLT skip1571
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1552
+	BLT skip1571
 	VLD1.P 4(R15), V13.S[2]
-skip1552:
+skip1571:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -72201,12 +73191,12 @@ skip1552:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1553
+	BLT skip1572
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1553
+	BLT skip1572
 	VLD1.P 4(R15), V13.S[2]
-skip1553:
+skip1572:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -72217,12 +73207,12 @@ skip1553:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1554
+	BLT skip1573
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1554
+	BLT skip1573
 	VLD1.P 4(R15), V13.S[2]
-skip1554:
+skip1573:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -72233,12 +73223,12 @@ skip1554:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1555
+	BLT skip1574
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1555
+	BLT skip1574
 	VLD1.P 4(R15), V13.S[2]
-skip1555:
+skip1574:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -72249,12 +73239,12 @@ skip1555:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1556
+	BLT skip1575
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1556
+	BLT skip1575
 	VLD1.P 4(R15), V13.S[2]
-skip1556:
+skip1575:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -72265,12 +73255,12 @@ skip1556:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1557
+	BLT skip1576
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1557
+	BLT skip1576
 	VLD1.P 4(R15), V13.S[2]
-skip1557:
+skip1576:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -72540,12 +73530,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1558
+	BLT skip1577
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1558
+	BLT skip1577
 	VST1.P V1.S[2], 4(R15)
-skip1558:
+skip1577:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -72553,12 +73543,12 @@ skip1558:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1559
+	BLT skip1578
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1559
+	BLT skip1578
 	VST1.P V3.S[2], 4(R15)
-skip1559:
+skip1578:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -72566,12 +73556,12 @@ skip1559:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1560
+	BLT skip1579
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1560
+	BLT skip1579
 	VST1.P V5.S[2], 4(R15)
-skip1560:
+skip1579:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -72579,12 +73569,12 @@ skip1560:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1561
+	BLT skip1580
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1561
+	BLT skip1580
 	VST1.P V7.S[2], 4(R15)
-skip1561:
+skip1580:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -72592,12 +73582,12 @@ skip1561:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1562
+	BLT skip1581
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1562
+	BLT skip1581
 	VST1.P V9.S[2], 4(R15)
-skip1562:
+skip1581:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -72605,12 +73595,12 @@ skip1562:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1563
+	BLT skip1582
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1563
+	BLT skip1582
 	VST1.P V11.S[2], 4(R15)
-skip1563:
+skip1582:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -72746,12 +73736,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1564
+	BLT skip1583
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1564
+	BLT skip1583
 	VLD1.P 4(R15), V2.S[2]
-skip1564:
+skip1583:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -72802,12 +73792,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1565
+	BLT skip1584
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1565
+	BLT skip1584
 	VLD1.P 4(R15), V20.S[2]
-skip1565:
+skip1584:
 	WORD $0x4e32d400 // fadd v0, v0, v18
 	WORD $0x4e33d421 // fadd v1, v1, v19
 	WORD $0x4e34d442 // fadd v2, v2, v20
@@ -72820,12 +73810,12 @@ skip1565:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1566
+	BLT skip1585
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1566
+	BLT skip1585
 	VLD1.P 4(R15), V20.S[2]
-skip1566:
+skip1585:
 	WORD $0x4e32d463 // fadd v3, v3, v18
 	WORD $0x4e33d484 // fadd v4, v4, v19
 	WORD $0x4e34d4a5 // fadd v5, v5, v20
@@ -72838,12 +73828,12 @@ skip1566:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1567
+	BLT skip1586
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1567
+	BLT skip1586
 	VLD1.P 4(R15), V20.S[2]
-skip1567:
+skip1586:
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
 	WORD $0x4e33d4e7 // fadd v7, v7, v19
 	WORD $0x4e34d508 // fadd v8, v8, v20
@@ -72856,12 +73846,12 @@ skip1567:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1568
+	BLT skip1587
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1568
+	BLT skip1587
 	VLD1.P 4(R15), V20.S[2]
-skip1568:
+skip1587:
 	WORD $0x4e32d529 // fadd v9, v9, v18
 	WORD $0x4e33d54a // fadd v10, v10, v19
 	WORD $0x4e34d56b // fadd v11, v11, v20
@@ -72874,12 +73864,12 @@ skip1568:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1569
+	BLT skip1588
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1569
+	BLT skip1588
 	VLD1.P 4(R15), V20.S[2]
-skip1569:
+skip1588:
 	WORD $0x4e32d58c // fadd v12, v12, v18
 	WORD $0x4e33d5ad // fadd v13, v13, v19
 	WORD $0x4e34d5ce // fadd v14, v14, v20
@@ -72892,12 +73882,12 @@ skip1569:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1570
+	BLT skip1589
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1570
+	BLT skip1589
 	VLD1.P 4(R15), V20.S[2]
-skip1570:
+skip1589:
 	WORD $0x4e32d5ef // fadd v15, v15, v18
 	WORD $0x4e33d610 // fadd v16, v16, v19
 	WORD $0x4e34d631 // fadd v17, v17, v20
@@ -73304,12 +74294,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1571
+	BLT skip1590
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1571
+	BLT skip1590
 	VST1.P V2.S[2], 4(R15)
-skip1571:
+skip1590:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -73318,12 +74308,12 @@ skip1571:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1572
+	BLT skip1591
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1572
+	BLT skip1591
 	VST1.P V5.S[2], 4(R15)
-skip1572:
+skip1591:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -73332,12 +74322,12 @@ skip1572:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1573
+	BLT skip1592
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1573
+	BLT skip1592
 	VST1.P V8.S[2], 4(R15)
-skip1573:
+skip1592:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -73346,12 +74336,12 @@ skip1573:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1574
+	BLT skip1593
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1574
+	BLT skip1593
 	VST1.P V11.S[2], 4(R15)
-skip1574:
+skip1593:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -73360,12 +74350,12 @@ skip1574:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1575
+	BLT skip1594
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1575
+	BLT skip1594
 	VST1.P V14.S[2], 4(R15)
-skip1575:
+skip1594:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F15, 0(R12)
@@ -73374,12 +74364,12 @@ skip1575:
 	MOVD R14, R15
 	VST1.P V17.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1576
+	BLT skip1595
 	VST1.P V17.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1576
+	BLT skip1595
 	VST1.P V17.S[2], 4(R15)
-skip1576:
+skip1595:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -73521,12 +74511,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1577
+	BLT skip1596
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1577
+	BLT skip1596
 	VLD1.P 4(R15), V2.S[2]
-skip1577:
+skip1596:
 	WORD $0x4ea01c03 // orr v3, v0, v0
 	WORD $0x4ea11c24 // orr v4, v1, v1
 	WORD $0x4ea21c45 // orr v5, v2, v2
@@ -73577,12 +74567,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1578
+	BLT skip1597
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1578
+	BLT skip1597
 	VLD1.P 4(R15), V20.S[2]
-skip1578:
+skip1597:
 	WORD $0x4e32d400 // fadd v0, v0, v18
 	WORD $0x4e33d421 // fadd v1, v1, v19
 	WORD $0x4e34d442 // fadd v2, v2, v20
@@ -73595,12 +74585,12 @@ skip1578:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1579
+	BLT skip1598
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1579
+	BLT skip1598
 	VLD1.P 4(R15), V20.S[2]
-skip1579:
+skip1598:
 	WORD $0x4e32d463 // fadd v3, v3, v18
 	WORD $0x4e33d484 // fadd v4, v4, v19
 	WORD $0x4e34d4a5 // fadd v5, v5, v20
@@ -73613,12 +74603,12 @@ skip1579:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1580
+	BLT skip1599
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1580
+	BLT skip1599
 	VLD1.P 4(R15), V20.S[2]
-skip1580:
+skip1599:
 	WORD $0x4e32d4c6 // fadd v6, v6, v18
 	WORD $0x4e33d4e7 // fadd v7, v7, v19
 	WORD $0x4e34d508 // fadd v8, v8, v20
@@ -73631,12 +74621,12 @@ skip1580:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1581
+	BLT skip1600
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1581
+	BLT skip1600
 	VLD1.P 4(R15), V20.S[2]
-skip1581:
+skip1600:
 	WORD $0x4e32d529 // fadd v9, v9, v18
 	WORD $0x4e33d54a // fadd v10, v10, v19
 	WORD $0x4e34d56b // fadd v11, v11, v20
@@ -73649,12 +74639,12 @@ skip1581:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1582
+	BLT skip1601
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1582
+	BLT skip1601
 	VLD1.P 4(R15), V20.S[2]
-skip1582:
+skip1601:
 	WORD $0x4e32d58c // fadd v12, v12, v18
 	WORD $0x4e33d5ad // fadd v13, v13, v19
 	WORD $0x4e34d5ce // fadd v14, v14, v20
@@ -73667,12 +74657,12 @@ skip1582:
 	MOVD R14, R15
 	VLD1.P 4(R15), V20.S[0]
 	CMP $2, R19
-	BLT skip1583
+	BLT skip1602
 	VLD1.P 4(R15), V20.S[1]
 	CMP $3, R19
-	BLT skip1583
+	BLT skip1602
 	VLD1.P 4(R15), V20.S[2]
-skip1583:
+skip1602:
 	WORD $0x4e32d5ef // fadd v15, v15, v18
 	WORD $0x4e33d610 // fadd v16, v16, v19
 	WORD $0x4e34d631 // fadd v17, v17, v20
@@ -74029,12 +75019,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1584
+	BLT skip1603
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1584
+	BLT skip1603
 	VST1.P V2.S[2], 4(R15)
-skip1584:
+skip1603:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F3, 0(R12)
@@ -74043,12 +75033,12 @@ skip1584:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1585
+	BLT skip1604
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1585
+	BLT skip1604
 	VST1.P V5.S[2], 4(R15)
-skip1585:
+skip1604:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -74057,12 +75047,12 @@ skip1585:
 	MOVD R14, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1586
+	BLT skip1605
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1586
+	BLT skip1605
 	VST1.P V8.S[2], 4(R15)
-skip1586:
+skip1605:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F9, 0(R12)
@@ -74071,12 +75061,12 @@ skip1586:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1587
+	BLT skip1606
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1587
+	BLT skip1606
 	VST1.P V11.S[2], 4(R15)
-skip1587:
+skip1606:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -74085,12 +75075,12 @@ skip1587:
 	MOVD R14, R15
 	VST1.P V14.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1588
+	BLT skip1607
 	VST1.P V14.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1588
+	BLT skip1607
 	VST1.P V14.S[2], 4(R15)
-skip1588:
+skip1607:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F15, 0(R12)
@@ -74099,12 +75089,12 @@ skip1588:
 	MOVD R14, R15
 	VST1.P V17.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1589
+	BLT skip1608
 	VST1.P V17.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1589
+	BLT skip1608
 	VST1.P V17.S[2], 4(R15)
-skip1589:
+skip1608:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -74247,12 +75237,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1590
+	BLT skip1609
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1590
+	BLT skip1609
 	VLD1.P 4(R15), V3.S[2]
-skip1590:
+skip1609:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -74315,12 +75305,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1591
+	BLT skip1610
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1591
+	BLT skip1610
 	VLD1.P 4(R15), V27.S[2]
-skip1591:
+skip1610:
 	WORD $0x4e38d400 // fadd v0, v0, v24
 	WORD $0x4e39d421 // fadd v1, v1, v25
 	WORD $0x4e3ad442 // fadd v2, v2, v26
@@ -74335,12 +75325,12 @@ skip1591:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1592
+	BLT skip1611
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1592
+	BLT skip1611
 	VLD1.P 4(R15), V27.S[2]
-skip1592:
+skip1611:
 	WORD $0x4e38d484 // fadd v4, v4, v24
 	WORD $0x4e39d4a5 // fadd v5, v5, v25
 	WORD $0x4e3ad4c6 // fadd v6, v6, v26
@@ -74355,12 +75345,12 @@ skip1592:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1593
+	BLT skip1612
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1593
+	BLT skip1612
 	VLD1.P 4(R15), V27.S[2]
-skip1593:
+skip1612:
 	WORD $0x4e38d508 // fadd v8, v8, v24
 	WORD $0x4e39d529 // fadd v9, v9, v25
 	WORD $0x4e3ad54a // fadd v10, v10, v26
@@ -74375,12 +75365,12 @@ skip1593:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1594
+	BLT skip1613
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1594
+	BLT skip1613
 	VLD1.P 4(R15), V27.S[2]
-skip1594:
+skip1613:
 	WORD $0x4e38d58c // fadd v12, v12, v24
 	WORD $0x4e39d5ad // fadd v13, v13, v25
 	WORD $0x4e3ad5ce // fadd v14, v14, v26
@@ -74395,12 +75385,12 @@ skip1594:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1595
+	BLT skip1614
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1595
+	BLT skip1614
 	VLD1.P 4(R15), V27.S[2]
-skip1595:
+skip1614:
 	WORD $0x4e38d610 // fadd v16, v16, v24
 	WORD $0x4e39d631 // fadd v17, v17, v25
 	WORD $0x4e3ad652 // fadd v18, v18, v26
@@ -74415,12 +75405,12 @@ skip1595:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1596
+	BLT skip1615
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1596
+	BLT skip1615
 	VLD1.P 4(R15), V27.S[2]
-skip1596:
+skip1615:
 	WORD $0x4e38d694 // fadd v20, v20, v24
 	WORD $0x4e39d6b5 // fadd v21, v21, v25
 	WORD $0x4e3ad6d6 // fadd v22, v22, v26
@@ -74923,12 +75913,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1597
+	BLT skip1616
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1597
+	BLT skip1616
 	VST1.P V3.S[2], 4(R15)
-skip1597:
+skip1616:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -74938,12 +75928,12 @@ skip1597:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1598
+	BLT skip1617
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1598
+	BLT skip1617
 	VST1.P V7.S[2], 4(R15)
-skip1598:
+skip1617:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -74953,12 +75943,12 @@ skip1598:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1599
+	BLT skip1618
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1599
+	BLT skip1618
 	VST1.P V11.S[2], 4(R15)
-skip1599:
+skip1618:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -74968,12 +75958,12 @@ skip1599:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1600
+	BLT skip1619
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1600
+	BLT skip1619
 	VST1.P V15.S[2], 4(R15)
-skip1600:
+skip1619:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -74983,12 +75973,12 @@ skip1600:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1601
+	BLT skip1620
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1601
+	BLT skip1620
 	VST1.P V19.S[2], 4(R15)
-skip1601:
+skip1620:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F20, 0(R12)
@@ -74998,12 +75988,12 @@ skip1601:
 	MOVD R14, R15
 	VST1.P V23.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1602
+	BLT skip1621
 	VST1.P V23.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1602
+	BLT skip1621
 	VST1.P V23.S[2], 4(R15)
-skip1602:
+skip1621:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -75152,12 +76142,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1603
+	BLT skip1622
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1603
+	BLT skip1622
 	VLD1.P 4(R15), V3.S[2]
-skip1603:
+skip1622:
 	WORD $0x4ea01c04 // orr v4, v0, v0
 	WORD $0x4ea11c25 // orr v5, v1, v1
 	WORD $0x4ea21c46 // orr v6, v2, v2
@@ -75220,12 +76210,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1604
+	BLT skip1623
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1604
+	BLT skip1623
 	VLD1.P 4(R15), V27.S[2]
-skip1604:
+skip1623:
 	WORD $0x4e38d400 // fadd v0, v0, v24
 	WORD $0x4e39d421 // fadd v1, v1, v25
 	WORD $0x4e3ad442 // fadd v2, v2, v26
@@ -75240,12 +76230,12 @@ skip1604:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1605
+	BLT skip1624
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1605
+	BLT skip1624
 	VLD1.P 4(R15), V27.S[2]
-skip1605:
+skip1624:
 	WORD $0x4e38d484 // fadd v4, v4, v24
 	WORD $0x4e39d4a5 // fadd v5, v5, v25
 	WORD $0x4e3ad4c6 // fadd v6, v6, v26
@@ -75260,12 +76250,12 @@ skip1605:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1606
+	BLT skip1625
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1606
+	BLT skip1625
 	VLD1.P 4(R15), V27.S[2]
-skip1606:
+skip1625:
 	WORD $0x4e38d508 // fadd v8, v8, v24
 	WORD $0x4e39d529 // fadd v9, v9, v25
 	WORD $0x4e3ad54a // fadd v10, v10, v26
@@ -75280,12 +76270,12 @@ skip1606:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1607
+	BLT skip1626
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1607
+	BLT skip1626
 	VLD1.P 4(R15), V27.S[2]
-skip1607:
+skip1626:
 	WORD $0x4e38d58c // fadd v12, v12, v24
 	WORD $0x4e39d5ad // fadd v13, v13, v25
 	WORD $0x4e3ad5ce // fadd v14, v14, v26
@@ -75300,12 +76290,12 @@ skip1607:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1608
+	BLT skip1627
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1608
+	BLT skip1627
 	VLD1.P 4(R15), V27.S[2]
-skip1608:
+skip1627:
 	WORD $0x4e38d610 // fadd v16, v16, v24
 	WORD $0x4e39d631 // fadd v17, v17, v25
 	WORD $0x4e3ad652 // fadd v18, v18, v26
@@ -75320,12 +76310,12 @@ skip1608:
 	MOVD R14, R15
 	VLD1.P 4(R15), V27.S[0]
 	CMP $2, R19
-	BLT skip1609
+	BLT skip1628
 	VLD1.P 4(R15), V27.S[1]
 	CMP $3, R19
-	BLT skip1609
+	BLT skip1628
 	VLD1.P 4(R15), V27.S[2]
-skip1609:
+skip1628:
 	WORD $0x4e38d694 // fadd v20, v20, v24
 	WORD $0x4e39d6b5 // fadd v21, v21, v25
 	WORD $0x4e3ad6d6 // fadd v22, v22, v26
@@ -75769,12 +76759,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1610
+	BLT skip1629
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1610
+	BLT skip1629
 	VST1.P V3.S[2], 4(R15)
-skip1610:
+skip1629:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -75784,12 +76774,12 @@ skip1610:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1611
+	BLT skip1630
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1611
+	BLT skip1630
 	VST1.P V7.S[2], 4(R15)
-skip1611:
+skip1630:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -75799,12 +76789,12 @@ skip1611:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1612
+	BLT skip1631
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1612
+	BLT skip1631
 	VST1.P V11.S[2], 4(R15)
-skip1612:
+skip1631:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -75814,12 +76804,12 @@ skip1612:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1613
+	BLT skip1632
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1613
+	BLT skip1632
 	VST1.P V15.S[2], 4(R15)
-skip1613:
+skip1632:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -75829,12 +76819,12 @@ skip1613:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1614
+	BLT skip1633
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1614
+	BLT skip1633
 	VST1.P V19.S[2], 4(R15)
-skip1614:
+skip1633:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F20, 0(R12)
@@ -75844,12 +76834,12 @@ skip1614:
 	MOVD R14, R15
 	VST1.P V23.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1615
+	BLT skip1634
 	VST1.P V23.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1615
+	BLT skip1634
 	VST1.P V23.S[2], 4(R15)
-skip1615:
+skip1634:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -76042,12 +77032,12 @@ l13:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1616
+	BLT skip1635
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1616
+	BLT skip1635
 	VLD1.P 4(R15), V0.S[2]
-skip1616:
+skip1635:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -76085,12 +77075,12 @@ l17:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1617
+	BLT skip1636
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1617
+	BLT skip1636
 	VLD1.P 4(R15), V12.S[2]
-skip1617:
+skip1636:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76098,12 +77088,12 @@ skip1617:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1618
+	BLT skip1637
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1618
+	BLT skip1637
 	VLD1.P 4(R15), V12.S[2]
-skip1618:
+skip1637:
 	WORD $0x4e2cd421 // fadd v1, v1, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76111,12 +77101,12 @@ skip1618:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1619
+	BLT skip1638
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1619
+	BLT skip1638
 	VLD1.P 4(R15), V12.S[2]
-skip1619:
+skip1638:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76124,12 +77114,12 @@ skip1619:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1620
+	BLT skip1639
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1620
+	BLT skip1639
 	VLD1.P 4(R15), V12.S[2]
-skip1620:
+skip1639:
 	WORD $0x4e2cd463 // fadd v3, v3, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76137,12 +77127,12 @@ skip1620:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1621
+	BLT skip1640
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1621
+	BLT skip1640
 	VLD1.P 4(R15), V12.S[2]
-skip1621:
+skip1640:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76150,12 +77140,12 @@ skip1621:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1622
+	BLT skip1641
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1622
+	BLT skip1641
 	VLD1.P 4(R15), V12.S[2]
-skip1622:
+skip1641:
 	WORD $0x4e2cd4a5 // fadd v5, v5, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76163,12 +77153,12 @@ skip1622:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1623
+	BLT skip1642
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1623
+	BLT skip1642
 	VLD1.P 4(R15), V12.S[2]
-skip1623:
+skip1642:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76176,12 +77166,12 @@ skip1623:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1624
+	BLT skip1643
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1624
+	BLT skip1643
 	VLD1.P 4(R15), V12.S[2]
-skip1624:
+skip1643:
 	WORD $0x4e2cd4e7 // fadd v7, v7, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76189,12 +77179,12 @@ skip1624:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1625
+	BLT skip1644
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1625
+	BLT skip1644
 	VLD1.P 4(R15), V12.S[2]
-skip1625:
+skip1644:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76202,12 +77192,12 @@ skip1625:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1626
+	BLT skip1645
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1626
+	BLT skip1645
 	VLD1.P 4(R15), V12.S[2]
-skip1626:
+skip1645:
 	WORD $0x4e2cd529 // fadd v9, v9, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76215,12 +77205,12 @@ skip1626:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1627
+	BLT skip1646
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1627
+	BLT skip1646
 	VLD1.P 4(R15), V12.S[2]
-skip1627:
+skip1646:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76228,12 +77218,12 @@ skip1627:
 	MOVD R12, R15
 	VLD1.P 4(R15), V12.S[0]
 	CMP $2, R19
-	BLT skip1628
+	BLT skip1647
 	VLD1.P 4(R15), V12.S[1]
 	CMP $3, R19
-	BLT skip1628
+	BLT skip1647
 	VLD1.P 4(R15), V12.S[2]
-skip1628:
+skip1647:
 	WORD $0x4e2cd56b // fadd v11, v11, v12
 	ADD R13, R12
 	ADD R13, R7
@@ -76524,133 +77514,133 @@ l28:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1629
+	BLT skip1648
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1629
+	BLT skip1648
 	VST1.P V0.S[2], 4(R15)
-skip1629:
+skip1648:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1630
+	BLT skip1649
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1630
+	BLT skip1649
 	VST1.P V1.S[2], 4(R15)
-skip1630:
+skip1649:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1631
+	BLT skip1650
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1631
+	BLT skip1650
 	VST1.P V2.S[2], 4(R15)
-skip1631:
+skip1650:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1632
+	BLT skip1651
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1632
+	BLT skip1651
 	VST1.P V3.S[2], 4(R15)
-skip1632:
+skip1651:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1633
+	BLT skip1652
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1633
+	BLT skip1652
 	VST1.P V4.S[2], 4(R15)
-skip1633:
+skip1652:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1634
+	BLT skip1653
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1634
+	BLT skip1653
 	VST1.P V5.S[2], 4(R15)
-skip1634:
+skip1653:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V6.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1635
+	BLT skip1654
 	VST1.P V6.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1635
+	BLT skip1654
 	VST1.P V6.S[2], 4(R15)
-skip1635:
+skip1654:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1636
+	BLT skip1655
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1636
+	BLT skip1655
 	VST1.P V7.S[2], 4(R15)
-skip1636:
+skip1655:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V8.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1637
+	BLT skip1656
 	VST1.P V8.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1637
+	BLT skip1656
 	VST1.P V8.S[2], 4(R15)
-skip1637:
+skip1656:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1638
+	BLT skip1657
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1638
+	BLT skip1657
 	VST1.P V9.S[2], 4(R15)
-skip1638:
+skip1657:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V10.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1639
+	BLT skip1658
 	VST1.P V10.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1639
+	BLT skip1658
 	VST1.P V10.S[2], 4(R15)
-skip1639:
+skip1658:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1640
+	BLT skip1659
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1640
+	BLT skip1659
 	VST1.P V11.S[2], 4(R15)
-skip1640:
+skip1659:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -76845,12 +77835,12 @@ l13:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1641
+	BLT skip1660
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1641
+	BLT skip1660
 	VLD1.P 4(R15), V1.S[2]
-skip1641:
+skip1660:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -76913,12 +77903,12 @@ l17:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1642
+	BLT skip1661
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1642
+	BLT skip1661
 	VLD1.P 4(R15), V25.S[2]
-skip1642:
+skip1661:
 	WORD $0x4e38d400 // fadd v0, v0, v24
 	WORD $0x4e39d421 // fadd v1, v1, v25
 	ADD R13, R12
@@ -76929,12 +77919,12 @@ skip1642:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1643
+	BLT skip1662
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1643
+	BLT skip1662
 	VLD1.P 4(R15), V25.S[2]
-skip1643:
+skip1662:
 	WORD $0x4e38d442 // fadd v2, v2, v24
 	WORD $0x4e39d463 // fadd v3, v3, v25
 	ADD R13, R12
@@ -76945,12 +77935,12 @@ skip1643:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1644
+	BLT skip1663
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1644
+	BLT skip1663
 	VLD1.P 4(R15), V25.S[2]
-skip1644:
+skip1663:
 	WORD $0x4e38d484 // fadd v4, v4, v24
 	WORD $0x4e39d4a5 // fadd v5, v5, v25
 	ADD R13, R12
@@ -76961,12 +77951,12 @@ skip1644:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1645
+	BLT skip1664
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1645
+	BLT skip1664
 	VLD1.P 4(R15), V25.S[2]
-skip1645:
+skip1664:
 	WORD $0x4e38d4c6 // fadd v6, v6, v24
 	WORD $0x4e39d4e7 // fadd v7, v7, v25
 	ADD R13, R12
@@ -76977,12 +77967,12 @@ skip1645:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1646
+	BLT skip1665
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1646
+	BLT skip1665
 	VLD1.P 4(R15), V25.S[2]
-skip1646:
+skip1665:
 	WORD $0x4e38d508 // fadd v8, v8, v24
 	WORD $0x4e39d529 // fadd v9, v9, v25
 	ADD R13, R12
@@ -76993,12 +77983,12 @@ skip1646:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1647
+	BLT skip1666
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1647
+	BLT skip1666
 	VLD1.P 4(R15), V25.S[2]
-skip1647:
+skip1666:
 	WORD $0x4e38d54a // fadd v10, v10, v24
 	WORD $0x4e39d56b // fadd v11, v11, v25
 	ADD R13, R12
@@ -77009,12 +77999,12 @@ skip1647:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1648
+	BLT skip1667
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1648
+	BLT skip1667
 	VLD1.P 4(R15), V25.S[2]
-skip1648:
+skip1667:
 	WORD $0x4e38d58c // fadd v12, v12, v24
 	WORD $0x4e39d5ad // fadd v13, v13, v25
 	ADD R13, R12
@@ -77025,12 +78015,12 @@ skip1648:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1649
+	BLT skip1668
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1649
+	BLT skip1668
 	VLD1.P 4(R15), V25.S[2]
-skip1649:
+skip1668:
 	WORD $0x4e38d5ce // fadd v14, v14, v24
 	WORD $0x4e39d5ef // fadd v15, v15, v25
 	ADD R13, R12
@@ -77041,12 +78031,12 @@ skip1649:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1650
+	BLT skip1669
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1650
+	BLT skip1669
 	VLD1.P 4(R15), V25.S[2]
-skip1650:
+skip1669:
 	WORD $0x4e38d610 // fadd v16, v16, v24
 	WORD $0x4e39d631 // fadd v17, v17, v25
 	ADD R13, R12
@@ -77057,12 +78047,12 @@ skip1650:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1651
+	BLT skip1670
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1651
+	BLT skip1670
 	VLD1.P 4(R15), V25.S[2]
-skip1651:
+skip1670:
 	WORD $0x4e38d652 // fadd v18, v18, v24
 	WORD $0x4e39d673 // fadd v19, v19, v25
 	ADD R13, R12
@@ -77073,12 +78063,12 @@ skip1651:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1652
+	BLT skip1671
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1652
+	BLT skip1671
 	VLD1.P 4(R15), V25.S[2]
-skip1652:
+skip1671:
 	WORD $0x4e38d694 // fadd v20, v20, v24
 	WORD $0x4e39d6b5 // fadd v21, v21, v25
 	ADD R13, R12
@@ -77089,12 +78079,12 @@ skip1652:
 	MOVD R14, R15
 	VLD1.P 4(R15), V25.S[0]
 	CMP $2, R19
-	BLT skip1653
+	BLT skip1672
 	VLD1.P 4(R15), V25.S[1]
 	CMP $3, R19
-	BLT skip1653
+	BLT skip1672
 	VLD1.P 4(R15), V25.S[2]
-skip1653:
+skip1672:
 	WORD $0x4e38d6d6 // fadd v22, v22, v24
 	WORD $0x4e39d6f7 // fadd v23, v23, v25
 	ADD R13, R12
@@ -77557,12 +78547,12 @@ l28:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1654
+	BLT skip1673
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1654
+	BLT skip1673
 	VST1.P V1.S[2], 4(R15)
-skip1654:
+skip1673:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -77570,12 +78560,12 @@ skip1654:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1655
+	BLT skip1674
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1655
+	BLT skip1674
 	VST1.P V3.S[2], 4(R15)
-skip1655:
+skip1674:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -77583,12 +78573,12 @@ skip1655:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1656
+	BLT skip1675
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1656
+	BLT skip1675
 	VST1.P V5.S[2], 4(R15)
-skip1656:
+skip1675:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -77596,12 +78586,12 @@ skip1656:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1657
+	BLT skip1676
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1657
+	BLT skip1676
 	VST1.P V7.S[2], 4(R15)
-skip1657:
+skip1676:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -77609,12 +78599,12 @@ skip1657:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1658
+	BLT skip1677
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1658
+	BLT skip1677
 	VST1.P V9.S[2], 4(R15)
-skip1658:
+skip1677:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -77622,12 +78612,12 @@ skip1658:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1659
+	BLT skip1678
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1659
+	BLT skip1678
 	VST1.P V11.S[2], 4(R15)
-skip1659:
+skip1678:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F12, 0(R12)
@@ -77635,12 +78625,12 @@ skip1659:
 	MOVD R14, R15
 	VST1.P V13.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1660
+	BLT skip1679
 	VST1.P V13.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1660
+	BLT skip1679
 	VST1.P V13.S[2], 4(R15)
-skip1660:
+skip1679:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F14, 0(R12)
@@ -77648,12 +78638,12 @@ skip1660:
 	MOVD R14, R15
 	VST1.P V15.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1661
+	BLT skip1680
 	VST1.P V15.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1661
+	BLT skip1680
 	VST1.P V15.S[2], 4(R15)
-skip1661:
+skip1680:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F16, 0(R12)
@@ -77661,12 +78651,12 @@ skip1661:
 	MOVD R14, R15
 	VST1.P V17.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1662
+	BLT skip1681
 	VST1.P V17.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1662
+	BLT skip1681
 	VST1.P V17.S[2], 4(R15)
-skip1662:
+skip1681:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F18, 0(R12)
@@ -77674,12 +78664,12 @@ skip1662:
 	MOVD R14, R15
 	VST1.P V19.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1663
+	BLT skip1682
 	VST1.P V19.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1663
+	BLT skip1682
 	VST1.P V19.S[2], 4(R15)
-skip1663:
+skip1682:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F20, 0(R12)
@@ -77687,12 +78677,12 @@ skip1663:
 	MOVD R14, R15
 	VST1.P V21.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1664
+	BLT skip1683
 	VST1.P V21.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1664
+	BLT skip1683
 	VST1.P V21.S[2], 4(R15)
-skip1664:
+skip1683:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F22, 0(R12)
@@ -77700,12 +78690,12 @@ skip1664:
 	MOVD R14, R15
 	VST1.P V23.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1665
+	BLT skip1684
 	VST1.P V23.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1665
+	BLT skip1684
 	VST1.P V23.S[2], 4(R15)
-skip1665:
+skip1684:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -77913,22 +78903,22 @@ l3:
 	MOVD R6, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1666
+	BLT skip1685
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1666
+	BLT skip1685
 	VLD1.P 4(R15), V0.S[2]
-skip1666:
+skip1685:
 	WORD $0x6e211c21 // eor v1, v1, v1
 	MOVD R7, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1667
+	BLT skip1686
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1667
+	BLT skip1686
 	VLD1.P 4(R15), V1.S[2]
-skip1667:
+skip1686:
 	WORD $0x4e20e403 // fcmeq v3, v0, v0
 	WORD $0x6e205863 // not v3, v3, v0
 	VUSHR $16, V0.S4, V2.S4
@@ -77949,12 +78939,12 @@ skip1667:
 	MOVD R5, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1668
+	BLT skip1687
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1668
+	BLT skip1687
 	VST1.P V0.S[2], 4(R15)
-skip1668:
+skip1687:
 l4:
 	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
 	LSL $2, R10
@@ -79360,6 +80350,22 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_winogradOutput+8*(0))(R0)
 	MOVD $winogradOutput1<>(SB), R1
 	MOVD R1, (table_winogradOutput+8*(1))(R0)
+	MOVD $zipMaxNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Max*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipMaxBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Max*const_forms+const_BroadcastA))(R0)
+	MOVD $zipMaxBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Max*const_forms+const_BroadcastB))(R0)
+	MOVD $zipMinNoBroadcast<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Min*const_forms+const_NoBroadcast))(R0)
+	MOVD $zipMinBroadcastA<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Min*const_forms+const_BroadcastA))(R0)
+	MOVD $zipMinBroadcastB<>(SB), R1
+	MOVD R1, (table_binary+8*(const_Min*const_forms+const_BroadcastB))(R0)
+	MOVD $extremeOfRows<>(SB), R1
+	MOVD R1, (table_extreme+8*(0))(R0)
+	MOVD $blend<>(SB), R1
+	MOVD R1, (table_blend+8*(0))(R0)
 	MOVD $mapIdentity<>(SB), R1
 	MOVD R1, (table_unary+8*(const_Identity))(R0)
 	MOVD $mapClamp<>(SB), R1
@@ -79642,62 +80648,62 @@ DATA constants<>+272(SB)/4, $0x40800000
 DATA constants<>+276(SB)/4, $0x40800000
 DATA constants<>+280(SB)/4, $0x40800000
 DATA constants<>+284(SB)/4, $0x40800000
-DATA constants<>+288(SB)/4, $0x00000000
-DATA constants<>+292(SB)/4, $0x00000000
-DATA constants<>+296(SB)/4, $0x00000000
-DATA constants<>+300(SB)/4, $0x00000000
-DATA constants<>+304(SB)/4, $0x7fffffff
-DATA constants<>+308(SB)/4, $0x7fffffff
-DATA constants<>+312(SB)/4, $0x7fffffff
-DATA constants<>+316(SB)/4, $0x7fffffff
-DATA constants<>+320(SB)/4, $0xc2d00000
-DATA constants<>+324(SB)/4, $0xc2d00000
-DATA constants<>+328(SB)/4, $0xc2d00000
-DATA constants<>+332(SB)/4, $0xc2d00000
-DATA constants<>+336(SB)/4, $0x42b20000
-DATA constants<>+340(SB)/4, $0x42b20000
-DATA constants<>+344(SB)/4, $0x42b20000
-DATA constants<>+348(SB)/4, $0x42b20000
-DATA constants<>+352(SB)/4, $0x4b40007f
-DATA constants<>+356(SB)/4, $0x4b40007f
-DATA constants<>+360(SB)/4, $0x4b40007f
-DATA constants<>+364(SB)/4, $0x4b40007f
-DATA constants<>+368(SB)/4, $0x3fb8aa3b
-DATA constants<>+372(SB)/4, $0x3fb8aa3b
-DATA constants<>+376(SB)/4, $0x3fb8aa3b
-DATA constants<>+380(SB)/4, $0x3fb8aa3b
-DATA constants<>+384(SB)/4, $0xbf317200
-DATA constants<>+388(SB)/4, $0xbf317200
-DATA constants<>+392(SB)/4, $0xbf317200
-DATA constants<>+396(SB)/4, $0xbf317200
-DATA constants<>+400(SB)/4, $0xb5bfbe8e
-DATA constants<>+404(SB)/4, $0xb5bfbe8e
-DATA constants<>+408(SB)/4, $0xb5bfbe8e
-DATA constants<>+412(SB)/4, $0xb5bfbe8e
-DATA constants<>+416(SB)/4, $0x3ab5f5f9
-DATA constants<>+420(SB)/4, $0x3ab5f5f9
-DATA constants<>+424(SB)/4, $0x3ab5f5f9
-DATA constants<>+428(SB)/4, $0x3ab5f5f9
-DATA constants<>+432(SB)/4, $0x3c0913fb
-DATA constants<>+436(SB)/4, $0x3c0913fb
-DATA constants<>+440(SB)/4, $0x3c0913fb
-DATA constants<>+444(SB)/4, $0x3c0913fb
-DATA constants<>+448(SB)/4, $0x3d2aab3a
-DATA constants<>+452(SB)/4, $0x3d2aab3a
-DATA constants<>+456(SB)/4, $0x3d2aab3a
-DATA constants<>+460(SB)/4, $0x3d2aab3a
-DATA constants<>+464(SB)/4, $0x3e2aaa58
-DATA constants<>+468(SB)/4, $0x3e2aaa58
-DATA constants<>+472(SB)/4, $0x3e2aaa58
-DATA constants<>+476(SB)/4, $0x3e2aaa58
-DATA constants<>+480(SB)/4, $0x3effffff
-DATA constants<>+484(SB)/4, $0x3effffff
-DATA constants<>+488(SB)/4, $0x3effffff
-DATA constants<>+492(SB)/4, $0x3effffff
-DATA constants<>+496(SB)/4, $0x80000000
-DATA constants<>+500(SB)/4, $0x80000000
-DATA constants<>+504(SB)/4, $0x80000000
-DATA constants<>+508(SB)/4, $0x80000000
+DATA constants<>+288(SB)/4, $0x80000000
+DATA constants<>+292(SB)/4, $0x80000000
+DATA constants<>+296(SB)/4, $0x80000000
+DATA constants<>+300(SB)/4, $0x80000000
+DATA constants<>+304(SB)/4, $0x00000000
+DATA constants<>+308(SB)/4, $0x00000000
+DATA constants<>+312(SB)/4, $0x00000000
+DATA constants<>+316(SB)/4, $0x00000000
+DATA constants<>+320(SB)/4, $0x7fffffff
+DATA constants<>+324(SB)/4, $0x7fffffff
+DATA constants<>+328(SB)/4, $0x7fffffff
+DATA constants<>+332(SB)/4, $0x7fffffff
+DATA constants<>+336(SB)/4, $0xc2d00000
+DATA constants<>+340(SB)/4, $0xc2d00000
+DATA constants<>+344(SB)/4, $0xc2d00000
+DATA constants<>+348(SB)/4, $0xc2d00000
+DATA constants<>+352(SB)/4, $0x42b20000
+DATA constants<>+356(SB)/4, $0x42b20000
+DATA constants<>+360(SB)/4, $0x42b20000
+DATA constants<>+364(SB)/4, $0x42b20000
+DATA constants<>+368(SB)/4, $0x4b40007f
+DATA constants<>+372(SB)/4, $0x4b40007f
+DATA constants<>+376(SB)/4, $0x4b40007f
+DATA constants<>+380(SB)/4, $0x4b40007f
+DATA constants<>+384(SB)/4, $0x3fb8aa3b
+DATA constants<>+388(SB)/4, $0x3fb8aa3b
+DATA constants<>+392(SB)/4, $0x3fb8aa3b
+DATA constants<>+396(SB)/4, $0x3fb8aa3b
+DATA constants<>+400(SB)/4, $0xbf317200
+DATA constants<>+404(SB)/4, $0xbf317200
+DATA constants<>+408(SB)/4, $0xbf317200
+DATA constants<>+412(SB)/4, $0xbf317200
+DATA constants<>+416(SB)/4, $0xb5bfbe8e
+DATA constants<>+420(SB)/4, $0xb5bfbe8e
+DATA constants<>+424(SB)/4, $0xb5bfbe8e
+DATA constants<>+428(SB)/4, $0xb5bfbe8e
+DATA constants<>+432(SB)/4, $0x3ab5f5f9
+DATA constants<>+436(SB)/4, $0x3ab5f5f9
+DATA constants<>+440(SB)/4, $0x3ab5f5f9
+DATA constants<>+444(SB)/4, $0x3ab5f5f9
+DATA constants<>+448(SB)/4, $0x3c0913fb
+DATA constants<>+452(SB)/4, $0x3c0913fb
+DATA constants<>+456(SB)/4, $0x3c0913fb
+DATA constants<>+460(SB)/4, $0x3c0913fb
+DATA constants<>+464(SB)/4, $0x3d2aab3a
+DATA constants<>+468(SB)/4, $0x3d2aab3a
+DATA constants<>+472(SB)/4, $0x3d2aab3a
+DATA constants<>+476(SB)/4, $0x3d2aab3a
+DATA constants<>+480(SB)/4, $0x3e2aaa58
+DATA constants<>+484(SB)/4, $0x3e2aaa58
+DATA constants<>+488(SB)/4, $0x3e2aaa58
+DATA constants<>+492(SB)/4, $0x3e2aaa58
+DATA constants<>+496(SB)/4, $0x3effffff
+DATA constants<>+500(SB)/4, $0x3effffff
+DATA constants<>+504(SB)/4, $0x3effffff
+DATA constants<>+508(SB)/4, $0x3effffff
 DATA constants<>+512(SB)/4, $0xc2200000
 DATA constants<>+516(SB)/4, $0xc2200000
 DATA constants<>+520(SB)/4, $0xc2200000

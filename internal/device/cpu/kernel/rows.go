@@ -1,6 +1,9 @@
 package kernel
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 // Softmax sets each row of dst to the softmax of src's. They may be the same memory.
 func (isa *ISA) Softmax(dst, src Matrix, rows, cols int) {
@@ -42,6 +45,27 @@ func (isa *ISA) Sum(dst, src Matrix, rows, cols int, scale float32) {
 	}
 	for r := range rows {
 		dst.Data[r*dst.Stride] = float32(total(src.row(r, cols))) * scale
+	}
+}
+
+// Extreme sets the first element of each row of dst to the Max or Min of src's row, which must not be empty.
+// If that is zero and the row has both zeros, it may be either.
+func (isa *ISA) Extreme(op BinaryOp, dst, src Matrix, rows, cols int) {
+	if rows == 0 {
+		return
+	}
+	dst.check(rows, 1)
+	src.check(rows, cols)
+	sign, extreme := float32(1), slices.Max[[]float32]
+	if op == Min {
+		sign, extreme = -1, slices.Min[[]float32]
+	}
+	if isa.table != nil {
+		call(isa.table.extreme, &rowArgs{dst: dst, a: src, rows: rows, cols: cols, one: 1, f: Func{Alpha: sign}})
+		return
+	}
+	for r := range rows {
+		dst.Data[r*dst.Stride] = extreme(src.row(r, cols))
 	}
 }
 
@@ -116,6 +140,15 @@ func (isa *ISA) Transpose(dst, src Matrix, rows, cols int) {
 			for c, x := range src.row(r, cols) {
 				dst.Data[c*dst.Stride+r] = x
 			}
+		}
+		return
+	}
+	// Rows that are a multiple of a kilobyte apart share a few sets of the cache, which would drop a line of dst
+	// before its next square is written. So those rows are finished a strip at a time.
+	if dst.Stride%256 == 0 && dst.Stride > src.Stride && rows > n && cols >= 2*n {
+		for col := 0; col < cols; col += n {
+			first := min(col, cols-n)
+			isa.Transpose(dst.From(first, 0), src.From(0, first), rows, n)
 		}
 		return
 	}

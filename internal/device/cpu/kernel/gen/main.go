@@ -31,6 +31,8 @@ func generate(m machine) string {
 	g.windows()
 	g.stencils()
 	g.winograd()
+	g.extremes()
+	g.kernel("blend", "blend", "0", g.blend)
 	g.maps()
 	g.rowKernels()
 	g.transposes()

@@ -111,12 +111,15 @@ func (g *generator) maps() {
 	for op, name := range []string{add: "Add", subtract: "Sub", multiply: "Mul", divide: "Div"} {
 		for _, form := range []string{"NoBroadcast", "BroadcastA", "BroadcastB"} {
 			index := fmt.Sprintf("const_%s*const_forms+const_%s", name, form)
-			g.kernel("zip"+name+form, "binary", index, func() { g.zip(operation(op), form) })
+			g.kernel("zip"+name+form, "binary", index, func() {
+				g.zip(form, func(r [6]group, a, b group) { g.do(operation(op), r[0], a, b) })
+			})
 		}
 	}
 }
 
-func (g *generator) zip(op operation, form string) {
+// zip writes a binary kernel, for which combine leaves the result in r[0].
+func (g *generator) zip(form string, combine func(r [6]group, a, b group)) {
 	g.eachRow(func() {
 		repeated := g.nextConstant()
 		switch form {
@@ -135,7 +138,7 @@ func (g *generator) zip(op operation, form string) {
 				b = r[1]
 				g.read(b, ptrB, partial)
 			}
-			g.do(op, r[0], a, b)
+			combine(r, a, b)
 			g.write(ptrDst, r[0], partial)
 		})
 	})
