@@ -34,6 +34,25 @@ func Check(name string) error {
 // Write replaces a file with what fill writes. If anything fails, the old file is unchanged.
 // A device or a pipe is written directly.
 func Write(name string, fill func(io.Writer) error) error {
+	return Build(name, func(f *File) error { return fill(f) })
+}
+
+// File is a buffered file that has not been given its name yet.
+type File struct {
+	*bufio.Writer
+	file *os.File
+}
+
+// WriteAt replaces bytes that were written before. It fails on a pipe.
+func (f *File) WriteAt(data []byte, offset int64) (int, error) {
+	if err := f.Flush(); err != nil {
+		return 0, err
+	}
+	return f.file.WriteAt(data, offset)
+}
+
+// Build is [Write] for a caller that goes back to change what it has written.
+func Build(name string, fill func(*File) error) error {
 	old, statErr := os.Stat(name)
 	if statErr == nil && !old.Mode().IsRegular() {
 		f, err := os.OpenFile(name, os.O_WRONLY, 0)
@@ -63,8 +82,8 @@ func Write(name string, fill func(io.Writer) error) error {
 	return nil
 }
 
-func writeBuffered(f *os.File, fill func(io.Writer) error) error {
-	w := bufio.NewWriter(f)
+func writeBuffered(f *os.File, fill func(*File) error) error {
+	w := &File{bufio.NewWriter(f), f}
 	if err := fill(w); err != nil {
 		return err
 	}
