@@ -6,14 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/arch"
-	"github.com/ebb/ebb/internal/format/safetensors"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/admit"
@@ -23,7 +20,7 @@ import (
 )
 
 const (
-	tokenizerFile, tokenizerSettingsFile = "tokenizer.json", "tokenizer_config.json"
+	tokenizerSettingsFile = "tokenizer_config.json"
 	// defaultMaxTokens is the limit of a model whose files give none.
 	defaultMaxTokens = 512
 )
@@ -31,17 +28,23 @@ const (
 // Load opens a Hugging Face folder, which has config.json, a tokenizer, and either safetensors or an ONNX file.
 // The path may also be that of an ONNX file in such a folder or in a subfolder, which is then the one to run.
 // Weights are read when a text first needs them, so the files must not change while the model is open.
-func Load(ctx context.Context, rt *ebb.Runtime, path string) (*Model, error) {
+//
+// If there is no such path and [hub.IsName] holds, the model is fetched from the Hugging Face hub or found in its
+// cache. Only the files that are needed are fetched.
+func Load(ctx context.Context, rt *ebb.Runtime, name string, options ...LoadOption) (*Model, error) {
+	path, err := fetch(ctx, name, options)
+	if err != nil {
+		return nil, err
+	}
 	scope := rt.Scope(ctx)
 	core := (*run.Scope)(scope).Runtime()
 	if err := scope.Close(); err != nil {
 		return nil, err
 	}
-	m := &Model{name: path}
-	var err error
-	m.program, err = program.Load(ctx, core, path, func(path string) (*graph.Model, error) {
+	m := &Model{name: name}
+	m.program, err = program.Load(ctx, core, name, func(string) (*graph.Model, error) {
 		if err := m.open(path); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
+			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		return m.encoder.Model, nil
 	})
@@ -49,7 +52,7 @@ func Load(ctx context.Context, rt *ebb.Runtime, path string) (*Model, error) {
 		return nil, err
 	}
 	if err := m.loadTokenizer(ctx, core); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), m.program.Close())
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), m.program.Close())
 	}
 	m.batcher.backend = m
 	return m, nil
@@ -143,34 +146,4 @@ func (m *Model) allocator(ctx context.Context, rt *run.Runtime) tokenizer.Alloca
 			rt.Admission.Freed()
 		}, nil
 	}
-}
-
-// Files returns which of a repository's files [Load] needs, given all their slash-separated names and the contents
-// of its config.json. Those decide whether the model runs from its safetensors or from its ONNX file.
-func Files(available []string, config []byte) []string {
-	has := func(name string) bool { return slices.Contains(available, name) }
-	wanted := []string{arch.ConfigFile, arch.TransformerFile, tokenizerSettingsFile, tokenizerFile}
-	if !has(tokenizerFile) {
-		wanted = append(wanted, "vocab.txt", "vocab.json", "merges.txt", "special_tokens_map.json", "added_tokens.json")
-	}
-	onnx := slices.IndexFunc(arch.ONNXFiles, has)
-	switch builds := arch.Builds(config); {
-	case builds && has(safetensors.SingleFile):
-		wanted = append(wanted, safetensors.SingleFile)
-	case builds && has(safetensors.IndexFile):
-		wanted = append(wanted, safetensors.IndexFile, "model-*-of-*.safetensors")
-	case onnx >= 0:
-		wanted = append(wanted, arch.ONNXFiles[onnx], arch.ONNXFiles[onnx]+"[._]data*")
-	}
-	// The modules of sentence-transformers have folders such as 1_Pooling, and the encoder may be in one too.
-	for _, name := range wanted {
-		wanted = append(wanted, "[0-9]*_*/"+name)
-	}
-	wanted = append(wanted, arch.ModulesFile, arch.PromptsFile, "[0-9]*_*/"+safetensors.SingleFile)
-	return slices.DeleteFunc(slices.Clone(available), func(name string) bool {
-		return !slices.ContainsFunc(wanted, func(pattern string) bool {
-			matches, _ := path.Match(pattern, name)
-			return matches
-		})
-	})
 }

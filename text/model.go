@@ -2,7 +2,7 @@
 //
 //	rt, err := ebb.New(ebb.WithBudget(64 << 20))
 //	defer rt.Close()
-//	model, err := text.Load(ctx, rt, "all-MiniLM-L6-v2")
+//	model, err := text.Load(ctx, rt, "sentence-transformers/all-MiniLM-L6-v2")
 //	embeddings, err := model.Embed(ctx, []string{"a sentence", "another"})
 //	fmt.Println(embeddings[0].Vector)
 //

@@ -49,7 +49,7 @@ func benchCommand(common *commonFlags) *cobra.Command {
 					s.Observe = profile.Observe
 				}
 			}
-			return withModel(c.Context(), common, args[0], files, func(l *loaded) error {
+			return withModel(c, common, args[0], files, func(l *loaded) error {
 				if err := l.inputs.Assume(files.shapes); err != nil {
 					return err
 				}

@@ -21,7 +21,11 @@ func infoCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb info model.onnx",
 		Args:    cobra.ExactArgs(1),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
-			s, err := inspect.File(modelFile(args[0]))
+			file, err := common.fetchONNX(c, args[0])
+			if err != nil {
+				return err
+			}
+			s, err := inspect.File(file)
 			if err != nil {
 				return err
 			}

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/spf13/cobra"
+
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
@@ -30,14 +32,18 @@ func modelFile(path string) string {
 }
 
 // withModel loads a model, opens its input files, calls use, and closes everything.
-func withModel(ctx context.Context, common *commonFlags, file string, files fileFlags, use func(*loaded) error, options ...ebb.Option) (err error) {
+func withModel(c *cobra.Command, common *commonFlags, name string, files fileFlags, use func(*loaded) error, options ...ebb.Option) (err error) {
+	file, err := common.fetchONNX(c, name)
+	if err != nil {
+		return err
+	}
 	l, began := new(loaded), time.Now()
 	l.rt, err = common.runtime(options...)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.rt.Close()) }()
-	l.model, err = l.rt.Load(ctx, modelFile(file))
+	l.model, err = l.rt.Load(c.Context(), file)
 	if err == nil && files.only != nil {
 		l.model, err = l.model.Only(files.only...)
 	}

@@ -1,4 +1,5 @@
 // Command ebb runs, times, plans, checks, trains and serves ONNX models inside a memory budget.
+// It also embeds, reranks and classifies texts with models from the Hugging Face hub.
 package main
 
 import (
@@ -41,7 +42,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	root := &cobra.Command{
 		Use:           "ebb",
 		Short:         "Run neural networks inside a memory budget that holds",
-		Example:       "  ebb run\n  ebb run model.onnx -i inputs.npz --budget 128MiB -o out.npz",
+		Example:       "  ebb run\n  ebb run model.onnx -i inputs.npz --budget 128MiB -o out.npz\n  ebb embed sentence-transformers/all-MiniLM-L6-v2 \"a sentence\"",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -50,6 +51,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	common := new(commonFlags)
 	common.register(root.PersistentFlags())
 	root.AddCommand(runCommand(common), benchCommand(common), planCommand(common), checkCommand(common), infoCommand(common), trainCommand(common),
+		pullCommand(common), tokenizeCommand(common), embedCommand(common), rerankCommand(common), classifyCommand(common),
 		serveCommand(common), submitCommand(common), versionCommand(common))
 	complete(root)
 	return root

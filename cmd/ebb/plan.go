@@ -49,7 +49,7 @@ func planCommand(common *commonFlags) *cobra.Command {
 			if buffers != "" {
 				return planBuffers(c, common, buffers, capacity, files.output)
 			}
-			return withModel(c.Context(), common, args[0], files, func(l *loaded) error {
+			return withModel(c, common, args[0], files, func(l *loaded) error {
 				if err := l.inputs.Assume(files.shapes); err != nil {
 					return err
 				}

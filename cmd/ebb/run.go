@@ -53,7 +53,7 @@ func runCommand(common *commonFlags) *cobra.Command {
 			if len(args) == 0 {
 				return runBuiltIn(c, common, files)
 			}
-			return withModel(c.Context(), common, args[0], files, func(l *loaded) error {
+			return withModel(c, common, args[0], files, func(l *loaded) error {
 				return l.withInputs(c.Context(), files, func(s *ebb.Scope, inputs ebb.Inputs) error {
 					result, err := l.runOnce(s, inputs, files)
 					if err != nil {

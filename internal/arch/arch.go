@@ -43,12 +43,6 @@ type family struct {
 
 var families = map[string]*family{}
 
-// Builds reports whether a model with this config.json is built from its safetensors, and so needs no ONNX file.
-func Builds(configJSON []byte) bool {
-	c, err := parseConfig(configJSON)
-	return err == nil && c.unsupported() == nil
-}
-
 // Encoder is a model's graph, with what a caller must know to feed it.
 type Encoder struct {
 	// Model has the graph and its open files.
