@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -86,6 +87,11 @@ func (t *Tokenizer) build(parts Parts) (err error) {
 	}
 	if err := t.addTokens(parts.Added); err != nil {
 		return fmt.Errorf("added tokens: %w", err)
+	}
+	for _, item := range slices.Concat(t.post.single, t.post.pair) {
+		if _, ok := t.textOf(item.id); !ok && item.sequence < 0 {
+			return fmt.Errorf("post-processor: no token has the id %d", item.id)
+		}
 	}
 	return nil
 }
