@@ -30,7 +30,7 @@ type encoder struct {
 
 	input      buffer
 	normalized [2]buffer
-	turn       int // the one of those that was written last
+	latest     int // the one of those that was written last
 	edits      []edit
 	stages     []stage // one for each splitter
 	scratch    modelScratch

@@ -11,6 +11,7 @@ import (
 // Read reads the contents of a tokenizer.json. It streams the vocabulary and the merges straight into their tables.
 func Read(file io.ReaderAt, allocate Allocator) (*Tokenizer, error) {
 	var parts Parts
+	var c census
 	fields := map[string]any{
 		"added_tokens": &parts.Added, "normalizer": &parts.Normalizer, "pre_tokenizer": &parts.PreTokenizer,
 		"post_processor": &parts.PostProcessor, "decoder": &parts.Decoder,
@@ -19,7 +20,7 @@ func Read(file io.ReaderAt, allocate Allocator) (*Tokenizer, error) {
 	err := s.members(func(name []byte) error {
 		key := string(name)
 		if key == "model" {
-			return readModel(s, file, &parts)
+			return readModel(s, file, &parts, &c)
 		}
 		if fields[key] == nil {
 			return s.SkipValue()
@@ -42,11 +43,12 @@ func Read(file io.ReaderAt, allocate Allocator) (*Tokenizer, error) {
 	if parts.Tokens == nil {
 		return nil, errors.New("it has no model with a vocabulary, so it is not a tokenizer.json")
 	}
-	return New(parts, allocate)
+	return newTokenizer(parts, c, allocate)
 }
 
-// readModel reads the model's settings, and notes where its vocabulary and merges are.
-func readModel(s *stream, file io.ReaderAt, parts *Parts) error {
+// readModel reads the model's settings, and notes where its vocabulary and merges are. It takes the census
+// of a vocabulary that is a list, which spares the largest files a pass.
+func readModel(s *stream, file io.ReaderAt, parts *Parts, c *census) error {
 	settings := Step{}
 	listed := false
 	err := s.members(func(name []byte) error {
@@ -65,13 +67,17 @@ func readModel(s *stream, file io.ReaderAt, parts *Parts) error {
 		}
 		start := s.InputOffset() - 1
 		if key == "vocab" {
-			parts.Tokens, listed = jsonTokens(file, start), kind == '['
+			parts.Tokens, listed, *c = jsonTokens(file, start), kind == '[', census{}
 		} else {
 			parts.Merges = jsonMerges(file, start)
 		}
 		for s.PeekKind() != kind+2 { // in ASCII, a closing bracket is two after the opening one
-			if _, err := s.ReadValue(); err != nil {
+			value, err := s.ReadValue()
+			if err != nil {
 				return err
+			}
+			if key == "vocab" && listed { // escapes only make a token longer in the file
+				c.add(int32(c.count), bytes.LastIndexByte(value, '"')-bytes.IndexByte(value, '"'))
 			}
 		}
 		_, err := s.ReadToken()

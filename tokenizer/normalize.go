@@ -26,10 +26,10 @@ func (e *encoder) normalize(p piece) piece {
 	return p
 }
 
-// rewrite returns whichever of two buffers does not hold p, ready to build from it.
+// rewrite returns the one of the two buffers that does not hold p, ready to build from it.
 func (e *encoder) rewrite(p piece) *buffer {
-	e.turn = 1 - e.turn
-	b := &e.normalized[e.turn]
+	e.latest = 1 - e.latest
+	b := &e.normalized[e.latest]
 	b.reset(p)
 	return b
 }

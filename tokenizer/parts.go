@@ -51,16 +51,21 @@ type AddedToken struct {
 
 // New builds a tokenizer. A step or a model that is not implemented is refused by name.
 func New(parts Parts, allocate Allocator) (*Tokenizer, error) {
+	return newTokenizer(parts, census{}, allocate)
+}
+
+// newTokenizer counts the tokens itself if the census is empty.
+func newTokenizer(parts Parts, c census, allocate Allocator) (*Tokenizer, error) {
 	fillBasicPlane()
 	t := &Tokenizer{tablesMemory: memory{allocate: allocate}}
-	if err := t.build(parts); err != nil {
+	if err := t.build(parts, c); err != nil {
 		t.Close()
 		return nil, err
 	}
 	return t, nil
 }
 
-func (t *Tokenizer) build(parts Parts) (err error) {
+func (t *Tokenizer) build(parts Parts, c census) (err error) {
 	m := &t.tablesMemory
 	if t.normalizers, err = newNormalizers(parts.Normalizer, m); err != nil {
 		return fmt.Errorf("normalizer: %w", err)
@@ -79,7 +84,7 @@ func (t *Tokenizer) build(parts Parts) (err error) {
 		return fmt.Errorf("model: %w", unsupported(parts.Model.Type))
 	}
 	var scores []byte
-	if t.vocabulary, scores, err = readVocabulary(parts, m); err != nil {
+	if t.vocabulary, scores, err = readVocabulary(parts, c, m); err != nil {
 		return fmt.Errorf("vocabulary: %w", err)
 	}
 	if t.model, err = newModel(modelParts{parts, t.vocabulary, scores, m}); err != nil {
@@ -101,17 +106,24 @@ var errChanged = errors.New("it changed while it was being read")
 // maxUnusedIDs bounds the gaps between ids, so that a small file cannot ask for a large table.
 const maxUnusedIDs = 1 << 18
 
-func readVocabulary(parts Parts, m *memory) (vocabulary *table, scores float64s, err error) {
-	var count, size, textBytes int
-	if parts.Tokens != nil {
+// A census has the sizes of a vocabulary's table: its tokens, one more than their highest id, and at least their bytes.
+type census struct{ count, size, textBytes int }
+
+func (c *census) add(id int32, textBytes int) {
+	c.count, c.size, c.textBytes = c.count+1, max(c.size, int(id)+1), c.textBytes+textBytes
+}
+
+func readVocabulary(parts Parts, c census, m *memory) (vocabulary *table, scores float64s, err error) {
+	if c.count == 0 && parts.Tokens != nil {
 		err = parts.Tokens(func(id int32, text []byte, _ float64) error {
 			if id < 0 || !utf8.Valid(text) {
 				return fmt.Errorf("token %q with id %d: it must be UTF-8, and its id cannot be negative", text, id)
 			}
-			count, size, textBytes = count+1, max(size, int(id)+1), textBytes+len(text)
+			c.add(id, len(text))
 			return nil
 		})
 	}
+	count, size, textBytes := c.count, c.size, c.textBytes
 	switch {
 	case err != nil:
 		return nil, nil, err

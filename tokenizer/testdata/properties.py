@@ -6,7 +6,7 @@ from collections.abc import Callable
 import tokenizers
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-# The planes in between are unassigned or private, so the first code point of each stretch stands for all of it.
+# The planes in between are unassigned or private, so the first code point of each range stands for all of it.
 POINTS = [*range(0xD800), *range(0xE000, 0x34001), *range(0xE0000, 0xE1001), 0xF0000, 0xFFFFE, 0x100000, 0x10FFFE]
 CHARACTERS = [chr(point) for point in POINTS]
 
