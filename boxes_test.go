@@ -96,3 +96,51 @@ func TestNarrowWeightsStayNarrow(t *testing.T) {
 		}
 	}
 }
+
+// growingLoop has a Loop of n iterations whose body makes the next sequence from s and its iteration's number i.
+func growingLoop(next string) string {
+	return `input n int64
+s = Loop(n, _, SequenceConstruct([0]), body={
+  input i
+  input going
+  input s
+  return going, ` + next + `
+})
+return ConcatFromSequence(SequenceMap(s, body={
+  input item
+  return Neg(item)
+}), axis=0)`
+}
+
+func TestALoopAddsToALongSequence(t *testing.T) {
+	const n = 3000
+	for next, at := range map[string]func(i int) int{
+		"SequenceInsert(s, Add(SequenceAt(s, -1), 1))":      func(i int) int { return -i },
+		"SequenceInsert(s, Add(SequenceLength(s), [0]), 0)": func(i int) int { return i - n },
+		"SequenceInsert(s, Add(i, [1]), SequenceLength(s))": func(i int) int { return -i },
+	} {
+		rt, want := newRuntime(t, 4*ebb.MiB), make([]int64, n+1)
+		for i := range want {
+			want[i] = int64(at(i))
+		}
+		s := newScope(t, rt)
+		out := must(loadText(t, rt, growingLoop(next)).Run(s, ebb.Inputs{"n": ebb.Full[int64](s, n)}))
+		expect(t, out["y0"], []int{n + 1}, want...)
+	}
+}
+
+func TestALoopRefusesWhatASequenceCannotTake(t *testing.T) {
+	for next, message := range map[string]string{
+		"SequenceInsert(s, Cast(i, to=1))":      "cannot mix int64 and float32",
+		"SequenceInsert(s, [1], Mul(i, 2))":     "position 4 is out of range for a sequence of 3",
+		"SequenceInsert(s, Expand(i, [50000]))": "budget",
+	} {
+		rt := newRuntime(t, 4*ebb.MiB)
+		s := newScope(t, rt)
+		out, err := loadText(t, rt, growingLoop(next)).Run(s, ebb.Inputs{"n": ebb.Full[int64](s, 100)})
+		if err == nil {
+			_, err = ebb.ToSlice[int64](out["y0"])
+		}
+		expectError(t, err, message)
+	}
+}

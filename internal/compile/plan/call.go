@@ -20,6 +20,13 @@ func (p *planner) planCall(n *graph.Node) {
 		c.Kind = If
 	case "Loop":
 		c.Kind, c.Carried = Loop, op.Carried(n)
+		c.Growth = make([]Growth, c.Carried)
+		for _, i := range n.Attrs.Ints(op.LoopAppends) {
+			c.Growth[i] = Appends
+		}
+		for _, i := range n.Attrs.Ints(op.LoopInserts) {
+			c.Growth[i] = Inserts
+		}
 		if len(n.Outputs) > c.Carried && n.Outputs[c.Carried].Known() {
 			c.Iterations = n.Outputs[c.Carried].Shape[0]
 		}

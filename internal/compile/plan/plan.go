@@ -243,7 +243,19 @@ type Call struct {
 	Results    []int
 	Carried    int // how many values a Loop passes from one iteration to the next
 	Iterations int // the number of iterations of a Loop that stacks its results, if known
+	// Growth says, for each value that a Loop carries, what the body returns in its place.
+	Growth []Growth
 }
+
+// Growth says how an iteration changes a loop-carried value.
+type Growth int
+
+// The body returns the next value, a sequence of items to append to it, or an item and its position.
+const (
+	Replaces Growth = iota
+	Appends
+	Inserts
+)
 
 // CallKind says how a call uses its programs.
 type CallKind int

@@ -55,6 +55,9 @@ func sameTypeAndShape(a, b *graph.Value) bool {
 // specialiseLoop keeps a Loop, and infers its outputs' shapes where it can. That requires that the
 // carried values keep their shapes and, if any output is stacked, that the number of iterations is fixed.
 func (s *specialiser) specialiseLoop(n *graph.Node) []*graph.Value {
+	if n.Attrs.Ints(op.LoopAppends) != nil || n.Attrs.Ints(op.LoopInserts) != nil {
+		return s.keep(n)
+	}
 	carried, args := op.Carried(n), slices.Clone(n.Inputs)
 	args[0], args[1] = &graph.Value{Type: tensor.Int64, Shape: tensor.Shape{}}, &graph.Value{Type: tensor.Bool, Shape: tensor.Shape{}}
 	initial := args[op.LoopCarried:][:carried]

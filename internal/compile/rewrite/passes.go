@@ -39,6 +39,7 @@ var (
 		{"foldConstants", foldConstants},
 		{"dropUnreadOutputs", dropUnreadOutputs},
 		{"foldIntoFilters", foldIntoFilters},
+		{"growSequences", growSequences},
 	}
 )
 

@@ -130,21 +130,31 @@ type Item struct {
 
 // PutSequence is like PutStrings, for a sequence.
 func PutSequence(dst []byte, count int, at func(i int) Item) int {
-	end := put(dst, 0, count) + intSize*count
+	return putItems(dst, count, count, at)
+}
+
+// putItems is PutSequence with space for some number of offsets.
+func putItems(dst []byte, offsets, count int, at func(i int) Item) int {
+	end := put(dst, 0, count) + intSize*offsets
 	for i := range count {
-		item := at(i)
 		put(dst, intSize*(1+i), end)
-		start, size := put(dst, put(dst, end, int(item.Type), len(item.Shape)), item.Shape...), tensor.Bytes(item.Type, item.Shape.Len())
-		end = start + (size+intSize-1)&^(intSize-1)
-		if dst == nil {
-			continue
-		}
-		clear(dst[start+size : end])
-		if item.Fill != nil {
-			item.Fill(dst[start:][:size])
-		} else {
-			copy(dst[start:], item.Data)
-		}
+		end = putItem(dst, end, at(i))
+	}
+	return end
+}
+
+// putItem is like put, for an item.
+func putItem(dst []byte, at int, item Item) int {
+	start, size := put(dst, put(dst, at, int(item.Type), len(item.Shape)), item.Shape...), tensor.Bytes(item.Type, item.Shape.Len())
+	end := start + (size+intSize-1)&^(intSize-1)
+	if dst == nil {
+		return end
+	}
+	clear(dst[start+size : end])
+	if item.Fill != nil {
+		item.Fill(dst[start:][:size])
+	} else {
+		copy(dst[start:], item.Data)
 	}
 	return end
 }

@@ -26,9 +26,9 @@ func init() {
 		}
 	}}, "Produce")
 
-	// boxed defines an operator whose first inputs must have the listed types. Invalid stands for any tensor.
-	boxed := func(name string, in, out Arity, attrs string, types ...tensor.DType) {
-		define(Def{In: in, Out: out, Attrs: attrs, Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []value {
+	// boxedDef describes an operator whose first inputs must have the listed types. Invalid stands for any tensor.
+	boxedDef := func(name string, types ...tensor.DType) Def {
+		return Def{Moves: true, Boxes: true, Expand: func(b Builder, n *graph.Node) []value {
 			for i, v := range n.Inputs {
 				switch want := append(types[min(i, len(types)):], tensor.Invalid)[0]; {
 				case v == nil:
@@ -39,7 +39,17 @@ func init() {
 				}
 			}
 			return shapesThenResults(b, n, name, n.Inputs...)
-		}}, name)
+		}}
+	}
+	boxed := func(name string, in, out Arity, attrs string, types ...tensor.DType) {
+		def := boxedDef(name, types...)
+		def.In, def.Out, def.Attrs = in, out, attrs
+		define(def, name)
+	}
+	internal := func(name string, types ...tensor.DType) {
+		def := boxedDef(name, types...)
+		def.Internal = true
+		define(def, name)
 	}
 	const sequence, text, index, other = tensor.Sequence, tensor.String, tensor.Int64, tensor.Invalid
 	boxed("SequenceEmpty", none, Arity{}, "dtype:i")
@@ -50,6 +60,11 @@ func init() {
 	boxed("SequenceLength", Arity{}, Arity{}, "", sequence)
 	boxed("SplitToSequence", Arity{1, 2}, Arity{}, "axis:i keepdims:i", other, index)
 	boxed("ConcatFromSequence", Arity{}, Arity{}, "axis:i! new_axis:i", sequence)
+	// These serve the body of a Loop whose sequence grows in place. The first two read the sequence that is their last
+	// input followed by their first. Insertion packs an item and its position, as an int64, into a sequence.
+	internal("JoinedSequenceAt", sequence, index, sequence)
+	internal("JoinedSequenceLength", sequence, sequence)
+	internal("Insertion", other, index)
 	boxed("StringConcat", Arity{2, 2}, Arity{}, "", text, text)
 	boxed("StringNormalizer", Arity{}, Arity{}, "case_change_action:s is_case_sensitive:i locale:s stopwords:S", text)
 	boxed("StringSplit", Arity{}, Arity{2, 2}, "delimiter:s maxsplit:i", text)

@@ -14,6 +14,13 @@ import (
 // iteration. It returns the condition, the loop-carried values, and the values to stack over all iterations.
 const LoopCarried = 2
 
+// These attributes of a Loop, which only a rewrite sets, list loop-carried sequences that grow in place. In place
+// of such a sequence, the body returns a sequence of items to append, or the result of an Insertion.
+const (
+	LoopAppends = "appends"
+	LoopInserts = "inserts"
+)
+
 // If and Loop have no shape rule, since specialisation finds their outputs' shapes from their subgraphs.
 func init() {
 	define(Def{In: Arity{1, many}, Out: Arity{1, many}, Attrs: "then_branch:g! else_branch:g!", Upgrade: checkIf}, "If")

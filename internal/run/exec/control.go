@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/mem"
@@ -86,11 +87,16 @@ func (j *Job) loop(c *plan.Call, args []Value) (_ []Value, err error) {
 			j.discard(results)
 		}
 	}()
-	counter, iteration := tensor.Scalar[int64](0), 0
+	counter, iteration, capacities := tensor.Scalar[int64](0), 0, make([]box.Capacity, c.Carried)
 	args[0], args[1] = valueOf(counter), valueOf(tensor.Scalar(true))
 	for ; err == nil && going && iteration < limit; iteration++ {
 		tensor.As[int64](counter.Data)[0] = int64(iteration)
-		going, err = j.iterate(c, args, results, iteration)
+		going, err = j.iterate(c, args, results, capacities, iteration)
+	}
+	for i, growth := range c.Growth {
+		if err == nil && iteration > 0 && growth != plan.Replaces {
+			err = j.trim(&results[i])
+		}
 	}
 	if err == nil && iteration == 0 {
 		err = j.noIterations(c, args, results)
@@ -98,7 +104,7 @@ func (j *Job) loop(c *plan.Call, args []Value) (_ []Value, err error) {
 	return results, err
 }
 
-func (j *Job) iterate(c *plan.Call, args, results []Value, iteration int) (going bool, err error) {
+func (j *Job) iterate(c *plan.Call, args, results []Value, capacities []box.Capacity, iteration int) (going bool, err error) {
 	if err := j.interrupted(); err != nil {
 		return false, err
 	}
@@ -107,8 +113,12 @@ func (j *Job) iterate(c *plan.Call, args, results []Value, iteration int) (going
 		return false, err
 	}
 	defer j.discard(out)
-	for i := range c.Carried {
-		results[i], out[1+i] = out[1+i], results[i]
+	for i, growth := range c.Growth {
+		if growth == plan.Replaces {
+			results[i], out[1+i] = out[1+i], results[i]
+		} else if err := j.grow(&results[i], &capacities[i], args[op.LoopCarried+i], out[1+i], growth); err != nil {
+			return false, err
+		}
 		args[op.LoopCarried+i] = results[i]
 		args[op.LoopCarried+i].Block = nil
 	}

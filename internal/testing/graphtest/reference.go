@@ -13,6 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/box"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -102,6 +103,9 @@ func evaluateLoop(n *graph.Node) ([]*tensor.Dense, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := growSequences(n, args[op.LoopCarried:], results[1:]); err != nil {
+			return nil, err
+		}
 		copy(args[1:], results[:1+carried])
 		for j, d := range results[1+carried:] {
 			grown := tensor.NewDense(d.Type, slices.Concat(tensor.Shape{i + 1}, d.Shape))
@@ -116,6 +120,30 @@ func evaluateLoop(n *graph.Node) ([]*tensor.Dense, error) {
 		return nil, errors.New("the reference cannot stack the results of no iterations")
 	}
 	return slices.Concat(args[op.LoopCarried:][:carried], stacked), nil
+}
+
+// growSequences replaces what an iteration adds to each sequence that grows in place by the whole new sequence.
+func growSequences(loop *graph.Node, carried, results []*tensor.Dense) error {
+	inserts := loop.Attrs.Ints(op.LoopInserts)
+	for _, i := range slices.Concat(loop.Attrs.Ints(op.LoopAppends), inserts) {
+		g, added := new(graph.Graph), box.Sequence(results[i].Data)
+		item := func(k int) *graph.Value { return graph.Const("", new(added.At(k).Dense)) }
+		s := graph.Const("", carried[i])
+		if slices.Contains(inserts, i) {
+			s = g.Add("SequenceInsert", nil, s, item(0), item(1))
+		} else {
+			for k := range added.Len() {
+				s = g.Add("SequenceInsert", nil, s, item(k))
+			}
+		}
+		g.Outputs = []*graph.Value{s}
+		grown, err := Reference(g, nil)
+		if err != nil {
+			return err
+		}
+		results[i] = grown[0]
+	}
+	return nil
 }
 
 // readWeights replaces each weight that has not been read by a constant with its elements.

@@ -13,6 +13,10 @@ func init() {
 		"SequenceEmpty": construct, "SequenceConstruct": construct, "SequenceInsert": insert, "SequenceErase": erase, "SequenceAt": itemAt,
 		"SequenceLength":  func(c *call) { each(c, nil, func(int) int64 { return int64(c.items().Len()) }) },
 		"SplitToSequence": split, "ConcatFromSequence": join,
+		"JoinedSequenceAt": joinedItemAt, "Insertion": insertion,
+		"JoinedSequenceLength": func(c *call) {
+			each(c, nil, func(int) int64 { return int64(c.items().Len() + box.Sequence(c.in[1].Data).Len()) })
+		},
 	})
 }
 
@@ -30,15 +34,20 @@ func (c *call) sequence(count int, at func(i int) box.Item) {
 // position reads a position in the sequence from an input. A negative one counts from the end. last is
 // both the largest valid position and the default.
 func (c *call) position(input, last int) int {
-	at, count := last, c.items().Len()
-	if d := c.input(input); d != nil && c.require(d.Shape.Len() == 1, "its position has shape %v", d.Shape) {
-		at = index(d, 0)
-	}
-	c.require(at >= -count && at <= last && last >= 0, "position %d is out of range for a sequence of %d", at, count)
-	if at < 0 {
-		return at + count
-	}
+	return c.positionAmong(input, c.items().Len(), last)
+}
+
+func (c *call) positionAmong(input, count, last int) int {
+	at, err := box.Position(c.rawPosition(input, last), count, last)
+	c.require(err == nil, "%w", err)
 	return at
+}
+
+func (c *call) rawPosition(input, absent int) int {
+	if d := c.input(input); d != nil && c.require(d.Shape.Len() == 1, "its position has shape %v", d.Shape) {
+		return index(d, 0)
+	}
+	return absent
 }
 
 func construct(c *call) {
@@ -65,6 +74,27 @@ func itemAt(c *call) {
 		item := c.items().At(at)
 		copy(c.result(item.Type, item.Shape...), item.Data)
 	}
+}
+
+func joinedItemAt(c *call) {
+	items := box.Sequence(c.in[2].Data)
+	count := items.Len() + c.items().Len()
+	at := c.positionAmong(1, count, count-1)
+	if c.err != nil {
+		return
+	}
+	if at >= items.Len() {
+		items, at = c.items(), at-items.Len()
+	}
+	item := items.At(at)
+	copy(c.result(item.Type, item.Shape...), item.Data)
+}
+
+func insertion(c *call) {
+	pair := [2]*tensor.Dense{c.in[0], tensor.Scalar(int64(c.rawPosition(1, 0)))}
+	c.box(tensor.Sequence, func(dst []byte) int {
+		return box.PutSequence(dst, len(pair), func(i int) box.Item { return box.Item{Dense: *pair[i]} })
+	})
 }
 
 // axis returns the axis attribute for numbers of some rank.
