@@ -128,6 +128,9 @@ func keepNarrow(f *fuser, n *graph.Node) {
 			return
 		}
 		attrs = attrs.With("block", block)
+		if source.Attrs.Flag(op.ByteInput) {
+			attrs = attrs.With(op.ByteInput, 1)
+		}
 	}
 	replaceOp(n, "NarrowMatMul", attrs, append([]*graph.Value{n.Inputs[0], w, n.Input(op.BiasInput), n.Input(op.ResidualInput)}, tables...)...)
 }

@@ -64,6 +64,10 @@ func (b *binder) panelSource(input int, batch tensor.Shape) (s matrixStack, step
 }
 
 func bindMatMul(b *binder) {
+	if b.quantizesRows() {
+		bindBlockMatMul(b)
+		return
+	}
 	if b.roundsOperands() {
 		bindPairMatMul(b)
 		return
@@ -171,7 +175,13 @@ func (m *matMul) compute(c *target.Call, i, slot int) {
 	residual, bias := m.matrixStacks[2].matrix(optional(c, op.ResidualInput), index), optional(c, op.BiasInput)
 	for row, end := down*m.rows, min((down+1)*m.rows, m.height); row < end; row += m.step {
 		p := kernel.Product{StepA: m.stepA, A: a.From(row, 0), C: out.From(row, 0), Start: residual.From(row, 0), Bias: bias, Rows: min(m.step, end-row)}
-		m.block(&p, operand, col, min(col+m.span, m.cols))
+		from, to := col, min(col+m.span, m.cols)
+		if m.narrow != nil {
+			from = m.narrow.multiplyRows(c, &p, m.then, from, to)
+		}
+		if from < to {
+			m.block(&p, operand, from, to)
+		}
 	}
 }
 

@@ -125,6 +125,37 @@ const maxPanel = 64
 
 var noScales, noOffsets = slices.Repeat([]float32{1}, maxPanel), make([]float32, maxPanel)
 
+// multiplyRows computes the whole panels among columns [from, to) if p has so few rows that converting the weights
+// for each, in registers, costs less than a pass through the buffer. It returns the first column that is left.
+func (w *narrowWeights) multiplyRows(c *target.Call, p *kernel.Product, then epilogue, from, to int) int {
+	const maxRows = 2
+	isa := w.isa
+	end := to - (to-from)%isa.Panel
+	if p.Rows > maxRows || p.StepA != 0 || end == from || !isa.MultipliesNarrowRows() || (w.size == 1) != (w.block > 0) {
+		return from
+	}
+	inRegisters, rest := then.split()
+	row := kernel.NarrowProduct{Product: kernel.Product{Depth: w.depth, Then: inRegisters}, Kind: w.kind, Shift: w.shift, Block: w.block}
+	if w.nibbles {
+		row.Kind = kernel.LowNibble
+	}
+	for col := from; col < end; col += isa.Panel {
+		row.Weights, row.Bias = w.line(w.bytes(c), 0, col).Data, kernel.Matrix{Data: p.Bias}.From(0, col).Data
+		if w.block > 0 {
+			row.Scales = w.table.at(w.scales.floats(c), 0, col).Data
+		}
+		if w.zeros.input != 0 {
+			row.Zeros = w.table.at(w.zeros.floats(c), 0, col).Data
+		}
+		for r := range p.Rows {
+			row.A, row.C, row.Start = p.A.From(r, 0), p.C.From(r, col), p.Start.From(r, col)
+			isa.MultiplyNarrowRow(&row)
+		}
+	}
+	rest.apply(isa, p.C.From(0, from), p.Rows, end-from)
+	return end
+}
+
 // widen writes some rows of the panel at a column to a buffer.
 func (w *narrowWeights) widen(c *target.Call, buffer []float32, k, depth, col int) {
 	isa, width := w.isa, w.isa.Padded(min(w.isa.Panel, w.cols-col))

@@ -63,7 +63,11 @@ func decomposeMatMulNBits(s decomposer, n *graph.Node) value {
 	} else if zero != nil {
 		t, zero = types[1], table(zero)
 	}
-	w := s.do("DequantizeLinear", graph.Of("block_size", block), unpacking{t, cols, blocks * block, depth}.of(n.Inputs[1]), table(n.Inputs[2]), zero)
+	attrs := graph.Of("block_size", block)
+	if n.Attrs.Int("accuracy_level", 0) == 4 { // the lower levels allow 16-bit floats, which would be no faster
+		attrs = attrs.With(ByteInput, 1)
+	}
+	w := s.do("DequantizeLinear", attrs, unpacking{t, cols, blocks * block, depth}.of(n.Inputs[1]), table(n.Inputs[2]), zero)
 	return s.plus(s.do("MatMul", n.Inputs[0], s.transpose(w, 1, 0)), n.Input(5))
 }
 

@@ -30,6 +30,10 @@ const (
 	NarrowZero
 )
 
+// ByteInput is an attribute of a Dequantize, and then of the NarrowMatMul that absorbs it. It allows the product
+// to round its other operand to 8 bits, in the same blocks as the weight.
+const ByteInput = "byte_input"
+
 func init() {
 	define(Def{Internal: true, Region: integerRegion(matMulRegion), Infer: func(n *graph.Node) {
 		shape := slices.Clone(n.Inputs[0].Shape)

@@ -46,6 +46,18 @@ func init() {
 			c.out(1, "QuantizeLinear", c.Do("Relu", c.Do("Add", term(0.25), term(0.125))), 0.25, tensor.Scalar(zero))
 		}
 	}
+	peerCases["few bits and 8-bit inputs"] = func(c *testCase) {
+		c.tolerance = 0.02 // the decomposition does not round the input
+		for _, bits := range []int{4, 8} {
+			for i, rows := range []int{1, 2, 45} {
+				block := 16 << i
+				attrs, blocks := graph.Of("K", 208, "N", 150, "bits", bits, "block_size", block, "accuracy_level", 4), (208+block-1)/block
+				x, w := c.x(rows, 208), c.bytes(tensor.Uint8, 150, blocks, block*bits/8)
+				c.out(1, "Tanh", c.Do("Add", c.Do(ms+"MatMulNBits", attrs, c.Do("Mul", x, 0.1), w, c.scales(150, blocks)), c.x(rows, 150)))
+				c.out(1, ms+"MatMulNBits", attrs, x, w, c.scales(150, blocks), c.bytes(tensor.Uint8, 150, (blocks*bits+7)/8), nil, c.Weights(150))
+			}
+		}
+	}
 	peerCases["pooling of bytes"] = func(c *testCase) {
 		attrs := graph.Of("kernel_shape", []int{3, 3}, "strides", []int{2, 2}, "pads", []int{1, 1, 1, 1})
 		for _, t := range []tensor.DType{tensor.Int8, tensor.Uint8} {

@@ -26,6 +26,11 @@ func (isa *ISA) pairs(native bool) *ISA {
 	return &ISA{Name: isa.Name, Lanes: isa.Lanes, Panel: isa.Panel, paired: true, tall: native, table: &t}
 }
 
+// blocks returns the products of quantized blocks, whose tiles have that many rows and half a panel's columns.
+func (isa *ISA) blocks(rows, shift int) *ISA {
+	return &ISA{Lanes: isa.Lanes, Panel: isa.Panel / 2, Shift: shift, blockRows: rows, square: isa.square, table: isa.table}
+}
+
 //go:noescape
 func jump(kernel uintptr, args unsafe.Pointer)
 

@@ -22,17 +22,21 @@ type ISA struct {
 	// Dots holds the int8 product kernels, which treat four packed bytes as one element and accumulate in
 	// int32. Only its Multiply method may be used.
 	Dots *ISA
-	// Shift is the value that Dots subtracts from each byte of A.
+	// Blocks holds the kernels for operands that are quantized in blocks, beside float32 ones for its own
+	// panels. It is nil where float32 would be faster.
+	Blocks *ISA
+	// Shift is the value that Dots subtracts from each byte of A, or that Blocks adds to each 8-bit weight.
 	Shift int
 	// Pairs holds the bfloat16 kernels, which treat two packed bfloat16 numbers as one element and accumulate
 	// in float32. Its products take no StepA or StrideB.
 	Pairs *ISA
 
-	integer bool
-	tall    bool // narrow products use table.tallPairs
-	paired  bool
-	square  int    // side of the block that the transpose kernel handles
-	table   *table // nil for the portable kernels
+	integer   bool
+	tall      bool // narrow products use table.tallPairs
+	paired    bool
+	blockRows int    // height of a tile of Blocks
+	square    int    // side of the block that the transpose kernel handles
+	table     *table // nil for the portable kernels
 }
 
 // table holds the addresses of an instruction set's kernels. Assembly fills it.
@@ -41,6 +45,7 @@ type table struct {
 	dot        [TileRows * maxTileVectors]uintptr
 	widen      [kinds]uintptr
 	narrow     [2]uintptr
+	narrowRow  [kinds]uintptr
 	requantize uintptr
 	addBytes   uintptr
 	byteWindow [byteWindowForms]uintptr
@@ -60,6 +65,9 @@ type table struct {
 	transpose  uintptr
 	spin       uintptr
 
+	quantizeBlocks uintptr
+	blockProduct   [2 * TileRows * maxBlockVectors]uintptr // for bytes, and then for nibbles
+
 	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
 	tallPairs                 [maxTileVectors / 2]uintptr
 	pairColumns               [2]uintptr // without and with bfloat16 instructions
@@ -70,7 +78,7 @@ type table struct {
 }
 
 // Portable is plain Go. It runs everywhere, and is the oracle for the others.
-var Portable = &ISA{Name: "generic", Lanes: 8, Panel: 16, Dots: portableDots, Pairs: portablePairs}
+var Portable = &ISA{Name: "generic", Lanes: 8, Panel: 16, Dots: portableDots, Blocks: &ISA{Lanes: 8, Panel: 16}, Pairs: portablePairs}
 
 var portableDots = &ISA{Lanes: 8, Panel: 16, integer: true}
 

@@ -80110,6 +80110,12246 @@ l3:
 l4:
 	RET
 
+TEXT narrowRowUint8<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l1
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l2
+l1:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l2:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l3:
+	MOVD (Product_A)(R0), R1
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R2
+	MOVD (NarrowProduct_Zeros)(R0), R3
+	ADD $(NarrowProduct_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (NarrowProduct_values)(R0), R12
+	FMOVQ 0(R12), F21
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD (NarrowProduct_blocks)(R0), R4
+l5:
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	ADD $64, R2
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	CBZ R3, l6
+	FMOVQ 0(R3), F4
+	FMOVQ 16(R3), F5
+	FMOVQ 32(R3), F6
+	FMOVQ 48(R3), F7
+	ADD $64, R3
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x6e29dca5 // fmul v5, v5, v9
+	WORD $0x6e2adcc6 // fmul v6, v6, v10
+	WORD $0x6e2bdce7 // fmul v7, v7, v11
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	WORD $0x4ea5d5ad // fsub v13, v13, v5
+	WORD $0x4ea6d5ce // fsub v14, v14, v6
+	WORD $0x4ea7d5ef // fsub v15, v15, v7
+l6:
+l8:
+	FMOVS 0(R1), F18
+	FMOVS 0(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eac1d9f // orr v31, v12, v12
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921200 // fmla by lane 0 v0, v16, v18
+	FMOVS 4(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	FMOVS 8(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2ace1f // fmla v31, v16, v10
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921202 // fmla by lane 0 v2, v16, v18
+	FMOVS 12(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921203 // fmla by lane 0 v3, v16, v18
+	PRFM 1024(R7), PLDL1KEEP
+	ADD $4, R1
+	ADD $16, R7
+	SUBS $1, R8
+	BGT l8
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD R4, R12
+	SUB $1, R12
+	SUBS $1, R12
+	BGT l9
+	MOVD (NarrowProduct_lastSteps)(R0), R8
+l9:
+	SUBS $1, R4
+	BGT l5
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l11
+	SUB $1, R12
+	CBZ R12, l12
+	JMP l10
+l12:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l11
+l10:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l11:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	RET
+
+TEXT narrowRowInt8<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l1
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l2
+l1:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l2:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l3:
+	MOVD (Product_A)(R0), R1
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R2
+	MOVD (NarrowProduct_Zeros)(R0), R3
+	ADD $(NarrowProduct_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (NarrowProduct_values)(R0), R12
+	FMOVQ 0(R12), F21
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD (NarrowProduct_blocks)(R0), R4
+l5:
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	ADD $64, R2
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	CBZ R3, l6
+	FMOVQ 0(R3), F4
+	FMOVQ 16(R3), F5
+	FMOVQ 32(R3), F6
+	FMOVQ 48(R3), F7
+	ADD $64, R3
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x6e29dca5 // fmul v5, v5, v9
+	WORD $0x6e2adcc6 // fmul v6, v6, v10
+	WORD $0x6e2bdce7 // fmul v7, v7, v11
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	WORD $0x4ea5d5ad // fsub v13, v13, v5
+	WORD $0x4ea6d5ce // fsub v14, v14, v6
+	WORD $0x4ea7d5ef // fsub v15, v15, v7
+l6:
+l8:
+	FMOVS 0(R1), F18
+	FMOVS 0(R7), F16
+	WORD $0x0f08a610 // extend bytes v16, v16, v0
+	WORD $0x0f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eac1d9f // orr v31, v12, v12
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921200 // fmla by lane 0 v0, v16, v18
+	FMOVS 4(R7), F16
+	WORD $0x0f08a610 // extend bytes v16, v16, v0
+	WORD $0x0f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	FMOVS 8(R7), F16
+	WORD $0x0f08a610 // extend bytes v16, v16, v0
+	WORD $0x0f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2ace1f // fmla v31, v16, v10
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921202 // fmla by lane 0 v2, v16, v18
+	FMOVS 12(R7), F16
+	WORD $0x0f08a610 // extend bytes v16, v16, v0
+	WORD $0x0f10a610 // extend halves v16, v16, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921203 // fmla by lane 0 v3, v16, v18
+	PRFM 1024(R7), PLDL1KEEP
+	ADD $4, R1
+	ADD $16, R7
+	SUBS $1, R8
+	BGT l8
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD R4, R12
+	SUB $1, R12
+	SUBS $1, R12
+	BGT l9
+	MOVD (NarrowProduct_lastSteps)(R0), R8
+l9:
+	SUBS $1, R4
+	BGT l5
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l11
+	SUB $1, R12
+	CBZ R12, l12
+	JMP l10
+l12:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l11
+l10:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l11:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	RET
+
+TEXT narrowRowLowNibble<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l1
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l2
+l1:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l2:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l3:
+	MOVD (Product_A)(R0), R1
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R2
+	MOVD (NarrowProduct_Zeros)(R0), R3
+	ADD $(NarrowProduct_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (NarrowProduct_values)(R0), R12
+	FMOVQ 0(R12), F21
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD (NarrowProduct_blocks)(R0), R4
+l5:
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 32(R2), F10
+	FMOVQ 48(R2), F11
+	ADD $64, R2
+	WORD $0x6e2c1d8c // eor v12, v12, v12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	WORD $0x6e2e1dce // eor v14, v14, v14
+	WORD $0x6e2f1def // eor v15, v15, v15
+	CBZ R3, l6
+	FMOVQ 0(R3), F4
+	FMOVQ 16(R3), F5
+	FMOVQ 32(R3), F6
+	FMOVQ 48(R3), F7
+	ADD $64, R3
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x6e29dca5 // fmul v5, v5, v9
+	WORD $0x6e2adcc6 // fmul v6, v6, v10
+	WORD $0x6e2bdce7 // fmul v7, v7, v11
+	WORD $0x4ea4d58c // fsub v12, v12, v4
+	WORD $0x4ea5d5ad // fsub v13, v13, v5
+	WORD $0x4ea6d5ce // fsub v14, v14, v6
+	WORD $0x4ea7d5ef // fsub v15, v15, v7
+l6:
+l8:
+	FMOVS 0(R1), F18
+	FMOVS 4(R1), F19
+	FMOVS 0(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	VSHL $28, V16.S4, V16.S4
+	VUSHR $28, V16.S4, V16.S4
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	FMOVS 0(R7), F17
+	WORD $0x2f08a631 // extend bytes v17, v17, v0
+	WORD $0x2f10a631 // extend halves v17, v17, v0
+	VUSHR $4, V17.S4, V17.S4
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	WORD $0x4eac1d9f // orr v31, v12, v12
+	WORD $0x4e28ce1f // fmla v31, v16, v8
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921200 // fmla by lane 0 v0, v16, v18
+	WORD $0x4eac1d9f // orr v31, v12, v12
+	WORD $0x4e28ce3f // fmla v31, v17, v8
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4f931220 // fmla by lane 0 v0, v17, v19
+	FMOVS 4(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	VSHL $28, V16.S4, V16.S4
+	VUSHR $28, V16.S4, V16.S4
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	FMOVS 4(R7), F17
+	WORD $0x2f08a631 // extend bytes v17, v17, v0
+	WORD $0x2f10a631 // extend halves v17, v17, v0
+	VUSHR $4, V17.S4, V17.S4
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e29ce1f // fmla v31, v16, v9
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e29ce3f // fmla v31, v17, v9
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4f931221 // fmla by lane 0 v1, v17, v19
+	FMOVS 8(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	VSHL $28, V16.S4, V16.S4
+	VUSHR $28, V16.S4, V16.S4
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	FMOVS 8(R7), F17
+	WORD $0x2f08a631 // extend bytes v17, v17, v0
+	WORD $0x2f10a631 // extend halves v17, v17, v0
+	VUSHR $4, V17.S4, V17.S4
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2ace1f // fmla v31, v16, v10
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921202 // fmla by lane 0 v2, v16, v18
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2ace3f // fmla v31, v17, v10
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4f931222 // fmla by lane 0 v2, v17, v19
+	FMOVS 12(R7), F16
+	WORD $0x2f08a610 // extend bytes v16, v16, v0
+	WORD $0x2f10a610 // extend halves v16, v16, v0
+	VSHL $28, V16.S4, V16.S4
+	VUSHR $28, V16.S4, V16.S4
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	FMOVS 12(R7), F17
+	WORD $0x2f08a631 // extend bytes v17, v17, v0
+	WORD $0x2f10a631 // extend halves v17, v17, v0
+	VUSHR $4, V17.S4, V17.S4
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e34d610 // fadd v16, v16, v20
+	WORD $0x4e34d631 // fadd v17, v17, v20
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2bce1f // fmla v31, v16, v11
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4f921203 // fmla by lane 0 v3, v16, v18
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2bce3f // fmla v31, v17, v11
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4f931223 // fmla by lane 0 v3, v17, v19
+	PRFM 1024(R7), PLDL1KEEP
+	ADD $8, R1
+	ADD $16, R7
+	SUBS $1, R8
+	BGT l8
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD R4, R12
+	SUB $1, R12
+	SUBS $1, R12
+	BGT l9
+	MOVD (NarrowProduct_lastSteps)(R0), R8
+l9:
+	SUBS $1, R4
+	BGT l5
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l11
+	SUB $1, R12
+	CBZ R12, l12
+	JMP l10
+l12:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l11
+l10:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l11:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	RET
+
+TEXT narrowRowFloat16<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l1
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l2
+l1:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l2:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l3:
+	MOVD (Product_A)(R0), R1
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R2
+	MOVD (NarrowProduct_Zeros)(R0), R3
+	ADD $(NarrowProduct_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (NarrowProduct_values)(R0), R12
+	FMOVQ 0(R12), F21
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD (NarrowProduct_blocks)(R0), R4
+l5:
+l6:
+	FMOVS 0(R1), F18
+	FMOVD 0(R7), F16
+	WORD $0x0e217a10 // widen v16, v16, v0
+	WORD $0x4f921200 // fmla by lane 0 v0, v16, v18
+	FMOVD 8(R7), F16
+	WORD $0x0e217a10 // widen v16, v16, v0
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	FMOVD 16(R7), F16
+	WORD $0x0e217a10 // widen v16, v16, v0
+	WORD $0x4f921202 // fmla by lane 0 v2, v16, v18
+	FMOVD 24(R7), F16
+	WORD $0x0e217a10 // widen v16, v16, v0
+	WORD $0x4f921203 // fmla by lane 0 v3, v16, v18
+	PRFM 1024(R7), PLDL1KEEP
+	ADD $4, R1
+	ADD $32, R7
+	SUBS $1, R8
+	BGT l6
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD R4, R12
+	SUB $1, R12
+	SUBS $1, R12
+	BGT l7
+	MOVD (NarrowProduct_lastSteps)(R0), R8
+l7:
+	SUBS $1, R4
+	BGT l5
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l9
+	SUB $1, R12
+	CBZ R12, l10
+	JMP l8
+l10:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l9
+l8:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l9:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	RET
+
+TEXT narrowRowBFloat16<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l1
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	FMOVQ 32(R12), F2
+	FMOVQ 48(R12), F3
+	JMP l2
+l1:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l2:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	FMOVQ 32(R12), F6
+	FMOVQ 48(R12), F7
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l3:
+	MOVD (Product_A)(R0), R1
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R2
+	MOVD (NarrowProduct_Zeros)(R0), R3
+	ADD $(NarrowProduct_Shift), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (NarrowProduct_values)(R0), R12
+	FMOVQ 0(R12), F21
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD (NarrowProduct_blocks)(R0), R4
+l5:
+l6:
+	FMOVS 0(R1), F18
+	FMOVD 0(R7), F16
+	WORD $0x2e613a10 // widen v16, v16, v0
+	WORD $0x4f921200 // fmla by lane 0 v0, v16, v18
+	FMOVD 8(R7), F16
+	WORD $0x2e613a10 // widen v16, v16, v0
+	WORD $0x4f921201 // fmla by lane 0 v1, v16, v18
+	FMOVD 16(R7), F16
+	WORD $0x2e613a10 // widen v16, v16, v0
+	WORD $0x4f921202 // fmla by lane 0 v2, v16, v18
+	FMOVD 24(R7), F16
+	WORD $0x2e613a10 // widen v16, v16, v0
+	WORD $0x4f921203 // fmla by lane 0 v3, v16, v18
+	PRFM 1024(R7), PLDL1KEEP
+	ADD $4, R1
+	ADD $32, R7
+	SUBS $1, R8
+	BGT l6
+	MOVD (NarrowProduct_firstSteps)(R0), R8
+	MOVD R4, R12
+	SUB $1, R12
+	SUBS $1, R12
+	BGT l7
+	MOVD (NarrowProduct_lastSteps)(R0), R8
+l7:
+	SUBS $1, R4
+	BGT l5
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l9
+	SUB $1, R12
+	CBZ R12, l10
+	JMP l8
+l10:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l9
+l8:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l9:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	FMOVQ F2, 32(R12)
+	FMOVQ F3, 48(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	RET
+
+TEXT quantizeBlocks<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	FMOVQ 976(R20), F27
+	WORD $0x4ebb1f65 // orr v5, v27, v27
+	FMOVQ 992(R20), F29
+	WORD $0x4ebd1fa7 // orr v7, v29, v29
+	FMOVQ 304(R20), F6
+	MOVD (quantizeBlocksArgs_src)(R0), R2
+	MOVD (quantizeBlocksArgs_dst)(R0), R5
+	MOVD (quantizeBlocksArgs_blocks)(R0), R4
+l1:
+	ADD $(quantizeBlocksArgs_floor), R0, R15
+	VLD1R (R15), [V1.S4]
+	MOVD R2, R6
+	MOVD (quantizeBlocksArgs_vectors)(R0), R9
+l2:
+	FMOVQ 0(R6), F0
+	ADD $16, R6
+	WORD $0x4e261c00 // and v0, v0, v6
+	WORD $0x4e21c401 // fmaxnm v1, v0, v1
+	SUBS $1, R9
+	BGT l2
+	VEXT $8, V1.B16, V1.B16, V4.B16
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	VREV64 V1.S4, V4.S4
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x6e21fce3 // fdiv v3, v7, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R2, R6
+	MOVD (quantizeBlocksArgs_vectors)(R0), R9
+l3:
+	FMOVQ 0(R6), F0
+	ADD $16, R6
+	WORD $0x6e23dc00 // fmul v0, v0, v3
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	WORD $0x4ea0d4a4 // fsub v4, v5, v0
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R5)
+	ADD $4, R5
+	SUBS $1, R9
+	BGT l3
+	VEXT $8, V2.B16, V2.B16, V4.B16
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	VREV64 V2.S4, V4.S4
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x6e27fc21 // fdiv v1, v1, v7
+	WORD $0x4ea2d444 // fsub v4, v2, v2
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	FMOVS F1, 0(R5)
+	FMOVS F2, 4(R5)
+	ADD $(quantizeBlocksArgs_centre), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x6e22dc84 // fmul v4, v4, v2
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	FMOVS F4, 8(R5)
+	ADD $12, R5
+	MOVD R6, R2
+	SUBS $1, R4
+	BGT l1
+	RET
+
+TEXT blockBytes1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1669
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1669
+	VLD1.P 4(R15), V0.S[2]
+skip1669:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R12, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1670
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1670
+	VLD1.P 4(R15), V1.S[2]
+skip1670:
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F1
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	FMOVQ 1008(R20), F5
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l13:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V1.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l14:
+	FMOVQ 0(R7), F2
+	FMOVS (R1)(R8), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	FMOVQ 16(R7), F2
+	ADD R8, R1, R14
+	FMOVS 4(R14), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	FMOVQ 32(R7), F2
+	ADD R8, R1, R14
+	FMOVS 8(R14), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	FMOVQ 48(R7), F2
+	ADD R8, R1, R14
+	FMOVS 12(R14), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l14
+	CBZ R10, l15
+	FMOVQ 0(R10), F3
+	ADD $16, R10
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	JMP l16
+l15:
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+l16:
+	FMOVQ 0(R9), F2
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x6e24dc21 // fmul v1, v1, v4
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	ADDS $12, R8
+	BLT l13
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V1.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V2.S4]
+	WORD $0x4e20f420 // fmax v0, v1, v0
+	WORD $0x4ea0f440 // fmin v0, v2, v0
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x4e22cc01 // fmla v1, v0, v2
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e21cc1f // fmla v31, v0, v1
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1671
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1671
+	VST1.P V0.S[2], 4(R15)
+skip1671:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT blockBytes1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1672
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1672
+	VLD1.P 4(R15), V1.S[2]
+skip1672:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1673
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1673
+	VLD1.P 4(R15), V3.S[2]
+skip1673:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	FMOVQ 16(R12), F3
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	FMOVQ 1008(R20), F9
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l13:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V2.S4]
+	WORD $0x4ea21c43 // orr v3, v2, v2
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l14:
+	FMOVQ 0(R7), F4
+	FMOVQ 16(R7), F5
+	FMOVS (R1)(R8), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	FMOVQ 32(R7), F4
+	FMOVQ 48(R7), F5
+	ADD R8, R1, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	FMOVQ 64(R7), F4
+	FMOVQ 80(R7), F5
+	ADD R8, R1, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	FMOVQ 96(R7), F4
+	FMOVQ 112(R7), F5
+	ADD R8, R1, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l14
+	CBZ R10, l15
+	FMOVQ 0(R10), F6
+	FMOVQ 16(R10), F7
+	ADD $32, R10
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	JMP l16
+l15:
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+l16:
+	FMOVQ 0(R9), F4
+	FMOVQ 16(R9), F5
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc42 // fmul v2, v2, v8
+	WORD $0x6e28dc63 // fmul v3, v3, v8
+	WORD $0x4e24cc40 // fmla v0, v2, v4
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	ADDS $12, R8
+	BLT l13
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1674
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1674
+	VST1.P V1.S[2], 4(R15)
+skip1674:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT blockBytes2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1675
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1675
+	VLD1.P 4(R15), V0.S[2]
+skip1675:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1676
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1676
+	VLD1.P 4(R15), V2.S[2]
+skip1676:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1677
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1677
+	VLD1.P 4(R15), V2.S[2]
+skip1677:
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	FMOVQ 1008(R20), F7
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l14:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V2.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V3.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l15:
+	FMOVQ 0(R7), F4
+	FMOVS (R1)(R8), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	FMOVS (R2)(R8), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	FMOVQ 16(R7), F4
+	ADD R8, R1, R14
+	FMOVS 4(R14), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	ADD R8, R2, R14
+	FMOVS 4(R14), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	FMOVQ 32(R7), F4
+	ADD R8, R1, R14
+	FMOVS 8(R14), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	ADD R8, R2, R14
+	FMOVS 8(R14), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	FMOVQ 48(R7), F4
+	ADD R8, R1, R14
+	FMOVS 12(R14), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	ADD R8, R2, R14
+	FMOVS 12(R14), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l15
+	CBZ R10, l16
+	FMOVQ 0(R10), F5
+	ADD $16, R10
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	JMP l17
+l16:
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+l17:
+	FMOVQ 0(R9), F4
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x6e26dc42 // fmul v2, v2, v6
+	WORD $0x4e24cc40 // fmla v0, v2, v4
+	ADD R8, R2, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x6e26dc63 // fmul v3, v3, v6
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	ADDS $12, R8
+	BLT l14
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1678
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1678
+	VST1.P V0.S[2], 4(R15)
+skip1678:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1679
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1679
+	VST1.P V1.S[2], 4(R15)
+skip1679:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT blockBytes2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1680
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1680
+	VLD1.P 4(R15), V1.S[2]
+skip1680:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1681
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1681
+	VLD1.P 4(R15), V5.S[2]
+skip1681:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1682
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1682
+	VLD1.P 4(R15), V5.S[2]
+skip1682:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	FMOVQ 1008(R20), F13
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l14:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4ea61cc7 // orr v7, v6, v6
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l15:
+	FMOVQ 0(R7), F8
+	FMOVQ 16(R7), F9
+	FMOVS (R1)(R8), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	FMOVS (R2)(R8), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	FMOVQ 32(R7), F8
+	FMOVQ 48(R7), F9
+	ADD R8, R1, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	ADD R8, R2, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	FMOVQ 64(R7), F8
+	FMOVQ 80(R7), F9
+	ADD R8, R1, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	ADD R8, R2, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	FMOVQ 96(R7), F8
+	FMOVQ 112(R7), F9
+	ADD R8, R1, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	ADD R8, R2, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l15
+	CBZ R10, l16
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd46 // fmla v6, v10, v12
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	JMP l17
+l16:
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+l17:
+	FMOVQ 0(R9), F8
+	FMOVQ 16(R9), F9
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdc84 // fmul v4, v4, v12
+	WORD $0x6e2cdca5 // fmul v5, v5, v12
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	WORD $0x4e29cca1 // fmla v1, v5, v9
+	ADD R8, R2, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdcc6 // fmul v6, v6, v12
+	WORD $0x6e2cdce7 // fmul v7, v7, v12
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	WORD $0x4e29cce3 // fmla v3, v7, v9
+	ADDS $12, R8
+	BLT l14
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1683
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1683
+	VST1.P V1.S[2], 4(R15)
+skip1683:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1684
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1684
+	VST1.P V3.S[2], 4(R15)
+skip1684:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT blockBytes3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1685
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1685
+	VLD1.P 4(R15), V0.S[2]
+skip1685:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1686
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1686
+	VLD1.P 4(R15), V3.S[2]
+skip1686:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1687
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1687
+	VLD1.P 4(R15), V3.S[2]
+skip1687:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1688
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1688
+	VLD1.P 4(R15), V3.S[2]
+skip1688:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	FMOVQ 1008(R20), F9
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l15:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V3.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l16:
+	FMOVQ 0(R7), F6
+	FMOVS (R1)(R8), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	FMOVS (R2)(R8), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	FMOVS (R3)(R8), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	FMOVQ 16(R7), F6
+	ADD R8, R1, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	ADD R8, R2, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	ADD R8, R3, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	FMOVQ 32(R7), F6
+	ADD R8, R1, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	ADD R8, R2, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	ADD R8, R3, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	FMOVQ 48(R7), F6
+	ADD R8, R1, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	ADD R8, R2, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	ADD R8, R3, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l16
+	CBZ R10, l17
+	FMOVQ 0(R10), F7
+	ADD $16, R10
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	JMP l18
+l17:
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+l18:
+	FMOVQ 0(R9), F6
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc63 // fmul v3, v3, v8
+	WORD $0x4e26cc60 // fmla v0, v3, v6
+	ADD R8, R2, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x4e26cc81 // fmla v1, v4, v6
+	ADD R8, R3, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dca5 // fmul v5, v5, v8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADDS $12, R8
+	BLT l15
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1689
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1689
+	VST1.P V0.S[2], 4(R15)
+skip1689:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1690
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1690
+	VST1.P V1.S[2], 4(R15)
+skip1690:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1691
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1691
+	VST1.P V2.S[2], 4(R15)
+skip1691:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT blockBytes3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1692
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1692
+	VLD1.P 4(R15), V1.S[2]
+skip1692:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1693
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1693
+	VLD1.P 4(R15), V7.S[2]
+skip1693:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1694
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1694
+	VLD1.P 4(R15), V7.S[2]
+skip1694:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1695
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1695
+	VLD1.P 4(R15), V7.S[2]
+skip1695:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	FMOVQ 1008(R20), F17
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l15:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4ea61cc7 // orr v7, v6, v6
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4ea81d09 // orr v9, v8, v8
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l16:
+	FMOVQ 0(R7), F12
+	FMOVQ 16(R7), F13
+	FMOVS (R1)(R8), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	FMOVS (R2)(R8), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	FMOVS (R3)(R8), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	FMOVQ 32(R7), F12
+	FMOVQ 48(R7), F13
+	ADD R8, R1, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	ADD R8, R2, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	ADD R8, R3, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	FMOVQ 64(R7), F12
+	FMOVQ 80(R7), F13
+	ADD R8, R1, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	ADD R8, R2, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	ADD R8, R3, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	FMOVQ 96(R7), F12
+	FMOVQ 112(R7), F13
+	ADD R8, R1, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	ADD R8, R2, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	ADD R8, R3, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l16
+	CBZ R10, l17
+	FMOVQ 0(R10), F14
+	FMOVQ 16(R10), F15
+	ADD $32, R10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdc8 // fmla v8, v14, v16
+	WORD $0x4e30cde9 // fmla v9, v15, v16
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdca // fmla v10, v14, v16
+	WORD $0x4e30cdeb // fmla v11, v15, v16
+	JMP l18
+l17:
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+l18:
+	FMOVQ 0(R9), F12
+	FMOVQ 16(R9), F13
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dcc6 // fmul v6, v6, v16
+	WORD $0x6e30dce7 // fmul v7, v7, v16
+	WORD $0x4e2cccc0 // fmla v0, v6, v12
+	WORD $0x4e2dcce1 // fmla v1, v7, v13
+	ADD R8, R2, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dd08 // fmul v8, v8, v16
+	WORD $0x6e30dd29 // fmul v9, v9, v16
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2dcd23 // fmla v3, v9, v13
+	ADD R8, R3, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dd4a // fmul v10, v10, v16
+	WORD $0x6e30dd6b // fmul v11, v11, v16
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2dcd65 // fmla v5, v11, v13
+	ADDS $12, R8
+	BLT l15
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1696
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1696
+	VST1.P V1.S[2], 4(R15)
+skip1696:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1697
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1697
+	VST1.P V3.S[2], 4(R15)
+skip1697:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1698
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1698
+	VST1.P V5.S[2], 4(R15)
+skip1698:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT blockBytes4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1699
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1699
+	VLD1.P 4(R15), V0.S[2]
+skip1699:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1700
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1700
+	VLD1.P 4(R15), V4.S[2]
+skip1700:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1701
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1701
+	VLD1.P 4(R15), V4.S[2]
+skip1701:
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1702
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1702
+	VLD1.P 4(R15), V4.S[2]
+skip1702:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1703
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1703
+	VLD1.P 4(R15), V4.S[2]
+skip1703:
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	FMOVQ 1008(R20), F11
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l16:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l17:
+	FMOVQ 0(R7), F8
+	FMOVS (R1)(R8), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	FMOVS (R2)(R8), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	FMOVS (R3)(R8), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	FMOVS (R4)(R8), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	FMOVQ 16(R7), F8
+	ADD R8, R1, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	ADD R8, R2, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	ADD R8, R3, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	ADD R8, R4, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	FMOVQ 32(R7), F8
+	ADD R8, R1, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	ADD R8, R2, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	ADD R8, R3, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	ADD R8, R4, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	FMOVQ 48(R7), F8
+	ADD R8, R1, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	ADD R8, R2, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	ADD R8, R3, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	ADD R8, R4, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l17
+	CBZ R10, l18
+	FMOVQ 0(R10), F9
+	ADD $16, R10
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	JMP l19
+l18:
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+l19:
+	FMOVQ 0(R9), F8
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adc84 // fmul v4, v4, v10
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	ADD R8, R2, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adca5 // fmul v5, v5, v10
+	WORD $0x4e28cca1 // fmla v1, v5, v8
+	ADD R8, R3, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adcc6 // fmul v6, v6, v10
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	ADD R8, R4, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adce7 // fmul v7, v7, v10
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADDS $12, R8
+	BLT l16
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1704
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1704
+	VST1.P V0.S[2], 4(R15)
+skip1704:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1705
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1705
+	VST1.P V1.S[2], 4(R15)
+skip1705:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1706
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1706
+	VST1.P V2.S[2], 4(R15)
+skip1706:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1707
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1707
+	VST1.P V3.S[2], 4(R15)
+skip1707:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT blockBytes4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1708
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1708
+	VLD1.P 4(R15), V1.S[2]
+skip1708:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1709
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1709
+	VLD1.P 4(R15), V9.S[2]
+skip1709:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1710
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1710
+	VLD1.P 4(R15), V9.S[2]
+skip1710:
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1711
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1711
+	VLD1.P 4(R15), V9.S[2]
+skip1711:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1712
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1712
+	VLD1.P 4(R15), V9.S[2]
+skip1712:
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	FMOVQ 1008(R20), F21
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l16:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4ea81d09 // orr v9, v8, v8
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l17:
+	FMOVQ 0(R7), F16
+	FMOVQ 16(R7), F17
+	FMOVS (R1)(R8), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	FMOVS (R2)(R8), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	FMOVS (R3)(R8), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	FMOVS (R4)(R8), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	FMOVQ 32(R7), F16
+	FMOVQ 48(R7), F17
+	ADD R8, R1, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	ADD R8, R2, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	ADD R8, R3, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	ADD R8, R4, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	FMOVQ 64(R7), F16
+	FMOVQ 80(R7), F17
+	ADD R8, R1, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	ADD R8, R2, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	ADD R8, R3, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	ADD R8, R4, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	FMOVQ 96(R7), F16
+	FMOVQ 112(R7), F17
+	ADD R8, R1, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	ADD R8, R2, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	ADD R8, R3, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	ADD R8, R4, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l17
+	CBZ R10, l18
+	FMOVQ 0(R10), F18
+	FMOVQ 16(R10), F19
+	ADD $32, R10
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce48 // fmla v8, v18, v20
+	WORD $0x4e34ce69 // fmla v9, v19, v20
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4c // fmla v12, v18, v20
+	WORD $0x4e34ce6d // fmla v13, v19, v20
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4e // fmla v14, v18, v20
+	WORD $0x4e34ce6f // fmla v15, v19, v20
+	JMP l19
+l18:
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+l19:
+	FMOVQ 0(R9), F16
+	FMOVQ 16(R9), F17
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd08 // fmul v8, v8, v20
+	WORD $0x6e34dd29 // fmul v9, v9, v20
+	WORD $0x4e30cd00 // fmla v0, v8, v16
+	WORD $0x4e31cd21 // fmla v1, v9, v17
+	ADD R8, R2, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd4a // fmul v10, v10, v20
+	WORD $0x6e34dd6b // fmul v11, v11, v20
+	WORD $0x4e30cd42 // fmla v2, v10, v16
+	WORD $0x4e31cd63 // fmla v3, v11, v17
+	ADD R8, R3, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd8c // fmul v12, v12, v20
+	WORD $0x6e34ddad // fmul v13, v13, v20
+	WORD $0x4e30cd84 // fmla v4, v12, v16
+	WORD $0x4e31cda5 // fmla v5, v13, v17
+	ADD R8, R4, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34ddce // fmul v14, v14, v20
+	WORD $0x6e34ddef // fmul v15, v15, v20
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e31cde7 // fmla v7, v15, v17
+	ADDS $12, R8
+	BLT l16
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1713
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1713
+	VST1.P V1.S[2], 4(R15)
+skip1713:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1714
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1714
+	VST1.P V3.S[2], 4(R15)
+skip1714:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1715
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1715
+	VST1.P V5.S[2], 4(R15)
+skip1715:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1716
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1716
+	VST1.P V7.S[2], 4(R15)
+skip1716:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT blockBytes5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1717
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1717
+	VLD1.P 4(R15), V0.S[2]
+skip1717:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1718
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1718
+	VLD1.P 4(R15), V5.S[2]
+skip1718:
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1719
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1719
+	VLD1.P 4(R15), V5.S[2]
+skip1719:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1720
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1720
+	VLD1.P 4(R15), V5.S[2]
+skip1720:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1721
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1721
+	VLD1.P 4(R15), V5.S[2]
+skip1721:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1722
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1722
+	VLD1.P 4(R15), V5.S[2]
+skip1722:
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	FMOVQ 1008(R20), F13
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l17:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V9.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l18:
+	FMOVQ 0(R7), F10
+	FMOVS (R1)(R8), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	FMOVS (R2)(R8), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	FMOVS (R3)(R8), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	FMOVS (R4)(R8), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	FMOVS (R5)(R8), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	FMOVQ 16(R7), F10
+	ADD R8, R1, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	ADD R8, R2, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	ADD R8, R3, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	ADD R8, R4, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	ADD R8, R5, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	FMOVQ 32(R7), F10
+	ADD R8, R1, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	ADD R8, R2, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	ADD R8, R3, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	ADD R8, R4, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	ADD R8, R5, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	FMOVQ 48(R7), F10
+	ADD R8, R1, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	ADD R8, R2, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	ADD R8, R3, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	ADD R8, R4, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	ADD R8, R5, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l18
+	CBZ R10, l19
+	FMOVQ 0(R10), F11
+	ADD $16, R10
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	JMP l20
+l19:
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+l20:
+	FMOVQ 0(R9), F10
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdca5 // fmul v5, v5, v12
+	WORD $0x4e2acca0 // fmla v0, v5, v10
+	ADD R8, R2, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdcc6 // fmul v6, v6, v12
+	WORD $0x4e2accc1 // fmla v1, v6, v10
+	ADD R8, R3, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdce7 // fmul v7, v7, v12
+	WORD $0x4e2acce2 // fmla v2, v7, v10
+	ADD R8, R4, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdd08 // fmul v8, v8, v12
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	ADD R8, R5, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdd29 // fmul v9, v9, v12
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADDS $12, R8
+	BLT l17
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4e20f4a0 // fmax v0, v5, v0
+	WORD $0x4e21f4a1 // fmax v1, v5, v1
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4e23f4a3 // fmax v3, v5, v3
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4ea0f4c0 // fmin v0, v6, v0
+	WORD $0x4ea1f4c1 // fmin v1, v6, v1
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc05 // fmla v5, v0, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc1f // fmla v31, v0, v5
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc3f // fmla v31, v1, v5
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc45 // fmla v5, v2, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc5f // fmla v31, v2, v5
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc7f // fmla v31, v3, v5
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc85 // fmla v5, v4, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc9f // fmla v31, v4, v5
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1723
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1723
+	VST1.P V0.S[2], 4(R15)
+skip1723:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1724
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1724
+	VST1.P V1.S[2], 4(R15)
+skip1724:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1725
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1725
+	VST1.P V2.S[2], 4(R15)
+skip1725:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1726
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1726
+	VST1.P V3.S[2], 4(R15)
+skip1726:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1727
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1727
+	VST1.P V4.S[2], 4(R15)
+skip1727:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT blockBytes5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1728
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1728
+	VLD1.P 4(R15), V1.S[2]
+skip1728:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1729
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1729
+	VLD1.P 4(R15), V11.S[2]
+skip1729:
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1730
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1730
+	VLD1.P 4(R15), V11.S[2]
+skip1730:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1731
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1731
+	VLD1.P 4(R15), V11.S[2]
+skip1731:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1732
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1732
+	VLD1.P 4(R15), V11.S[2]
+skip1732:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1733
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1733
+	VLD1.P 4(R15), V11.S[2]
+skip1733:
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	FMOVQ 1008(R20), F25
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l17:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4eb01e11 // orr v17, v16, v16
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V18.S4]
+	WORD $0x4eb21e53 // orr v19, v18, v18
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l18:
+	FMOVQ 0(R7), F20
+	FMOVQ 16(R7), F21
+	FMOVS (R1)(R8), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	FMOVS (R2)(R8), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	FMOVS (R3)(R8), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	FMOVS (R4)(R8), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	FMOVS (R5)(R8), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	FMOVQ 32(R7), F20
+	FMOVQ 48(R7), F21
+	ADD R8, R1, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	ADD R8, R2, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	ADD R8, R3, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	ADD R8, R4, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	ADD R8, R5, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	FMOVQ 64(R7), F20
+	FMOVQ 80(R7), F21
+	ADD R8, R1, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	ADD R8, R2, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	ADD R8, R3, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	ADD R8, R4, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	ADD R8, R5, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	FMOVQ 96(R7), F20
+	FMOVQ 112(R7), F21
+	ADD R8, R1, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	ADD R8, R2, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	ADD R8, R3, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	ADD R8, R4, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	ADD R8, R5, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l18
+	CBZ R10, l19
+	FMOVQ 0(R10), F22
+	FMOVQ 16(R10), F23
+	ADD $32, R10
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38cecc // fmla v12, v22, v24
+	WORD $0x4e38ceed // fmla v13, v23, v24
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38cece // fmla v14, v22, v24
+	WORD $0x4e38ceef // fmla v15, v23, v24
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ced0 // fmla v16, v22, v24
+	WORD $0x4e38cef1 // fmla v17, v23, v24
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ced2 // fmla v18, v22, v24
+	WORD $0x4e38cef3 // fmla v19, v23, v24
+	JMP l20
+l19:
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+l20:
+	FMOVQ 0(R9), F20
+	FMOVQ 16(R9), F21
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38dd4a // fmul v10, v10, v24
+	WORD $0x6e38dd6b // fmul v11, v11, v24
+	WORD $0x4e34cd40 // fmla v0, v10, v20
+	WORD $0x4e35cd61 // fmla v1, v11, v21
+	ADD R8, R2, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38dd8c // fmul v12, v12, v24
+	WORD $0x6e38ddad // fmul v13, v13, v24
+	WORD $0x4e34cd82 // fmla v2, v12, v20
+	WORD $0x4e35cda3 // fmla v3, v13, v21
+	ADD R8, R3, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38ddce // fmul v14, v14, v24
+	WORD $0x6e38ddef // fmul v15, v15, v24
+	WORD $0x4e34cdc4 // fmla v4, v14, v20
+	WORD $0x4e35cde5 // fmla v5, v15, v21
+	ADD R8, R4, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38de10 // fmul v16, v16, v24
+	WORD $0x6e38de31 // fmul v17, v17, v24
+	WORD $0x4e34ce06 // fmla v6, v16, v20
+	WORD $0x4e35ce27 // fmla v7, v17, v21
+	ADD R8, R5, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38de52 // fmul v18, v18, v24
+	WORD $0x6e38de73 // fmul v19, v19, v24
+	WORD $0x4e34ce48 // fmla v8, v18, v20
+	WORD $0x4e35ce69 // fmla v9, v19, v21
+	ADDS $12, R8
+	BLT l17
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4e20f540 // fmax v0, v10, v0
+	WORD $0x4e21f541 // fmax v1, v10, v1
+	WORD $0x4e22f542 // fmax v2, v10, v2
+	WORD $0x4e23f543 // fmax v3, v10, v3
+	WORD $0x4e24f544 // fmax v4, v10, v4
+	WORD $0x4e25f545 // fmax v5, v10, v5
+	WORD $0x4e26f546 // fmax v6, v10, v6
+	WORD $0x4e27f547 // fmax v7, v10, v7
+	WORD $0x4e28f548 // fmax v8, v10, v8
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4ea0f560 // fmin v0, v11, v0
+	WORD $0x4ea1f561 // fmin v1, v11, v1
+	WORD $0x4ea2f562 // fmin v2, v11, v2
+	WORD $0x4ea3f563 // fmin v3, v11, v3
+	WORD $0x4ea4f564 // fmin v4, v11, v4
+	WORD $0x4ea5f565 // fmin v5, v11, v5
+	WORD $0x4ea6f566 // fmin v6, v11, v6
+	WORD $0x4ea7f567 // fmin v7, v11, v7
+	WORD $0x4ea8f568 // fmin v8, v11, v8
+	WORD $0x4ea9f569 // fmin v9, v11, v9
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V15.S4]
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc0a // fmla v10, v0, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc2a // fmla v10, v1, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc4a // fmla v10, v2, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc6a // fmla v10, v3, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc8a // fmla v10, v4, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccaa // fmla v10, v5, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccca // fmla v10, v6, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accdf // fmla v31, v6, v10
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccea // fmla v10, v7, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accff // fmla v31, v7, v10
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd0a // fmla v10, v8, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd2a // fmla v10, v9, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1734
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1734
+	VST1.P V1.S[2], 4(R15)
+skip1734:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1735
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1735
+	VST1.P V3.S[2], 4(R15)
+skip1735:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1736
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1736
+	VST1.P V5.S[2], 4(R15)
+skip1736:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1737
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1737
+	VST1.P V7.S[2], 4(R15)
+skip1737:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1738
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1738
+	VST1.P V9.S[2], 4(R15)
+skip1738:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT blockBytes6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1739
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1739
+	VLD1.P 4(R15), V0.S[2]
+skip1739:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1740
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1740
+	VLD1.P 4(R15), V6.S[2]
+skip1740:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1741
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1741
+	VLD1.P 4(R15), V6.S[2]
+skip1741:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1742
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1742
+	VLD1.P 4(R15), V6.S[2]
+skip1742:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1743
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1743
+	VLD1.P 4(R15), V6.S[2]
+skip1743:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1744
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1744
+	VLD1.P 4(R15), V6.S[2]
+skip1744:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1745
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1745
+	VLD1.P 4(R15), V6.S[2]
+skip1745:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	FMOVQ 1008(R20), F15
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l18:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V9.S4]
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	ADD R12, R6, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V11.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l19:
+	FMOVQ 0(R7), F12
+	FMOVS (R1)(R8), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	FMOVS (R2)(R8), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	FMOVS (R3)(R8), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	FMOVS (R4)(R8), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	FMOVS (R5)(R8), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	FMOVS (R6)(R8), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	FMOVQ 16(R7), F12
+	ADD R8, R1, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	ADD R8, R2, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	ADD R8, R3, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	ADD R8, R4, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	ADD R8, R5, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	ADD R8, R6, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	FMOVQ 32(R7), F12
+	ADD R8, R1, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	ADD R8, R2, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	ADD R8, R3, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	ADD R8, R4, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	ADD R8, R5, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	ADD R8, R6, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	FMOVQ 48(R7), F12
+	ADD R8, R1, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	ADD R8, R2, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	ADD R8, R3, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	ADD R8, R4, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	ADD R8, R5, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	ADD R8, R6, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l19
+	CBZ R10, l20
+	FMOVQ 0(R10), F13
+	ADD $16, R10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R6, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	JMP l21
+l20:
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+l21:
+	FMOVQ 0(R9), F12
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edcc6 // fmul v6, v6, v14
+	WORD $0x4e2cccc0 // fmla v0, v6, v12
+	ADD R8, R2, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edce7 // fmul v7, v7, v14
+	WORD $0x4e2ccce1 // fmla v1, v7, v12
+	ADD R8, R3, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd08 // fmul v8, v8, v14
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	ADD R8, R4, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd29 // fmul v9, v9, v14
+	WORD $0x4e2ccd23 // fmla v3, v9, v12
+	ADD R8, R5, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd4a // fmul v10, v10, v14
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	ADD R8, R6, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd6b // fmul v11, v11, v14
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADDS $12, R8
+	BLT l18
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1746
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1746
+	VST1.P V0.S[2], 4(R15)
+skip1746:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1747
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1747
+	VST1.P V1.S[2], 4(R15)
+skip1747:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1748
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1748
+	VST1.P V2.S[2], 4(R15)
+skip1748:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1749
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1749
+	VST1.P V3.S[2], 4(R15)
+skip1749:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1750
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1750
+	VST1.P V4.S[2], 4(R15)
+skip1750:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1751
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1751
+	VST1.P V5.S[2], 4(R15)
+skip1751:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F5, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT blockBytes6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1752
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1752
+	VLD1.P 4(R15), V1.S[2]
+skip1752:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1753
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1753
+	VLD1.P 4(R15), V13.S[2]
+skip1753:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1754
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1754
+	VLD1.P 4(R15), V13.S[2]
+skip1754:
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1755
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1755
+	VLD1.P 4(R15), V13.S[2]
+skip1755:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1756
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1756
+	VLD1.P 4(R15), V13.S[2]
+skip1756:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1757
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1757
+	VLD1.P 4(R15), V13.S[2]
+skip1757:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1758
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1758
+	VLD1.P 4(R15), V13.S[2]
+skip1758:
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	FMOVQ 1008(R20), F29
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l18:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4eb01e11 // orr v17, v16, v16
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V18.S4]
+	WORD $0x4eb21e53 // orr v19, v18, v18
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4eb41e95 // orr v21, v20, v20
+	ADD R12, R6, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V22.S4]
+	WORD $0x4eb61ed7 // orr v23, v22, v22
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l19:
+	FMOVQ 0(R7), F24
+	FMOVQ 16(R7), F25
+	FMOVS (R1)(R8), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	FMOVS (R2)(R8), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	FMOVS (R3)(R8), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	FMOVS (R4)(R8), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	FMOVS (R5)(R8), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	FMOVS (R6)(R8), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	FMOVQ 32(R7), F24
+	FMOVQ 48(R7), F25
+	ADD R8, R1, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	ADD R8, R2, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	ADD R8, R3, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	ADD R8, R4, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	ADD R8, R5, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	ADD R8, R6, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	FMOVQ 64(R7), F24
+	FMOVQ 80(R7), F25
+	ADD R8, R1, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	ADD R8, R2, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	ADD R8, R3, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	ADD R8, R4, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	ADD R8, R5, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	ADD R8, R6, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	FMOVQ 96(R7), F24
+	FMOVQ 112(R7), F25
+	ADD R8, R1, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	ADD R8, R2, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	ADD R8, R3, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	ADD R8, R4, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	ADD R8, R5, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	ADD R8, R6, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	ADD $128, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l19
+	CBZ R10, l20
+	FMOVQ 0(R10), F26
+	FMOVQ 16(R10), F27
+	ADD $32, R10
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf4c // fmla v12, v26, v28
+	WORD $0x4e3ccf6d // fmla v13, v27, v28
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf4e // fmla v14, v26, v28
+	WORD $0x4e3ccf6f // fmla v15, v27, v28
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf50 // fmla v16, v26, v28
+	WORD $0x4e3ccf71 // fmla v17, v27, v28
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e21da94 // scvtf v20, v20, v0
+	WORD $0x4e21dab5 // scvtf v21, v21, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf54 // fmla v20, v26, v28
+	WORD $0x4e3ccf75 // fmla v21, v27, v28
+	WORD $0x4e21dad6 // scvtf v22, v22, v0
+	WORD $0x4e21daf7 // scvtf v23, v23, v0
+	ADD R8, R6, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf56 // fmla v22, v26, v28
+	WORD $0x4e3ccf77 // fmla v23, v27, v28
+	JMP l21
+l20:
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	WORD $0x4e21da94 // scvtf v20, v20, v0
+	WORD $0x4e21dab5 // scvtf v21, v21, v0
+	WORD $0x4e21dad6 // scvtf v22, v22, v0
+	WORD $0x4e21daf7 // scvtf v23, v23, v0
+l21:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cdd8c // fmul v12, v12, v28
+	WORD $0x6e3cddad // fmul v13, v13, v28
+	WORD $0x4e38cd80 // fmla v0, v12, v24
+	WORD $0x4e39cda1 // fmla v1, v13, v25
+	ADD R8, R2, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cddce // fmul v14, v14, v28
+	WORD $0x6e3cddef // fmul v15, v15, v28
+	WORD $0x4e38cdc2 // fmla v2, v14, v24
+	WORD $0x4e39cde3 // fmla v3, v15, v25
+	ADD R8, R3, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde10 // fmul v16, v16, v28
+	WORD $0x6e3cde31 // fmul v17, v17, v28
+	WORD $0x4e38ce04 // fmla v4, v16, v24
+	WORD $0x4e39ce25 // fmla v5, v17, v25
+	ADD R8, R4, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde52 // fmul v18, v18, v28
+	WORD $0x6e3cde73 // fmul v19, v19, v28
+	WORD $0x4e38ce46 // fmla v6, v18, v24
+	WORD $0x4e39ce67 // fmla v7, v19, v25
+	ADD R8, R5, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde94 // fmul v20, v20, v28
+	WORD $0x6e3cdeb5 // fmul v21, v21, v28
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e39cea9 // fmla v9, v21, v25
+	ADD R8, R6, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cded6 // fmul v22, v22, v28
+	WORD $0x6e3cdef7 // fmul v23, v23, v28
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e39ceeb // fmla v11, v23, v25
+	ADDS $12, R8
+	BLT l18
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1759
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1759
+	VST1.P V1.S[2], 4(R15)
+skip1759:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1760
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1760
+	VST1.P V3.S[2], 4(R15)
+skip1760:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1761
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1761
+	VST1.P V5.S[2], 4(R15)
+skip1761:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1762
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1762
+	VST1.P V7.S[2], 4(R15)
+skip1762:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1763
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1763
+	VST1.P V9.S[2], 4(R15)
+skip1763:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1764
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1764
+	VST1.P V11.S[2], 4(R15)
+skip1764:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	FMOVQ F11, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT blockNibbles1x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1765
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1765
+	VLD1.P 4(R15), V0.S[2]
+skip1765:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R12, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1766
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1766
+	VLD1.P 4(R15), V1.S[2]
+skip1766:
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F1
+	WORD $0x4e21d400 // fadd v0, v0, v1
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	FMOVQ 1008(R20), F5
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l13:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V1.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l14:
+	FMOVQ 0(R7), F2
+	VUSHR $4, V2.B16, V3.B16
+	WORD $0x4e251c42 // and v2, v2, v5
+	FMOVS (R1)(R8), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	ADD R8, R1, R14
+	FMOVS 4(R14), F4
+	WORD $0x4f84e061 // sdot by lane 0 v1, v3, v4
+	FMOVQ 16(R7), F2
+	VUSHR $4, V2.B16, V3.B16
+	WORD $0x4e251c42 // and v2, v2, v5
+	ADD R8, R1, R14
+	FMOVS 8(R14), F4
+	WORD $0x4f84e041 // sdot by lane 0 v1, v2, v4
+	ADD R8, R1, R14
+	FMOVS 12(R14), F4
+	WORD $0x4f84e061 // sdot by lane 0 v1, v3, v4
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l14
+	CBZ R10, l15
+	FMOVQ 0(R10), F3
+	ADD $16, R10
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	JMP l16
+l15:
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+l16:
+	FMOVQ 0(R9), F2
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x6e24dc21 // fmul v1, v1, v4
+	WORD $0x4e22cc20 // fmla v0, v1, v2
+	ADDS $12, R8
+	BLT l13
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V1.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V2.S4]
+	WORD $0x4e20f420 // fmax v0, v1, v0
+	WORD $0x4ea0f440 // fmin v0, v2, v0
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4ea31c61 // orr v1, v3, v3
+	WORD $0x4e22cc01 // fmla v1, v0, v2
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e21cc1f // fmla v31, v0, v1
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1767
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1767
+	VST1.P V0.S[2], 4(R15)
+skip1767:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT blockNibbles1x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l3
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l5
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1768
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1768
+	VLD1.P 4(R15), V1.S[2]
+skip1768:
+	JMP l6
+l5:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l6:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1769
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1769
+	VLD1.P 4(R15), V3.S[2]
+skip1769:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l7:
+	JMP l4
+l3:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	FMOVQ 16(R12), F3
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+l4:
+	FMOVQ 1008(R20), F9
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l13:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V2.S4]
+	WORD $0x4ea21c43 // orr v3, v2, v2
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l14:
+	FMOVQ 0(R7), F4
+	VUSHR $4, V4.B16, V6.B16
+	WORD $0x4e291c84 // and v4, v4, v9
+	FMOVQ 16(R7), F5
+	VUSHR $4, V5.B16, V7.B16
+	WORD $0x4e291ca5 // and v5, v5, v9
+	FMOVS (R1)(R8), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	ADD R8, R1, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0c2 // sdot by lane 0 v2, v6, v8
+	WORD $0x4f88e0e3 // sdot by lane 0 v3, v7, v8
+	FMOVQ 32(R7), F4
+	VUSHR $4, V4.B16, V6.B16
+	WORD $0x4e291c84 // and v4, v4, v9
+	FMOVQ 48(R7), F5
+	VUSHR $4, V5.B16, V7.B16
+	WORD $0x4e291ca5 // and v5, v5, v9
+	ADD R8, R1, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e082 // sdot by lane 0 v2, v4, v8
+	WORD $0x4f88e0a3 // sdot by lane 0 v3, v5, v8
+	ADD R8, R1, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0c2 // sdot by lane 0 v2, v6, v8
+	WORD $0x4f88e0e3 // sdot by lane 0 v3, v7, v8
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l14
+	CBZ R10, l15
+	FMOVQ 0(R10), F6
+	FMOVQ 16(R10), F7
+	ADD $32, R10
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	JMP l16
+l15:
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+l16:
+	FMOVQ 0(R9), F4
+	FMOVQ 16(R9), F5
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc42 // fmul v2, v2, v8
+	WORD $0x6e28dc63 // fmul v3, v3, v8
+	WORD $0x4e24cc40 // fmla v0, v2, v4
+	WORD $0x4e25cc61 // fmla v1, v3, v5
+	ADDS $12, R8
+	BLT l13
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l18
+	SUB $1, R12
+	CBZ R12, l19
+	JMP l17
+l19:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l18
+l17:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1770
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1770
+	VST1.P V1.S[2], 4(R15)
+skip1770:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l22:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l23
+	JMP l1
+l23:
+	RET
+
+TEXT blockNibbles2x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1771
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1771
+	VLD1.P 4(R15), V0.S[2]
+skip1771:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1772
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1772
+	VLD1.P 4(R15), V2.S[2]
+skip1772:
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e221c42 // eor v2, v2, v2
+	MOVD R12, R15
+	VLD1.P 4(R15), V2.S[0]
+	CMP $2, R19
+	BLT skip1773
+	VLD1.P 4(R15), V2.S[1]
+	CMP $3, R19
+	BLT skip1773
+	VLD1.P 4(R15), V2.S[2]
+skip1773:
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d400 // fadd v0, v0, v2
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F2
+	WORD $0x4e22d421 // fadd v1, v1, v2
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	FMOVQ 1008(R20), F7
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l14:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V2.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V3.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l15:
+	FMOVQ 0(R7), F4
+	VUSHR $4, V4.B16, V5.B16
+	WORD $0x4e271c84 // and v4, v4, v7
+	FMOVS (R1)(R8), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	FMOVS (R2)(R8), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	ADD R8, R1, R14
+	FMOVS 4(R14), F6
+	WORD $0x4f86e0a2 // sdot by lane 0 v2, v5, v6
+	ADD R8, R2, R14
+	FMOVS 4(R14), F6
+	WORD $0x4f86e0a3 // sdot by lane 0 v3, v5, v6
+	FMOVQ 16(R7), F4
+	VUSHR $4, V4.B16, V5.B16
+	WORD $0x4e271c84 // and v4, v4, v7
+	ADD R8, R1, R14
+	FMOVS 8(R14), F6
+	WORD $0x4f86e082 // sdot by lane 0 v2, v4, v6
+	ADD R8, R2, R14
+	FMOVS 8(R14), F6
+	WORD $0x4f86e083 // sdot by lane 0 v3, v4, v6
+	ADD R8, R1, R14
+	FMOVS 12(R14), F6
+	WORD $0x4f86e0a2 // sdot by lane 0 v2, v5, v6
+	ADD R8, R2, R14
+	FMOVS 12(R14), F6
+	WORD $0x4f86e0a3 // sdot by lane 0 v3, v5, v6
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l15
+	CBZ R10, l16
+	FMOVQ 0(R10), F5
+	ADD $16, R10
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4e26cca3 // fmla v3, v5, v6
+	JMP l17
+l16:
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+l17:
+	FMOVQ 0(R9), F4
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x6e26dc42 // fmul v2, v2, v6
+	WORD $0x4e24cc40 // fmla v0, v2, v4
+	ADD R8, R2, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x6e26dc63 // fmul v3, v3, v6
+	WORD $0x4e24cc61 // fmla v1, v3, v4
+	ADDS $12, R8
+	BLT l14
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	WORD $0x4e20f440 // fmax v0, v2, v0
+	WORD $0x4e21f441 // fmax v1, v2, v1
+	WORD $0x4ea0f460 // fmin v0, v3, v0
+	WORD $0x4ea1f461 // fmin v1, v3, v1
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc02 // fmla v2, v0, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc1f // fmla v31, v0, v2
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea41c82 // orr v2, v4, v4
+	WORD $0x4e23cc22 // fmla v2, v1, v3
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e22cc3f // fmla v31, v1, v2
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1774
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1774
+	VST1.P V0.S[2], 4(R15)
+skip1774:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1775
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1775
+	VST1.P V1.S[2], 4(R15)
+skip1775:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT blockNibbles2x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l4
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l6
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1776
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1776
+	VLD1.P 4(R15), V1.S[2]
+skip1776:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l7
+l6:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l7:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1777
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1777
+	VLD1.P 4(R15), V5.S[2]
+skip1777:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1778
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1778
+	VLD1.P 4(R15), V5.S[2]
+skip1778:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l8:
+	JMP l5
+l4:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	FMOVQ 16(R12), F5
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+l5:
+	FMOVQ 1008(R20), F13
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l14:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	WORD $0x4ea41c85 // orr v5, v4, v4
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4ea61cc7 // orr v7, v6, v6
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l15:
+	FMOVQ 0(R7), F8
+	VUSHR $4, V8.B16, V10.B16
+	WORD $0x4e2d1d08 // and v8, v8, v13
+	FMOVQ 16(R7), F9
+	VUSHR $4, V9.B16, V11.B16
+	WORD $0x4e2d1d29 // and v9, v9, v13
+	FMOVS (R1)(R8), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	FMOVS (R2)(R8), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	ADD R8, R1, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce144 // sdot by lane 0 v4, v10, v12
+	WORD $0x4f8ce165 // sdot by lane 0 v5, v11, v12
+	ADD R8, R2, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	WORD $0x4f8ce167 // sdot by lane 0 v7, v11, v12
+	FMOVQ 32(R7), F8
+	VUSHR $4, V8.B16, V10.B16
+	WORD $0x4e2d1d08 // and v8, v8, v13
+	FMOVQ 48(R7), F9
+	VUSHR $4, V9.B16, V11.B16
+	WORD $0x4e2d1d29 // and v9, v9, v13
+	ADD R8, R1, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce104 // sdot by lane 0 v4, v8, v12
+	WORD $0x4f8ce125 // sdot by lane 0 v5, v9, v12
+	ADD R8, R2, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce106 // sdot by lane 0 v6, v8, v12
+	WORD $0x4f8ce127 // sdot by lane 0 v7, v9, v12
+	ADD R8, R1, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce144 // sdot by lane 0 v4, v10, v12
+	WORD $0x4f8ce165 // sdot by lane 0 v5, v11, v12
+	ADD R8, R2, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	WORD $0x4f8ce167 // sdot by lane 0 v7, v11, v12
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l15
+	CBZ R10, l16
+	FMOVQ 0(R10), F10
+	FMOVQ 16(R10), F11
+	ADD $32, R10
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd46 // fmla v6, v10, v12
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	JMP l17
+l16:
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+l17:
+	FMOVQ 0(R9), F8
+	FMOVQ 16(R9), F9
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdc84 // fmul v4, v4, v12
+	WORD $0x6e2cdca5 // fmul v5, v5, v12
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	WORD $0x4e29cca1 // fmla v1, v5, v9
+	ADD R8, R2, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdcc6 // fmul v6, v6, v12
+	WORD $0x6e2cdce7 // fmul v7, v7, v12
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	WORD $0x4e29cce3 // fmla v3, v7, v9
+	ADDS $12, R8
+	BLT l14
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l19
+	SUB $1, R12
+	CBZ R12, l20
+	JMP l18
+l20:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l19
+l18:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1779
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1779
+	VST1.P V1.S[2], 4(R15)
+skip1779:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1780
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1780
+	VST1.P V3.S[2], 4(R15)
+skip1780:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l23:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l24
+	JMP l1
+l24:
+	RET
+
+TEXT blockNibbles3x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1781
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1781
+	VLD1.P 4(R15), V0.S[2]
+skip1781:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1782
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1782
+	VLD1.P 4(R15), V3.S[2]
+skip1782:
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1783
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1783
+	VLD1.P 4(R15), V3.S[2]
+skip1783:
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e231c63 // eor v3, v3, v3
+	MOVD R12, R15
+	VLD1.P 4(R15), V3.S[0]
+	CMP $2, R19
+	BLT skip1784
+	VLD1.P 4(R15), V3.S[1]
+	CMP $3, R19
+	BLT skip1784
+	VLD1.P 4(R15), V3.S[2]
+skip1784:
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d400 // fadd v0, v0, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d421 // fadd v1, v1, v3
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F3
+	WORD $0x4e23d442 // fadd v2, v2, v3
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	FMOVQ 1008(R20), F9
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l15:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V3.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l16:
+	FMOVQ 0(R7), F6
+	VUSHR $4, V6.B16, V7.B16
+	WORD $0x4e291cc6 // and v6, v6, v9
+	FMOVS (R1)(R8), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	FMOVS (R2)(R8), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	FMOVS (R3)(R8), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	ADD R8, R1, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0e3 // sdot by lane 0 v3, v7, v8
+	ADD R8, R2, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0e4 // sdot by lane 0 v4, v7, v8
+	ADD R8, R3, R14
+	FMOVS 4(R14), F8
+	WORD $0x4f88e0e5 // sdot by lane 0 v5, v7, v8
+	FMOVQ 16(R7), F6
+	VUSHR $4, V6.B16, V7.B16
+	WORD $0x4e291cc6 // and v6, v6, v9
+	ADD R8, R1, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c3 // sdot by lane 0 v3, v6, v8
+	ADD R8, R2, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c4 // sdot by lane 0 v4, v6, v8
+	ADD R8, R3, R14
+	FMOVS 8(R14), F8
+	WORD $0x4f88e0c5 // sdot by lane 0 v5, v6, v8
+	ADD R8, R1, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0e3 // sdot by lane 0 v3, v7, v8
+	ADD R8, R2, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0e4 // sdot by lane 0 v4, v7, v8
+	ADD R8, R3, R14
+	FMOVS 12(R14), F8
+	WORD $0x4f88e0e5 // sdot by lane 0 v5, v7, v8
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l16
+	CBZ R10, l17
+	FMOVQ 0(R10), F7
+	ADD $16, R10
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce4 // fmla v4, v7, v8
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4e28cce5 // fmla v5, v7, v8
+	JMP l18
+l17:
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+l18:
+	FMOVQ 0(R9), F6
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc63 // fmul v3, v3, v8
+	WORD $0x4e26cc60 // fmla v0, v3, v6
+	ADD R8, R2, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dc84 // fmul v4, v4, v8
+	WORD $0x4e26cc81 // fmla v1, v4, v6
+	ADD R8, R3, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x6e28dca5 // fmul v5, v5, v8
+	WORD $0x4e26cca2 // fmla v2, v5, v6
+	ADDS $12, R8
+	BLT l15
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	WORD $0x4e20f460 // fmax v0, v3, v0
+	WORD $0x4e21f461 // fmax v1, v3, v1
+	WORD $0x4e22f462 // fmax v2, v3, v2
+	WORD $0x4ea0f480 // fmin v0, v4, v0
+	WORD $0x4ea1f481 // fmin v1, v4, v1
+	WORD $0x4ea2f482 // fmin v2, v4, v2
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V8.S4]
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc03 // fmla v3, v0, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc1f // fmla v31, v0, v3
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc23 // fmla v3, v1, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc3f // fmla v31, v1, v3
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea51ca3 // orr v3, v5, v5
+	WORD $0x4e24cc43 // fmla v3, v2, v4
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e23cc5f // fmla v31, v2, v3
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1785
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1785
+	VST1.P V0.S[2], 4(R15)
+skip1785:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1786
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1786
+	VST1.P V1.S[2], 4(R15)
+skip1786:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1787
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1787
+	VST1.P V2.S[2], 4(R15)
+skip1787:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT blockNibbles3x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l5
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l7
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1788
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1788
+	VLD1.P 4(R15), V1.S[2]
+skip1788:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l8
+l7:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l8:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l9
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1789
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1789
+	VLD1.P 4(R15), V7.S[2]
+skip1789:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1790
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1790
+	VLD1.P 4(R15), V7.S[2]
+skip1790:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V7.S[0]
+	CMP $2, R19
+	BLT skip1791
+	VLD1.P 4(R15), V7.S[1]
+	CMP $3, R19
+	BLT skip1791
+	VLD1.P 4(R15), V7.S[2]
+skip1791:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l9:
+	JMP l6
+l5:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l11
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	JMP l12
+l11:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l12:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l13
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	WORD $0x4e27d421 // fadd v1, v1, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	WORD $0x4e27d463 // fadd v3, v3, v7
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	FMOVQ 16(R12), F7
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e27d4a5 // fadd v5, v5, v7
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l13:
+l6:
+	FMOVQ 1008(R20), F17
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l15:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	WORD $0x4ea61cc7 // orr v7, v6, v6
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4ea81d09 // orr v9, v8, v8
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l16:
+	FMOVQ 0(R7), F12
+	VUSHR $4, V12.B16, V14.B16
+	WORD $0x4e311d8c // and v12, v12, v17
+	FMOVQ 16(R7), F13
+	VUSHR $4, V13.B16, V15.B16
+	WORD $0x4e311dad // and v13, v13, v17
+	FMOVS (R1)(R8), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	FMOVS (R2)(R8), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	FMOVS (R3)(R8), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	ADD R8, R1, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e1c6 // sdot by lane 0 v6, v14, v16
+	WORD $0x4f90e1e7 // sdot by lane 0 v7, v15, v16
+	ADD R8, R2, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e1c8 // sdot by lane 0 v8, v14, v16
+	WORD $0x4f90e1e9 // sdot by lane 0 v9, v15, v16
+	ADD R8, R3, R14
+	FMOVS 4(R14), F16
+	WORD $0x4f90e1ca // sdot by lane 0 v10, v14, v16
+	WORD $0x4f90e1eb // sdot by lane 0 v11, v15, v16
+	FMOVQ 32(R7), F12
+	VUSHR $4, V12.B16, V14.B16
+	WORD $0x4e311d8c // and v12, v12, v17
+	FMOVQ 48(R7), F13
+	VUSHR $4, V13.B16, V15.B16
+	WORD $0x4e311dad // and v13, v13, v17
+	ADD R8, R1, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e186 // sdot by lane 0 v6, v12, v16
+	WORD $0x4f90e1a7 // sdot by lane 0 v7, v13, v16
+	ADD R8, R2, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e188 // sdot by lane 0 v8, v12, v16
+	WORD $0x4f90e1a9 // sdot by lane 0 v9, v13, v16
+	ADD R8, R3, R14
+	FMOVS 8(R14), F16
+	WORD $0x4f90e18a // sdot by lane 0 v10, v12, v16
+	WORD $0x4f90e1ab // sdot by lane 0 v11, v13, v16
+	ADD R8, R1, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e1c6 // sdot by lane 0 v6, v14, v16
+	WORD $0x4f90e1e7 // sdot by lane 0 v7, v15, v16
+	ADD R8, R2, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e1c8 // sdot by lane 0 v8, v14, v16
+	WORD $0x4f90e1e9 // sdot by lane 0 v9, v15, v16
+	ADD R8, R3, R14
+	FMOVS 12(R14), F16
+	WORD $0x4f90e1ca // sdot by lane 0 v10, v14, v16
+	WORD $0x4f90e1eb // sdot by lane 0 v11, v15, v16
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l16
+	CBZ R10, l17
+	FMOVQ 0(R10), F14
+	FMOVQ 16(R10), F15
+	ADD $32, R10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e30cde7 // fmla v7, v15, v16
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdc8 // fmla v8, v14, v16
+	WORD $0x4e30cde9 // fmla v9, v15, v16
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4e30cdca // fmla v10, v14, v16
+	WORD $0x4e30cdeb // fmla v11, v15, v16
+	JMP l18
+l17:
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+l18:
+	FMOVQ 0(R9), F12
+	FMOVQ 16(R9), F13
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dcc6 // fmul v6, v6, v16
+	WORD $0x6e30dce7 // fmul v7, v7, v16
+	WORD $0x4e2cccc0 // fmla v0, v6, v12
+	WORD $0x4e2dcce1 // fmla v1, v7, v13
+	ADD R8, R2, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dd08 // fmul v8, v8, v16
+	WORD $0x6e30dd29 // fmul v9, v9, v16
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	WORD $0x4e2dcd23 // fmla v3, v9, v13
+	ADD R8, R3, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x6e30dd4a // fmul v10, v10, v16
+	WORD $0x6e30dd6b // fmul v11, v11, v16
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	WORD $0x4e2dcd65 // fmla v5, v11, v13
+	ADDS $12, R8
+	BLT l15
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l20
+	SUB $1, R12
+	CBZ R12, l21
+	JMP l19
+l21:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l20
+l19:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1792
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1792
+	VST1.P V1.S[2], 4(R15)
+skip1792:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1793
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1793
+	VST1.P V3.S[2], 4(R15)
+skip1793:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1794
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1794
+	VST1.P V5.S[2], 4(R15)
+skip1794:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l24
+l23:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l24:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l25
+	JMP l1
+l25:
+	RET
+
+TEXT blockNibbles4x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1795
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1795
+	VLD1.P 4(R15), V0.S[2]
+skip1795:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1796
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1796
+	VLD1.P 4(R15), V4.S[2]
+skip1796:
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1797
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1797
+	VLD1.P 4(R15), V4.S[2]
+skip1797:
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1798
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1798
+	VLD1.P 4(R15), V4.S[2]
+skip1798:
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e241c84 // eor v4, v4, v4
+	MOVD R12, R15
+	VLD1.P 4(R15), V4.S[0]
+	CMP $2, R19
+	BLT skip1799
+	VLD1.P 4(R15), V4.S[1]
+	CMP $3, R19
+	BLT skip1799
+	VLD1.P 4(R15), V4.S[2]
+skip1799:
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d400 // fadd v0, v0, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d421 // fadd v1, v1, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d442 // fadd v2, v2, v4
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F4
+	WORD $0x4e24d463 // fadd v3, v3, v4
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	FMOVQ 1008(R20), F11
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l16:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V4.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l17:
+	FMOVQ 0(R7), F8
+	VUSHR $4, V8.B16, V9.B16
+	WORD $0x4e2b1d08 // and v8, v8, v11
+	FMOVS (R1)(R8), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	FMOVS (R2)(R8), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	FMOVS (R3)(R8), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	FMOVS (R4)(R8), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	ADD R8, R1, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae124 // sdot by lane 0 v4, v9, v10
+	ADD R8, R2, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae125 // sdot by lane 0 v5, v9, v10
+	ADD R8, R3, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae126 // sdot by lane 0 v6, v9, v10
+	ADD R8, R4, R14
+	FMOVS 4(R14), F10
+	WORD $0x4f8ae127 // sdot by lane 0 v7, v9, v10
+	FMOVQ 16(R7), F8
+	VUSHR $4, V8.B16, V9.B16
+	WORD $0x4e2b1d08 // and v8, v8, v11
+	ADD R8, R1, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae104 // sdot by lane 0 v4, v8, v10
+	ADD R8, R2, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae105 // sdot by lane 0 v5, v8, v10
+	ADD R8, R3, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae106 // sdot by lane 0 v6, v8, v10
+	ADD R8, R4, R14
+	FMOVS 8(R14), F10
+	WORD $0x4f8ae107 // sdot by lane 0 v7, v8, v10
+	ADD R8, R1, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae124 // sdot by lane 0 v4, v9, v10
+	ADD R8, R2, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae125 // sdot by lane 0 v5, v9, v10
+	ADD R8, R3, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae126 // sdot by lane 0 v6, v9, v10
+	ADD R8, R4, R14
+	FMOVS 12(R14), F10
+	WORD $0x4f8ae127 // sdot by lane 0 v7, v9, v10
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l17
+	CBZ R10, l18
+	FMOVQ 0(R10), F9
+	ADD $16, R10
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd25 // fmla v5, v9, v10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd26 // fmla v6, v9, v10
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4e2acd27 // fmla v7, v9, v10
+	JMP l19
+l18:
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+l19:
+	FMOVQ 0(R9), F8
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adc84 // fmul v4, v4, v10
+	WORD $0x4e28cc80 // fmla v0, v4, v8
+	ADD R8, R2, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adca5 // fmul v5, v5, v10
+	WORD $0x4e28cca1 // fmla v1, v5, v8
+	ADD R8, R3, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adcc6 // fmul v6, v6, v10
+	WORD $0x4e28ccc2 // fmla v2, v6, v8
+	ADD R8, R4, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x6e2adce7 // fmul v7, v7, v10
+	WORD $0x4e28cce3 // fmla v3, v7, v8
+	ADDS $12, R8
+	BLT l16
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	WORD $0x4e20f480 // fmax v0, v4, v0
+	WORD $0x4e21f481 // fmax v1, v4, v1
+	WORD $0x4e22f482 // fmax v2, v4, v2
+	WORD $0x4e23f483 // fmax v3, v4, v3
+	WORD $0x4ea0f4a0 // fmin v0, v5, v0
+	WORD $0x4ea1f4a1 // fmin v1, v5, v1
+	WORD $0x4ea2f4a2 // fmin v2, v5, v2
+	WORD $0x4ea3f4a3 // fmin v3, v5, v3
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc04 // fmla v4, v0, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc1f // fmla v31, v0, v4
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc24 // fmla v4, v1, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc3f // fmla v31, v1, v4
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc44 // fmla v4, v2, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc5f // fmla v31, v2, v4
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea61cc4 // orr v4, v6, v6
+	WORD $0x4e25cc64 // fmla v4, v3, v5
+	WORD $0x4e24f4e4 // fmax v4, v7, v4
+	WORD $0x4ea4f504 // fmin v4, v8, v4
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e24cc7f // fmla v31, v3, v4
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1800
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1800
+	VST1.P V0.S[2], 4(R15)
+skip1800:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1801
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1801
+	VST1.P V1.S[2], 4(R15)
+skip1801:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1802
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1802
+	VST1.P V2.S[2], 4(R15)
+skip1802:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1803
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1803
+	VST1.P V3.S[2], 4(R15)
+skip1803:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT blockNibbles4x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l6
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l8
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1804
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1804
+	VLD1.P 4(R15), V1.S[2]
+skip1804:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l9
+l8:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l9:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l10
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1805
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1805
+	VLD1.P 4(R15), V9.S[2]
+skip1805:
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1806
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1806
+	VLD1.P 4(R15), V9.S[2]
+skip1806:
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1807
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1807
+	VLD1.P 4(R15), V9.S[2]
+skip1807:
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V9.S[0]
+	CMP $2, R19
+	BLT skip1808
+	VLD1.P 4(R15), V9.S[1]
+	CMP $3, R19
+	BLT skip1808
+	VLD1.P 4(R15), V9.S[2]
+skip1808:
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l10:
+	JMP l7
+l6:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l12
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	JMP l13
+l12:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+l13:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l14
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d400 // fadd v0, v0, v8
+	WORD $0x4e29d421 // fadd v1, v1, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d442 // fadd v2, v2, v8
+	WORD $0x4e29d463 // fadd v3, v3, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d484 // fadd v4, v4, v8
+	WORD $0x4e29d4a5 // fadd v5, v5, v9
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F8
+	FMOVQ 16(R12), F9
+	WORD $0x4e28d4c6 // fadd v6, v6, v8
+	WORD $0x4e29d4e7 // fadd v7, v7, v9
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l14:
+l7:
+	FMOVQ 1008(R20), F21
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l16:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	WORD $0x4ea81d09 // orr v9, v8, v8
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l17:
+	FMOVQ 0(R7), F16
+	VUSHR $4, V16.B16, V18.B16
+	WORD $0x4e351e10 // and v16, v16, v21
+	FMOVQ 16(R7), F17
+	VUSHR $4, V17.B16, V19.B16
+	WORD $0x4e351e31 // and v17, v17, v21
+	FMOVS (R1)(R8), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	FMOVS (R2)(R8), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	FMOVS (R3)(R8), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	FMOVS (R4)(R8), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	ADD R8, R1, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e248 // sdot by lane 0 v8, v18, v20
+	WORD $0x4f94e269 // sdot by lane 0 v9, v19, v20
+	ADD R8, R2, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e24a // sdot by lane 0 v10, v18, v20
+	WORD $0x4f94e26b // sdot by lane 0 v11, v19, v20
+	ADD R8, R3, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e24c // sdot by lane 0 v12, v18, v20
+	WORD $0x4f94e26d // sdot by lane 0 v13, v19, v20
+	ADD R8, R4, R14
+	FMOVS 4(R14), F20
+	WORD $0x4f94e24e // sdot by lane 0 v14, v18, v20
+	WORD $0x4f94e26f // sdot by lane 0 v15, v19, v20
+	FMOVQ 32(R7), F16
+	VUSHR $4, V16.B16, V18.B16
+	WORD $0x4e351e10 // and v16, v16, v21
+	FMOVQ 48(R7), F17
+	VUSHR $4, V17.B16, V19.B16
+	WORD $0x4e351e31 // and v17, v17, v21
+	ADD R8, R1, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e208 // sdot by lane 0 v8, v16, v20
+	WORD $0x4f94e229 // sdot by lane 0 v9, v17, v20
+	ADD R8, R2, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20a // sdot by lane 0 v10, v16, v20
+	WORD $0x4f94e22b // sdot by lane 0 v11, v17, v20
+	ADD R8, R3, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20c // sdot by lane 0 v12, v16, v20
+	WORD $0x4f94e22d // sdot by lane 0 v13, v17, v20
+	ADD R8, R4, R14
+	FMOVS 8(R14), F20
+	WORD $0x4f94e20e // sdot by lane 0 v14, v16, v20
+	WORD $0x4f94e22f // sdot by lane 0 v15, v17, v20
+	ADD R8, R1, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e248 // sdot by lane 0 v8, v18, v20
+	WORD $0x4f94e269 // sdot by lane 0 v9, v19, v20
+	ADD R8, R2, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e24a // sdot by lane 0 v10, v18, v20
+	WORD $0x4f94e26b // sdot by lane 0 v11, v19, v20
+	ADD R8, R3, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e24c // sdot by lane 0 v12, v18, v20
+	WORD $0x4f94e26d // sdot by lane 0 v13, v19, v20
+	ADD R8, R4, R14
+	FMOVS 12(R14), F20
+	WORD $0x4f94e24e // sdot by lane 0 v14, v18, v20
+	WORD $0x4f94e26f // sdot by lane 0 v15, v19, v20
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l17
+	CBZ R10, l18
+	FMOVQ 0(R10), F18
+	FMOVQ 16(R10), F19
+	ADD $32, R10
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce48 // fmla v8, v18, v20
+	WORD $0x4e34ce69 // fmla v9, v19, v20
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4a // fmla v10, v18, v20
+	WORD $0x4e34ce6b // fmla v11, v19, v20
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4c // fmla v12, v18, v20
+	WORD $0x4e34ce6d // fmla v13, v19, v20
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4e34ce4e // fmla v14, v18, v20
+	WORD $0x4e34ce6f // fmla v15, v19, v20
+	JMP l19
+l18:
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+l19:
+	FMOVQ 0(R9), F16
+	FMOVQ 16(R9), F17
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd08 // fmul v8, v8, v20
+	WORD $0x6e34dd29 // fmul v9, v9, v20
+	WORD $0x4e30cd00 // fmla v0, v8, v16
+	WORD $0x4e31cd21 // fmla v1, v9, v17
+	ADD R8, R2, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd4a // fmul v10, v10, v20
+	WORD $0x6e34dd6b // fmul v11, v11, v20
+	WORD $0x4e30cd42 // fmla v2, v10, v16
+	WORD $0x4e31cd63 // fmla v3, v11, v17
+	ADD R8, R3, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34dd8c // fmul v12, v12, v20
+	WORD $0x6e34ddad // fmul v13, v13, v20
+	WORD $0x4e30cd84 // fmla v4, v12, v16
+	WORD $0x4e31cda5 // fmla v5, v13, v17
+	ADD R8, R4, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x6e34ddce // fmul v14, v14, v20
+	WORD $0x6e34ddef // fmul v15, v15, v20
+	WORD $0x4e30cdc6 // fmla v6, v14, v16
+	WORD $0x4e31cde7 // fmla v7, v15, v17
+	ADDS $12, R8
+	BLT l16
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l21
+	SUB $1, R12
+	CBZ R12, l22
+	JMP l20
+l22:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	WORD $0x4e20f500 // fmax v0, v8, v0
+	WORD $0x4e21f501 // fmax v1, v8, v1
+	WORD $0x4e22f502 // fmax v2, v8, v2
+	WORD $0x4e23f503 // fmax v3, v8, v3
+	WORD $0x4e24f504 // fmax v4, v8, v4
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4e26f506 // fmax v6, v8, v6
+	WORD $0x4e27f507 // fmax v7, v8, v7
+	WORD $0x4ea0f520 // fmin v0, v9, v0
+	WORD $0x4ea1f521 // fmin v1, v9, v1
+	WORD $0x4ea2f522 // fmin v2, v9, v2
+	WORD $0x4ea3f523 // fmin v3, v9, v3
+	WORD $0x4ea4f524 // fmin v4, v9, v4
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4ea6f526 // fmin v6, v9, v6
+	WORD $0x4ea7f527 // fmin v7, v9, v7
+	JMP l21
+l20:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc08 // fmla v8, v0, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc28 // fmla v8, v1, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc48 // fmla v8, v2, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc68 // fmla v8, v3, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cc88 // fmla v8, v4, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28cc9f // fmla v31, v4, v8
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cca8 // fmla v8, v5, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccbf // fmla v31, v5, v8
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29ccc8 // fmla v8, v6, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccdf // fmla v31, v6, v8
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eaa1d48 // orr v8, v10, v10
+	WORD $0x4e29cce8 // fmla v8, v7, v9
+	WORD $0x4e28f568 // fmax v8, v11, v8
+	WORD $0x4ea8f588 // fmin v8, v12, v8
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e28ccff // fmla v31, v7, v8
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1809
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1809
+	VST1.P V1.S[2], 4(R15)
+skip1809:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1810
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1810
+	VST1.P V3.S[2], 4(R15)
+skip1810:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1811
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1811
+	VST1.P V5.S[2], 4(R15)
+skip1811:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1812
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1812
+	VST1.P V7.S[2], 4(R15)
+skip1812:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l25
+l24:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l25:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l26
+	JMP l1
+l26:
+	RET
+
+TEXT blockNibbles5x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1813
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1813
+	VLD1.P 4(R15), V0.S[2]
+skip1813:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1814
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1814
+	VLD1.P 4(R15), V5.S[2]
+skip1814:
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1815
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1815
+	VLD1.P 4(R15), V5.S[2]
+skip1815:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1816
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1816
+	VLD1.P 4(R15), V5.S[2]
+skip1816:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1817
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1817
+	VLD1.P 4(R15), V5.S[2]
+skip1817:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1818
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1818
+	VLD1.P 4(R15), V5.S[2]
+skip1818:
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d400 // fadd v0, v0, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F5
+	WORD $0x4e25d484 // fadd v4, v4, v5
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	FMOVQ 1008(R20), F13
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l17:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V5.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V9.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l18:
+	FMOVQ 0(R7), F10
+	VUSHR $4, V10.B16, V11.B16
+	WORD $0x4e2d1d4a // and v10, v10, v13
+	FMOVS (R1)(R8), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	FMOVS (R2)(R8), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	FMOVS (R3)(R8), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	FMOVS (R4)(R8), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	FMOVS (R5)(R8), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	ADD R8, R1, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce165 // sdot by lane 0 v5, v11, v12
+	ADD R8, R2, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce166 // sdot by lane 0 v6, v11, v12
+	ADD R8, R3, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce167 // sdot by lane 0 v7, v11, v12
+	ADD R8, R4, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce168 // sdot by lane 0 v8, v11, v12
+	ADD R8, R5, R14
+	FMOVS 4(R14), F12
+	WORD $0x4f8ce169 // sdot by lane 0 v9, v11, v12
+	FMOVQ 16(R7), F10
+	VUSHR $4, V10.B16, V11.B16
+	WORD $0x4e2d1d4a // and v10, v10, v13
+	ADD R8, R1, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce145 // sdot by lane 0 v5, v10, v12
+	ADD R8, R2, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce146 // sdot by lane 0 v6, v10, v12
+	ADD R8, R3, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce147 // sdot by lane 0 v7, v10, v12
+	ADD R8, R4, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce148 // sdot by lane 0 v8, v10, v12
+	ADD R8, R5, R14
+	FMOVS 8(R14), F12
+	WORD $0x4f8ce149 // sdot by lane 0 v9, v10, v12
+	ADD R8, R1, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce165 // sdot by lane 0 v5, v11, v12
+	ADD R8, R2, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce166 // sdot by lane 0 v6, v11, v12
+	ADD R8, R3, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce167 // sdot by lane 0 v7, v11, v12
+	ADD R8, R4, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce168 // sdot by lane 0 v8, v11, v12
+	ADD R8, R5, R14
+	FMOVS 12(R14), F12
+	WORD $0x4f8ce169 // sdot by lane 0 v9, v11, v12
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l18
+	CBZ R10, l19
+	FMOVQ 0(R10), F11
+	ADD $16, R10
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd66 // fmla v6, v11, v12
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd67 // fmla v7, v11, v12
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd68 // fmla v8, v11, v12
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4e2ccd69 // fmla v9, v11, v12
+	JMP l20
+l19:
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+l20:
+	FMOVQ 0(R9), F10
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdca5 // fmul v5, v5, v12
+	WORD $0x4e2acca0 // fmla v0, v5, v10
+	ADD R8, R2, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdcc6 // fmul v6, v6, v12
+	WORD $0x4e2accc1 // fmla v1, v6, v10
+	ADD R8, R3, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdce7 // fmul v7, v7, v12
+	WORD $0x4e2acce2 // fmla v2, v7, v10
+	ADD R8, R4, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdd08 // fmul v8, v8, v12
+	WORD $0x4e2acd03 // fmla v3, v8, v10
+	ADD R8, R5, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x6e2cdd29 // fmul v9, v9, v12
+	WORD $0x4e2acd24 // fmla v4, v9, v10
+	ADDS $12, R8
+	BLT l17
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	WORD $0x4e20f4a0 // fmax v0, v5, v0
+	WORD $0x4e21f4a1 // fmax v1, v5, v1
+	WORD $0x4e22f4a2 // fmax v2, v5, v2
+	WORD $0x4e23f4a3 // fmax v3, v5, v3
+	WORD $0x4e24f4a4 // fmax v4, v5, v4
+	WORD $0x4ea0f4c0 // fmin v0, v6, v0
+	WORD $0x4ea1f4c1 // fmin v1, v6, v1
+	WORD $0x4ea2f4c2 // fmin v2, v6, v2
+	WORD $0x4ea3f4c3 // fmin v3, v6, v3
+	WORD $0x4ea4f4c4 // fmin v4, v6, v4
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V10.S4]
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc05 // fmla v5, v0, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc1f // fmla v31, v0, v5
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc25 // fmla v5, v1, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc3f // fmla v31, v1, v5
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc45 // fmla v5, v2, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc5f // fmla v31, v2, v5
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc65 // fmla v5, v3, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc7f // fmla v31, v3, v5
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea71ce5 // orr v5, v7, v7
+	WORD $0x4e26cc85 // fmla v5, v4, v6
+	WORD $0x4e25f505 // fmax v5, v8, v5
+	WORD $0x4ea5f525 // fmin v5, v9, v5
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e25cc9f // fmla v31, v4, v5
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1819
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1819
+	VST1.P V0.S[2], 4(R15)
+skip1819:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1820
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1820
+	VST1.P V1.S[2], 4(R15)
+skip1820:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1821
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1821
+	VST1.P V2.S[2], 4(R15)
+skip1821:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1822
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1822
+	VST1.P V3.S[2], 4(R15)
+skip1822:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1823
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1823
+	VST1.P V4.S[2], 4(R15)
+skip1823:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT blockNibbles5x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l7
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l9
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1824
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1824
+	VLD1.P 4(R15), V1.S[2]
+skip1824:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l10
+l9:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l10:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l11
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1825
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1825
+	VLD1.P 4(R15), V11.S[2]
+skip1825:
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1826
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1826
+	VLD1.P 4(R15), V11.S[2]
+skip1826:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1827
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1827
+	VLD1.P 4(R15), V11.S[2]
+skip1827:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1828
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1828
+	VLD1.P 4(R15), V11.S[2]
+skip1828:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1829
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1829
+	VLD1.P 4(R15), V11.S[2]
+skip1829:
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l11:
+	JMP l8
+l7:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l13
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	JMP l14
+l13:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+l14:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l15
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	FMOVQ 16(R12), F11
+	WORD $0x4e2ad508 // fadd v8, v8, v10
+	WORD $0x4e2bd529 // fadd v9, v9, v11
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l15:
+l8:
+	FMOVQ 1008(R20), F25
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l17:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	WORD $0x4eaa1d4b // orr v11, v10, v10
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4eb01e11 // orr v17, v16, v16
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V18.S4]
+	WORD $0x4eb21e53 // orr v19, v18, v18
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l18:
+	FMOVQ 0(R7), F20
+	VUSHR $4, V20.B16, V22.B16
+	WORD $0x4e391e94 // and v20, v20, v25
+	FMOVQ 16(R7), F21
+	VUSHR $4, V21.B16, V23.B16
+	WORD $0x4e391eb5 // and v21, v21, v25
+	FMOVS (R1)(R8), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	FMOVS (R2)(R8), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	FMOVS (R3)(R8), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	FMOVS (R4)(R8), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	FMOVS (R5)(R8), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	ADD R8, R1, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e2ca // sdot by lane 0 v10, v22, v24
+	WORD $0x4f98e2eb // sdot by lane 0 v11, v23, v24
+	ADD R8, R2, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e2cc // sdot by lane 0 v12, v22, v24
+	WORD $0x4f98e2ed // sdot by lane 0 v13, v23, v24
+	ADD R8, R3, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e2ce // sdot by lane 0 v14, v22, v24
+	WORD $0x4f98e2ef // sdot by lane 0 v15, v23, v24
+	ADD R8, R4, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e2d0 // sdot by lane 0 v16, v22, v24
+	WORD $0x4f98e2f1 // sdot by lane 0 v17, v23, v24
+	ADD R8, R5, R14
+	FMOVS 4(R14), F24
+	WORD $0x4f98e2d2 // sdot by lane 0 v18, v22, v24
+	WORD $0x4f98e2f3 // sdot by lane 0 v19, v23, v24
+	FMOVQ 32(R7), F20
+	VUSHR $4, V20.B16, V22.B16
+	WORD $0x4e391e94 // and v20, v20, v25
+	FMOVQ 48(R7), F21
+	VUSHR $4, V21.B16, V23.B16
+	WORD $0x4e391eb5 // and v21, v21, v25
+	ADD R8, R1, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28a // sdot by lane 0 v10, v20, v24
+	WORD $0x4f98e2ab // sdot by lane 0 v11, v21, v24
+	ADD R8, R2, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28c // sdot by lane 0 v12, v20, v24
+	WORD $0x4f98e2ad // sdot by lane 0 v13, v21, v24
+	ADD R8, R3, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e28e // sdot by lane 0 v14, v20, v24
+	WORD $0x4f98e2af // sdot by lane 0 v15, v21, v24
+	ADD R8, R4, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e290 // sdot by lane 0 v16, v20, v24
+	WORD $0x4f98e2b1 // sdot by lane 0 v17, v21, v24
+	ADD R8, R5, R14
+	FMOVS 8(R14), F24
+	WORD $0x4f98e292 // sdot by lane 0 v18, v20, v24
+	WORD $0x4f98e2b3 // sdot by lane 0 v19, v21, v24
+	ADD R8, R1, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e2ca // sdot by lane 0 v10, v22, v24
+	WORD $0x4f98e2eb // sdot by lane 0 v11, v23, v24
+	ADD R8, R2, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e2cc // sdot by lane 0 v12, v22, v24
+	WORD $0x4f98e2ed // sdot by lane 0 v13, v23, v24
+	ADD R8, R3, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e2ce // sdot by lane 0 v14, v22, v24
+	WORD $0x4f98e2ef // sdot by lane 0 v15, v23, v24
+	ADD R8, R4, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e2d0 // sdot by lane 0 v16, v22, v24
+	WORD $0x4f98e2f1 // sdot by lane 0 v17, v23, v24
+	ADD R8, R5, R14
+	FMOVS 12(R14), F24
+	WORD $0x4f98e2d2 // sdot by lane 0 v18, v22, v24
+	WORD $0x4f98e2f3 // sdot by lane 0 v19, v23, v24
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l18
+	CBZ R10, l19
+	FMOVQ 0(R10), F22
+	FMOVQ 16(R10), F23
+	ADD $32, R10
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e38ceeb // fmla v11, v23, v24
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38cecc // fmla v12, v22, v24
+	WORD $0x4e38ceed // fmla v13, v23, v24
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38cece // fmla v14, v22, v24
+	WORD $0x4e38ceef // fmla v15, v23, v24
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ced0 // fmla v16, v22, v24
+	WORD $0x4e38cef1 // fmla v17, v23, v24
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x4e38ced2 // fmla v18, v22, v24
+	WORD $0x4e38cef3 // fmla v19, v23, v24
+	JMP l20
+l19:
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+l20:
+	FMOVQ 0(R9), F20
+	FMOVQ 16(R9), F21
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38dd4a // fmul v10, v10, v24
+	WORD $0x6e38dd6b // fmul v11, v11, v24
+	WORD $0x4e34cd40 // fmla v0, v10, v20
+	WORD $0x4e35cd61 // fmla v1, v11, v21
+	ADD R8, R2, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38dd8c // fmul v12, v12, v24
+	WORD $0x6e38ddad // fmul v13, v13, v24
+	WORD $0x4e34cd82 // fmla v2, v12, v20
+	WORD $0x4e35cda3 // fmla v3, v13, v21
+	ADD R8, R3, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38ddce // fmul v14, v14, v24
+	WORD $0x6e38ddef // fmul v15, v15, v24
+	WORD $0x4e34cdc4 // fmla v4, v14, v20
+	WORD $0x4e35cde5 // fmla v5, v15, v21
+	ADD R8, R4, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38de10 // fmul v16, v16, v24
+	WORD $0x6e38de31 // fmul v17, v17, v24
+	WORD $0x4e34ce06 // fmla v6, v16, v20
+	WORD $0x4e35ce27 // fmla v7, v17, v21
+	ADD R8, R5, R14
+	VLD1R (R14), [V24.S4]
+	WORD $0x6e38de52 // fmul v18, v18, v24
+	WORD $0x6e38de73 // fmul v19, v19, v24
+	WORD $0x4e34ce48 // fmla v8, v18, v20
+	WORD $0x4e35ce69 // fmla v9, v19, v21
+	ADDS $12, R8
+	BLT l17
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l22
+	SUB $1, R12
+	CBZ R12, l23
+	JMP l21
+l23:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4e20f540 // fmax v0, v10, v0
+	WORD $0x4e21f541 // fmax v1, v10, v1
+	WORD $0x4e22f542 // fmax v2, v10, v2
+	WORD $0x4e23f543 // fmax v3, v10, v3
+	WORD $0x4e24f544 // fmax v4, v10, v4
+	WORD $0x4e25f545 // fmax v5, v10, v5
+	WORD $0x4e26f546 // fmax v6, v10, v6
+	WORD $0x4e27f547 // fmax v7, v10, v7
+	WORD $0x4e28f548 // fmax v8, v10, v8
+	WORD $0x4e29f549 // fmax v9, v10, v9
+	WORD $0x4ea0f560 // fmin v0, v11, v0
+	WORD $0x4ea1f561 // fmin v1, v11, v1
+	WORD $0x4ea2f562 // fmin v2, v11, v2
+	WORD $0x4ea3f563 // fmin v3, v11, v3
+	WORD $0x4ea4f564 // fmin v4, v11, v4
+	WORD $0x4ea5f565 // fmin v5, v11, v5
+	WORD $0x4ea6f566 // fmin v6, v11, v6
+	WORD $0x4ea7f567 // fmin v7, v11, v7
+	WORD $0x4ea8f568 // fmin v8, v11, v8
+	WORD $0x4ea9f569 // fmin v9, v11, v9
+	JMP l22
+l21:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V15.S4]
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc0a // fmla v10, v0, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc2a // fmla v10, v1, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc4a // fmla v10, v2, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc6a // fmla v10, v3, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcc8a // fmla v10, v4, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccaa // fmla v10, v5, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccca // fmla v10, v6, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accdf // fmla v31, v6, v10
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bccea // fmla v10, v7, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2accff // fmla v31, v7, v10
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd0a // fmla v10, v8, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd1f // fmla v31, v8, v10
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eac1d8a // orr v10, v12, v12
+	WORD $0x4e2bcd2a // fmla v10, v9, v11
+	WORD $0x4e2af5aa // fmax v10, v13, v10
+	WORD $0x4eaaf5ca // fmin v10, v14, v10
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2acd3f // fmla v31, v9, v10
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l25
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1830
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1830
+	VST1.P V1.S[2], 4(R15)
+skip1830:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1831
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1831
+	VST1.P V3.S[2], 4(R15)
+skip1831:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1832
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1832
+	VST1.P V5.S[2], 4(R15)
+skip1832:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1833
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1833
+	VST1.P V7.S[2], 4(R15)
+skip1833:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1834
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1834
+	VST1.P V9.S[2], 4(R15)
+skip1834:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l26
+l25:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l26:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l27
+	JMP l1
+l27:
+	RET
+
+TEXT blockNibbles6x1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R12, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1835
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1835
+	VLD1.P 4(R15), V0.S[2]
+skip1835:
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1836
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1836
+	VLD1.P 4(R15), V6.S[2]
+skip1836:
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1837
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1837
+	VLD1.P 4(R15), V6.S[2]
+skip1837:
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1838
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1838
+	VLD1.P 4(R15), V6.S[2]
+skip1838:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1839
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1839
+	VLD1.P 4(R15), V6.S[2]
+skip1839:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1840
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1840
+	VLD1.P 4(R15), V6.S[2]
+skip1840:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1841
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1841
+	VLD1.P 4(R15), V6.S[2]
+skip1841:
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	WORD $0x4ea01c01 // orr v1, v0, v0
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea01c03 // orr v3, v0, v0
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea01c05 // orr v5, v0, v0
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d400 // fadd v0, v0, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d421 // fadd v1, v1, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F6
+	WORD $0x4e26d4a5 // fadd v5, v5, v6
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	FMOVQ 1008(R20), F15
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l18:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V6.S4]
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V7.S4]
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V8.S4]
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V9.S4]
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V10.S4]
+	ADD R12, R6, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V11.S4]
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l19:
+	FMOVQ 0(R7), F12
+	VUSHR $4, V12.B16, V13.B16
+	WORD $0x4e2f1d8c // and v12, v12, v15
+	FMOVS (R1)(R8), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	FMOVS (R2)(R8), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	FMOVS (R3)(R8), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	FMOVS (R4)(R8), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	FMOVS (R5)(R8), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	FMOVS (R6)(R8), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	ADD R8, R1, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1a6 // sdot by lane 0 v6, v13, v14
+	ADD R8, R2, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1a7 // sdot by lane 0 v7, v13, v14
+	ADD R8, R3, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1a8 // sdot by lane 0 v8, v13, v14
+	ADD R8, R4, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1a9 // sdot by lane 0 v9, v13, v14
+	ADD R8, R5, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1aa // sdot by lane 0 v10, v13, v14
+	ADD R8, R6, R14
+	FMOVS 4(R14), F14
+	WORD $0x4f8ee1ab // sdot by lane 0 v11, v13, v14
+	FMOVQ 16(R7), F12
+	VUSHR $4, V12.B16, V13.B16
+	WORD $0x4e2f1d8c // and v12, v12, v15
+	ADD R8, R1, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee186 // sdot by lane 0 v6, v12, v14
+	ADD R8, R2, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee187 // sdot by lane 0 v7, v12, v14
+	ADD R8, R3, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee188 // sdot by lane 0 v8, v12, v14
+	ADD R8, R4, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee189 // sdot by lane 0 v9, v12, v14
+	ADD R8, R5, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee18a // sdot by lane 0 v10, v12, v14
+	ADD R8, R6, R14
+	FMOVS 8(R14), F14
+	WORD $0x4f8ee18b // sdot by lane 0 v11, v12, v14
+	ADD R8, R1, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1a6 // sdot by lane 0 v6, v13, v14
+	ADD R8, R2, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1a7 // sdot by lane 0 v7, v13, v14
+	ADD R8, R3, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1a8 // sdot by lane 0 v8, v13, v14
+	ADD R8, R4, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1a9 // sdot by lane 0 v9, v13, v14
+	ADD R8, R5, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1aa // sdot by lane 0 v10, v13, v14
+	ADD R8, R6, R14
+	FMOVS 12(R14), F14
+	WORD $0x4f8ee1ab // sdot by lane 0 v11, v13, v14
+	ADD $32, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l19
+	CBZ R10, l20
+	FMOVQ 0(R10), F13
+	ADD $16, R10
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda6 // fmla v6, v13, v14
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda7 // fmla v7, v13, v14
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda8 // fmla v8, v13, v14
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecda9 // fmla v9, v13, v14
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecdaa // fmla v10, v13, v14
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	ADD R8, R6, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4e2ecdab // fmla v11, v13, v14
+	JMP l21
+l20:
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+l21:
+	FMOVQ 0(R9), F12
+	ADD $16, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edcc6 // fmul v6, v6, v14
+	WORD $0x4e2cccc0 // fmla v0, v6, v12
+	ADD R8, R2, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edce7 // fmul v7, v7, v14
+	WORD $0x4e2ccce1 // fmla v1, v7, v12
+	ADD R8, R3, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd08 // fmul v8, v8, v14
+	WORD $0x4e2ccd02 // fmla v2, v8, v12
+	ADD R8, R4, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd29 // fmul v9, v9, v14
+	WORD $0x4e2ccd23 // fmla v3, v9, v12
+	ADD R8, R5, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd4a // fmul v10, v10, v14
+	WORD $0x4e2ccd44 // fmla v4, v10, v12
+	ADD R8, R6, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x6e2edd6b // fmul v11, v11, v14
+	WORD $0x4e2ccd65 // fmla v5, v11, v12
+	ADDS $12, R8
+	BLT l18
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	WORD $0x4e20f4c0 // fmax v0, v6, v0
+	WORD $0x4e21f4c1 // fmax v1, v6, v1
+	WORD $0x4e22f4c2 // fmax v2, v6, v2
+	WORD $0x4e23f4c3 // fmax v3, v6, v3
+	WORD $0x4e24f4c4 // fmax v4, v6, v4
+	WORD $0x4e25f4c5 // fmax v5, v6, v5
+	WORD $0x4ea0f4e0 // fmin v0, v7, v0
+	WORD $0x4ea1f4e1 // fmin v1, v7, v1
+	WORD $0x4ea2f4e2 // fmin v2, v7, v2
+	WORD $0x4ea3f4e3 // fmin v3, v7, v3
+	WORD $0x4ea4f4e4 // fmin v4, v7, v4
+	WORD $0x4ea5f4e5 // fmin v5, v7, v5
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V11.S4]
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc06 // fmla v6, v0, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc26 // fmla v6, v1, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc46 // fmla v6, v2, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc5f // fmla v31, v2, v6
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc66 // fmla v6, v3, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc7f // fmla v31, v3, v6
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cc86 // fmla v6, v4, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26cc9f // fmla v31, v4, v6
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ea81d06 // orr v6, v8, v8
+	WORD $0x4e27cca6 // fmla v6, v5, v7
+	WORD $0x4e26f526 // fmax v6, v9, v6
+	WORD $0x4ea6f546 // fmin v6, v10, v6
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e26ccbf // fmla v31, v5, v6
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	MOVD R12, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1842
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1842
+	VST1.P V0.S[2], 4(R15)
+skip1842:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1843
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1843
+	VST1.P V1.S[2], 4(R15)
+skip1843:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V2.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1844
+	VST1.P V2.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1844
+	VST1.P V2.S[2], 4(R15)
+skip1844:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1845
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1845
+	VST1.P V3.S[2], 4(R15)
+skip1845:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V4.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1846
+	VST1.P V4.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1846
+	VST1.P V4.S[2], 4(R15)
+skip1846:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R12, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1847
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1847
+	VST1.P V5.S[2], 4(R15)
+skip1847:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F1, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F3, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F5, 0(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
+TEXT blockNibbles6x2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (Product_Cols)(R0), R12
+	AND $3, R12, R19
+	MOVD $masks<>+16(SB), R13
+	SUB R19<<2, R13
+	FMOVQ 0(R13), F30
+l1:
+	MOVD (Product_Depth)(R0), R8
+	LSL $2, R8
+	MOVD (Product_A)(R0), R15
+	ADD R15, R8
+	MOVD (Product_atA)(R0), R12
+	MOVD (Product_left)(R0), R13
+	MOVD (Product_A+Matrix_Stride)(R0), R7
+	LSL $2, R7
+	MOVD R8, R1
+	ADD R12, R1
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l2
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l2:
+	MOVD R8, R2
+	ADD R12, R2
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l3
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l3:
+	MOVD R8, R3
+	ADD R12, R3
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l4
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l4:
+	MOVD R8, R4
+	ADD R12, R4
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l5
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l5:
+	MOVD R8, R5
+	ADD R12, R5
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l6
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l6:
+	MOVD R8, R6
+	ADD R12, R6
+	ADD R7, R12
+	SUBS $1, R13
+	BGT l7
+	MOVD (Product_Gap)(R0), R13
+	LSL $2, R13
+	ADD R13, R12
+	MOVD (Product_Width)(R0), R13
+l7:
+	MOVD R12, (Product_atA)(R0)
+	MOVD R13, (Product_left)(R0)
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l8
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l10
+	FMOVQ 0(R12), F0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1848
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1848
+	VLD1.P 4(R15), V1.S[2]
+skip1848:
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l11
+l10:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l11:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l12
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1849
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1849
+	VLD1.P 4(R15), V13.S[2]
+skip1849:
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1850
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1850
+	VLD1.P 4(R15), V13.S[2]
+skip1850:
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1851
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1851
+	VLD1.P 4(R15), V13.S[2]
+skip1851:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1852
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1852
+	VLD1.P 4(R15), V13.S[2]
+skip1852:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1853
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1853
+	VLD1.P 4(R15), V13.S[2]
+skip1853:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1854
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1854
+	VLD1.P 4(R15), V13.S[2]
+skip1854:
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l12:
+	JMP l9
+l8:
+	MOVD (Product_Bias)(R0), R12
+	CBZ R12, l14
+	FMOVQ 0(R12), F0
+	FMOVQ 16(R12), F1
+	WORD $0x4ea01c02 // orr v2, v0, v0
+	WORD $0x4ea11c23 // orr v3, v1, v1
+	WORD $0x4ea01c04 // orr v4, v0, v0
+	WORD $0x4ea11c25 // orr v5, v1, v1
+	WORD $0x4ea01c06 // orr v6, v0, v0
+	WORD $0x4ea11c27 // orr v7, v1, v1
+	WORD $0x4ea01c08 // orr v8, v0, v0
+	WORD $0x4ea11c29 // orr v9, v1, v1
+	WORD $0x4ea01c0a // orr v10, v0, v0
+	WORD $0x4ea11c2b // orr v11, v1, v1
+	JMP l15
+l14:
+	WORD $0x6e201c00 // eor v0, v0, v0
+	WORD $0x6e211c21 // eor v1, v1, v1
+	WORD $0x6e221c42 // eor v2, v2, v2
+	WORD $0x6e231c63 // eor v3, v3, v3
+	WORD $0x6e241c84 // eor v4, v4, v4
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	WORD $0x6e271ce7 // eor v7, v7, v7
+	WORD $0x6e281d08 // eor v8, v8, v8
+	WORD $0x6e291d29 // eor v9, v9, v9
+	WORD $0x6e2a1d4a // eor v10, v10, v10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+l15:
+	MOVD (Product_Start)(R0), R12
+	CBZ R12, l16
+	MOVD (Product_Start)(R0), R12
+	MOVD (Product_atStart)(R0), R7
+	ADD R7, R12
+	MOVD (Product_Start+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	FMOVQ 16(R12), F13
+	WORD $0x4e2cd54a // fadd v10, v10, v12
+	WORD $0x4e2dd56b // fadd v11, v11, v13
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atStart)(R0)
+l16:
+l9:
+	FMOVQ 1008(R20), F29
+	MOVD (NarrowProduct_Weights)(R0), R7
+	MOVD (NarrowProduct_Scales)(R0), R9
+	MOVD (NarrowProduct_Zeros)(R0), R10
+	MOVD (Product_back)(R0), R8
+l18:
+	MOVD R8, R12
+	MOVD (NarrowProduct_Block)(R0), R15
+	ADD R15, R12
+	ADD R12, R1, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V12.S4]
+	WORD $0x4eac1d8d // orr v13, v12, v12
+	ADD R12, R2, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V14.S4]
+	WORD $0x4eae1dcf // orr v15, v14, v14
+	ADD R12, R3, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V16.S4]
+	WORD $0x4eb01e11 // orr v17, v16, v16
+	ADD R12, R4, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V18.S4]
+	WORD $0x4eb21e53 // orr v19, v18, v18
+	ADD R12, R5, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V20.S4]
+	WORD $0x4eb41e95 // orr v21, v20, v20
+	ADD R12, R6, R14
+	ADD $8, R14, R14
+	VLD1R (R14), [V22.S4]
+	WORD $0x4eb61ed7 // orr v23, v22, v22
+	MOVD (NarrowProduct_firstSteps)(R0), R13
+l19:
+	FMOVQ 0(R7), F24
+	VUSHR $4, V24.B16, V26.B16
+	WORD $0x4e3d1f18 // and v24, v24, v29
+	FMOVQ 16(R7), F25
+	VUSHR $4, V25.B16, V27.B16
+	WORD $0x4e3d1f39 // and v25, v25, v29
+	FMOVS (R1)(R8), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	FMOVS (R2)(R8), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	FMOVS (R3)(R8), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	FMOVS (R4)(R8), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	FMOVS (R5)(R8), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	FMOVS (R6)(R8), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	ADD R8, R1, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce34c // sdot by lane 0 v12, v26, v28
+	WORD $0x4f9ce36d // sdot by lane 0 v13, v27, v28
+	ADD R8, R2, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce34e // sdot by lane 0 v14, v26, v28
+	WORD $0x4f9ce36f // sdot by lane 0 v15, v27, v28
+	ADD R8, R3, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce350 // sdot by lane 0 v16, v26, v28
+	WORD $0x4f9ce371 // sdot by lane 0 v17, v27, v28
+	ADD R8, R4, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce352 // sdot by lane 0 v18, v26, v28
+	WORD $0x4f9ce373 // sdot by lane 0 v19, v27, v28
+	ADD R8, R5, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce354 // sdot by lane 0 v20, v26, v28
+	WORD $0x4f9ce375 // sdot by lane 0 v21, v27, v28
+	ADD R8, R6, R14
+	FMOVS 4(R14), F28
+	WORD $0x4f9ce356 // sdot by lane 0 v22, v26, v28
+	WORD $0x4f9ce377 // sdot by lane 0 v23, v27, v28
+	FMOVQ 32(R7), F24
+	VUSHR $4, V24.B16, V26.B16
+	WORD $0x4e3d1f18 // and v24, v24, v29
+	FMOVQ 48(R7), F25
+	VUSHR $4, V25.B16, V27.B16
+	WORD $0x4e3d1f39 // and v25, v25, v29
+	ADD R8, R1, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce30c // sdot by lane 0 v12, v24, v28
+	WORD $0x4f9ce32d // sdot by lane 0 v13, v25, v28
+	ADD R8, R2, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce30e // sdot by lane 0 v14, v24, v28
+	WORD $0x4f9ce32f // sdot by lane 0 v15, v25, v28
+	ADD R8, R3, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce310 // sdot by lane 0 v16, v24, v28
+	WORD $0x4f9ce331 // sdot by lane 0 v17, v25, v28
+	ADD R8, R4, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce312 // sdot by lane 0 v18, v24, v28
+	WORD $0x4f9ce333 // sdot by lane 0 v19, v25, v28
+	ADD R8, R5, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce314 // sdot by lane 0 v20, v24, v28
+	WORD $0x4f9ce335 // sdot by lane 0 v21, v25, v28
+	ADD R8, R6, R14
+	FMOVS 8(R14), F28
+	WORD $0x4f9ce316 // sdot by lane 0 v22, v24, v28
+	WORD $0x4f9ce337 // sdot by lane 0 v23, v25, v28
+	ADD R8, R1, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce34c // sdot by lane 0 v12, v26, v28
+	WORD $0x4f9ce36d // sdot by lane 0 v13, v27, v28
+	ADD R8, R2, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce34e // sdot by lane 0 v14, v26, v28
+	WORD $0x4f9ce36f // sdot by lane 0 v15, v27, v28
+	ADD R8, R3, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce350 // sdot by lane 0 v16, v26, v28
+	WORD $0x4f9ce371 // sdot by lane 0 v17, v27, v28
+	ADD R8, R4, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce352 // sdot by lane 0 v18, v26, v28
+	WORD $0x4f9ce373 // sdot by lane 0 v19, v27, v28
+	ADD R8, R5, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce354 // sdot by lane 0 v20, v26, v28
+	WORD $0x4f9ce375 // sdot by lane 0 v21, v27, v28
+	ADD R8, R6, R14
+	FMOVS 12(R14), F28
+	WORD $0x4f9ce356 // sdot by lane 0 v22, v26, v28
+	WORD $0x4f9ce377 // sdot by lane 0 v23, v27, v28
+	ADD $64, R7
+	ADD $16, R8
+	SUBS $1, R13
+	BGT l19
+	CBZ R10, l20
+	FMOVQ 0(R10), F26
+	FMOVQ 16(R10), F27
+	ADD $32, R10
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	ADD R8, R1, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf4c // fmla v12, v26, v28
+	WORD $0x4e3ccf6d // fmla v13, v27, v28
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	ADD R8, R2, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf4e // fmla v14, v26, v28
+	WORD $0x4e3ccf6f // fmla v15, v27, v28
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	ADD R8, R3, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf50 // fmla v16, v26, v28
+	WORD $0x4e3ccf71 // fmla v17, v27, v28
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	ADD R8, R4, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf52 // fmla v18, v26, v28
+	WORD $0x4e3ccf73 // fmla v19, v27, v28
+	WORD $0x4e21da94 // scvtf v20, v20, v0
+	WORD $0x4e21dab5 // scvtf v21, v21, v0
+	ADD R8, R5, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf54 // fmla v20, v26, v28
+	WORD $0x4e3ccf75 // fmla v21, v27, v28
+	WORD $0x4e21dad6 // scvtf v22, v22, v0
+	WORD $0x4e21daf7 // scvtf v23, v23, v0
+	ADD R8, R6, R14
+	ADD $4, R14, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x4e3ccf56 // fmla v22, v26, v28
+	WORD $0x4e3ccf77 // fmla v23, v27, v28
+	JMP l21
+l20:
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	WORD $0x4e21da94 // scvtf v20, v20, v0
+	WORD $0x4e21dab5 // scvtf v21, v21, v0
+	WORD $0x4e21dad6 // scvtf v22, v22, v0
+	WORD $0x4e21daf7 // scvtf v23, v23, v0
+l21:
+	FMOVQ 0(R9), F24
+	FMOVQ 16(R9), F25
+	ADD $32, R9
+	ADD R8, R1, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cdd8c // fmul v12, v12, v28
+	WORD $0x6e3cddad // fmul v13, v13, v28
+	WORD $0x4e38cd80 // fmla v0, v12, v24
+	WORD $0x4e39cda1 // fmla v1, v13, v25
+	ADD R8, R2, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cddce // fmul v14, v14, v28
+	WORD $0x6e3cddef // fmul v15, v15, v28
+	WORD $0x4e38cdc2 // fmla v2, v14, v24
+	WORD $0x4e39cde3 // fmla v3, v15, v25
+	ADD R8, R3, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde10 // fmul v16, v16, v28
+	WORD $0x6e3cde31 // fmul v17, v17, v28
+	WORD $0x4e38ce04 // fmla v4, v16, v24
+	WORD $0x4e39ce25 // fmla v5, v17, v25
+	ADD R8, R4, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde52 // fmul v18, v18, v28
+	WORD $0x6e3cde73 // fmul v19, v19, v28
+	WORD $0x4e38ce46 // fmla v6, v18, v24
+	WORD $0x4e39ce67 // fmla v7, v19, v25
+	ADD R8, R5, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cde94 // fmul v20, v20, v28
+	WORD $0x6e3cdeb5 // fmul v21, v21, v28
+	WORD $0x4e38ce88 // fmla v8, v20, v24
+	WORD $0x4e39cea9 // fmla v9, v21, v25
+	ADD R8, R6, R14
+	VLD1R (R14), [V28.S4]
+	WORD $0x6e3cded6 // fmul v22, v22, v28
+	WORD $0x6e3cdef7 // fmul v23, v23, v28
+	WORD $0x4e38ceca // fmla v10, v22, v24
+	WORD $0x4e39ceeb // fmla v11, v23, v25
+	ADDS $12, R8
+	BLT l18
+	MOVD (Product_then+Func_Op)(R0), R12
+	CBZ R12, l23
+	SUB $1, R12
+	CBZ R12, l24
+	JMP l22
+l24:
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	WORD $0x4e20f580 // fmax v0, v12, v0
+	WORD $0x4e21f581 // fmax v1, v12, v1
+	WORD $0x4e22f582 // fmax v2, v12, v2
+	WORD $0x4e23f583 // fmax v3, v12, v3
+	WORD $0x4e24f584 // fmax v4, v12, v4
+	WORD $0x4e25f585 // fmax v5, v12, v5
+	WORD $0x4e26f586 // fmax v6, v12, v6
+	WORD $0x4e27f587 // fmax v7, v12, v7
+	WORD $0x4e28f588 // fmax v8, v12, v8
+	WORD $0x4e29f589 // fmax v9, v12, v9
+	WORD $0x4e2af58a // fmax v10, v12, v10
+	WORD $0x4e2bf58b // fmax v11, v12, v11
+	WORD $0x4ea0f5a0 // fmin v0, v13, v0
+	WORD $0x4ea1f5a1 // fmin v1, v13, v1
+	WORD $0x4ea2f5a2 // fmin v2, v13, v2
+	WORD $0x4ea3f5a3 // fmin v3, v13, v3
+	WORD $0x4ea4f5a4 // fmin v4, v13, v4
+	WORD $0x4ea5f5a5 // fmin v5, v13, v5
+	WORD $0x4ea6f5a6 // fmin v6, v13, v6
+	WORD $0x4ea7f5a7 // fmin v7, v13, v7
+	WORD $0x4ea8f5a8 // fmin v8, v13, v8
+	WORD $0x4ea9f5a9 // fmin v9, v13, v9
+	WORD $0x4eaaf5aa // fmin v10, v13, v10
+	WORD $0x4eabf5ab // fmin v11, v13, v11
+	JMP l23
+l22:
+	ADD $(Product_then+Func_Alpha), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(Product_then+Func_Beta), R0, R15
+	VLD1R (R15), [V14.S4]
+	ADD $(Product_then+Func_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(Product_then+Func_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(Product_then+Func_Shift), R0, R15
+	VLD1R (R15), [V17.S4]
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc0c // fmla v12, v0, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc2c // fmla v12, v1, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc4c // fmla v12, v2, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc6c // fmla v12, v3, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcc8c // fmla v12, v4, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccac // fmla v12, v5, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcccc // fmla v12, v6, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dccec // fmla v12, v7, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd0c // fmla v12, v8, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd1f // fmla v31, v8, v12
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd2c // fmla v12, v9, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd3f // fmla v31, v9, v12
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd4c // fmla v12, v10, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd5f // fmla v31, v10, v12
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4eae1dcc // orr v12, v14, v14
+	WORD $0x4e2dcd6c // fmla v12, v11, v13
+	WORD $0x4e2cf5ec // fmax v12, v15, v12
+	WORD $0x4eacf60c // fmin v12, v16, v12
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e2ccd7f // fmla v31, v11, v12
+	WORD $0x4ebf1feb // orr v11, v31, v31
+l23:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l26
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V1.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1855
+	VST1.P V1.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1855
+	VST1.P V1.S[2], 4(R15)
+skip1855:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V3.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1856
+	VST1.P V3.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1856
+	VST1.P V3.S[2], 4(R15)
+skip1856:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V5.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1857
+	VST1.P V5.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1857
+	VST1.P V5.S[2], 4(R15)
+skip1857:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V7.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1858
+	VST1.P V7.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1858
+	VST1.P V7.S[2], 4(R15)
+skip1858:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V9.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1859
+	VST1.P V9.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1859
+	VST1.P V9.S[2], 4(R15)
+skip1859:
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VST1.P V11.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1860
+	VST1.P V11.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1860
+	VST1.P V11.S[2], 4(R15)
+skip1860:
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l27
+l26:
+	MOVD (Product_C)(R0), R12
+	MOVD (Product_atC)(R0), R7
+	ADD R7, R12
+	MOVD (Product_C+Matrix_Stride)(R0), R13
+	LSL $2, R13
+	FMOVQ F0, 0(R12)
+	FMOVQ F1, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F2, 0(R12)
+	FMOVQ F3, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F4, 0(R12)
+	FMOVQ F5, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F6, 0(R12)
+	FMOVQ F7, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F8, 0(R12)
+	FMOVQ F9, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ F10, 0(R12)
+	FMOVQ F11, 16(R12)
+	ADD R13, R12
+	ADD R13, R7
+	MOVD R7, (Product_atC)(R0)
+l27:
+	MOVD (Product_tiles)(R0), R12
+	SUB $1, R12
+	MOVD R12, (Product_tiles)(R0)
+	CBZ R12, l28
+	JMP l1
+l28:
+	RET
+
 TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD t+0(FP), R0
 	MOVD $product1x1<>(SB), R1
@@ -80574,6 +92814,66 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_byteWindow+8*(3))(R0)
 	MOVD $byteWindow5By2<>(SB), R1
 	MOVD R1, (table_byteWindow+8*(4))(R0)
+	MOVD $narrowRowUint8<>(SB), R1
+	MOVD R1, (table_narrowRow+8*(const_Uint8))(R0)
+	MOVD $narrowRowInt8<>(SB), R1
+	MOVD R1, (table_narrowRow+8*(const_Int8))(R0)
+	MOVD $narrowRowLowNibble<>(SB), R1
+	MOVD R1, (table_narrowRow+8*(const_LowNibble))(R0)
+	MOVD $narrowRowFloat16<>(SB), R1
+	MOVD R1, (table_narrowRow+8*(const_Float16))(R0)
+	MOVD $narrowRowBFloat16<>(SB), R1
+	MOVD R1, (table_narrowRow+8*(const_BFloat16))(R0)
+	MOVD $quantizeBlocks<>(SB), R1
+	MOVD R1, (table_quantizeBlocks+8*(0))(R0)
+	MOVD $blockBytes1x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(0*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes1x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(0*const_maxBlockVectors+1))(R0)
+	MOVD $blockBytes2x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(1*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes2x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(1*const_maxBlockVectors+1))(R0)
+	MOVD $blockBytes3x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(2*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes3x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(2*const_maxBlockVectors+1))(R0)
+	MOVD $blockBytes4x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(3*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes4x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(3*const_maxBlockVectors+1))(R0)
+	MOVD $blockBytes5x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(4*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes5x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(4*const_maxBlockVectors+1))(R0)
+	MOVD $blockBytes6x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(5*const_maxBlockVectors+0))(R0)
+	MOVD $blockBytes6x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(5*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles1x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(6*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles1x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(6*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles2x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(7*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles2x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(7*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles3x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(8*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles3x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(8*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles4x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(9*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles4x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(9*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles5x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(10*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles5x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(10*const_maxBlockVectors+1))(R0)
+	MOVD $blockNibbles6x1<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(11*const_maxBlockVectors+0))(R0)
+	MOVD $blockNibbles6x2<>(SB), R1
+	MOVD R1, (table_blockProduct+8*(11*const_maxBlockVectors+1))(R0)
 	RET
 
 DATA constants<>+0(SB)/4, $0xff800000
@@ -80820,7 +93120,19 @@ DATA constants<>+960(SB)/4, $0x00007fff
 DATA constants<>+964(SB)/4, $0x00007fff
 DATA constants<>+968(SB)/4, $0x00007fff
 DATA constants<>+972(SB)/4, $0x00007fff
-GLOBL constants<>(SB), RODATA|NOPTR, $976
+DATA constants<>+976(SB)/4, $0x4b400000
+DATA constants<>+980(SB)/4, $0x4b400000
+DATA constants<>+984(SB)/4, $0x4b400000
+DATA constants<>+988(SB)/4, $0x4b400000
+DATA constants<>+992(SB)/4, $0x42fe0000
+DATA constants<>+996(SB)/4, $0x42fe0000
+DATA constants<>+1000(SB)/4, $0x42fe0000
+DATA constants<>+1004(SB)/4, $0x42fe0000
+DATA constants<>+1008(SB)/4, $0x0f0f0f0f
+DATA constants<>+1012(SB)/4, $0x0f0f0f0f
+DATA constants<>+1016(SB)/4, $0x0f0f0f0f
+DATA constants<>+1020(SB)/4, $0x0f0f0f0f
+GLOBL constants<>(SB), RODATA|NOPTR, $1024
 
 DATA masks<>+0(SB)/4, $0xffffffff
 DATA masks<>+4(SB)/4, $0xffffffff

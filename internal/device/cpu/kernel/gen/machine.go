@@ -51,6 +51,7 @@ type traits struct {
 type machine interface {
 	pairMachine
 	byteMachine
+	blockMachine
 	describe() traits
 	begin(name string)
 	end()
