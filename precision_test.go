@@ -67,6 +67,13 @@ func TestBFloat16KeepsThePromisesInHalfTheWeights(t *testing.T) {
 	}
 }
 
+func TestABFloat16WeightLargerThanTheBudgetIsSplit(t *testing.T) {
+	g := must(graphtest.Parse("input x float32[1,576]\nreturn Gemm(x, weight[2000,576], weight[2000], transB=1)"))
+	if _, plans := checkBudgetsWith(t, inBFloat16, g, graphtest.RandomInputs(g)...); plans[0].Peak > plans[len(plans)-1].Peak/8 {
+		t.Errorf("the smallest plan is\n%v", plans[0])
+	}
+}
+
 func TestAttentionInBFloat16(t *testing.T) {
 	for _, size := range [][3]int{{32, 32, 32}, {75, 33, 40}, {301, 64, 70}} {
 		length, head, value := size[0], size[1], size[2]

@@ -151,7 +151,8 @@ func (e *estimator) addPiece(i int, p *piece) {
 		if isVariable(v) {
 			moved, movedWhole = moved+fraction(p.In[j], v)*float64(v.Bytes()), movedWhole+float64(v.Bytes())
 		} else if v != nil && v.Const == nil {
-			streamed = max(streamed-(1-fraction(p.In[j], v))*float64(v.Bytes()), 0)
+			loaded := min(float64(v.Bytes()), float64(u.Streamed)) // a packing may be smaller than its source
+			streamed = max(streamed-(1-fraction(p.In[j], v))*loaded, 0)
 			e.cost += tiles * scatteredCost(v, p.In[j])
 		}
 	}
