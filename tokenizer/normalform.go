@@ -62,8 +62,9 @@ func (f normalForm) decompose(edits []edit, text []byte) []edit {
 			edits = append(edits, edit{part, count(i == 0), norm.NFD.Properties(parts[i:]).CCC()})
 		}
 	}
-	for start, end := 0, 0; start < len(edits); start = end + 1 {
-		for end = start; end < len(edits) && edits[end].class != 0; {
+	for end := 0; end < len(edits); end++ {
+		start := end
+		for end < len(edits) && edits[end].class != 0 {
 			end++
 		}
 		slices.SortStableFunc(edits[start:end], func(a, b edit) int { return cmp.Compare(a.class, b.class) })
