@@ -112,6 +112,10 @@ func bindMatMul(b *binder) {
 	if shared {
 		m.b = matrixStack{}
 	}
+	if m.repacksA(out.Shape[rank-2]) {
+		b.multiplyRepacked(m, a, out, residual)
+		return
+	}
 	b.multiply(m, shared && stepA == 0, a, out, residual)
 }
 
