@@ -8,7 +8,41 @@ import (
 
 func init() { register(bindCumulative, "CumSum", "CumProd") }
 
-func (typed[T]) cumulative(dst, src []byte, first, step, n int, product, exclusive bool) {
+// maxAdjacentLines is how many lines that lie side by side in memory advance together, so that each
+// cache line is read once and their additions overlap.
+const maxAdjacentLines = 256
+
+func (typed[T]) cumulative(dst, src []byte, first, step, n, lines int, product, exclusive bool) {
+	var buffer [maxAdjacentLines]T
+	out, in, totals := tensor.As[T](dst), tensor.As[T](src), buffer[:lines]
+	for i := 0; product && i < lines; i++ {
+		totals[i] = 1
+	}
+	for at := first; n > 0; n, at = n-1, at+step {
+		to, from := out[at:][:len(totals)], in[at:][:len(totals)]
+		if !product && !exclusive {
+			for i, x := range from {
+				x += totals[i]
+				totals[i], to[i] = x, x
+			}
+			continue
+		}
+		for i, x := range from {
+			before := totals[i]
+			totals[i] = before + x
+			if product {
+				totals[i] = before * x
+			}
+			to[i] = totals[i]
+			if exclusive {
+				to[i] = before
+			}
+		}
+	}
+}
+
+// cumulativeLine is cumulative for one line, whose total can stay in a register.
+func (typed[T]) cumulativeLine(dst, src []byte, first, step, n int, product, exclusive bool) {
 	out, in, total := tensor.As[T](dst), tensor.As[T](src), T(0)
 	if product {
 		total = 1
@@ -36,9 +70,17 @@ func bindCumulative(b *binder) {
 		first, step = (length-1)*step, -step
 	}
 	product, exclusive := n.Op == "CumProd", n.Attrs.Flag("exclusive")
-	b.ranges(lines.Shape.Len(), b.width(2*out.Shape.Len()), func(c *target.Call, from, to, _ int) {
-		for line := from; line < to; line++ {
-			k.cumulative(c.Out[0], c.In[0], lines.Offset(line)+first, step, length, product, exclusive)
+	adjacent := max(out.Shape[axis+1:].Len(), 1)
+	parts := ceilDiv(adjacent, maxAdjacentLines)
+	b.ranges(lines.Shape.Len()/adjacent*parts, b.width(2*out.Shape.Len()), func(c *target.Call, from, to, _ int) {
+		for i := from; i < to; i++ {
+			col := i % parts * maxAdjacentLines
+			at := i/parts*length*adjacent + col + first
+			if adjacent == 1 {
+				k.cumulativeLine(c.Out[0], c.In[0], at, step, length, product, exclusive)
+			} else {
+				k.cumulative(c.Out[0], c.In[0], at, step, length, min(maxAdjacentLines, adjacent-col), product, exclusive)
+			}
 		}
 	})
 }

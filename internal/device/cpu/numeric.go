@@ -17,7 +17,8 @@ type numeric interface {
 	bestIndex(src strided, n int, order ranking) int
 	dot(dst []byte, a, b strided, n int)
 	count(dst, start, delta []byte, first int)
-	cumulative(dst, src []byte, first, step, n int, product, exclusive bool)
+	cumulative(dst, src []byte, first, step, n, lines int, product, exclusive bool)
+	cumulativeLine(dst, src []byte, first, step, n int, product, exclusive bool)
 	compare(a, b []byte) int
 }
 
