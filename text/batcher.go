@@ -73,7 +73,7 @@ func (b *batcher) work() {
 			cancel(nil)
 			return
 		}
-		b.run(ctx, b.take(b.backend.batchSize(ctx, waiting)))
+		_ = b.run(ctx, b.take(b.backend.batchSize(ctx, waiting))) // the parts carry it
 		cancel(nil)
 	}
 }
@@ -104,18 +104,20 @@ func (b *batcher) take(texts, tokens int) []*part {
 }
 
 // run completes the parts of a batch. If the batch cannot get its memory, it tries halves, since a text must not
-// fail for the company that it happened to have.
-func (b *batcher) run(ctx context.Context, parts []*part) {
+// fail for the company that it happened to have. It returns the error of the last part.
+func (b *batcher) run(ctx context.Context, parts []*part) error {
 	if len(parts) == 0 {
-		return
+		return nil
 	}
 	err := b.backend.runBatch(ctx, parts)
-	if len(parts) > 1 && errors.Is(err, mem.ErrOutOfMemory) {
-		b.run(ctx, parts[:len(parts)/2])
-		b.run(ctx, parts[len(parts)/2:])
-		return
+	if half := len(parts) / 2; half > 0 && errors.Is(err, mem.ErrOutOfMemory) {
+		err, parts = b.run(ctx, parts[:half]), parts[half:]
+		if !errors.Is(err, mem.ErrBusy) { // once a lone text has waited in vain, the others have waited long enough too
+			return b.run(ctx, parts)
+		}
 	}
 	complete(parts, err)
+	return err
 }
 
 // withdraw drops a caller's waiting parts, and ends the batch under way if nobody is left to read its results.

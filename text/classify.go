@@ -27,7 +27,7 @@ func (m *Model) Rerank(ctx context.Context, query string, texts []string, option
 
 // RerankSeq is like [Model.Rerank], but streams as [Model.EmbedSeq] does, and so yields rankings in the order of the texts.
 func (m *Model) RerankSeq(ctx context.Context, query string, texts iter.Seq[string], list ...Option) iter.Seq2[Ranking, error] {
-	encode := func(o *options, text string) (*document, error) { return m.encode(o, strip(query), strip(text)) }
+	encode := func(o *options, text string) (*document, error) { return m.encode(o, query, text) }
 	return job[string, Ranking]{"rerank", []Kind{Reranker}, encode, rankingOf}.stream(ctx, m, texts, list)
 }
 

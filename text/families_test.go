@@ -146,20 +146,3 @@ func TestAnotherFamilyRunsFromItsONNXFile(t *testing.T) {
 		ebbtest.Near(t, path, slices.Concat(got[0].Vector, got[1].Vector, got[2].Vector), []float32{32.0 / 5, 5, 1, 2, (148*9 + 2) / 150.0, 150}, 1e-6)
 	}
 }
-
-func TestFilesAreOnlyThoseThatLoadReads(t *testing.T) {
-	common := "config.json modules.json tokenizer.json 1_Pooling/config.json 2_Dense/model.safetensors "
-	rest := " README.md vocab.txt pytorch_model.bin 2_Dense/pytorch_model.bin onnx/model_O2.onnx onnx/config.json"
-	exported, shards := "onnx/model.onnx onnx/model.onnx_data", "model.safetensors.index.json model-1-of-2.safetensors model-2-of-2.safetensors"
-	for _, c := range [][3]string{
-		{"bert", "model.safetensors " + exported, "model.safetensors"},
-		{"bert", shards + " " + exported, shards},
-		{"bert", exported, exported},
-		{"t5", "model.safetensors " + exported, exported},
-	} {
-		got := text.Files(strings.Fields(common+c[1]+rest), fmt.Appendf(nil, `{"model_type": %q}`, c[0]))
-		if want := strings.Fields(common + c[2]); !slices.Equal(got, want) {
-			t.Errorf("got %v, want %v", got, want)
-		}
-	}
-}

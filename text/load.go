@@ -16,6 +16,7 @@ import (
 	"github.com/ebb/ebb/internal/run/admit"
 	"github.com/ebb/ebb/internal/run/exec"
 	"github.com/ebb/ebb/internal/run/program"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/tokenizer"
 )
 
@@ -90,12 +91,15 @@ func (m *Model) open(path string) error {
 	if err != nil {
 		return err
 	}
+	m.encoder, err = arch.Open(m.sentence.Folder, onnxFile, config, m.sentence)
+	if err != nil {
+		return err
+	}
 	m.kind = map[arch.Task]Kind{arch.Vectors: Embedder, arch.TextLabels: Classifier, arch.TokenLabels: Tagger}[config.Task()]
 	if m.kind == Classifier && len(config.Labels) == 1 {
 		m.kind = Reranker
 	}
-	m.encoder, err = arch.Open(m.sentence.Folder, onnxFile, config, m.sentence)
-	return err
+	return nil
 }
 
 func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) {
@@ -138,7 +142,7 @@ func (m *Model) allocator(ctx context.Context, rt *run.Runtime) tokenizer.Alloca
 		if err != nil {
 			return nil, nil, err
 		}
-		cost := exec.Cost(block)
+		cost := pages.Round(size)
 		m.tableBytes.Add(cost)
 		return block.Bytes(), func() {
 			m.tableBytes.Add(-cost)

@@ -30,9 +30,7 @@ func TestPeers(t *testing.T) {
 		t.Skip("set EBB_TEXT_PEERS=1 to compare with sentence-transformers and transformers, which needs the hub")
 	}
 	out := t.TempDir()
-	if os.Getenv("ZZ") != "" {
-		out = os.Getenv("ZZ")
-	} else if log, err := exec.Command(ebbtest.Python(t), "testdata/peers.py", out).CombinedOutput(); err != nil {
+	if log, err := exec.Command(ebbtest.Python(t), "testdata/peers.py", out).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, log)
 	}
 	var all struct {

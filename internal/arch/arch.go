@@ -57,12 +57,15 @@ type Encoder struct {
 
 	// If countsFromPadding is set, positions start after the id of the padding token, and skip such tokens.
 	countsFromPadding bool
-	typeCount         int // 0 if types are ignored, or their number is unknown
+	typeCount         int // 0 if the graph reads no types, or their number is unknown
 }
 
 // Open builds the graph of the model in a folder. For [Vectors], sentence says how the tokens' vectors become the text's.
 // If onnxFile is set, that file is used. Otherwise the folder's ONNX file is used only if no graph can be built.
 func Open(folder, onnxFile string, c *Config, sentence Sentence) (*Encoder, error) {
+	if sentence.pooling != nil { // it embeds, whatever head it was trained with
+		c.Architectures, c.Labels = nil, nil
+	}
 	if onnxFile != "" {
 		return openONNX(onnxFile, c, sentence)
 	}

@@ -35,7 +35,7 @@ func (e *Encoder) Check(ids, types []int32) error {
 		}
 	}
 	for _, t := range types {
-		if e.typeCount > 0 && int(t) >= e.typeCount {
+		if e.typeCount > 1 && int(t) >= e.typeCount {
 			return fmt.Errorf("the token type %d is not among the %d that the model has", t, e.typeCount)
 		}
 	}
@@ -75,7 +75,9 @@ func (e *Encoder) Pack(texts []Text, rows int) map[string][]int32 {
 	end, offsets := 0, in["offsets"]
 	for i, t := range texts {
 		copy(in["ids"][end:], t.IDs)
-		copy(in["types"][end:], t.Types)
+		if e.typeCount != 1 { // a tokenizer may mark the second text of a pair for a model that has only one type
+			copy(in["types"][end:], t.Types)
+		}
 		e.numberPositions(in["positions"][end:], t.IDs)
 		end += len(t.IDs)
 		offsets[i+1], in["skipped"][i] = int32(end), int32(t.Skipped)

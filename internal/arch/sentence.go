@@ -32,7 +32,7 @@ type Sentence struct {
 	// caller, who may want to shorten the vectors first.
 	Normalizes bool `json:"-"`
 
-	pooling []string
+	pooling []string // nil if the folder has no such module
 	steps   []step
 }
 
@@ -83,9 +83,6 @@ func ReadSentence(folder string) (Sentence, error) {
 	}
 	if last := len(s.steps) - 1; last >= 0 && s.steps[last].folder == "" {
 		s.steps, s.Normalizes = s.steps[:last], true
-	}
-	if s.pooling == nil {
-		s.pooling = []string{"mean"}
 	}
 	err := errors.Join(ReadJSON(filepath.Join(folder, PromptsFile), &s, true), ReadJSON(filepath.Join(s.Folder, TransformerFile), &s, true))
 	if _, found := s.Prompts[s.DefaultPrompt]; err == nil && s.DefaultPrompt != "" && !found {
@@ -161,6 +158,9 @@ func (b *builder) sentence(tokens value, width int, s Sentence) value {
 	var pooled []value
 	for _, mode := range s.pooling {
 		pooled = append(pooled, b.pool(tokens, mode))
+	}
+	if pooled == nil {
+		pooled = []value{b.pool(tokens, "mean")}
 	}
 	x := b.Graph.Add("Concat", graph.Of("axis", 1), pooled...)
 	b.Width = width * len(pooled)

@@ -77,9 +77,9 @@ def vectors(folder: Path) -> Case:
 
 
 def write_sentence_model(folder: Path, every_mode: bool) -> Path:
-    """With every_mode it also has a dense layer, and a prompt that pooling leaves out."""
+    """With every_mode it also has a dense layer, and otherwise pooling leaves out the prompt."""
     stages = [models.Transformer(str(folder), max_seq_length=LONGEST - 20),
-              models.Pooling(48, None, every_mode, every_mode, True, every_mode, every_mode, every_mode, include_prompt=not every_mode)]
+              models.Pooling(48, None, every_mode, every_mode, True, every_mode, every_mode, every_mode, include_prompt=every_mode)]
     if every_mode:
         stages += [models.Dense(6 * 48, 24), models.Normalize()]
         stages[2].linear.weight *= 0.1  # or tanh would hide its input
@@ -91,7 +91,7 @@ def write_sentence_model(folder: Path, every_mode: bool) -> Path:
 def scores(folder: Path, pairs: bool) -> Case:
     classify = hf.pipeline("text-classification", str(folder), top_k=None, truncation=True, device="cpu")
     if pairs:  # as a batch, since the tokenizer takes a lone empty second text for none
-        logits = [classify.model(**classify.tokenizer([QUERY], [t.strip()], truncation=True, return_tensors="pt")).logits for t in TEXTS]
+        logits = [classify.model(**classify.tokenizer([QUERY], [t], truncation=True, return_tensors="pt")).logits for t in TEXTS]
         return {"folder": str(folder), "logits": torch.cat(logits).flatten().tolist()}
     return {"folder": str(folder), "labels": [[{"name": r["label"], "score": r["score"]} for r in row] for row in classify(TEXTS)]}
 
