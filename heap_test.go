@@ -1,10 +1,15 @@
 package ebb_test
 
 import (
+	"errors"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 )
@@ -71,4 +76,58 @@ func TestALargePlanStaysCachedBesideEagerOperations(t *testing.T) {
 	if first, second := round(), round(); second != first {
 		t.Errorf("the second round made %d plans", second-first)
 	}
+}
+
+func TestCallersOfALargeGraphDoNotBlockEachOtherByPayingForPlans(t *testing.T) {
+	// The budget holds the charge for planning twice, but then no run.
+	const rows, columns = 256, 1024
+	g := chain(2000)
+	g.Outputs[0] = g.Add("Tile", nil, g.Outputs[0], op.Ints(rows, 1))
+	p := planFor(t, load(t, newRuntime(t, ebb.GiB), g), tensor.NewDense(tensor.Float32, tensor.Shape{1, columns}))
+	if p.Heap == 0 {
+		t.Fatal("the graph is too small to be charged")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		rt := newRuntime(t, p.Peak+256*ebb.KiB, ebb.WithWait(time.Hour), ebb.WithThreads(1))
+		model := load(t, rt, g)
+		var callers sync.WaitGroup
+		for i := range 6 {
+			callers.Go(func() {
+				s := rt.Scope(t.Context())
+				_, err := model.Call(s, ebb.Full[float32](s, 1, 1, columns-i))
+				if err := errors.Join(err, s.Close()); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		callers.Wait()
+		if delay := rt.Stats().Delay; delay > 0 {
+			t.Errorf("callers waited for %v while nothing ran", delay)
+		}
+	})
+}
+
+func TestADeadlockFailsAtOnceBesideAChargedGraph(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := newRuntime(t, 16*ebb.MiB, ebb.WithWait(time.Hour), ebb.WithThreads(1), ebb.WithSynchronous())
+		load(t, rt, chain(12_000))
+		charged := rt.Stats().Used
+		if charged < 2*ebb.MiB {
+			t.Fatalf("the graph is charged only %d", charged)
+		}
+		// Each scope's second tensor would fit beside the first of both, if it were not for the graph.
+		size, scopes := int(16*ebb.MiB-charged/2)/3, []*ebb.Scope{rt.Scope(t.Context()), rt.Scope(t.Context())}
+		for _, s := range scopes {
+			must(0, ebb.Full[uint8](s, 0, size).Err())
+		}
+		errs, began := make(chan error), time.Now()
+		for _, s := range scopes {
+			go func() { errs <- errors.Join(ebb.Full[uint8](s, 0, size).Err(), s.Close()) }()
+		}
+		first, second := <-errs, <-errs
+		expectIs(t, errors.Join(first, second), ebb.ErrBusy)
+		if waited := time.Since(began); waited > 0 || first != nil && second != nil {
+			t.Errorf("after %v the errors are %v and %v, want one at once", waited, first, second)
+		}
+	})
 }

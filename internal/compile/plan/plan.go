@@ -38,6 +38,8 @@ type Request struct {
 	Results   int
 	// Step, if set, asks for a whole step of training. The inputs that it adds follow the program's.
 	Step *autodiff.Step
+	// BeforePass, if set, is called before each pass over a graph, when what the last pass discarded is garbage.
+	BeforePass func()
 }
 
 // Input describes one input of a run.

@@ -88,6 +88,9 @@ func (p *planner) planGraph(g *graph.Graph, opts options) (*planner, error) {
 
 // planNodes is one pass of planGraph, in which the first protectedNodes nodes overwrite no donated input.
 func (p *planner) planNodes(g *graph.Graph, opts options, protectedNodes int) (*planner, error) {
+	if p.BeforePass != nil {
+		p.BeforePass()
+	}
 	if p.bindings != nil {
 		p.bindings.passes++
 	}

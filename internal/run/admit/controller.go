@@ -44,7 +44,8 @@ type Call struct {
 		// Yield calls wait, and lets another goroutine take over meanwhile.
 		Yield(wait func())
 	}
-	waited time.Duration
+	// Waited is how much of the wait limit the call has used.
+	Waited time.Duration
 }
 
 // Acquire submits a request, and waits until its State is Granted, Replan or Restart, or until it
@@ -54,7 +55,7 @@ func (c *Controller) Acquire(ctx context.Context, call *Call) error {
 	defer c.mu.Unlock()
 	r := &call.Request
 	c.machine.Submit(r)
-	if r.State == Waiting && call.waited < c.limit {
+	if r.State == Waiting && call.Waited < c.limit {
 		c.wait(ctx, call)
 	}
 	switch {
@@ -78,7 +79,7 @@ func (c *Controller) wait(ctx context.Context, call *Call) {
 	c.waits.Now++
 	c.mu.Unlock()
 
-	deadline := time.NewTimer(c.limit - call.waited)
+	deadline := time.NewTimer(c.limit - call.Waited)
 	defer deadline.Stop()
 	sleep := func() {
 		select {
@@ -96,7 +97,7 @@ func (c *Controller) wait(ctx context.Context, call *Call) {
 	took := time.Since(began)
 	c.mu.Lock()
 	call.decided = nil
-	call.waited += took
+	call.Waited += took
 	c.waits = Waits{Now: c.waits.Now - 1, Ended: c.waits.Ended + 1, Total: c.waits.Total + took}
 }
 
@@ -171,6 +172,13 @@ func (c *Controller) Usage(a *Account) (held, peak int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return a.held - a.claim, a.job.peak
+}
+
+// Idle is [Machine.Idle].
+func (c *Controller) Idle() <-chan struct{} {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machine.Idle()
 }
 
 // Waits returns the counts so far.

@@ -7,6 +7,7 @@ func (m *Machine) decide() {
 	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.serveUnsafe() || m.breakDeadlock()) {
 		continue // one decision may allow the next
 	}
+	m.signalIdle()
 }
 
 // serveNext grants one request, or asks it for a smaller plan, and reports whether it did.
@@ -134,7 +135,8 @@ func stuck(r *Request) bool { return r.State == Waiting && (!r.Background || r.A
 // waiting may release. It reports whether it did.
 func (m *Machine) breakDeadlock() bool {
 	var youngest *Request
-	stuckBytes, minNeed := int64(0), m.capacity
+	capacity := m.capacity - m.permanent
+	stuckBytes, minNeed := int64(0), capacity
 	m.visits++
 	for _, r := range m.queue {
 		a := r.Account
@@ -148,7 +150,7 @@ func (m *Machine) breakDeadlock() bool {
 			m.fail(r, errNeverFits)
 			return true
 		}
-		if a.held == 0 {
+		if a.held == 0 || a.Permanent {
 			continue
 		}
 		minNeed = min(minNeed, r.MinNeed-r.credit())
@@ -163,8 +165,8 @@ func (m *Machine) breakDeadlock() bool {
 		return false
 	}
 	// Small tensors share pages, so the allocator can be full although the sums say otherwise.
-	everyoneWaits := m.running == 0 && stuckBytes == m.held
-	if minNeed <= m.capacity-stuckBytes && !everyoneWaits {
+	everyoneWaits := m.running == 0 && stuckBytes == m.held-m.permanent
+	if minNeed <= capacity-stuckBytes && !everyoneWaits {
 		return false
 	}
 	if stuckBytes == youngest.Account.held && everyoneWaits {

@@ -35,9 +35,13 @@ type Machine struct {
 	arrivals uint64
 	// held is the sum over all accounts. It leaves out what running calls give back when they finish.
 	held int64
+	// permanent is the part of held that is on permanent accounts.
+	permanent int64
 	// running counts the calls that will end, or ask again, without anybody's help.
 	running int
 	closed  bool
+	// idle, if somebody has asked for it, is closed once nothing is running.
+	idle chan struct{}
 
 	// accounts are those that have a job, and greediest is the one with the largest call in progress.
 	accounts  []*Account
@@ -151,6 +155,23 @@ func (m *Machine) Working(change int) {
 	m.decide()
 }
 
+// Idle returns a channel that is closed as soon as nothing is running and no request can be granted.
+func (m *Machine) Idle() <-chan struct{} {
+	if m.idle == nil {
+		m.idle = make(chan struct{})
+	}
+	idle := m.idle
+	m.signalIdle()
+	return idle
+}
+
+func (m *Machine) signalIdle() {
+	if m.idle != nil && m.running == 0 {
+		close(m.idle)
+		m.idle = nil
+	}
+}
+
 // Blocked adds change to the count of goroutines that wait for an account's queued work,
 // and so cannot release its tensors.
 func (m *Machine) Blocked(a *Account, change int32) {
@@ -188,6 +209,9 @@ func (m *Machine) Close() {
 func (m *Machine) add(a *Account, bytes int64) {
 	a.held += bytes
 	m.held += bytes
+	if a.Permanent {
+		m.permanent += bytes
+	}
 	m.debtorsValid = false
 }
 

@@ -104,6 +104,8 @@ type Account struct {
 	// Site identifies the code that began the scope's work. Scopes that begin at one site are
 	// expected to behave alike. It must be set before the first request.
 	Site uintptr
+	// Permanent means that it is no scope, and that no work which finishes will release its memory.
+	Permanent bool
 
 	// held is the bytes of its tensors, of the tensors that its running calls will leave, and of claim.
 	held int64

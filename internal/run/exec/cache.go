@@ -3,6 +3,7 @@ package exec
 import (
 	"container/list"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -44,7 +45,7 @@ type cached struct {
 	plan    *Prepared
 	bytes   int64
 	err     error
-	// abandoned means that its maker's context ended, which says nothing about the plan.
+	// abandoned means that its maker's context ended or that it put planning off, which says nothing about the plan.
 	abandoned bool
 }
 
@@ -101,7 +102,7 @@ func (c *PlanCache) fill(ctx context.Context, entry *cached, build func() (*Prep
 		if cause := recover(); cause != nil {
 			entry.err = fmt.Errorf("panic while planning: %v", cause)
 		}
-		entry.abandoned = entry.err != nil && ctx.Err() != nil
+		entry.abandoned = entry.err != nil && ctx.Err() != nil || errors.Is(entry.err, errBacklog)
 		c.store(entry)
 		close(entry.done)
 	}()
@@ -111,6 +112,9 @@ func (c *PlanCache) fill(ctx context.Context, entry *cached, build func() (*Prep
 func (c *PlanCache) store(entry *cached) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if errors.Is(entry.err, errBacklog) {
+		c.misses-- // it will be asked for again
+	}
 	if entry.err != nil || c.MaxBytes == 0 {
 		delete(c.entries, entry.key)
 		return

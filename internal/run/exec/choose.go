@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/ebb/ebb/internal/compile/plan"
@@ -15,11 +16,21 @@ const limitSteps = 16
 // Choose makes a job run a program, with the plan for all that its inputs leave of the budget.
 // That plan does not depend on what other callers do, so latency stays predictable.
 // The caller must Refund the job, also after an error.
-func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms Terms) (err error) {
+func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms Terms) error {
 	j.begin(e, inputs)
 	j.run = &run{program: program, terms: terms, heap: e.HeapCharge(program, terms)}
-	j.run.preferred, err = j.planFor(j.limit())
-	j.run.plan = j.run.preferred
+	return j.planForWholeBudget()
+}
+
+func (j *Job) planForWholeBudget() (err error) {
+	r := j.run
+	r.defers = true
+	r.preferred, err = j.planFor(j.limit())
+	r.defers = false
+	if errors.Is(err, errBacklog) {
+		r.preferred, err = j.planInTurn()
+	}
+	r.plan = r.preferred
 	return err
 }
 
@@ -89,10 +100,17 @@ func (j *Job) admit() error {
 			return r.plan.Blame(err)
 		}
 		if j.State == admit.Granted {
+			j.leaveBacklog()
 			return nil
 		}
 		if err := j.replan(expected); err != nil {
 			return err
+		}
+		if r.paid > 0 && j.MinNeed > j.Offer {
+			if err := j.planAgain(j.MinNeed); err != nil {
+				return err
+			}
+			return j.admit()
 		}
 	}
 }

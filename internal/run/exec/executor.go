@@ -51,6 +51,7 @@ type Executor struct {
 
 	config  Config
 	heap    heapUse
+	backlog backlog
 	weights weightCache
 	frames  sync.Pool
 	// reservations counts the runs that have one open, which is when the pool holds its slack back.
@@ -80,8 +81,10 @@ func New(d device.Device, config Config) (*Executor, error) {
 	}
 	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config}
 	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Free: e.free}, config.Wait, pool.Stats)
+	e.heap.account.Permanent = true
 	e.Admission.CloseAccount(&e.heap.account) // so that nobody waits for it to finish
 	e.heap.small, e.heap.large = semaphore.NewWeighted(smallPlanningAllowance), semaphore.NewWeighted(planningAllowance)
+	e.backlog.turn, e.backlog.shrunk = make(chan struct{}, 1), make(chan struct{}, 1)
 	e.Plans.init(e, cacheAllowance)
 	e.callPlans.init(e, callCacheAllowance)
 	e.Collector.threshold, e.weights.memory = config.Batch, d

@@ -35,6 +35,15 @@ func (e *Executor) heapCharge(bytes, allowance int64) int64 {
 	return pages.Round(garbageFactor * max(bytes-allowance, 0))
 }
 
+// plannerCharge returns what the budget is charged for a planner of that many bytes. What exceeds the
+// allowance costs no more than its size, since such a planner has its garbage collected as it goes.
+func (e *Executor) plannerCharge(bytes int64) int64 {
+	if !e.Device.SharesHostMemory() {
+		return 0
+	}
+	return pages.Round(max(bytes-planningAllowance, 0))
+}
+
 // heapUse is the state of the graphs and the planners on Go's heap.
 type heapUse struct {
 	// graphs sums the open graphs, and charged is what has been charged for them on account.
@@ -84,7 +93,7 @@ func (e *Executor) RemoveGraph(bytes int64) {
 // planningCharge returns what a run pays for having its program planned.
 func (e *Executor) planningCharge(program *plan.Program, terms *Terms) int64 {
 	r := plan.Request{Program: program, Gradients: terms.Gradients, Step: terms.Step}
-	return e.heapCharge(r.PlanningBytes(), planningAllowance)
+	return e.plannerCharge(r.PlanningBytes())
 }
 
 // HeapCharge returns the part of the budget that a run of a program must leave to Go's heap:
@@ -95,25 +104,41 @@ func (e *Executor) HeapCharge(program *plan.Program, terms Terms) int64 {
 
 // payForPlanning waits until the job's scope can be charged for planning its program. The charge
 // lasts until the job ends, so the plans of a crowd of waiting runs are inside the budget too.
-func (j *Job) payForPlanning() error {
+// It also waits until spare bytes are free beside the charge.
+func (j *Job) payForPlanning(spare int64) error {
 	r := j.run
 	bytes := j.planningCharge(r.program, &r.terms)
 	if bytes == 0 || r.paid > 0 || j.State != admit.Idle || j.limit() < 0 {
 		return nil
 	}
-	err := j.charge(bytes)
+	err := j.charge(bytes + spare)
 	if err == nil {
+		j.Pool.Refund(spare)
 		r.paid = bytes
 	}
 	j.Finish(r.paid)
 	return err
 }
 
+// planAgain gives back the job's plans and what it paid for them, and makes them again once there is memory
+// for a run of need bytes as well. If jobs kept their payments while they waited, they could block each other for ever.
+func (j *Job) planAgain(need int64) error {
+	r := j.run
+	r.preferred, r.plan = nil, nil
+	j.Finish(0)
+	j.Refund()
+	if err := j.payForPlanning(need); err != nil {
+		return err
+	}
+	return j.planForWholeBudget()
+}
+
 // Paid returns what the job's scope has been charged for planning.
 func (j *Job) Paid() int64 { return j.run.paid }
 
-// Refund gives that back, once the job is over.
+// Refund gives that back, and lets others plan in its place, once the job is over.
 func (j *Job) Refund() {
+	j.leaveBacklog()
 	if r := j.run; r != nil && r.paid > 0 {
 		j.Pool.Refund(r.paid)
 		j.Admission.Release(j.Account, r.paid)
@@ -137,7 +162,7 @@ func (e *Executor) startPlanning(ctx context.Context, bytes, paid int64) (done f
 			return nil, context.Cause(ctx)
 		}
 	}
-	refund, _ := e.tryCharge(e.heapCharge(bytes, planningAllowance) - paid) // or else it has the allowance to itself
+	refund, _ := e.tryCharge(e.plannerCharge(bytes) - paid) // or else it has the allowance to itself
 	return func() {
 		refund()
 		lane.Release(share)

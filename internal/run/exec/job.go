@@ -44,6 +44,10 @@ type run struct {
 
 	// heap is the part of the budget that it leaves to Go's heap, and paid what it has been charged for planning.
 	heap, paid int64
+	// backlog is the bytes of its plans that count in the executor's backlog. While defers is set, it makes
+	// no plan if that backlog is full.
+	backlog int64
+	defers  bool
 
 	reservation *mem.Reservation // nil if the plan allocates one block at most
 	// newWeights is the part of the reservation that went to weights which were not in memory.

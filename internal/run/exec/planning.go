@@ -23,14 +23,25 @@ type Prepared struct {
 }
 
 // makePlan plans a request. The plan's weights belong to root, which is nil for an eager operator.
-// Paid is what the caller has been charged for planning.
-func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program, paid int64) (*Prepared, error) {
-	done, err := e.startPlanning(ctx, r.PlanningBytes(), paid)
+// Payer is the job that will wait for memory with this plan, or nil.
+func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program, payer *Job) (*Prepared, error) {
+	bytes, paid := r.PlanningBytes(), int64(0)
+	if payer != nil {
+		paid = payer.run.paid
+	}
+	done, err := e.startPlanning(ctx, bytes, paid)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
+	if payer != nil && payer.run.defers && paid == 0 && e.backlog.full() {
+		return nil, errBacklog
+	}
 	r.Context, r.Slack = ctx, e.config.Slack
+	if e.plannerCharge(bytes) > 0 {
+		r.BeforePass = func() { collectGarbage(bytes) }
+		defer collectGarbage(bytes)
+	}
 	made, err := e.MakePlan(e.Device, r)
 	if err != nil {
 		return nil, err
@@ -44,5 +55,8 @@ func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Prog
 	p.unreserved = r.AnyLayout && p.Blocks <= 1 && !p.Dynamic && p.Weights == nil
 	p.single = p.unreserved && len(p.Steps) == 1 && p.Steps[0].Run != nil && len(p.Steps[0].Out) == 1 &&
 		p.Arena+p.Scratch == 0 && p.Constants == nil && e.config.Observe == nil
+	if payer != nil {
+		payer.joinBacklog(p)
+	}
 	return p, nil
 }

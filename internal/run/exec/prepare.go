@@ -76,14 +76,12 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 		cache = &e.callPlans
 	}
 	if payer != nil && e.planningCharge(program, &terms) > 0 && !e.Plans.has(key) {
-		if err := payer.payForPlanning(); err != nil {
+		if err := payer.payForPlanning(0); err != nil {
 			return nil, err
 		}
 	}
 	return cache.get(ctx, key, program.Root, func() (*Prepared, error) {
-		var paid int64
 		if payer != nil {
-			paid = payer.run.paid
 			e.Admission.Working(+1)
 			defer e.Admission.Working(-1)
 		}
@@ -96,7 +94,7 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 				elements = elements[1:]
 			}
 		}
-		return e.makePlan(ctx, r, program.Root, paid)
+		return e.makePlan(ctx, r, program.Root, payer)
 	})
 }
 
@@ -134,7 +132,7 @@ func (e *Executor) PrepareOp(ctx context.Context, o *Op, inputs []Value, gradien
 	return e.Plans.get(ctx, appendInputs(appendList(key, gradients), inputs), nil, func() (*Prepared, error) {
 		r := request(plan.NewProgram(o.Graph(len(inputs))), inputs)
 		r.AnyLayout, r.Gradients, r.Results = true, gradients, 1+o.Extra
-		return e.makePlan(ctx, r, nil, 0)
+		return e.makePlan(ctx, r, nil, nil)
 	})
 }
 
