@@ -40,6 +40,9 @@ type Request struct {
 	Step *autodiff.Step
 	// BeforePass, if set, is called before each pass over a graph, when what the last pass discarded is garbage.
 	BeforePass func()
+	// BeforeShrinking, if set, is called before the search for a smaller plan, which takes several times
+	// the heap of one pass. Its error ends planning.
+	BeforeShrinking func() error
 }
 
 // Input describes one input of a run.

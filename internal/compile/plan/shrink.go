@@ -35,6 +35,11 @@ type candidate struct {
 // The sequence of candidates does not depend on the limit. The smallest limit that works is therefore the
 // same whatever was asked for, and a run with exactly that limit uses all of it.
 func (p *planner) shrink() (*Plan, error) {
+	if p.BeforeShrinking != nil {
+		if err := p.BeforeShrinking(); err != nil {
+			return nil, err
+		}
+	}
 	var best *Plan
 	smallest := p.plan
 	search := &search{plain: p}

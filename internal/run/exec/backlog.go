@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/ebb/ebb/internal/compile/plan"
 )
 
 // backlogAllowance is how much of Go's heap the plans of waiting jobs may take before no more are made.
@@ -23,8 +25,16 @@ type backlog struct {
 
 func (b *backlog) full() bool { return b.bytes.Load() > backlogAllowance }
 
+// checkBacklog returns errBacklog if the job should put its planning off. The job may be nil.
+func (j *Job) checkBacklog() error {
+	if j != nil && j.run.defers && j.run.paid == 0 && j.backlog.full() {
+		return errBacklog
+	}
+	return nil
+}
+
 // joinBacklog counts a plan that the job has just made.
-func (j *Job) joinBacklog(p *Prepared) {
+func (j *Job) joinBacklog(p *plan.Plan) {
 	if r := j.run; r.paid == 0 {
 		bytes := p.Bytes()
 		r.backlog += bytes

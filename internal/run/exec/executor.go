@@ -84,6 +84,7 @@ func New(d device.Device, config Config) (*Executor, error) {
 	e.heap.account.Permanent = true
 	e.Admission.CloseAccount(&e.heap.account) // so that nobody waits for it to finish
 	e.heap.small, e.heap.large = semaphore.NewWeighted(smallPlanningAllowance), semaphore.NewWeighted(planningAllowance)
+	e.heap.smallSearch, e.heap.largeSearch = semaphore.NewWeighted(1), semaphore.NewWeighted(1)
 	e.backlog.turn, e.backlog.shrunk = make(chan struct{}, 1), make(chan struct{}, 1)
 	e.Plans.init(e, cacheAllowance)
 	e.callPlans.init(e, callCacheAllowance)

@@ -53,6 +53,8 @@ type heapUse struct {
 	account admit.Account
 
 	small, large *semaphore.Weighted
+	// Each of these admits one search for a smaller plan.
+	smallSearch, largeSearch *semaphore.Weighted
 }
 
 // AddGraph charges the budget for a graph of that many bytes, and waits for that if it must.

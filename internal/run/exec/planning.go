@@ -25,24 +25,8 @@ type Prepared struct {
 // makePlan plans a request. The plan's weights belong to root, which is nil for an eager operator.
 // Payer is the job that will wait for memory with this plan, or nil.
 func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Program, payer *Job) (*Prepared, error) {
-	bytes, paid := r.PlanningBytes(), int64(0)
-	if payer != nil {
-		paid = payer.run.paid
-	}
-	done, err := e.startPlanning(ctx, bytes, paid)
-	if err != nil {
-		return nil, err
-	}
-	defer done()
-	if payer != nil && payer.run.defers && paid == 0 && e.backlog.full() {
-		return nil, errBacklog
-	}
 	r.Context, r.Slack = ctx, e.config.Slack
-	if e.plannerCharge(bytes) > 0 {
-		r.BeforePass = func() { collectGarbage(bytes) }
-		defer collectGarbage(bytes)
-	}
-	made, err := e.MakePlan(e.Device, r)
+	made, err := e.planWithinHeap(r, payer)
 	if err != nil {
 		return nil, err
 	}
@@ -55,8 +39,50 @@ func (e *Executor) makePlan(ctx context.Context, r plan.Request, root *plan.Prog
 	p.unreserved = r.AnyLayout && p.Blocks <= 1 && !p.Dynamic && p.Weights == nil
 	p.single = p.unreserved && len(p.Steps) == 1 && p.Steps[0].Run != nil && len(p.Steps[0].Out) == 1 &&
 		p.Arena+p.Scratch == 0 && p.Constants == nil && e.config.Observe == nil
-	if payer != nil {
-		payer.joinBacklog(p)
-	}
 	return p, nil
+}
+
+// planWithinHeap runs the planner when Go's heap has memory for it, and keeps its garbage small.
+func (e *Executor) planWithinHeap(r plan.Request, payer *Job) (*plan.Plan, error) {
+	bytes, paid := r.PlanningBytes(), int64(0)
+	if payer != nil {
+		paid = payer.run.paid
+	}
+	done, err := e.startPlanning(r.Context, bytes, paid)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	if err := payer.checkBacklog(); err != nil {
+		return nil, err
+	}
+
+	// Searches for a smaller plan take turns. Small programs have their own, so they never wait behind a large one.
+	turn, shrinking := e.heap.smallSearch, false
+	if bytes > maxSmallPlanning {
+		turn = e.heap.largeSearch
+	}
+	r.BeforeShrinking = func() error {
+		if turn.Acquire(r.Context, 1) != nil {
+			return context.Cause(r.Context)
+		}
+		shrinking = true
+		return payer.checkBacklog()
+	}
+	r.BeforePass = func() {
+		if shrinking || e.plannerCharge(bytes) > 0 {
+			collectGarbage(bytes)
+		}
+	}
+	defer func() {
+		r.BeforePass() // for the garbage of the last pass
+		if shrinking {
+			turn.Release(1)
+		}
+	}()
+	made, err := e.MakePlan(e.Device, r)
+	if err == nil && payer != nil {
+		payer.joinBacklog(made)
+	}
+	return made, err
 }
