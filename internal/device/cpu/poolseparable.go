@@ -32,6 +32,12 @@ func (s *separablePool) lines(c *target.Call, first, end, slot int) {
 		Reduction: s.reduction, Dst: columns, Pixels: x.In, Channels: s.channels, Scale: 1,
 		RowStep: d.Dilation * s.in.space[axisD], ColStep: y.Dilation * s.in.space[axisH],
 	}
+	// The first pass treats all floats of a line alike. If they are consecutive, it can read them in order.
+	lanes := s.isa.Lanes
+	flat := s.in.space[axisW] == s.channels && x.In*s.channels%lanes == 0
+	if flat {
+		down.Dst.Stride, down.Pixels, down.Channels = lanes, x.In*s.channels/lanes, lanes
+	}
 	along := kernel.Window{Reduction: s.reduction, Channels: s.channels, Rows: 1, ColStep: x.Dilation * s.channels}
 	for line := first; line < end; line++ {
 		n, z, row := line/y.Out/d.Out, line/y.Out%d.Out, line%y.Out
@@ -40,6 +46,9 @@ func (s *separablePool) lines(c *target.Call, first, end, slot int) {
 		down.Rows, down.Cols = endPlane-firstPlane, endRow-firstRow
 		if down.Rows > 0 && down.Cols > 0 {
 			down.Src = s.in.pixels(floats(c.In[0]), n, front+firstPlane*d.Dilation, top+firstRow*y.Dilation, 0)
+		}
+		if flat {
+			down.Src.Stride = lanes
 		}
 		s.isa.ReduceWindows(&down)
 		out := s.out.pixels(floats(c.Out[0]), n, z, row, 0)
