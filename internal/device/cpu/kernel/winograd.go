@@ -5,9 +5,11 @@ package kernel
 // is 24 products in place of 72. Unlike a larger block, two rows leave each output depending on only its own
 // three rows of input, even in its rounding, so an image can be split between any two rows.
 const (
-	BlockRows, BlockCols       = 2, 4
-	PositionRows, PositionCols = BlockRows + 2, BlockCols + 2
-	Positions                  = PositionRows * PositionCols
+	BlockRows    = 2
+	BlockCols    = 4
+	PositionRows = BlockRows + 2
+	PositionCols = BlockCols + 2
+	Positions    = PositionRows * PositionCols
 )
 
 // The transforms as matrices, down and across. The assembly has them factored.
