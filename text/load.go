@@ -119,7 +119,8 @@ func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) 
 	if err != nil {
 		return err
 	}
-	m.tables, err = rt.NewGraph(m.name, func() error {
+	m.closer, err = rt.NewGraph(m.name, func() error {
+		m.batcher.close(fmt.Errorf("%s: %w", m.name, ebb.ErrClosed))
 		m.tokenizer.Close()
 		return nil
 	})

@@ -19,7 +19,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/arch"
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/program"
@@ -56,8 +55,8 @@ type Model struct {
 	encoder   *arch.Encoder
 	program   *program.Model
 	tokenizer *tokenizer.Tokenizer
-	// tables closes the tokenizer, with the runtime at the latest.
-	tables     *run.Graph
+	// closer stops the batcher and closes the tokenizer, with the runtime at the latest.
+	closer     *run.Graph
 	tableBytes atomic.Int64
 	batcher    batcher
 	// batchRows is the size of a full batch, or 0 until one has been needed.
@@ -109,11 +108,10 @@ func (m *Model) MinBudget(ctx context.Context) (int64, error) {
 	return m.tableBytes.Load() + r.Inputs + r.Plan.Total(), nil
 }
 
-// Close fails the calls that are under way with [ebb.ErrClosed], and frees all that the model holds.
+// Close fails the calls that are under way with ebb.ErrClosed, and frees all that the model holds.
 // Closing the runtime closes the model too. Closing twice is harmless.
 func (m *Model) Close() error {
-	m.batcher.close(fmt.Errorf("%s: %w", m.name, ebb.ErrClosed))
-	return errors.Join(m.program.Close(), m.tables.Close())
+	return errors.Join(m.closer.Close(), m.program.Close())
 }
 
 // require fails unless the model is of one of the kinds that can do a job.

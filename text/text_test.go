@@ -149,7 +149,15 @@ func TestAnEndlessStreamIsReadOnlyALittleAhead(t *testing.T) {
 }
 
 func TestCallersShareAModelUntilItCloses(t *testing.T) {
-	m, texts := newFixture(t, "bert", noHead, 24).load(), mixedTexts(32)
+	folder := newFixture(t, "bert", noHead, 24).folder
+	rt, _ := ebbtest.Open(t, 64<<20)
+	m := ebbtest.Must(text.Load(t.Context(), rt, folder))
+	shareUntilClosed(t, m, m.Close)
+	shareUntilClosed(t, ebbtest.Must(text.Load(t.Context(), rt, folder)), rt.Close)
+}
+
+func shareUntilClosed(t *testing.T, m *text.Model, closeModel func() error) {
+	texts := mixedTexts(32)
 	want := ebbtest.Must(m.Embed(t.Context(), texts))
 	var served, callers sync.WaitGroup
 	served.Add(len(texts))
@@ -178,6 +186,6 @@ func TestCallersShareAModelUntilItCloses(t *testing.T) {
 		})
 	}
 	served.Wait()
-	ebbtest.Check(t, m.Close())
+	ebbtest.Check(t, closeModel())
 	callers.Wait()
 }

@@ -49,8 +49,11 @@ func (rt *Runtime) Scope(ctx context.Context) *Scope {
 }
 
 // ProgramScope returns a scope for the tensors that a program owns.
-func (rt *Runtime) ProgramScope() *Scope {
-	s := rt.Scope(context.Background())
+func (rt *Runtime) ProgramScope() *Scope { return rt.InternalScope(context.Background()) }
+
+// InternalScope returns a scope that the user cannot close, so its tensors are no leak if the runtime closes first.
+func (rt *Runtime) InternalScope(ctx context.Context) *Scope {
+	s := rt.Scope(ctx)
 	s.state.excused.Store(true)
 	return s
 }
