@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"slices"
@@ -90,14 +91,14 @@ func (p dotPacking) packColumn(dst []float32, column []byte, col int) {
 }
 
 // sumSigned returns the sum of some bytes, each read as signed once it is flipped.
-func sumSigned(bytes []byte, flip byte) (sum int32) {
+func sumSigned(data []byte, flip byte) (sum int32) {
 	const evenBytes = 0x00ff00ff00ff00ff
 	unsign := uint64(flip^0x80) * 0x0101010101010101
-	for ; len(bytes) >= 8; bytes = bytes[8:] {
-		eight := binary.LittleEndian.Uint64(bytes) ^ unsign
+	for ; len(data) >= 8; data = data[8:] {
+		eight := binary.LittleEndian.Uint64(data) ^ unsign
 		sum += int32((eight&evenBytes+eight>>8&evenBytes)*0x0001000100010001>>48) - 8*128
 	}
-	for _, x := range bytes {
+	for _, x := range data {
 		sum += int32(int8(x ^ flip))
 	}
 	return sum
@@ -196,6 +197,20 @@ func (q *integer) rowTerms(c *target.Call, slot int, t *patch) []float32 {
 	return terms[1:]
 }
 
+// rowFactors sets dst to the factors of rowTerms for the columns from a channel on, and reports whether any is not 0.
+func (q *integer) rowFactors(c *target.Call, dst []float32, channel int) bool {
+	byChannel(dst, optional(c, op.WeightZero), channel)
+	if q.flip == 0 && bytes.Equal(tensor.Raw(dst), tensor.Raw(noOffsets[:len(dst)])) {
+		return false
+	}
+	factors, set := int32s(dst), int32(0)
+	for i, zero := range dst {
+		factors[i] = q.flip - int32(zero)
+		set |= factors[i]
+	}
+	return set != 0
+}
+
 // compute computes the columns of a patch from t.col to end. The patch starts at element at of the
 // output.
 func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
@@ -207,23 +222,28 @@ func (q *integer) compute(c *target.Call, slot int, t *patch, end, at int) {
 		clear(vectors)
 		q.startSums(c, slot, start, panel, channel)
 		q.channelFactors(c, int32s(start), scales, bias, channel)
-		byChannel(factors, optional(c, op.WeightZero), channel)
-		whole := int32s(factors)
-		for i, zero := range factors {
-			whole[i] = q.flip - int32(zero)
-			if whole[i] != 0 && terms == nil {
-				terms = q.rowTerms(c, slot, t)
-			}
+		if q.rowFactors(c, factors, channel) && terms == nil {
+			terms = q.rowTerms(c, slot, t)
 		}
 		sums := kernel.Matrix{Data: q.sums.floats(c, slot), Stride: q.floats.Padded(n)}
 		ahead := panel[q.depth*q.isa.Padded(n):]
 		ahead = ahead[:min(len(ahead), q.depth*q.isa.Panel, max(q.size()-cachedB, 0))]
-		for row, step := 0, evenPartSize(t.rows, shortBlock, kernel.TileRows); row < t.rows; row += step {
-			p := t.product(row, step)
+		out, storesBytes := q.byteOutput(c, q.isa, scales, bias, n)
+		maxRows := shortBlock
+		if storesBytes { // the buffer of sums does not limit the rows, but a call should stay short
+			maxRows = max(min(blockOfA/q.depth, 16*shortBlock), shortBlock)
+		}
+		for row, step := 0, evenPartSize(t.rows, maxRows, kernel.TileRows); row < t.rows; row += step {
+			p, first := kernel.ByteProduct{Product: t.product(row, step), Out: out}, at+row*q.stride+channel
 			p.Depth, p.Jumps, p.B, p.Cols, p.C, p.Bias, p.Factors = q.run, q.jumps, panel, n, sums, start, factors
 			p.Start, p.Ahead = kernel.Matrix{Data: terms, Stride: 1}.From(row, 0), ahead[len(ahead)*row/t.rows:len(ahead)*(row+p.Rows)/t.rows]
-			q.isa.Multiply(&p)
-			q.store(c, sums, scales, bias, p.Rows, n, at+row*q.stride+channel)
+			if storesBytes {
+				p.Out.Dst.Data = c.Out[0][first:]
+				q.isa.MultiplyToBytes(&p)
+			} else {
+				q.isa.Multiply(&p.Product)
+				q.store(c, sums, scales, bias, p.Rows, n, first)
+			}
 		}
 	}
 }

@@ -95,8 +95,10 @@ func (d *integerDepthwise) compute(c *target.Call, i, slot int) {
 	w := kernel.ByteWindow{
 		Dst: d.sums.floats(c, slot), Src: ring, Lines: lines[:d.y.Kernel], Weights: table[2*d.padded:],
 		Cols: d.x.Kernel, ColStep: d.x.Dilation * d.channels, PixelStep: d.x.Stride * d.channels,
-		Pixels: roundUp(pixels, kernel.ByteWindowPixels), Channels: d.padded,
+		Pixels: pixels, Channels: d.padded,
 	}
+	out, storesBytes := d.byteOutput(c, d.floats, table, table[d.padded:], d.channels)
+	w.Out = out
 	for row := top; row < min(top+d.lines, d.y.Out); row++ {
 		for k := range w.Lines {
 			line, at := row*d.y.Stride-d.y.Before+k*d.y.Dilation, slots
@@ -109,8 +111,14 @@ func (d *integerDepthwise) compute(c *target.Call, i, slot int) {
 				copy(ring[lines[k]+skipped:], c.In[0][d.in.offset(n, 0, line, from):][:(to-from)*d.channels])
 			}
 		}
+		first := d.out.offset(n, 0, row, left)
+		if storesBytes {
+			w.Out.Dst.Data = c.Out[0][first:]
+		}
 		d.floats.SumByteWindows(&w)
-		d.store(c, kernel.Matrix{Data: w.Dst, Stride: d.padded}, table, table[d.padded:], pixels, d.channels, d.out.offset(n, 0, row, left))
+		if !storesBytes {
+			d.store(c, kernel.Matrix{Data: w.Dst, Stride: d.padded}, table, table[d.padded:], pixels, d.channels, first)
+		}
 	}
 }
 

@@ -66,6 +66,16 @@ func (s *integerStore) channelFactors(c *target.Call, start []int32, scales, off
 	}
 }
 
+// byteOutput lets a kernel of isa store that many columns itself. Its Dst has no data, which the caller
+// sets, and ok is false if the sums must go through store instead.
+func (s *integerStore) byteOutput(c *target.Call, isa *kernel.ISA, scales, offsets []float32, cols int) (out kernel.ByteOutput, ok bool) {
+	if !s.direct || !isa.StoresBytes(cols) {
+		return out, false
+	}
+	to := s.then.byteRange(scalar(c, op.ResultScale), scalar(c, op.ResultZero))
+	return kernel.ByteOutput{Dst: kernel.Bytes{Stride: s.stride}, Scale: scales, Offset: offsets, To: to}, true
+}
+
 // store writes a block of the result, from element at on. It overwrites sums, whose rows are padded to whole vectors.
 func (s *integerStore) store(c *target.Call, sums kernel.Matrix, scales, offsets []float32, rows, cols, at int) {
 	isa, scale, zero := s.floats, scalar(c, op.ResultScale), scalar(c, op.ResultZero)

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"encoding/binary"
-
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
@@ -21,12 +19,19 @@ func bindPadPlanes(b *binder) {
 		padding := uint32(scalar(c, 1)) * 0x01010101 &^ mask
 		for first < end {
 			n := min(end-first, pixels-first%pixels)
-			in, out := c.In[0][first/pixels*planes*pixels+first%pixels:], c.Out[0][4*first:]
-			second, third := in[min(1, planes-1)*pixels:][:n], in[(planes-1)*pixels:][:n]
-			for i, x := range in[:n] {
-				binary.LittleEndian.PutUint32(out[4*i:], (uint32(x)|uint32(second[i])<<8|uint32(third[i])<<16)&mask|padding)
-			}
+			in, out := c.In[0][first/pixels*planes*pixels+first%pixels:], tensor.As[uint32](c.Out[0])[first:][:n]
+			interleavePlanes(out, in, in[min(1, planes-1)*pixels:], in[(planes-1)*pixels:], mask, padding)
 			first += n
 		}
 	})
+}
+
+// interleavePlanes is not inlined, since its loop would then spill registers.
+//
+//go:noinline
+func interleavePlanes(out []uint32, first, second, third []byte, mask, padding uint32) {
+	first, second, third = first[:len(out)], second[:len(out)], third[:len(out)]
+	for i := range out {
+		out[i] = (uint32(first[i])|uint32(second[i])<<8|uint32(third[i])<<16)&mask | padding
+	}
 }

@@ -69,6 +69,37 @@ func (isa *ISA) requantizeTail(dst Bytes, sums Matrix, scale, offset []float32, 
 	}
 }
 
+// A ByteOutput makes a kernel do the work of Requantize as it stores its sums, with the same result.
+type ByteOutput struct {
+	Dst           Bytes
+	Scale, Offset []float32
+	To            ByteRange
+}
+
+// StoresBytes reports whether the kernels take a ByteOutput of that many columns.
+func (isa *ISA) StoresBytes(cols int) bool { return isa.table != nil && cols&(isa.Lanes-1) == 0 }
+
+func (o *ByteOutput) check(isa *ISA, rows, cols int) {
+	if !isa.StoresBytes(cols) {
+		panic("kernel: only assembly stores bytes, and only whole vectors")
+	}
+	_, _, _ = o.Dst.Data[(rows-1)*o.Dst.Stride+cols-1], o.Scale[cols-1], o.Offset[cols-1]
+}
+
+// A ByteProduct is a product of Dots that is stored to Out in place of C.
+type ByteProduct struct {
+	Product // first, since the assembly is that of other products
+	Out     ByteOutput
+}
+
+// MultiplyToBytes computes a ByteProduct. It is a method of ISA.Dots.
+func (isa *ISA) MultiplyToBytes(p *ByteProduct) {
+	p.Out.check(isa, p.Rows, p.Cols)
+	p.toBytes, p.C = 1, Matrix{Data: p.Out.Scale} // C is checked, but not written
+	isa.Multiply(&p.Product)
+	p.toBytes, p.C = 0, Matrix{}
+}
+
 // A ByteSum is a*ScaleA + (b*ScaleB + Offset), as a byte.
 type ByteSum struct {
 	ScaleA, ScaleB, Offset float32
@@ -110,15 +141,16 @@ const (
 // ByteWindow describes a depthwise convolution of unsigned bytes, for a line of pixels whose channels are
 // consecutive. The sums are taken in float32, so they are exact as long as they stay below 2^24.
 type ByteWindow struct {
-	// Dst gets a row of Channels int32s for each pixel.
+	// Dst gets a row of Channels int32s for each pixel, unless Out has a destination.
 	Dst []float32
+	Out ByteOutput
 	// Row r of the taps of pixel p starts at Src[Lines[r] + p*PixelStep], and has Cols taps that are ColStep apart.
 	Src                      []byte
 	Lines                    []int
 	Cols, ColStep, PixelStep int
 	// Weights has a row of Channels that the sums start from, and then one for each tap. All are whole numbers.
 	Weights []float32
-	// Pixels is a multiple of ByteWindowPixels, and Channels is a whole number of vectors. Neither is 0.
+	// Channels is a whole number of vectors. Src and Dst must have space for Pixels rounded up to ByteWindowPixels.
 	Pixels, Channels int
 
 	// For the assembly.
@@ -128,13 +160,20 @@ type ByteWindow struct {
 
 // SumByteWindows computes a line of windows.
 func (isa *ISA) SumByteWindows(w *ByteWindow) {
-	w.tiles, w.vectors, w.rows = w.Pixels/ByteWindowPixels, w.Channels/isa.Lanes, len(w.Lines)
+	w.tiles, w.vectors, w.rows = (w.Pixels+ByteWindowPixels-1)/ByteWindowPixels, w.Channels/isa.Lanes, len(w.Lines)
 	if w.tiles <= 0 || w.vectors <= 0 || w.rows == 0 || w.Cols <= 0 {
 		panic("kernel: a window of bytes needs pixels, channels and taps")
 	}
-	_, _ = w.Dst[w.Pixels*w.Channels-1], w.Weights[(w.rows*w.Cols+1)*w.Channels-1]
+	pixels, pixelBytes := w.tiles*ByteWindowPixels, 4*w.Channels
+	if w.Out.Dst.Data != nil {
+		w.Out.check(isa, w.Pixels, w.Channels)
+		pixelBytes = w.Out.Dst.Stride
+	} else {
+		_ = w.Dst[pixels*w.Channels-1]
+	}
+	_ = w.Weights[(w.rows*w.Cols+1)*w.Channels-1]
 	for _, line := range w.Lines {
-		_ = w.Src[line:][(w.Pixels-1)*w.PixelStep+(w.Cols-1)*w.ColStep+w.Channels-1]
+		_ = w.Src[line:][(pixels-1)*w.PixelStep+(w.Cols-1)*w.ColStep+w.Channels-1]
 	}
 	if isa.table == nil {
 		w.portable()
@@ -145,12 +184,12 @@ func (isa *ISA) SumByteWindows(w *ByteWindow) {
 	if (w.Cols == 3 || w.Cols == 5) && (w.PixelStep == w.ColStep || w.PixelStep == 2*w.ColStep) {
 		form, w.step = w.Cols-3+w.PixelStep/w.ColStep, w.ColStep
 	}
-	w.rowBytes, w.tileSrcBytes, w.tileDstBytes = 4*w.Channels, ByteWindowPixels*w.PixelStep, ByteWindowPixels*4*w.Channels
+	w.rowBytes, w.tileSrcBytes, w.tileDstBytes = 4*w.Channels, ByteWindowPixels*w.PixelStep, ByteWindowPixels*pixelBytes
 	call(isa.table.byteWindow[form], w)
 }
 
 func (w *ByteWindow) portable() {
-	for p := range w.Pixels {
+	for p := range w.tiles * ByteWindowPixels {
 		sums := w.Dst[p*w.Channels:][:w.Channels]
 		copy(sums, w.Weights)
 		for tap := range w.rows * w.Cols {

@@ -2,6 +2,8 @@ package kernel
 
 import (
 	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -60,4 +62,40 @@ func TestSumByteWindows(t *testing.T) {
 		isa.SumByteWindows(&w)
 		return tensor.Values[float32](tensor.Vector(tensor.As[int32](tensor.Raw(w.Dst))...))
 	})
+}
+
+func TestStoringBytesIsTheSameAsRequantizing(t *testing.T) {
+	for _, isa := range Available()[1:] {
+		for seed := range uint64(200) {
+			r, dots := trial{rand.New(rand.NewPCG(seed, 1)), t}, isa.Dots
+			rows, cols, depth := 1+r.IntN(20), dots.Lanes*(1+r.IntN(dots.Panel/dots.Lanes)), 1+r.IntN(3)
+			if seed%2 == 1 {
+				cols = isa.Padded(cols)
+			}
+			padded := isa.Padded(cols)
+			out := ByteOutput{Bytes{r.bytes((rows-1)*(cols+1) + cols), cols + 1}, r.floats(padded), r.wholeNumbers(padded, 9), r.byteRange()}
+			for i := range out.Scale {
+				out.Scale[i] /= 300
+			}
+			want, sums := Bytes{slices.Clone(out.Dst.Data), cols + 1}, Matrix{r.floats((rows + ByteWindowPixels) * padded), padded}
+			switch {
+			case seed%2 == 1:
+				w := ByteWindow{Dst: sums.Data, Src: r.bytes((rows + 10) * cols), Lines: []int{0}, Cols: depth, ColStep: cols, PixelStep: cols, Pixels: rows, Channels: cols}
+				w.Weights = r.wholeNumbers((1+depth)*cols, 255)
+				isa.SumByteWindows(&w)
+				w.Dst, w.Out = nil, out
+				isa.SumByteWindows(&w)
+			case dots.StoresBytes(cols):
+				p := Product{A: r.matrix(rows, depth), Depth: depth, B: r.floats(depth * cols), C: sums, Rows: rows, Cols: cols}
+				dots.MultiplyToBytes(&ByteProduct{p, out})
+				dots.Multiply(&p)
+			default:
+				continue
+			}
+			isa.Requantize(want, sums, out.Scale, out.Offset, out.To, rows, cols)
+			if !slices.Equal(out.Dst.Data, want.Data) {
+				t.Fatalf("%s, seed %d: got %v, want %v", isa.Name, seed, out.Dst.Data, want.Data)
+			}
+		}
+	}
 }

@@ -491,8 +491,39 @@ l15:
 	ADD R12, R1
 	JMP l13
 l14:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l17
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V1.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V3.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F5
+	FMOVQ 0(R13), F6
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea61cdf // orr v31, v6, v6
+	WORD $0x4e25cc1f // fmla v31, v0, v5
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e21c400 // fmaxnm v0, v0, v1
+	WORD $0x4ea2f400 // fmin v0, v0, v2
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea38400 // add v0, v0, v3
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l18
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l19
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -510,8 +541,8 @@ skip9:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l18
-l17:
+	JMP l20
+l19:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -521,13 +552,14 @@ l17:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l20:
 l18:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l19
+	CBZ R12, l21
 	JMP l1
-l19:
+l21:
 	RET
 
 TEXT product1x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -1078,8 +1110,53 @@ l15:
 	ADD R12, R1
 	JMP l13
 l14:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l17
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V4.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F6
+	FMOVQ 0(R13), F7
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ 16(R12), F6
+	FMOVQ 16(R13), F7
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e22c400 // fmaxnm v0, v0, v2
+	WORD $0x4e22c421 // fmaxnm v1, v1, v2
+	WORD $0x4ea3f400 // fmin v0, v0, v3
+	WORD $0x4ea3f421 // fmin v1, v1, v3
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea48400 // add v0, v0, v4
+	WORD $0x4ea48421 // add v1, v1, v4
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l18
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l19
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -1099,8 +1176,8 @@ skip18:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l18
-l17:
+	JMP l20
+l19:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -1111,13 +1188,14 @@ l17:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l20:
 l18:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l19
+	CBZ R12, l21
 	JMP l1
-l19:
+l21:
 	RET
 
 TEXT product1x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -1722,8 +1800,67 @@ l15:
 	ADD R12, R1
 	JMP l13
 l14:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l17
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V5.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F7
+	FMOVQ 0(R13), F8
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc1f // fmla v31, v0, v7
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ 16(R12), F7
+	FMOVQ 16(R13), F8
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc3f // fmla v31, v1, v7
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	FMOVQ 32(R12), F7
+	FMOVQ 32(R13), F8
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc5f // fmla v31, v2, v7
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e23c400 // fmaxnm v0, v0, v3
+	WORD $0x4e23c421 // fmaxnm v1, v1, v3
+	WORD $0x4e23c442 // fmaxnm v2, v2, v3
+	WORD $0x4ea4f400 // fmin v0, v0, v4
+	WORD $0x4ea4f421 // fmin v1, v1, v4
+	WORD $0x4ea4f442 // fmin v2, v2, v4
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea58400 // add v0, v0, v5
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x4ea58442 // add v2, v2, v5
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l18
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l19
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -1744,8 +1881,8 @@ skip27:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l18
-l17:
+	JMP l20
+l19:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -1757,13 +1894,14 @@ l17:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l20:
 l18:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l19
+	CBZ R12, l21
 	JMP l1
-l19:
+l21:
 	RET
 
 TEXT product1x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -2422,8 +2560,70 @@ l15:
 	ADD R12, R1
 	JMP l13
 l14:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l17
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V6.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F8
+	FMOVQ 0(R13), F9
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	FMOVQ 16(R12), F8
+	FMOVQ 16(R13), F9
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	FMOVQ 32(R12), F8
+	FMOVQ 32(R13), F9
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	FMOVQ 48(R12), F8
+	FMOVQ 48(R13), F9
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x4e24c442 // fmaxnm v2, v2, v4
+	WORD $0x4e24c463 // fmaxnm v3, v3, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4ea5f421 // fmin v1, v1, v5
+	WORD $0x4ea5f442 // fmin v2, v2, v5
+	WORD $0x4ea5f463 // fmin v3, v3, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea68421 // add v1, v1, v6
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea68463 // add v3, v3, v6
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l18
+l17:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l19
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -2445,8 +2645,8 @@ skip36:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l18
-l17:
+	JMP l20
+l19:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -2459,13 +2659,14 @@ l17:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l20:
 l18:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l19
+	CBZ R12, l21
 	JMP l1
-l19:
+l21:
 	RET
 
 TEXT strided1<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -3336,8 +3537,53 @@ l16:
 	ADD R12, R2
 	JMP l14
 l15:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l18
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V2.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V4.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F6
+	FMOVQ 0(R13), F7
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e26cc1f // fmla v31, v0, v6
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea71cff // orr v31, v7, v7
+	WORD $0x4e26cc3f // fmla v31, v1, v6
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e22c400 // fmaxnm v0, v0, v2
+	WORD $0x4ea3f400 // fmin v0, v0, v3
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea48400 // add v0, v0, v4
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e22c421 // fmaxnm v1, v1, v2
+	WORD $0x4ea3f421 // fmin v1, v1, v3
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea48421 // add v1, v1, v4
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l19
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -3366,8 +3612,8 @@ skip53:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l19
-l18:
+	JMP l21
+l20:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -3380,13 +3626,14 @@ l18:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l21:
 l19:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l20
+	CBZ R12, l22
 	JMP l1
-l20:
+l22:
 	RET
 
 TEXT product2x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -4122,8 +4369,79 @@ l16:
 	ADD R12, R2
 	JMP l14
 l15:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l18
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V6.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F8
+	FMOVQ 0(R13), F9
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	FMOVQ 16(R12), F8
+	FMOVQ 16(R13), F9
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4ea5f421 // fmin v1, v1, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x4ea68421 // add v1, v1, v6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e24c442 // fmaxnm v2, v2, v4
+	WORD $0x4e24c463 // fmaxnm v3, v3, v4
+	WORD $0x4ea5f442 // fmin v2, v2, v5
+	WORD $0x4ea5f463 // fmin v3, v3, v5
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x4ea68463 // add v3, v3, v6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l19
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -4156,8 +4474,8 @@ skip67:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l19
-l18:
+	JMP l21
+l20:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -4172,13 +4490,14 @@ l18:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l21:
 l19:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l20
+	CBZ R12, l22
 	JMP l1
-l20:
+l22:
 	RET
 
 TEXT product2x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -5017,8 +5336,105 @@ l16:
 	ADD R12, R2
 	JMP l14
 l15:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l18
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V8.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F10
+	FMOVQ 0(R13), F11
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	FMOVQ 16(R12), F10
+	FMOVQ 16(R13), F11
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	FMOVQ 32(R12), F10
+	FMOVQ 32(R13), F11
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e26c400 // fmaxnm v0, v0, v6
+	WORD $0x4e26c421 // fmaxnm v1, v1, v6
+	WORD $0x4e26c442 // fmaxnm v2, v2, v6
+	WORD $0x4ea7f400 // fmin v0, v0, v7
+	WORD $0x4ea7f421 // fmin v1, v1, v7
+	WORD $0x4ea7f442 // fmin v2, v2, v7
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea88400 // add v0, v0, v8
+	WORD $0x4ea88421 // add v1, v1, v8
+	WORD $0x4ea88442 // add v2, v2, v8
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c463 // fmaxnm v3, v3, v6
+	WORD $0x4e26c484 // fmaxnm v4, v4, v6
+	WORD $0x4e26c4a5 // fmaxnm v5, v5, v6
+	WORD $0x4ea7f463 // fmin v3, v3, v7
+	WORD $0x4ea7f484 // fmin v4, v4, v7
+	WORD $0x4ea7f4a5 // fmin v5, v5, v7
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4ea88463 // add v3, v3, v8
+	WORD $0x4ea88484 // add v4, v4, v8
+	WORD $0x4ea884a5 // add v5, v5, v8
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 4(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l19
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -5053,8 +5469,8 @@ skip81:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l19
-l18:
+	JMP l21
+l20:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -5071,13 +5487,14 @@ l18:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l21:
 l19:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l20
+	CBZ R12, l22
 	JMP l1
-l20:
+l22:
 	RET
 
 TEXT product2x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -6019,8 +6436,109 @@ l16:
 	ADD R12, R2
 	JMP l14
 l15:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l18
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F12
+	FMOVQ 0(R13), F13
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	FMOVQ 16(R12), F12
+	FMOVQ 16(R13), F13
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	FMOVQ 32(R12), F12
+	FMOVQ 32(R13), F13
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	FMOVQ 48(R12), F12
+	FMOVQ 48(R13), F13
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	ADD R7, R12, R14
+	FMOVQ F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l19
+l18:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l20
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -6057,8 +6575,8 @@ skip95:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l19
-l18:
+	JMP l21
+l20:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -6077,13 +6595,14 @@ l18:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l21:
 l19:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l20
+	CBZ R12, l22
 	JMP l1
-l20:
+l22:
 	RET
 
 TEXT strided2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -7205,8 +7724,67 @@ l17:
 	ADD R12, R3
 	JMP l15
 l16:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l19
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V3.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V5.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F7
+	FMOVQ 0(R13), F8
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc1f // fmla v31, v0, v7
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc3f // fmla v31, v1, v7
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ea81d1f // orr v31, v8, v8
+	WORD $0x4e27cc5f // fmla v31, v2, v7
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e23c400 // fmaxnm v0, v0, v3
+	WORD $0x4ea4f400 // fmin v0, v0, v4
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea58400 // add v0, v0, v5
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e23c421 // fmaxnm v1, v1, v3
+	WORD $0x4ea4f421 // fmin v1, v1, v4
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea58421 // add v1, v1, v5
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e23c442 // fmaxnm v2, v2, v3
+	WORD $0x4ea4f442 // fmin v2, v2, v4
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea58442 // add v2, v2, v5
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l20
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -7246,8 +7824,8 @@ skip119:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l20
-l19:
+	JMP l22
+l21:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -7263,13 +7841,14 @@ l19:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l22:
 l20:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l21
+	CBZ R12, l23
 	JMP l1
-l21:
+l23:
 	RET
 
 TEXT product3x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -8190,8 +8769,105 @@ l17:
 	ADD R12, R3
 	JMP l15
 l16:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l19
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V8.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F10
+	FMOVQ 0(R13), F11
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	FMOVQ 16(R12), F10
+	FMOVQ 16(R13), F11
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e26c400 // fmaxnm v0, v0, v6
+	WORD $0x4e26c421 // fmaxnm v1, v1, v6
+	WORD $0x4ea7f400 // fmin v0, v0, v7
+	WORD $0x4ea7f421 // fmin v1, v1, v7
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea88400 // add v0, v0, v8
+	WORD $0x4ea88421 // add v1, v1, v8
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c442 // fmaxnm v2, v2, v6
+	WORD $0x4e26c463 // fmaxnm v3, v3, v6
+	WORD $0x4ea7f442 // fmin v2, v2, v7
+	WORD $0x4ea7f463 // fmin v3, v3, v7
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea88442 // add v2, v2, v8
+	WORD $0x4ea88463 // add v3, v3, v8
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c484 // fmaxnm v4, v4, v6
+	WORD $0x4e26c4a5 // fmaxnm v5, v5, v6
+	WORD $0x4ea7f484 // fmin v4, v4, v7
+	WORD $0x4ea7f4a5 // fmin v5, v5, v7
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4ea88484 // add v4, v4, v8
+	WORD $0x4ea884a5 // add v5, v5, v8
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l20
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -8237,8 +8913,8 @@ skip138:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l20
-l19:
+	JMP l22
+l21:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -8257,13 +8933,14 @@ l19:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l22:
 l20:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l21
+	CBZ R12, l23
 	JMP l1
-l21:
+l23:
 	RET
 
 TEXT product3x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -9336,8 +10013,143 @@ l17:
 	ADD R12, R3
 	JMP l15
 l16:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l19
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V11.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F13
+	FMOVQ 0(R13), F14
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcc1f // fmla v31, v0, v13
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcc7f // fmla v31, v3, v13
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dccdf // fmla v31, v6, v13
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	FMOVQ 16(R12), F13
+	FMOVQ 16(R13), F14
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcc3f // fmla v31, v1, v13
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcc9f // fmla v31, v4, v13
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dccff // fmla v31, v7, v13
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	FMOVQ 32(R12), F13
+	FMOVQ 32(R13), F14
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcc5f // fmla v31, v2, v13
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dccbf // fmla v31, v5, v13
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eae1ddf // orr v31, v14, v14
+	WORD $0x4e2dcd1f // fmla v31, v8, v13
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e29c400 // fmaxnm v0, v0, v9
+	WORD $0x4e29c421 // fmaxnm v1, v1, v9
+	WORD $0x4e29c442 // fmaxnm v2, v2, v9
+	WORD $0x4eaaf400 // fmin v0, v0, v10
+	WORD $0x4eaaf421 // fmin v1, v1, v10
+	WORD $0x4eaaf442 // fmin v2, v2, v10
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4eab8400 // add v0, v0, v11
+	WORD $0x4eab8421 // add v1, v1, v11
+	WORD $0x4eab8442 // add v2, v2, v11
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e29c463 // fmaxnm v3, v3, v9
+	WORD $0x4e29c484 // fmaxnm v4, v4, v9
+	WORD $0x4e29c4a5 // fmaxnm v5, v5, v9
+	WORD $0x4eaaf463 // fmin v3, v3, v10
+	WORD $0x4eaaf484 // fmin v4, v4, v10
+	WORD $0x4eaaf4a5 // fmin v5, v5, v10
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eab8463 // add v3, v3, v11
+	WORD $0x4eab8484 // add v4, v4, v11
+	WORD $0x4eab84a5 // add v5, v5, v11
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 4(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e29c4c6 // fmaxnm v6, v6, v9
+	WORD $0x4e29c4e7 // fmaxnm v7, v7, v9
+	WORD $0x4e29c508 // fmaxnm v8, v8, v9
+	WORD $0x4eaaf4c6 // fmin v6, v6, v10
+	WORD $0x4eaaf4e7 // fmin v7, v7, v10
+	WORD $0x4eaaf508 // fmin v8, v8, v10
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4eab84c6 // add v6, v6, v11
+	WORD $0x4eab84e7 // add v7, v7, v11
+	WORD $0x4eab8508 // add v8, v8, v11
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l20
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -9386,8 +10198,8 @@ skip157:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l20
-l19:
+	JMP l22
+l21:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -9409,13 +10221,14 @@ l19:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l22:
 l20:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l21
+	CBZ R12, l23
 	JMP l1
-l21:
+l23:
 	RET
 
 TEXT product3x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -10640,8 +11453,148 @@ l17:
 	ADD R12, R3
 	JMP l15
 l16:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l19
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V14.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F16
+	FMOVQ 0(R13), F17
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc1f // fmla v31, v0, v16
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc9f // fmla v31, v4, v16
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd1f // fmla v31, v8, v16
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 16(R12), F16
+	FMOVQ 16(R13), F17
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc3f // fmla v31, v1, v16
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccbf // fmla v31, v5, v16
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	FMOVQ 32(R12), F16
+	FMOVQ 32(R13), F17
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc5f // fmla v31, v2, v16
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccdf // fmla v31, v6, v16
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	FMOVQ 48(R12), F16
+	FMOVQ 48(R13), F17
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc7f // fmla v31, v3, v16
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccff // fmla v31, v7, v16
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e2cc400 // fmaxnm v0, v0, v12
+	WORD $0x4e2cc421 // fmaxnm v1, v1, v12
+	WORD $0x4e2cc442 // fmaxnm v2, v2, v12
+	WORD $0x4e2cc463 // fmaxnm v3, v3, v12
+	WORD $0x4eadf400 // fmin v0, v0, v13
+	WORD $0x4eadf421 // fmin v1, v1, v13
+	WORD $0x4eadf442 // fmin v2, v2, v13
+	WORD $0x4eadf463 // fmin v3, v3, v13
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eae8400 // add v0, v0, v14
+	WORD $0x4eae8421 // add v1, v1, v14
+	WORD $0x4eae8442 // add v2, v2, v14
+	WORD $0x4eae8463 // add v3, v3, v14
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc484 // fmaxnm v4, v4, v12
+	WORD $0x4e2cc4a5 // fmaxnm v5, v5, v12
+	WORD $0x4e2cc4c6 // fmaxnm v6, v6, v12
+	WORD $0x4e2cc4e7 // fmaxnm v7, v7, v12
+	WORD $0x4eadf484 // fmin v4, v4, v13
+	WORD $0x4eadf4a5 // fmin v5, v5, v13
+	WORD $0x4eadf4c6 // fmin v6, v6, v13
+	WORD $0x4eadf4e7 // fmin v7, v7, v13
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eae8484 // add v4, v4, v14
+	WORD $0x4eae84a5 // add v5, v5, v14
+	WORD $0x4eae84c6 // add v6, v6, v14
+	WORD $0x4eae84e7 // add v7, v7, v14
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	ADD R7, R12, R14
+	FMOVQ F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc508 // fmaxnm v8, v8, v12
+	WORD $0x4e2cc529 // fmaxnm v9, v9, v12
+	WORD $0x4e2cc54a // fmaxnm v10, v10, v12
+	WORD $0x4e2cc56b // fmaxnm v11, v11, v12
+	WORD $0x4eadf508 // fmin v8, v8, v13
+	WORD $0x4eadf529 // fmin v9, v9, v13
+	WORD $0x4eadf54a // fmin v10, v10, v13
+	WORD $0x4eadf56b // fmin v11, v11, v13
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eae8508 // add v8, v8, v14
+	WORD $0x4eae8529 // add v9, v9, v14
+	WORD $0x4eae854a // add v10, v10, v14
+	WORD $0x4eae856b // add v11, v11, v14
+	VUZP1 V9.H8, V8.H8, V8.H8
+	VUZP1 V11.H8, V10.H8, V10.H8
+	VUZP1 V10.B16, V8.B16, V8.B16
+	ADD R7, R12, R14
+	FMOVQ F8, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l20
+l19:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l21
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -10693,8 +11646,8 @@ skip176:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l20
-l19:
+	JMP l22
+l21:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -10719,13 +11672,14 @@ l19:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l22:
 l20:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l21
+	CBZ R12, l23
 	JMP l1
-l21:
+l23:
 	RET
 
 TEXT strided3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -12098,8 +13052,81 @@ l18:
 	ADD R12, R4
 	JMP l16
 l17:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l20
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V4.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V6.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F8
+	FMOVQ 0(R13), F9
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc1f // fmla v31, v0, v8
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc3f // fmla v31, v1, v8
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc5f // fmla v31, v2, v8
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ea91d3f // orr v31, v9, v9
+	WORD $0x4e28cc7f // fmla v31, v3, v8
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e24c400 // fmaxnm v0, v0, v4
+	WORD $0x4ea5f400 // fmin v0, v0, v5
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea68400 // add v0, v0, v6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e24c421 // fmaxnm v1, v1, v4
+	WORD $0x4ea5f421 // fmin v1, v1, v5
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea68421 // add v1, v1, v6
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e24c442 // fmaxnm v2, v2, v4
+	WORD $0x4ea5f442 // fmin v2, v2, v5
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea68442 // add v2, v2, v6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e24c463 // fmaxnm v3, v3, v4
+	WORD $0x4ea5f463 // fmin v3, v3, v5
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea68463 // add v3, v3, v6
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -12150,8 +13177,8 @@ skip207:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l21
-l20:
+	JMP l23
+l22:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -12170,13 +13197,14 @@ l20:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l23:
 l21:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l22
+	CBZ R12, l24
 	JMP l1
-l22:
+l24:
 	RET
 
 TEXT product4x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -13282,8 +14310,131 @@ l18:
 	ADD R12, R4
 	JMP l16
 l17:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l20
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F12
+	FMOVQ 0(R13), F13
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	FMOVQ 16(R12), F12
+	FMOVQ 16(R13), F13
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -13342,8 +14493,8 @@ skip231:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l21
-l20:
+	JMP l23
+l22:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -13366,13 +14517,14 @@ l20:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l23:
 l21:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l22
+	CBZ R12, l24
 	JMP l1
-l22:
+l24:
 	RET
 
 TEXT product4x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -14679,8 +15831,181 @@ l18:
 	ADD R12, R4
 	JMP l16
 l17:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l20
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V14.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F16
+	FMOVQ 0(R13), F17
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc1f // fmla v31, v0, v16
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc7f // fmla v31, v3, v16
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccdf // fmla v31, v6, v16
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	FMOVQ 16(R12), F16
+	FMOVQ 16(R13), F17
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc3f // fmla v31, v1, v16
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc9f // fmla v31, v4, v16
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccff // fmla v31, v7, v16
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	FMOVQ 32(R12), F16
+	FMOVQ 32(R13), F17
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc5f // fmla v31, v2, v16
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccbf // fmla v31, v5, v16
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd1f // fmla v31, v8, v16
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e2cc400 // fmaxnm v0, v0, v12
+	WORD $0x4e2cc421 // fmaxnm v1, v1, v12
+	WORD $0x4e2cc442 // fmaxnm v2, v2, v12
+	WORD $0x4eadf400 // fmin v0, v0, v13
+	WORD $0x4eadf421 // fmin v1, v1, v13
+	WORD $0x4eadf442 // fmin v2, v2, v13
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4eae8400 // add v0, v0, v14
+	WORD $0x4eae8421 // add v1, v1, v14
+	WORD $0x4eae8442 // add v2, v2, v14
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc463 // fmaxnm v3, v3, v12
+	WORD $0x4e2cc484 // fmaxnm v4, v4, v12
+	WORD $0x4e2cc4a5 // fmaxnm v5, v5, v12
+	WORD $0x4eadf463 // fmin v3, v3, v13
+	WORD $0x4eadf484 // fmin v4, v4, v13
+	WORD $0x4eadf4a5 // fmin v5, v5, v13
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eae8463 // add v3, v3, v14
+	WORD $0x4eae8484 // add v4, v4, v14
+	WORD $0x4eae84a5 // add v5, v5, v14
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 4(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc4c6 // fmaxnm v6, v6, v12
+	WORD $0x4e2cc4e7 // fmaxnm v7, v7, v12
+	WORD $0x4e2cc508 // fmaxnm v8, v8, v12
+	WORD $0x4eadf4c6 // fmin v6, v6, v13
+	WORD $0x4eadf4e7 // fmin v7, v7, v13
+	WORD $0x4eadf508 // fmin v8, v8, v13
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4eae84c6 // add v6, v6, v14
+	WORD $0x4eae84e7 // add v7, v7, v14
+	WORD $0x4eae8508 // add v8, v8, v14
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc529 // fmaxnm v9, v9, v12
+	WORD $0x4e2cc54a // fmaxnm v10, v10, v12
+	WORD $0x4e2cc56b // fmaxnm v11, v11, v12
+	WORD $0x4eadf529 // fmin v9, v9, v13
+	WORD $0x4eadf54a // fmin v10, v10, v13
+	WORD $0x4eadf56b // fmin v11, v11, v13
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eae8529 // add v9, v9, v14
+	WORD $0x4eae854a // add v10, v10, v14
+	WORD $0x4eae856b // add v11, v11, v14
+	WORD $0x0e612929 // xtn to halves v9, v9, v0
+	WORD $0x0e212929 // xtn to bytes v9, v9, v0
+	ADD R7, R12, R14
+	FMOVS F9, 0(R14)
+	WORD $0x0e61294a // xtn to halves v10, v10, v0
+	WORD $0x0e21294a // xtn to bytes v10, v10, v0
+	ADD R7, R12, R14
+	FMOVS F10, 4(R14)
+	WORD $0x0e61296b // xtn to halves v11, v11, v0
+	WORD $0x0e21296b // xtn to bytes v11, v11, v0
+	ADD R7, R12, R14
+	FMOVS F11, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -14743,8 +16068,8 @@ skip255:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l21
-l20:
+	JMP l23
+l22:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -14771,13 +16096,14 @@ l20:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l23:
 l21:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l22
+	CBZ R12, l24
 	JMP l1
-l22:
+l24:
 	RET
 
 TEXT product4x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -16285,8 +17611,187 @@ l18:
 	ADD R12, R4
 	JMP l16
 l17:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l20
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V17.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V18.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F20
+	FMOVQ 0(R13), F21
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cc1f // fmla v31, v0, v20
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cc9f // fmla v31, v4, v20
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cd1f // fmla v31, v8, v20
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cd9f // fmla v31, v12, v20
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 16(R12), F20
+	FMOVQ 16(R13), F21
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cc3f // fmla v31, v1, v20
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34ccbf // fmla v31, v5, v20
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cd3f // fmla v31, v9, v20
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cdbf // fmla v31, v13, v20
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	FMOVQ 32(R12), F20
+	FMOVQ 32(R13), F21
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cc5f // fmla v31, v2, v20
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34ccdf // fmla v31, v6, v20
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cd5f // fmla v31, v10, v20
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cddf // fmla v31, v14, v20
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	FMOVQ 48(R12), F20
+	FMOVQ 48(R13), F21
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cc7f // fmla v31, v3, v20
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34ccff // fmla v31, v7, v20
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cd7f // fmla v31, v11, v20
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4eb51ebf // orr v31, v21, v21
+	WORD $0x4e34cdff // fmla v31, v15, v20
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e30c400 // fmaxnm v0, v0, v16
+	WORD $0x4e30c421 // fmaxnm v1, v1, v16
+	WORD $0x4e30c442 // fmaxnm v2, v2, v16
+	WORD $0x4e30c463 // fmaxnm v3, v3, v16
+	WORD $0x4eb1f400 // fmin v0, v0, v17
+	WORD $0x4eb1f421 // fmin v1, v1, v17
+	WORD $0x4eb1f442 // fmin v2, v2, v17
+	WORD $0x4eb1f463 // fmin v3, v3, v17
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eb28400 // add v0, v0, v18
+	WORD $0x4eb28421 // add v1, v1, v18
+	WORD $0x4eb28442 // add v2, v2, v18
+	WORD $0x4eb28463 // add v3, v3, v18
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e30c484 // fmaxnm v4, v4, v16
+	WORD $0x4e30c4a5 // fmaxnm v5, v5, v16
+	WORD $0x4e30c4c6 // fmaxnm v6, v6, v16
+	WORD $0x4e30c4e7 // fmaxnm v7, v7, v16
+	WORD $0x4eb1f484 // fmin v4, v4, v17
+	WORD $0x4eb1f4a5 // fmin v5, v5, v17
+	WORD $0x4eb1f4c6 // fmin v6, v6, v17
+	WORD $0x4eb1f4e7 // fmin v7, v7, v17
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eb28484 // add v4, v4, v18
+	WORD $0x4eb284a5 // add v5, v5, v18
+	WORD $0x4eb284c6 // add v6, v6, v18
+	WORD $0x4eb284e7 // add v7, v7, v18
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	ADD R7, R12, R14
+	FMOVQ F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e30c508 // fmaxnm v8, v8, v16
+	WORD $0x4e30c529 // fmaxnm v9, v9, v16
+	WORD $0x4e30c54a // fmaxnm v10, v10, v16
+	WORD $0x4e30c56b // fmaxnm v11, v11, v16
+	WORD $0x4eb1f508 // fmin v8, v8, v17
+	WORD $0x4eb1f529 // fmin v9, v9, v17
+	WORD $0x4eb1f54a // fmin v10, v10, v17
+	WORD $0x4eb1f56b // fmin v11, v11, v17
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eb28508 // add v8, v8, v18
+	WORD $0x4eb28529 // add v9, v9, v18
+	WORD $0x4eb2854a // add v10, v10, v18
+	WORD $0x4eb2856b // add v11, v11, v18
+	VUZP1 V9.H8, V8.H8, V8.H8
+	VUZP1 V11.H8, V10.H8, V10.H8
+	VUZP1 V10.B16, V8.B16, V8.B16
+	ADD R7, R12, R14
+	FMOVQ F8, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e30c58c // fmaxnm v12, v12, v16
+	WORD $0x4e30c5ad // fmaxnm v13, v13, v16
+	WORD $0x4e30c5ce // fmaxnm v14, v14, v16
+	WORD $0x4e30c5ef // fmaxnm v15, v15, v16
+	WORD $0x4eb1f58c // fmin v12, v12, v17
+	WORD $0x4eb1f5ad // fmin v13, v13, v17
+	WORD $0x4eb1f5ce // fmin v14, v14, v17
+	WORD $0x4eb1f5ef // fmin v15, v15, v17
+	WORD $0x4e21a98c // fcvtns v12, v12, v0
+	WORD $0x4e21a9ad // fcvtns v13, v13, v0
+	WORD $0x4e21a9ce // fcvtns v14, v14, v0
+	WORD $0x4e21a9ef // fcvtns v15, v15, v0
+	WORD $0x4eb2858c // add v12, v12, v18
+	WORD $0x4eb285ad // add v13, v13, v18
+	WORD $0x4eb285ce // add v14, v14, v18
+	WORD $0x4eb285ef // add v15, v15, v18
+	VUZP1 V13.H8, V12.H8, V12.H8
+	VUZP1 V15.H8, V14.H8, V14.H8
+	VUZP1 V14.B16, V12.B16, V12.B16
+	ADD R7, R12, R14
+	FMOVQ F12, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l21
+l20:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l22
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -16353,8 +17858,8 @@ skip279:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l21
-l20:
+	JMP l23
+l22:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -16385,13 +17890,14 @@ l20:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l23:
 l21:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l22
+	CBZ R12, l24
 	JMP l1
-l22:
+l24:
 	RET
 
 TEXT strided4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -18015,8 +19521,95 @@ l19:
 	ADD R12, R5
 	JMP l17
 l18:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l21
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V5.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V7.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F9
+	FMOVQ 0(R13), F10
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e29cc1f // fmla v31, v0, v9
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e29cc3f // fmla v31, v1, v9
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e29cc5f // fmla v31, v2, v9
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e29cc7f // fmla v31, v3, v9
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eaa1d5f // orr v31, v10, v10
+	WORD $0x4e29cc9f // fmla v31, v4, v9
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e25c400 // fmaxnm v0, v0, v5
+	WORD $0x4ea6f400 // fmin v0, v0, v6
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea78400 // add v0, v0, v7
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e25c421 // fmaxnm v1, v1, v5
+	WORD $0x4ea6f421 // fmin v1, v1, v6
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea78421 // add v1, v1, v7
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e25c442 // fmaxnm v2, v2, v5
+	WORD $0x4ea6f442 // fmin v2, v2, v6
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea78442 // add v2, v2, v7
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e25c463 // fmaxnm v3, v3, v5
+	WORD $0x4ea6f463 // fmin v3, v3, v6
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea78463 // add v3, v3, v7
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e25c484 // fmaxnm v4, v4, v5
+	WORD $0x4ea6f484 // fmin v4, v4, v6
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4ea78484 // add v4, v4, v7
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -18078,8 +19671,8 @@ skip317:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l22
-l21:
+	JMP l24
+l23:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -18101,13 +19694,14 @@ l21:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l24:
 l22:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l23
+	CBZ R12, l25
 	JMP l1
-l23:
+l25:
 	RET
 
 TEXT product5x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -19398,8 +20992,157 @@ l19:
 	ADD R12, R5
 	JMP l17
 l18:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l21
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V10.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V11.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V12.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F14
+	FMOVQ 0(R13), F15
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecc1f // fmla v31, v0, v14
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecc5f // fmla v31, v2, v14
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecc9f // fmla v31, v4, v14
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2eccdf // fmla v31, v6, v14
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecd1f // fmla v31, v8, v14
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	FMOVQ 16(R12), F14
+	FMOVQ 16(R13), F15
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecc3f // fmla v31, v1, v14
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecc7f // fmla v31, v3, v14
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2eccbf // fmla v31, v5, v14
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2eccff // fmla v31, v7, v14
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eaf1dff // orr v31, v15, v15
+	WORD $0x4e2ecd3f // fmla v31, v9, v14
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e2ac400 // fmaxnm v0, v0, v10
+	WORD $0x4e2ac421 // fmaxnm v1, v1, v10
+	WORD $0x4eabf400 // fmin v0, v0, v11
+	WORD $0x4eabf421 // fmin v1, v1, v11
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4eac8400 // add v0, v0, v12
+	WORD $0x4eac8421 // add v1, v1, v12
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2ac442 // fmaxnm v2, v2, v10
+	WORD $0x4e2ac463 // fmaxnm v3, v3, v10
+	WORD $0x4eabf442 // fmin v2, v2, v11
+	WORD $0x4eabf463 // fmin v3, v3, v11
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eac8442 // add v2, v2, v12
+	WORD $0x4eac8463 // add v3, v3, v12
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2ac484 // fmaxnm v4, v4, v10
+	WORD $0x4e2ac4a5 // fmaxnm v5, v5, v10
+	WORD $0x4eabf484 // fmin v4, v4, v11
+	WORD $0x4eabf4a5 // fmin v5, v5, v11
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eac8484 // add v4, v4, v12
+	WORD $0x4eac84a5 // add v5, v5, v12
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2ac4c6 // fmaxnm v6, v6, v10
+	WORD $0x4e2ac4e7 // fmaxnm v7, v7, v10
+	WORD $0x4eabf4c6 // fmin v6, v6, v11
+	WORD $0x4eabf4e7 // fmin v7, v7, v11
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eac84c6 // add v6, v6, v12
+	WORD $0x4eac84e7 // add v7, v7, v12
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2ac508 // fmaxnm v8, v8, v10
+	WORD $0x4e2ac529 // fmaxnm v9, v9, v10
+	WORD $0x4eabf508 // fmin v8, v8, v11
+	WORD $0x4eabf529 // fmin v9, v9, v11
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4eac8508 // add v8, v8, v12
+	WORD $0x4eac8529 // add v9, v9, v12
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 0(R14)
+	WORD $0x0e612929 // xtn to halves v9, v9, v0
+	WORD $0x0e212929 // xtn to bytes v9, v9, v0
+	ADD R7, R12, R14
+	FMOVS F9, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -19471,8 +21214,8 @@ skip346:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l22
-l21:
+	JMP l24
+l23:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -19499,13 +21242,14 @@ l21:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l24:
 l22:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l23
+	CBZ R12, l25
 	JMP l1
-l23:
+l25:
 	RET
 
 TEXT product5x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -21046,8 +22790,219 @@ l19:
 	ADD R12, R5
 	JMP l17
 l18:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l21
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V15.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V16.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V17.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F19
+	FMOVQ 0(R13), F20
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cc1f // fmla v31, v0, v19
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cc7f // fmla v31, v3, v19
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33ccdf // fmla v31, v6, v19
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cd3f // fmla v31, v9, v19
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cd9f // fmla v31, v12, v19
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	FMOVQ 16(R12), F19
+	FMOVQ 16(R13), F20
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cc3f // fmla v31, v1, v19
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cc9f // fmla v31, v4, v19
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33ccff // fmla v31, v7, v19
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cd5f // fmla v31, v10, v19
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cdbf // fmla v31, v13, v19
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	FMOVQ 32(R12), F19
+	FMOVQ 32(R13), F20
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cc5f // fmla v31, v2, v19
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33ccbf // fmla v31, v5, v19
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cd1f // fmla v31, v8, v19
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cd7f // fmla v31, v11, v19
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4eb41e9f // orr v31, v20, v20
+	WORD $0x4e33cddf // fmla v31, v14, v19
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e2fc400 // fmaxnm v0, v0, v15
+	WORD $0x4e2fc421 // fmaxnm v1, v1, v15
+	WORD $0x4e2fc442 // fmaxnm v2, v2, v15
+	WORD $0x4eb0f400 // fmin v0, v0, v16
+	WORD $0x4eb0f421 // fmin v1, v1, v16
+	WORD $0x4eb0f442 // fmin v2, v2, v16
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4eb18400 // add v0, v0, v17
+	WORD $0x4eb18421 // add v1, v1, v17
+	WORD $0x4eb18442 // add v2, v2, v17
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2fc463 // fmaxnm v3, v3, v15
+	WORD $0x4e2fc484 // fmaxnm v4, v4, v15
+	WORD $0x4e2fc4a5 // fmaxnm v5, v5, v15
+	WORD $0x4eb0f463 // fmin v3, v3, v16
+	WORD $0x4eb0f484 // fmin v4, v4, v16
+	WORD $0x4eb0f4a5 // fmin v5, v5, v16
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eb18463 // add v3, v3, v17
+	WORD $0x4eb18484 // add v4, v4, v17
+	WORD $0x4eb184a5 // add v5, v5, v17
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 4(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2fc4c6 // fmaxnm v6, v6, v15
+	WORD $0x4e2fc4e7 // fmaxnm v7, v7, v15
+	WORD $0x4e2fc508 // fmaxnm v8, v8, v15
+	WORD $0x4eb0f4c6 // fmin v6, v6, v16
+	WORD $0x4eb0f4e7 // fmin v7, v7, v16
+	WORD $0x4eb0f508 // fmin v8, v8, v16
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4eb184c6 // add v6, v6, v17
+	WORD $0x4eb184e7 // add v7, v7, v17
+	WORD $0x4eb18508 // add v8, v8, v17
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2fc529 // fmaxnm v9, v9, v15
+	WORD $0x4e2fc54a // fmaxnm v10, v10, v15
+	WORD $0x4e2fc56b // fmaxnm v11, v11, v15
+	WORD $0x4eb0f529 // fmin v9, v9, v16
+	WORD $0x4eb0f54a // fmin v10, v10, v16
+	WORD $0x4eb0f56b // fmin v11, v11, v16
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eb18529 // add v9, v9, v17
+	WORD $0x4eb1854a // add v10, v10, v17
+	WORD $0x4eb1856b // add v11, v11, v17
+	WORD $0x0e612929 // xtn to halves v9, v9, v0
+	WORD $0x0e212929 // xtn to bytes v9, v9, v0
+	ADD R7, R12, R14
+	FMOVS F9, 0(R14)
+	WORD $0x0e61294a // xtn to halves v10, v10, v0
+	WORD $0x0e21294a // xtn to bytes v10, v10, v0
+	ADD R7, R12, R14
+	FMOVS F10, 4(R14)
+	WORD $0x0e61296b // xtn to halves v11, v11, v0
+	WORD $0x0e21296b // xtn to bytes v11, v11, v0
+	ADD R7, R12, R14
+	FMOVS F11, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2fc58c // fmaxnm v12, v12, v15
+	WORD $0x4e2fc5ad // fmaxnm v13, v13, v15
+	WORD $0x4e2fc5ce // fmaxnm v14, v14, v15
+	WORD $0x4eb0f58c // fmin v12, v12, v16
+	WORD $0x4eb0f5ad // fmin v13, v13, v16
+	WORD $0x4eb0f5ce // fmin v14, v14, v16
+	WORD $0x4e21a98c // fcvtns v12, v12, v0
+	WORD $0x4e21a9ad // fcvtns v13, v13, v0
+	WORD $0x4e21a9ce // fcvtns v14, v14, v0
+	WORD $0x4eb1858c // add v12, v12, v17
+	WORD $0x4eb185ad // add v13, v13, v17
+	WORD $0x4eb185ce // add v14, v14, v17
+	WORD $0x0e61298c // xtn to halves v12, v12, v0
+	WORD $0x0e21298c // xtn to bytes v12, v12, v0
+	ADD R7, R12, R14
+	FMOVS F12, 0(R14)
+	WORD $0x0e6129ad // xtn to halves v13, v13, v0
+	WORD $0x0e2129ad // xtn to bytes v13, v13, v0
+	ADD R7, R12, R14
+	FMOVS F13, 4(R14)
+	WORD $0x0e6129ce // xtn to halves v14, v14, v0
+	WORD $0x0e2129ce // xtn to bytes v14, v14, v0
+	ADD R7, R12, R14
+	FMOVS F14, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -21124,8 +23079,8 @@ skip375:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l22
-l21:
+	JMP l24
+l23:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -21157,13 +23112,14 @@ l21:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l24:
 l22:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l23
+	CBZ R12, l25
 	JMP l1
-l23:
+l25:
 	RET
 
 TEXT product5x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -22954,8 +24910,226 @@ l19:
 	ADD R12, R5
 	JMP l17
 l18:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l21
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V20.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V21.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V22.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F24
+	FMOVQ 0(R13), F25
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cc1f // fmla v31, v0, v24
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cc9f // fmla v31, v4, v24
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cd1f // fmla v31, v8, v24
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cd9f // fmla v31, v12, v24
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ce1f // fmla v31, v16, v24
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 16(R12), F24
+	FMOVQ 16(R13), F25
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cc3f // fmla v31, v1, v24
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ccbf // fmla v31, v5, v24
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cd3f // fmla v31, v9, v24
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cdbf // fmla v31, v13, v24
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ce3f // fmla v31, v17, v24
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	FMOVQ 32(R12), F24
+	FMOVQ 32(R13), F25
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cc5f // fmla v31, v2, v24
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ccdf // fmla v31, v6, v24
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cd5f // fmla v31, v10, v24
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cddf // fmla v31, v14, v24
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ce5f // fmla v31, v18, v24
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	FMOVQ 48(R12), F24
+	FMOVQ 48(R13), F25
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cc7f // fmla v31, v3, v24
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ccff // fmla v31, v7, v24
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cd7f // fmla v31, v11, v24
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38cdff // fmla v31, v15, v24
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	WORD $0x4eb91f3f // orr v31, v25, v25
+	WORD $0x4e38ce7f // fmla v31, v19, v24
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e34c400 // fmaxnm v0, v0, v20
+	WORD $0x4e34c421 // fmaxnm v1, v1, v20
+	WORD $0x4e34c442 // fmaxnm v2, v2, v20
+	WORD $0x4e34c463 // fmaxnm v3, v3, v20
+	WORD $0x4eb5f400 // fmin v0, v0, v21
+	WORD $0x4eb5f421 // fmin v1, v1, v21
+	WORD $0x4eb5f442 // fmin v2, v2, v21
+	WORD $0x4eb5f463 // fmin v3, v3, v21
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eb68400 // add v0, v0, v22
+	WORD $0x4eb68421 // add v1, v1, v22
+	WORD $0x4eb68442 // add v2, v2, v22
+	WORD $0x4eb68463 // add v3, v3, v22
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e34c484 // fmaxnm v4, v4, v20
+	WORD $0x4e34c4a5 // fmaxnm v5, v5, v20
+	WORD $0x4e34c4c6 // fmaxnm v6, v6, v20
+	WORD $0x4e34c4e7 // fmaxnm v7, v7, v20
+	WORD $0x4eb5f484 // fmin v4, v4, v21
+	WORD $0x4eb5f4a5 // fmin v5, v5, v21
+	WORD $0x4eb5f4c6 // fmin v6, v6, v21
+	WORD $0x4eb5f4e7 // fmin v7, v7, v21
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eb68484 // add v4, v4, v22
+	WORD $0x4eb684a5 // add v5, v5, v22
+	WORD $0x4eb684c6 // add v6, v6, v22
+	WORD $0x4eb684e7 // add v7, v7, v22
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	ADD R7, R12, R14
+	FMOVQ F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e34c508 // fmaxnm v8, v8, v20
+	WORD $0x4e34c529 // fmaxnm v9, v9, v20
+	WORD $0x4e34c54a // fmaxnm v10, v10, v20
+	WORD $0x4e34c56b // fmaxnm v11, v11, v20
+	WORD $0x4eb5f508 // fmin v8, v8, v21
+	WORD $0x4eb5f529 // fmin v9, v9, v21
+	WORD $0x4eb5f54a // fmin v10, v10, v21
+	WORD $0x4eb5f56b // fmin v11, v11, v21
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eb68508 // add v8, v8, v22
+	WORD $0x4eb68529 // add v9, v9, v22
+	WORD $0x4eb6854a // add v10, v10, v22
+	WORD $0x4eb6856b // add v11, v11, v22
+	VUZP1 V9.H8, V8.H8, V8.H8
+	VUZP1 V11.H8, V10.H8, V10.H8
+	VUZP1 V10.B16, V8.B16, V8.B16
+	ADD R7, R12, R14
+	FMOVQ F8, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e34c58c // fmaxnm v12, v12, v20
+	WORD $0x4e34c5ad // fmaxnm v13, v13, v20
+	WORD $0x4e34c5ce // fmaxnm v14, v14, v20
+	WORD $0x4e34c5ef // fmaxnm v15, v15, v20
+	WORD $0x4eb5f58c // fmin v12, v12, v21
+	WORD $0x4eb5f5ad // fmin v13, v13, v21
+	WORD $0x4eb5f5ce // fmin v14, v14, v21
+	WORD $0x4eb5f5ef // fmin v15, v15, v21
+	WORD $0x4e21a98c // fcvtns v12, v12, v0
+	WORD $0x4e21a9ad // fcvtns v13, v13, v0
+	WORD $0x4e21a9ce // fcvtns v14, v14, v0
+	WORD $0x4e21a9ef // fcvtns v15, v15, v0
+	WORD $0x4eb6858c // add v12, v12, v22
+	WORD $0x4eb685ad // add v13, v13, v22
+	WORD $0x4eb685ce // add v14, v14, v22
+	WORD $0x4eb685ef // add v15, v15, v22
+	VUZP1 V13.H8, V12.H8, V12.H8
+	VUZP1 V15.H8, V14.H8, V14.H8
+	VUZP1 V14.B16, V12.B16, V12.B16
+	ADD R7, R12, R14
+	FMOVQ F12, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e34c610 // fmaxnm v16, v16, v20
+	WORD $0x4e34c631 // fmaxnm v17, v17, v20
+	WORD $0x4e34c652 // fmaxnm v18, v18, v20
+	WORD $0x4e34c673 // fmaxnm v19, v19, v20
+	WORD $0x4eb5f610 // fmin v16, v16, v21
+	WORD $0x4eb5f631 // fmin v17, v17, v21
+	WORD $0x4eb5f652 // fmin v18, v18, v21
+	WORD $0x4eb5f673 // fmin v19, v19, v21
+	WORD $0x4e21aa10 // fcvtns v16, v16, v0
+	WORD $0x4e21aa31 // fcvtns v17, v17, v0
+	WORD $0x4e21aa52 // fcvtns v18, v18, v0
+	WORD $0x4e21aa73 // fcvtns v19, v19, v0
+	WORD $0x4eb68610 // add v16, v16, v22
+	WORD $0x4eb68631 // add v17, v17, v22
+	WORD $0x4eb68652 // add v18, v18, v22
+	WORD $0x4eb68673 // add v19, v19, v22
+	VUZP1 V17.H8, V16.H8, V16.H8
+	VUZP1 V19.H8, V18.H8, V18.H8
+	VUZP1 V18.B16, V16.B16, V16.B16
+	ADD R7, R12, R14
+	FMOVQ F16, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l22
+l21:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l23
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -23037,8 +25211,8 @@ skip404:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l22
-l21:
+	JMP l24
+l23:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -23075,13 +25249,14 @@ l21:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l24:
 l22:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l23
+	CBZ R12, l25
 	JMP l1
-l23:
+l25:
 	RET
 
 TEXT strided5<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -24956,8 +27131,109 @@ l20:
 	ADD R12, R6
 	JMP l18
 l19:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l22
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V6.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V7.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V8.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F10
+	FMOVQ 0(R13), F11
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc1f // fmla v31, v0, v10
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc3f // fmla v31, v1, v10
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc5f // fmla v31, v2, v10
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc7f // fmla v31, v3, v10
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2acc9f // fmla v31, v4, v10
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eab1d7f // orr v31, v11, v11
+	WORD $0x4e2accbf // fmla v31, v5, v10
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e26c400 // fmaxnm v0, v0, v6
+	WORD $0x4ea7f400 // fmin v0, v0, v7
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4ea88400 // add v0, v0, v8
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c421 // fmaxnm v1, v1, v6
+	WORD $0x4ea7f421 // fmin v1, v1, v7
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4ea88421 // add v1, v1, v8
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c442 // fmaxnm v2, v2, v6
+	WORD $0x4ea7f442 // fmin v2, v2, v7
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4ea88442 // add v2, v2, v8
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c463 // fmaxnm v3, v3, v6
+	WORD $0x4ea7f463 // fmin v3, v3, v7
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4ea88463 // add v3, v3, v8
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c484 // fmaxnm v4, v4, v6
+	WORD $0x4ea7f484 // fmin v4, v4, v7
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4ea88484 // add v4, v4, v8
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e26c4a5 // fmaxnm v5, v5, v6
+	WORD $0x4ea7f4a5 // fmin v5, v5, v7
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4ea884a5 // add v5, v5, v8
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -25030,8 +27306,8 @@ skip449:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l23
-l22:
+	JMP l25
+l24:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -25056,13 +27332,14 @@ l22:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l25:
 l23:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l24
+	CBZ R12, l26
 	JMP l1
-l24:
+l26:
 	RET
 
 TEXT product6x2<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -26538,8 +28815,183 @@ l20:
 	ADD R12, R6
 	JMP l18
 l19:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l22
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V12.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V13.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V14.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F16
+	FMOVQ 0(R13), F17
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc1f // fmla v31, v0, v16
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc5f // fmla v31, v2, v16
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc9f // fmla v31, v4, v16
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccdf // fmla v31, v6, v16
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd1f // fmla v31, v8, v16
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd5f // fmla v31, v10, v16
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	FMOVQ 16(R12), F16
+	FMOVQ 16(R13), F17
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc3f // fmla v31, v1, v16
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cc7f // fmla v31, v3, v16
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccbf // fmla v31, v5, v16
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30ccff // fmla v31, v7, v16
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd3f // fmla v31, v9, v16
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb11e3f // orr v31, v17, v17
+	WORD $0x4e30cd7f // fmla v31, v11, v16
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e2cc400 // fmaxnm v0, v0, v12
+	WORD $0x4e2cc421 // fmaxnm v1, v1, v12
+	WORD $0x4eadf400 // fmin v0, v0, v13
+	WORD $0x4eadf421 // fmin v1, v1, v13
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4eae8400 // add v0, v0, v14
+	WORD $0x4eae8421 // add v1, v1, v14
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc442 // fmaxnm v2, v2, v12
+	WORD $0x4e2cc463 // fmaxnm v3, v3, v12
+	WORD $0x4eadf442 // fmin v2, v2, v13
+	WORD $0x4eadf463 // fmin v3, v3, v13
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eae8442 // add v2, v2, v14
+	WORD $0x4eae8463 // add v3, v3, v14
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 0(R14)
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc484 // fmaxnm v4, v4, v12
+	WORD $0x4e2cc4a5 // fmaxnm v5, v5, v12
+	WORD $0x4eadf484 // fmin v4, v4, v13
+	WORD $0x4eadf4a5 // fmin v5, v5, v13
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eae8484 // add v4, v4, v14
+	WORD $0x4eae84a5 // add v5, v5, v14
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 0(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc4c6 // fmaxnm v6, v6, v12
+	WORD $0x4e2cc4e7 // fmaxnm v7, v7, v12
+	WORD $0x4eadf4c6 // fmin v6, v6, v13
+	WORD $0x4eadf4e7 // fmin v7, v7, v13
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eae84c6 // add v6, v6, v14
+	WORD $0x4eae84e7 // add v7, v7, v14
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc508 // fmaxnm v8, v8, v12
+	WORD $0x4e2cc529 // fmaxnm v9, v9, v12
+	WORD $0x4eadf508 // fmin v8, v8, v13
+	WORD $0x4eadf529 // fmin v9, v9, v13
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4eae8508 // add v8, v8, v14
+	WORD $0x4eae8529 // add v9, v9, v14
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 0(R14)
+	WORD $0x0e612929 // xtn to halves v9, v9, v0
+	WORD $0x0e212929 // xtn to bytes v9, v9, v0
+	ADD R7, R12, R14
+	FMOVS F9, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e2cc54a // fmaxnm v10, v10, v12
+	WORD $0x4e2cc56b // fmaxnm v11, v11, v12
+	WORD $0x4eadf54a // fmin v10, v10, v13
+	WORD $0x4eadf56b // fmin v11, v11, v13
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eae854a // add v10, v10, v14
+	WORD $0x4eae856b // add v11, v11, v14
+	WORD $0x0e61294a // xtn to halves v10, v10, v0
+	WORD $0x0e21294a // xtn to bytes v10, v10, v0
+	ADD R7, R12, R14
+	FMOVS F10, 0(R14)
+	WORD $0x0e61296b // xtn to halves v11, v11, v0
+	WORD $0x0e21296b // xtn to bytes v11, v11, v0
+	ADD R7, R12, R14
+	FMOVS F11, 4(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -26624,8 +29076,8 @@ skip483:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l23
-l22:
+	JMP l25
+l24:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -26656,13 +29108,14 @@ l22:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l25:
 l23:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l24
+	CBZ R12, l26
 	JMP l1
-l24:
+l26:
 	RET
 
 TEXT product6x3<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -28437,8 +30890,257 @@ l20:
 	ADD R12, R6
 	JMP l18
 l19:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l22
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V18.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V19.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V20.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F22
+	FMOVQ 0(R13), F23
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cc1f // fmla v31, v0, v22
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cc7f // fmla v31, v3, v22
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36ccdf // fmla v31, v6, v22
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cd3f // fmla v31, v9, v22
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cd9f // fmla v31, v12, v22
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cdff // fmla v31, v15, v22
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	FMOVQ 16(R12), F22
+	FMOVQ 16(R13), F23
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cc3f // fmla v31, v1, v22
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cc9f // fmla v31, v4, v22
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36ccff // fmla v31, v7, v22
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cd5f // fmla v31, v10, v22
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cdbf // fmla v31, v13, v22
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36ce1f // fmla v31, v16, v22
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	FMOVQ 32(R12), F22
+	FMOVQ 32(R13), F23
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cc5f // fmla v31, v2, v22
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36ccbf // fmla v31, v5, v22
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cd1f // fmla v31, v8, v22
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cd7f // fmla v31, v11, v22
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36cddf // fmla v31, v14, v22
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4eb71eff // orr v31, v23, v23
+	WORD $0x4e36ce3f // fmla v31, v17, v22
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e32c400 // fmaxnm v0, v0, v18
+	WORD $0x4e32c421 // fmaxnm v1, v1, v18
+	WORD $0x4e32c442 // fmaxnm v2, v2, v18
+	WORD $0x4eb3f400 // fmin v0, v0, v19
+	WORD $0x4eb3f421 // fmin v1, v1, v19
+	WORD $0x4eb3f442 // fmin v2, v2, v19
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4eb48400 // add v0, v0, v20
+	WORD $0x4eb48421 // add v1, v1, v20
+	WORD $0x4eb48442 // add v2, v2, v20
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	ADD R7, R12, R14
+	FMOVS F0, 0(R14)
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	ADD R7, R12, R14
+	FMOVS F1, 4(R14)
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	ADD R7, R12, R14
+	FMOVS F2, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e32c463 // fmaxnm v3, v3, v18
+	WORD $0x4e32c484 // fmaxnm v4, v4, v18
+	WORD $0x4e32c4a5 // fmaxnm v5, v5, v18
+	WORD $0x4eb3f463 // fmin v3, v3, v19
+	WORD $0x4eb3f484 // fmin v4, v4, v19
+	WORD $0x4eb3f4a5 // fmin v5, v5, v19
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4eb48463 // add v3, v3, v20
+	WORD $0x4eb48484 // add v4, v4, v20
+	WORD $0x4eb484a5 // add v5, v5, v20
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	ADD R7, R12, R14
+	FMOVS F3, 0(R14)
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	ADD R7, R12, R14
+	FMOVS F4, 4(R14)
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	ADD R7, R12, R14
+	FMOVS F5, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e32c4c6 // fmaxnm v6, v6, v18
+	WORD $0x4e32c4e7 // fmaxnm v7, v7, v18
+	WORD $0x4e32c508 // fmaxnm v8, v8, v18
+	WORD $0x4eb3f4c6 // fmin v6, v6, v19
+	WORD $0x4eb3f4e7 // fmin v7, v7, v19
+	WORD $0x4eb3f508 // fmin v8, v8, v19
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4eb484c6 // add v6, v6, v20
+	WORD $0x4eb484e7 // add v7, v7, v20
+	WORD $0x4eb48508 // add v8, v8, v20
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	ADD R7, R12, R14
+	FMOVS F6, 0(R14)
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	ADD R7, R12, R14
+	FMOVS F7, 4(R14)
+	WORD $0x0e612908 // xtn to halves v8, v8, v0
+	WORD $0x0e212908 // xtn to bytes v8, v8, v0
+	ADD R7, R12, R14
+	FMOVS F8, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e32c529 // fmaxnm v9, v9, v18
+	WORD $0x4e32c54a // fmaxnm v10, v10, v18
+	WORD $0x4e32c56b // fmaxnm v11, v11, v18
+	WORD $0x4eb3f529 // fmin v9, v9, v19
+	WORD $0x4eb3f54a // fmin v10, v10, v19
+	WORD $0x4eb3f56b // fmin v11, v11, v19
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eb48529 // add v9, v9, v20
+	WORD $0x4eb4854a // add v10, v10, v20
+	WORD $0x4eb4856b // add v11, v11, v20
+	WORD $0x0e612929 // xtn to halves v9, v9, v0
+	WORD $0x0e212929 // xtn to bytes v9, v9, v0
+	ADD R7, R12, R14
+	FMOVS F9, 0(R14)
+	WORD $0x0e61294a // xtn to halves v10, v10, v0
+	WORD $0x0e21294a // xtn to bytes v10, v10, v0
+	ADD R7, R12, R14
+	FMOVS F10, 4(R14)
+	WORD $0x0e61296b // xtn to halves v11, v11, v0
+	WORD $0x0e21296b // xtn to bytes v11, v11, v0
+	ADD R7, R12, R14
+	FMOVS F11, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e32c58c // fmaxnm v12, v12, v18
+	WORD $0x4e32c5ad // fmaxnm v13, v13, v18
+	WORD $0x4e32c5ce // fmaxnm v14, v14, v18
+	WORD $0x4eb3f58c // fmin v12, v12, v19
+	WORD $0x4eb3f5ad // fmin v13, v13, v19
+	WORD $0x4eb3f5ce // fmin v14, v14, v19
+	WORD $0x4e21a98c // fcvtns v12, v12, v0
+	WORD $0x4e21a9ad // fcvtns v13, v13, v0
+	WORD $0x4e21a9ce // fcvtns v14, v14, v0
+	WORD $0x4eb4858c // add v12, v12, v20
+	WORD $0x4eb485ad // add v13, v13, v20
+	WORD $0x4eb485ce // add v14, v14, v20
+	WORD $0x0e61298c // xtn to halves v12, v12, v0
+	WORD $0x0e21298c // xtn to bytes v12, v12, v0
+	ADD R7, R12, R14
+	FMOVS F12, 0(R14)
+	WORD $0x0e6129ad // xtn to halves v13, v13, v0
+	WORD $0x0e2129ad // xtn to bytes v13, v13, v0
+	ADD R7, R12, R14
+	FMOVS F13, 4(R14)
+	WORD $0x0e6129ce // xtn to halves v14, v14, v0
+	WORD $0x0e2129ce // xtn to bytes v14, v14, v0
+	ADD R7, R12, R14
+	FMOVS F14, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e32c5ef // fmaxnm v15, v15, v18
+	WORD $0x4e32c610 // fmaxnm v16, v16, v18
+	WORD $0x4e32c631 // fmaxnm v17, v17, v18
+	WORD $0x4eb3f5ef // fmin v15, v15, v19
+	WORD $0x4eb3f610 // fmin v16, v16, v19
+	WORD $0x4eb3f631 // fmin v17, v17, v19
+	WORD $0x4e21a9ef // fcvtns v15, v15, v0
+	WORD $0x4e21aa10 // fcvtns v16, v16, v0
+	WORD $0x4e21aa31 // fcvtns v17, v17, v0
+	WORD $0x4eb485ef // add v15, v15, v20
+	WORD $0x4eb48610 // add v16, v16, v20
+	WORD $0x4eb48631 // add v17, v17, v20
+	WORD $0x0e6129ef // xtn to halves v15, v15, v0
+	WORD $0x0e2129ef // xtn to bytes v15, v15, v0
+	ADD R7, R12, R14
+	FMOVS F15, 0(R14)
+	WORD $0x0e612a10 // xtn to halves v16, v16, v0
+	WORD $0x0e212a10 // xtn to bytes v16, v16, v0
+	ADD R7, R12, R14
+	FMOVS F16, 4(R14)
+	WORD $0x0e612a31 // xtn to halves v17, v17, v0
+	WORD $0x0e212a31 // xtn to bytes v17, v17, v0
+	ADD R7, R12, R14
+	FMOVS F17, 8(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -28529,8 +31231,8 @@ skip517:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l23
-l22:
+	JMP l25
+l24:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -28567,13 +31269,14 @@ l22:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l25:
 l23:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l24
+	CBZ R12, l26
 	JMP l1
-l24:
+l26:
 	RET
 
 TEXT product6x4<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -30647,8 +33350,265 @@ l20:
 	ADD R12, R6
 	JMP l18
 l19:
-	MOVD (Product_tail)(R0), R12
+	MOVD (Product_toBytes)(R0), R12
 	CBZ R12, l22
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V24.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V25.S4]
+	ADD $(ByteProduct_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V26.S4]
+	MOVD (ByteProduct_Out+ByteOutput_Scale)(R0), R12
+	MOVD (ByteProduct_Out+ByteOutput_Offset)(R0), R13
+	FMOVQ 0(R12), F28
+	FMOVQ 0(R13), F29
+	WORD $0x4e21d800 // scvtf v0, v0, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccc1f // fmla v31, v0, v28
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4e21d884 // scvtf v4, v4, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccc9f // fmla v31, v4, v28
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4e21d908 // scvtf v8, v8, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd1f // fmla v31, v8, v28
+	WORD $0x4ebf1fe8 // orr v8, v31, v31
+	WORD $0x4e21d98c // scvtf v12, v12, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd9f // fmla v31, v12, v28
+	WORD $0x4ebf1fec // orr v12, v31, v31
+	WORD $0x4e21da10 // scvtf v16, v16, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cce1f // fmla v31, v16, v28
+	WORD $0x4ebf1ff0 // orr v16, v31, v31
+	WORD $0x4e21da94 // scvtf v20, v20, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cce9f // fmla v31, v20, v28
+	WORD $0x4ebf1ff4 // orr v20, v31, v31
+	FMOVQ 16(R12), F28
+	FMOVQ 16(R13), F29
+	WORD $0x4e21d821 // scvtf v1, v1, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccc3f // fmla v31, v1, v28
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4e21d8a5 // scvtf v5, v5, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cccbf // fmla v31, v5, v28
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4e21d929 // scvtf v9, v9, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd3f // fmla v31, v9, v28
+	WORD $0x4ebf1fe9 // orr v9, v31, v31
+	WORD $0x4e21d9ad // scvtf v13, v13, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccdbf // fmla v31, v13, v28
+	WORD $0x4ebf1fed // orr v13, v31, v31
+	WORD $0x4e21da31 // scvtf v17, v17, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cce3f // fmla v31, v17, v28
+	WORD $0x4ebf1ff1 // orr v17, v31, v31
+	WORD $0x4e21dab5 // scvtf v21, v21, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccebf // fmla v31, v21, v28
+	WORD $0x4ebf1ff5 // orr v21, v31, v31
+	FMOVQ 32(R12), F28
+	FMOVQ 32(R13), F29
+	WORD $0x4e21d842 // scvtf v2, v2, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccc5f // fmla v31, v2, v28
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4e21d8c6 // scvtf v6, v6, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cccdf // fmla v31, v6, v28
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4e21d94a // scvtf v10, v10, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd5f // fmla v31, v10, v28
+	WORD $0x4ebf1fea // orr v10, v31, v31
+	WORD $0x4e21d9ce // scvtf v14, v14, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccddf // fmla v31, v14, v28
+	WORD $0x4ebf1fee // orr v14, v31, v31
+	WORD $0x4e21da52 // scvtf v18, v18, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cce5f // fmla v31, v18, v28
+	WORD $0x4ebf1ff2 // orr v18, v31, v31
+	WORD $0x4e21dad6 // scvtf v22, v22, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccedf // fmla v31, v22, v28
+	WORD $0x4ebf1ff6 // orr v22, v31, v31
+	FMOVQ 48(R12), F28
+	FMOVQ 48(R13), F29
+	WORD $0x4e21d863 // scvtf v3, v3, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccc7f // fmla v31, v3, v28
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4e21d8e7 // scvtf v7, v7, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cccff // fmla v31, v7, v28
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e21d96b // scvtf v11, v11, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccd7f // fmla v31, v11, v28
+	WORD $0x4ebf1feb // orr v11, v31, v31
+	WORD $0x4e21d9ef // scvtf v15, v15, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3ccdff // fmla v31, v15, v28
+	WORD $0x4ebf1fef // orr v15, v31, v31
+	WORD $0x4e21da73 // scvtf v19, v19, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cce7f // fmla v31, v19, v28
+	WORD $0x4ebf1ff3 // orr v19, v31, v31
+	WORD $0x4e21daf7 // scvtf v23, v23, v0
+	WORD $0x4ebd1fbf // orr v31, v29, v29
+	WORD $0x4e3cceff // fmla v31, v23, v28
+	WORD $0x4ebf1ff7 // orr v23, v31, v31
+	MOVD (Product_atC)(R0), R7
+	MOVD (ByteProduct_Out+ByteOutput_Dst)(R0), R12
+	WORD $0x4e38c400 // fmaxnm v0, v0, v24
+	WORD $0x4e38c421 // fmaxnm v1, v1, v24
+	WORD $0x4e38c442 // fmaxnm v2, v2, v24
+	WORD $0x4e38c463 // fmaxnm v3, v3, v24
+	WORD $0x4eb9f400 // fmin v0, v0, v25
+	WORD $0x4eb9f421 // fmin v1, v1, v25
+	WORD $0x4eb9f442 // fmin v2, v2, v25
+	WORD $0x4eb9f463 // fmin v3, v3, v25
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4eba8400 // add v0, v0, v26
+	WORD $0x4eba8421 // add v1, v1, v26
+	WORD $0x4eba8442 // add v2, v2, v26
+	WORD $0x4eba8463 // add v3, v3, v26
+	VUZP1 V1.H8, V0.H8, V0.H8
+	VUZP1 V3.H8, V2.H8, V2.H8
+	VUZP1 V2.B16, V0.B16, V0.B16
+	ADD R7, R12, R14
+	FMOVQ F0, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e38c484 // fmaxnm v4, v4, v24
+	WORD $0x4e38c4a5 // fmaxnm v5, v5, v24
+	WORD $0x4e38c4c6 // fmaxnm v6, v6, v24
+	WORD $0x4e38c4e7 // fmaxnm v7, v7, v24
+	WORD $0x4eb9f484 // fmin v4, v4, v25
+	WORD $0x4eb9f4a5 // fmin v5, v5, v25
+	WORD $0x4eb9f4c6 // fmin v6, v6, v25
+	WORD $0x4eb9f4e7 // fmin v7, v7, v25
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eba8484 // add v4, v4, v26
+	WORD $0x4eba84a5 // add v5, v5, v26
+	WORD $0x4eba84c6 // add v6, v6, v26
+	WORD $0x4eba84e7 // add v7, v7, v26
+	VUZP1 V5.H8, V4.H8, V4.H8
+	VUZP1 V7.H8, V6.H8, V6.H8
+	VUZP1 V6.B16, V4.B16, V4.B16
+	ADD R7, R12, R14
+	FMOVQ F4, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e38c508 // fmaxnm v8, v8, v24
+	WORD $0x4e38c529 // fmaxnm v9, v9, v24
+	WORD $0x4e38c54a // fmaxnm v10, v10, v24
+	WORD $0x4e38c56b // fmaxnm v11, v11, v24
+	WORD $0x4eb9f508 // fmin v8, v8, v25
+	WORD $0x4eb9f529 // fmin v9, v9, v25
+	WORD $0x4eb9f54a // fmin v10, v10, v25
+	WORD $0x4eb9f56b // fmin v11, v11, v25
+	WORD $0x4e21a908 // fcvtns v8, v8, v0
+	WORD $0x4e21a929 // fcvtns v9, v9, v0
+	WORD $0x4e21a94a // fcvtns v10, v10, v0
+	WORD $0x4e21a96b // fcvtns v11, v11, v0
+	WORD $0x4eba8508 // add v8, v8, v26
+	WORD $0x4eba8529 // add v9, v9, v26
+	WORD $0x4eba854a // add v10, v10, v26
+	WORD $0x4eba856b // add v11, v11, v26
+	VUZP1 V9.H8, V8.H8, V8.H8
+	VUZP1 V11.H8, V10.H8, V10.H8
+	VUZP1 V10.B16, V8.B16, V8.B16
+	ADD R7, R12, R14
+	FMOVQ F8, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e38c58c // fmaxnm v12, v12, v24
+	WORD $0x4e38c5ad // fmaxnm v13, v13, v24
+	WORD $0x4e38c5ce // fmaxnm v14, v14, v24
+	WORD $0x4e38c5ef // fmaxnm v15, v15, v24
+	WORD $0x4eb9f58c // fmin v12, v12, v25
+	WORD $0x4eb9f5ad // fmin v13, v13, v25
+	WORD $0x4eb9f5ce // fmin v14, v14, v25
+	WORD $0x4eb9f5ef // fmin v15, v15, v25
+	WORD $0x4e21a98c // fcvtns v12, v12, v0
+	WORD $0x4e21a9ad // fcvtns v13, v13, v0
+	WORD $0x4e21a9ce // fcvtns v14, v14, v0
+	WORD $0x4e21a9ef // fcvtns v15, v15, v0
+	WORD $0x4eba858c // add v12, v12, v26
+	WORD $0x4eba85ad // add v13, v13, v26
+	WORD $0x4eba85ce // add v14, v14, v26
+	WORD $0x4eba85ef // add v15, v15, v26
+	VUZP1 V13.H8, V12.H8, V12.H8
+	VUZP1 V15.H8, V14.H8, V14.H8
+	VUZP1 V14.B16, V12.B16, V12.B16
+	ADD R7, R12, R14
+	FMOVQ F12, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e38c610 // fmaxnm v16, v16, v24
+	WORD $0x4e38c631 // fmaxnm v17, v17, v24
+	WORD $0x4e38c652 // fmaxnm v18, v18, v24
+	WORD $0x4e38c673 // fmaxnm v19, v19, v24
+	WORD $0x4eb9f610 // fmin v16, v16, v25
+	WORD $0x4eb9f631 // fmin v17, v17, v25
+	WORD $0x4eb9f652 // fmin v18, v18, v25
+	WORD $0x4eb9f673 // fmin v19, v19, v25
+	WORD $0x4e21aa10 // fcvtns v16, v16, v0
+	WORD $0x4e21aa31 // fcvtns v17, v17, v0
+	WORD $0x4e21aa52 // fcvtns v18, v18, v0
+	WORD $0x4e21aa73 // fcvtns v19, v19, v0
+	WORD $0x4eba8610 // add v16, v16, v26
+	WORD $0x4eba8631 // add v17, v17, v26
+	WORD $0x4eba8652 // add v18, v18, v26
+	WORD $0x4eba8673 // add v19, v19, v26
+	VUZP1 V17.H8, V16.H8, V16.H8
+	VUZP1 V19.H8, V18.H8, V18.H8
+	VUZP1 V18.B16, V16.B16, V16.B16
+	ADD R7, R12, R14
+	FMOVQ F16, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	WORD $0x4e38c694 // fmaxnm v20, v20, v24
+	WORD $0x4e38c6b5 // fmaxnm v21, v21, v24
+	WORD $0x4e38c6d6 // fmaxnm v22, v22, v24
+	WORD $0x4e38c6f7 // fmaxnm v23, v23, v24
+	WORD $0x4eb9f694 // fmin v20, v20, v25
+	WORD $0x4eb9f6b5 // fmin v21, v21, v25
+	WORD $0x4eb9f6d6 // fmin v22, v22, v25
+	WORD $0x4eb9f6f7 // fmin v23, v23, v25
+	WORD $0x4e21aa94 // fcvtns v20, v20, v0
+	WORD $0x4e21aab5 // fcvtns v21, v21, v0
+	WORD $0x4e21aad6 // fcvtns v22, v22, v0
+	WORD $0x4e21aaf7 // fcvtns v23, v23, v0
+	WORD $0x4eba8694 // add v20, v20, v26
+	WORD $0x4eba86b5 // add v21, v21, v26
+	WORD $0x4eba86d6 // add v22, v22, v26
+	WORD $0x4eba86f7 // add v23, v23, v26
+	VUZP1 V21.H8, V20.H8, V20.H8
+	VUZP1 V23.H8, V22.H8, V22.H8
+	VUZP1 V22.B16, V20.B16, V20.B16
+	ADD R7, R12, R14
+	FMOVQ F20, 0(R14)
+	MOVD (ByteProduct_Out+ByteOutput_Dst+Bytes_Stride)(R0), R15
+	ADD R15, R7
+	MOVD R7, (Product_atC)(R0)
+	JMP l23
+l22:
+	MOVD (Product_tail)(R0), R12
+	CBZ R12, l24
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -30745,8 +33705,8 @@ skip551:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
-	JMP l23
-l22:
+	JMP l25
+l24:
 	MOVD (Product_C)(R0), R12
 	MOVD (Product_atC)(R0), R7
 	ADD R7, R12
@@ -30789,13 +33749,14 @@ l22:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
+l25:
 l23:
 	MOVD (Product_tiles)(R0), R12
 	SUB $1, R12
 	MOVD R12, (Product_tiles)(R0)
-	CBZ R12, l24
+	CBZ R12, l26
 	JMP l1
-l24:
+l26:
 	RET
 
 TEXT strided6<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -79185,7 +82146,8 @@ l4:
 TEXT byteWindow0By0<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
-	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD ZR, R2
+	MOVD (ByteWindow_Pixels)(R0), R12
 	MOVD (ByteWindow_step)(R0), R11
 l1:
 	MOVD ZR, R3
@@ -79270,9 +82232,139 @@ l4:
 	BGT l4
 	SUBS $1, R6
 	BGT l3
+	MOVD (ByteWindow_Out+ByteOutput_Dst)(R0), R10
+	CBZ R10, l5
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Scale)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F12
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Offset)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F13
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	ADD R2, R10
+	ADD R3, R10
+	MOVD (ByteWindow_Out+ByteOutput_Dst+Bytes_Stride)(R0), R8
+	CMP $1, R12
+	BLT l7
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R10)
+	ADD R8, R10
+	CMP $2, R12
+	BLT l7
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	FMOVS F1, 0(R10)
+	ADD R8, R10
+	CMP $3, R12
+	BLT l7
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	FMOVS F2, 0(R10)
+	ADD R8, R10
+	CMP $4, R12
+	BLT l7
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	FMOVS F3, 0(R10)
+	ADD R8, R10
+	CMP $5, R12
+	BLT l7
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	FMOVS F4, 0(R10)
+	ADD R8, R10
+	CMP $6, R12
+	BLT l7
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	FMOVS F5, 0(R10)
+	ADD R8, R10
+	CMP $7, R12
+	BLT l7
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	FMOVS F6, 0(R10)
+	ADD R8, R10
+	CMP $8, R12
+	BLT l7
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	FMOVS F7, 0(R10)
+	ADD R8, R10
+l7:
+	JMP l6
+l5:
 	MOVD R3, R10
 	LSL $2, R10
 	ADD R2, R10
+	MOVD (ByteWindow_Dst)(R0), R15
+	ADD R15, R10
 	WORD $0x4e21a800 // fcvtns v0, v0, v0
 	FMOVQ F0, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
@@ -79305,6 +82397,7 @@ l4:
 	FMOVQ F7, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
 	ADD R15, R10
+l6:
 	ADD $4, R3
 	SUBS $1, R4
 	BGT l2
@@ -79312,18 +82405,20 @@ l4:
 	ADD R15, R1
 	MOVD (ByteWindow_tileDstBytes)(R0), R15
 	ADD R15, R2
+	SUB $8, R12
 	MOVD (ByteWindow_tiles)(R0), R10
 	SUB $1, R10
 	MOVD R10, (ByteWindow_tiles)(R0)
-	CBZ R10, l5
+	CBZ R10, l8
 	JMP l1
-l5:
+l8:
 	RET
 
 TEXT byteWindow3By1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
-	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD ZR, R2
+	MOVD (ByteWindow_Pixels)(R0), R12
 	MOVD (ByteWindow_step)(R0), R11
 l1:
 	MOVD ZR, R3
@@ -79434,9 +82529,139 @@ l3:
 	WORD $0x4e2bcd07 // fmla v7, v8, v11
 	SUBS $1, R6
 	BGT l3
+	MOVD (ByteWindow_Out+ByteOutput_Dst)(R0), R10
+	CBZ R10, l4
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Scale)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F12
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Offset)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F13
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	ADD R2, R10
+	ADD R3, R10
+	MOVD (ByteWindow_Out+ByteOutput_Dst+Bytes_Stride)(R0), R8
+	CMP $1, R12
+	BLT l6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R10)
+	ADD R8, R10
+	CMP $2, R12
+	BLT l6
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	FMOVS F1, 0(R10)
+	ADD R8, R10
+	CMP $3, R12
+	BLT l6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	FMOVS F2, 0(R10)
+	ADD R8, R10
+	CMP $4, R12
+	BLT l6
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	FMOVS F3, 0(R10)
+	ADD R8, R10
+	CMP $5, R12
+	BLT l6
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	FMOVS F4, 0(R10)
+	ADD R8, R10
+	CMP $6, R12
+	BLT l6
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	FMOVS F5, 0(R10)
+	ADD R8, R10
+	CMP $7, R12
+	BLT l6
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	FMOVS F6, 0(R10)
+	ADD R8, R10
+	CMP $8, R12
+	BLT l6
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	FMOVS F7, 0(R10)
+	ADD R8, R10
+l6:
+	JMP l5
+l4:
 	MOVD R3, R10
 	LSL $2, R10
 	ADD R2, R10
+	MOVD (ByteWindow_Dst)(R0), R15
+	ADD R15, R10
 	WORD $0x4e21a800 // fcvtns v0, v0, v0
 	FMOVQ F0, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
@@ -79469,6 +82694,7 @@ l3:
 	FMOVQ F7, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
 	ADD R15, R10
+l5:
 	ADD $4, R3
 	SUBS $1, R4
 	BGT l2
@@ -79476,18 +82702,20 @@ l3:
 	ADD R15, R1
 	MOVD (ByteWindow_tileDstBytes)(R0), R15
 	ADD R15, R2
+	SUB $8, R12
 	MOVD (ByteWindow_tiles)(R0), R10
 	SUB $1, R10
 	MOVD R10, (ByteWindow_tiles)(R0)
-	CBZ R10, l4
+	CBZ R10, l7
 	JMP l1
-l4:
+l7:
 	RET
 
 TEXT byteWindow3By2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
-	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD ZR, R2
+	MOVD (ByteWindow_Pixels)(R0), R12
 	MOVD (ByteWindow_step)(R0), R11
 l1:
 	MOVD ZR, R3
@@ -79633,9 +82861,139 @@ l3:
 	WORD $0x4e2bcd07 // fmla v7, v8, v11
 	SUBS $1, R6
 	BGT l3
+	MOVD (ByteWindow_Out+ByteOutput_Dst)(R0), R10
+	CBZ R10, l4
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Scale)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F12
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Offset)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F13
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	ADD R2, R10
+	ADD R3, R10
+	MOVD (ByteWindow_Out+ByteOutput_Dst+Bytes_Stride)(R0), R8
+	CMP $1, R12
+	BLT l6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R10)
+	ADD R8, R10
+	CMP $2, R12
+	BLT l6
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	FMOVS F1, 0(R10)
+	ADD R8, R10
+	CMP $3, R12
+	BLT l6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	FMOVS F2, 0(R10)
+	ADD R8, R10
+	CMP $4, R12
+	BLT l6
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	FMOVS F3, 0(R10)
+	ADD R8, R10
+	CMP $5, R12
+	BLT l6
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	FMOVS F4, 0(R10)
+	ADD R8, R10
+	CMP $6, R12
+	BLT l6
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	FMOVS F5, 0(R10)
+	ADD R8, R10
+	CMP $7, R12
+	BLT l6
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	FMOVS F6, 0(R10)
+	ADD R8, R10
+	CMP $8, R12
+	BLT l6
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	FMOVS F7, 0(R10)
+	ADD R8, R10
+l6:
+	JMP l5
+l4:
 	MOVD R3, R10
 	LSL $2, R10
 	ADD R2, R10
+	MOVD (ByteWindow_Dst)(R0), R15
+	ADD R15, R10
 	WORD $0x4e21a800 // fcvtns v0, v0, v0
 	FMOVQ F0, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
@@ -79668,6 +83026,7 @@ l3:
 	FMOVQ F7, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
 	ADD R15, R10
+l5:
 	ADD $4, R3
 	SUBS $1, R4
 	BGT l2
@@ -79675,18 +83034,20 @@ l3:
 	ADD R15, R1
 	MOVD (ByteWindow_tileDstBytes)(R0), R15
 	ADD R15, R2
+	SUB $8, R12
 	MOVD (ByteWindow_tiles)(R0), R10
 	SUB $1, R10
 	MOVD R10, (ByteWindow_tiles)(R0)
-	CBZ R10, l4
+	CBZ R10, l7
 	JMP l1
-l4:
+l7:
 	RET
 
 TEXT byteWindow5By1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
-	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD ZR, R2
+	MOVD (ByteWindow_Pixels)(R0), R12
 	MOVD (ByteWindow_step)(R0), R11
 l1:
 	MOVD ZR, R3
@@ -79829,9 +83190,139 @@ l3:
 	WORD $0x4e2dcd07 // fmla v7, v8, v13
 	SUBS $1, R6
 	BGT l3
+	MOVD (ByteWindow_Out+ByteOutput_Dst)(R0), R10
+	CBZ R10, l4
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Scale)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F12
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Offset)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F13
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	ADD R2, R10
+	ADD R3, R10
+	MOVD (ByteWindow_Out+ByteOutput_Dst+Bytes_Stride)(R0), R8
+	CMP $1, R12
+	BLT l6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R10)
+	ADD R8, R10
+	CMP $2, R12
+	BLT l6
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	FMOVS F1, 0(R10)
+	ADD R8, R10
+	CMP $3, R12
+	BLT l6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	FMOVS F2, 0(R10)
+	ADD R8, R10
+	CMP $4, R12
+	BLT l6
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	FMOVS F3, 0(R10)
+	ADD R8, R10
+	CMP $5, R12
+	BLT l6
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	FMOVS F4, 0(R10)
+	ADD R8, R10
+	CMP $6, R12
+	BLT l6
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	FMOVS F5, 0(R10)
+	ADD R8, R10
+	CMP $7, R12
+	BLT l6
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	FMOVS F6, 0(R10)
+	ADD R8, R10
+	CMP $8, R12
+	BLT l6
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	FMOVS F7, 0(R10)
+	ADD R8, R10
+l6:
+	JMP l5
+l4:
 	MOVD R3, R10
 	LSL $2, R10
 	ADD R2, R10
+	MOVD (ByteWindow_Dst)(R0), R15
+	ADD R15, R10
 	WORD $0x4e21a800 // fcvtns v0, v0, v0
 	FMOVQ F0, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
@@ -79864,6 +83355,7 @@ l3:
 	FMOVQ F7, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
 	ADD R15, R10
+l5:
 	ADD $4, R3
 	SUBS $1, R4
 	BGT l2
@@ -79871,18 +83363,20 @@ l3:
 	ADD R15, R1
 	MOVD (ByteWindow_tileDstBytes)(R0), R15
 	ADD R15, R2
+	SUB $8, R12
 	MOVD (ByteWindow_tiles)(R0), R10
 	SUB $1, R10
 	MOVD R10, (ByteWindow_tiles)(R0)
-	CBZ R10, l4
+	CBZ R10, l7
 	JMP l1
-l4:
+l7:
 	RET
 
 TEXT byteWindow5By2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
-	MOVD (ByteWindow_Dst)(R0), R2
+	MOVD ZR, R2
+	MOVD (ByteWindow_Pixels)(R0), R12
 	MOVD (ByteWindow_step)(R0), R11
 l1:
 	MOVD ZR, R3
@@ -80060,9 +83554,139 @@ l3:
 	WORD $0x4e2dcd07 // fmla v7, v8, v13
 	SUBS $1, R6
 	BGT l3
+	MOVD (ByteWindow_Out+ByteOutput_Dst)(R0), R10
+	CBZ R10, l4
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Low), R0, R15
+	VLD1R (R15), [V8.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_High), R0, R15
+	VLD1R (R15), [V9.S4]
+	ADD $(ByteWindow_Out+ByteOutput_To+ByteRange_Zero), R0, R15
+	VLD1R (R15), [V10.S4]
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Scale)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F12
+	MOVD R3, R8
+	LSL $2, R8
+	MOVD (ByteWindow_Out+ByteOutput_Offset)(R0), R15
+	ADD R15, R8
+	FMOVQ 0(R8), F13
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc1f // fmla v31, v0, v12
+	WORD $0x4ebf1fe0 // orr v0, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc3f // fmla v31, v1, v12
+	WORD $0x4ebf1fe1 // orr v1, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc5f // fmla v31, v2, v12
+	WORD $0x4ebf1fe2 // orr v2, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc7f // fmla v31, v3, v12
+	WORD $0x4ebf1fe3 // orr v3, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2ccc9f // fmla v31, v4, v12
+	WORD $0x4ebf1fe4 // orr v4, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccbf // fmla v31, v5, v12
+	WORD $0x4ebf1fe5 // orr v5, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccdf // fmla v31, v6, v12
+	WORD $0x4ebf1fe6 // orr v6, v31, v31
+	WORD $0x4ead1dbf // orr v31, v13, v13
+	WORD $0x4e2cccff // fmla v31, v7, v12
+	WORD $0x4ebf1fe7 // orr v7, v31, v31
+	WORD $0x4e28c400 // fmaxnm v0, v0, v8
+	WORD $0x4e28c421 // fmaxnm v1, v1, v8
+	WORD $0x4e28c442 // fmaxnm v2, v2, v8
+	WORD $0x4e28c463 // fmaxnm v3, v3, v8
+	WORD $0x4e28c484 // fmaxnm v4, v4, v8
+	WORD $0x4e28c4a5 // fmaxnm v5, v5, v8
+	WORD $0x4e28c4c6 // fmaxnm v6, v6, v8
+	WORD $0x4e28c4e7 // fmaxnm v7, v7, v8
+	WORD $0x4ea9f400 // fmin v0, v0, v9
+	WORD $0x4ea9f421 // fmin v1, v1, v9
+	WORD $0x4ea9f442 // fmin v2, v2, v9
+	WORD $0x4ea9f463 // fmin v3, v3, v9
+	WORD $0x4ea9f484 // fmin v4, v4, v9
+	WORD $0x4ea9f4a5 // fmin v5, v5, v9
+	WORD $0x4ea9f4c6 // fmin v6, v6, v9
+	WORD $0x4ea9f4e7 // fmin v7, v7, v9
+	WORD $0x4e21a800 // fcvtns v0, v0, v0
+	WORD $0x4e21a821 // fcvtns v1, v1, v0
+	WORD $0x4e21a842 // fcvtns v2, v2, v0
+	WORD $0x4e21a863 // fcvtns v3, v3, v0
+	WORD $0x4e21a884 // fcvtns v4, v4, v0
+	WORD $0x4e21a8a5 // fcvtns v5, v5, v0
+	WORD $0x4e21a8c6 // fcvtns v6, v6, v0
+	WORD $0x4e21a8e7 // fcvtns v7, v7, v0
+	WORD $0x4eaa8400 // add v0, v0, v10
+	WORD $0x4eaa8421 // add v1, v1, v10
+	WORD $0x4eaa8442 // add v2, v2, v10
+	WORD $0x4eaa8463 // add v3, v3, v10
+	WORD $0x4eaa8484 // add v4, v4, v10
+	WORD $0x4eaa84a5 // add v5, v5, v10
+	WORD $0x4eaa84c6 // add v6, v6, v10
+	WORD $0x4eaa84e7 // add v7, v7, v10
+	ADD R2, R10
+	ADD R3, R10
+	MOVD (ByteWindow_Out+ByteOutput_Dst+Bytes_Stride)(R0), R8
+	CMP $1, R12
+	BLT l6
+	WORD $0x0e612800 // xtn to halves v0, v0, v0
+	WORD $0x0e212800 // xtn to bytes v0, v0, v0
+	FMOVS F0, 0(R10)
+	ADD R8, R10
+	CMP $2, R12
+	BLT l6
+	WORD $0x0e612821 // xtn to halves v1, v1, v0
+	WORD $0x0e212821 // xtn to bytes v1, v1, v0
+	FMOVS F1, 0(R10)
+	ADD R8, R10
+	CMP $3, R12
+	BLT l6
+	WORD $0x0e612842 // xtn to halves v2, v2, v0
+	WORD $0x0e212842 // xtn to bytes v2, v2, v0
+	FMOVS F2, 0(R10)
+	ADD R8, R10
+	CMP $4, R12
+	BLT l6
+	WORD $0x0e612863 // xtn to halves v3, v3, v0
+	WORD $0x0e212863 // xtn to bytes v3, v3, v0
+	FMOVS F3, 0(R10)
+	ADD R8, R10
+	CMP $5, R12
+	BLT l6
+	WORD $0x0e612884 // xtn to halves v4, v4, v0
+	WORD $0x0e212884 // xtn to bytes v4, v4, v0
+	FMOVS F4, 0(R10)
+	ADD R8, R10
+	CMP $6, R12
+	BLT l6
+	WORD $0x0e6128a5 // xtn to halves v5, v5, v0
+	WORD $0x0e2128a5 // xtn to bytes v5, v5, v0
+	FMOVS F5, 0(R10)
+	ADD R8, R10
+	CMP $7, R12
+	BLT l6
+	WORD $0x0e6128c6 // xtn to halves v6, v6, v0
+	WORD $0x0e2128c6 // xtn to bytes v6, v6, v0
+	FMOVS F6, 0(R10)
+	ADD R8, R10
+	CMP $8, R12
+	BLT l6
+	WORD $0x0e6128e7 // xtn to halves v7, v7, v0
+	WORD $0x0e2128e7 // xtn to bytes v7, v7, v0
+	FMOVS F7, 0(R10)
+	ADD R8, R10
+l6:
+	JMP l5
+l4:
 	MOVD R3, R10
 	LSL $2, R10
 	ADD R2, R10
+	MOVD (ByteWindow_Dst)(R0), R15
+	ADD R15, R10
 	WORD $0x4e21a800 // fcvtns v0, v0, v0
 	FMOVQ F0, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
@@ -80095,6 +83719,7 @@ l3:
 	FMOVQ F7, 0(R10)
 	MOVD (ByteWindow_rowBytes)(R0), R15
 	ADD R15, R10
+l5:
 	ADD $4, R3
 	SUBS $1, R4
 	BGT l2
@@ -80102,12 +83727,13 @@ l3:
 	ADD R15, R1
 	MOVD (ByteWindow_tileDstBytes)(R0), R15
 	ADD R15, R2
+	SUB $8, R12
 	MOVD (ByteWindow_tiles)(R0), R10
 	SUB $1, R10
 	MOVD R10, (ByteWindow_tiles)(R0)
-	CBZ R10, l4
+	CBZ R10, l7
 	JMP l1
-l4:
+l7:
 	RET
 
 TEXT narrowRowUint8<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -81027,11 +84653,11 @@ l9:
 
 TEXT quantizeBlocks<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
-	FMOVQ 976(R20), F27
-	WORD $0x4ebb1f65 // orr v5, v27, v27
-	FMOVQ 992(R20), F29
-	WORD $0x4ebd1fa7 // orr v7, v29, v29
-	FMOVQ 304(R20), F6
+	FMOVQ 976(R20), F28
+	WORD $0x4ebc1f85 // orr v5, v28, v28
+	FMOVQ 992(R20), F27
+	WORD $0x4ebb1f67 // orr v7, v27, v27
+	FMOVQ 320(R20), F6
 	MOVD (quantizeBlocksArgs_src)(R0), R2
 	MOVD (quantizeBlocksArgs_dst)(R0), R5
 	MOVD (quantizeBlocksArgs_blocks)(R0), R4
@@ -81124,12 +84750,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1669
+	BLT skip1688
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1669
+	BLT skip1688
 	VLD1.P 4(R15), V0.S[2]
-skip1669:
+skip1688:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -81145,12 +84771,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1670
+	BLT skip1689
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1670
+	BLT skip1689
 	VLD1.P 4(R15), V1.S[2]
-skip1670:
+skip1689:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -81274,12 +84900,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1671
+	BLT skip1690
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1671
+	BLT skip1690
 	VST1.P V0.S[2], 4(R15)
-skip1671:
+skip1690:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -81341,12 +84967,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1672
+	BLT skip1691
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1672
+	BLT skip1691
 	VLD1.P 4(R15), V1.S[2]
-skip1672:
+skip1691:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -81365,12 +84991,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1673
+	BLT skip1692
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1673
+	BLT skip1692
 	VLD1.P 4(R15), V3.S[2]
-skip1673:
+skip1692:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -81526,12 +85152,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1674
+	BLT skip1693
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1674
+	BLT skip1693
 	VST1.P V1.S[2], 4(R15)
-skip1674:
+skip1693:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -81602,12 +85228,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1675
+	BLT skip1694
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1675
+	BLT skip1694
 	VLD1.P 4(R15), V0.S[2]
-skip1675:
+skip1694:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -81625,12 +85251,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1676
+	BLT skip1695
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1676
+	BLT skip1695
 	VLD1.P 4(R15), V2.S[2]
-skip1676:
+skip1695:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -81638,12 +85264,12 @@ skip1676:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1677
+	BLT skip1696
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1677
+	BLT skip1696
 	VLD1.P 4(R15), V2.S[2]
-skip1677:
+skip1696:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -81806,23 +85432,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1678
+	BLT skip1697
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1678
+	BLT skip1697
 	VST1.P V0.S[2], 4(R15)
-skip1678:
+skip1697:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1679
+	BLT skip1698
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1679
+	BLT skip1698
 	VST1.P V1.S[2], 4(R15)
-skip1679:
+skip1698:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -81897,12 +85523,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1680
+	BLT skip1699
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1680
+	BLT skip1699
 	VLD1.P 4(R15), V1.S[2]
-skip1680:
+skip1699:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -81925,12 +85551,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1681
+	BLT skip1700
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1681
+	BLT skip1700
 	VLD1.P 4(R15), V5.S[2]
-skip1681:
+skip1700:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -81941,12 +85567,12 @@ skip1681:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1682
+	BLT skip1701
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1682
+	BLT skip1701
 	VLD1.P 4(R15), V5.S[2]
-skip1682:
+skip1701:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -82164,12 +85790,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1683
+	BLT skip1702
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1683
+	BLT skip1702
 	VST1.P V1.S[2], 4(R15)
-skip1683:
+skip1702:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -82177,12 +85803,12 @@ skip1683:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1684
+	BLT skip1703
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1684
+	BLT skip1703
 	VST1.P V3.S[2], 4(R15)
-skip1684:
+skip1703:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -82267,12 +85893,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1685
+	BLT skip1704
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1685
+	BLT skip1704
 	VLD1.P 4(R15), V0.S[2]
-skip1685:
+skip1704:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -82292,12 +85918,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1686
+	BLT skip1705
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1686
+	BLT skip1705
 	VLD1.P 4(R15), V3.S[2]
-skip1686:
+skip1705:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -82305,12 +85931,12 @@ skip1686:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1687
+	BLT skip1706
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1687
+	BLT skip1706
 	VLD1.P 4(R15), V3.S[2]
-skip1687:
+skip1706:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -82318,12 +85944,12 @@ skip1687:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1688
+	BLT skip1707
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1688
+	BLT skip1707
 	VLD1.P 4(R15), V3.S[2]
-skip1688:
+skip1707:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -82525,34 +86151,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1689
+	BLT skip1708
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1689
+	BLT skip1708
 	VST1.P V0.S[2], 4(R15)
-skip1689:
+skip1708:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1690
+	BLT skip1709
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1690
+	BLT skip1709
 	VST1.P V1.S[2], 4(R15)
-skip1690:
+skip1709:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1691
+	BLT skip1710
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1691
+	BLT skip1710
 	VST1.P V2.S[2], 4(R15)
-skip1691:
+skip1710:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -82640,12 +86266,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1692
+	BLT skip1711
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1692
+	BLT skip1711
 	VLD1.P 4(R15), V1.S[2]
-skip1692:
+skip1711:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -82672,12 +86298,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1693
+	BLT skip1712
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1693
+	BLT skip1712
 	VLD1.P 4(R15), V7.S[2]
-skip1693:
+skip1712:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -82688,12 +86314,12 @@ skip1693:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1694
+	BLT skip1713
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1694
+	BLT skip1713
 	VLD1.P 4(R15), V7.S[2]
-skip1694:
+skip1713:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -82704,12 +86330,12 @@ skip1694:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1695
+	BLT skip1714
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1695
+	BLT skip1714
 	VLD1.P 4(R15), V7.S[2]
-skip1695:
+skip1714:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -82989,12 +86615,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1696
+	BLT skip1715
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1696
+	BLT skip1715
 	VST1.P V1.S[2], 4(R15)
-skip1696:
+skip1715:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -83002,12 +86628,12 @@ skip1696:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1697
+	BLT skip1716
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1697
+	BLT skip1716
 	VST1.P V3.S[2], 4(R15)
-skip1697:
+skip1716:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -83015,12 +86641,12 @@ skip1697:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1698
+	BLT skip1717
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1698
+	BLT skip1717
 	VST1.P V5.S[2], 4(R15)
-skip1698:
+skip1717:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -83119,12 +86745,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1699
+	BLT skip1718
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1699
+	BLT skip1718
 	VLD1.P 4(R15), V0.S[2]
-skip1699:
+skip1718:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -83146,12 +86772,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1700
+	BLT skip1719
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1700
+	BLT skip1719
 	VLD1.P 4(R15), V4.S[2]
-skip1700:
+skip1719:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -83159,12 +86785,12 @@ skip1700:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1701
+	BLT skip1720
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1701
+	BLT skip1720
 	VLD1.P 4(R15), V4.S[2]
-skip1701:
+skip1720:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -83172,12 +86798,12 @@ skip1701:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1702
+	BLT skip1721
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1702
+	BLT skip1721
 	VLD1.P 4(R15), V4.S[2]
-skip1702:
+skip1721:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -83185,12 +86811,12 @@ skip1702:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1703
+	BLT skip1722
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1703
+	BLT skip1722
 	VLD1.P 4(R15), V4.S[2]
-skip1703:
+skip1722:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -83431,45 +87057,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1704
+	BLT skip1723
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1704
+	BLT skip1723
 	VST1.P V0.S[2], 4(R15)
-skip1704:
+skip1723:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1705
+	BLT skip1724
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1705
+	BLT skip1724
 	VST1.P V1.S[2], 4(R15)
-skip1705:
+skip1724:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1706
+	BLT skip1725
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1706
+	BLT skip1725
 	VST1.P V2.S[2], 4(R15)
-skip1706:
+skip1725:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1707
+	BLT skip1726
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1707
+	BLT skip1726
 	VST1.P V3.S[2], 4(R15)
-skip1707:
+skip1726:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -83570,12 +87196,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1708
+	BLT skip1727
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1708
+	BLT skip1727
 	VLD1.P 4(R15), V1.S[2]
-skip1708:
+skip1727:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -83606,12 +87232,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1709
+	BLT skip1728
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1709
+	BLT skip1728
 	VLD1.P 4(R15), V9.S[2]
-skip1709:
+skip1728:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -83622,12 +87248,12 @@ skip1709:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1710
+	BLT skip1729
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1710
+	BLT skip1729
 	VLD1.P 4(R15), V9.S[2]
-skip1710:
+skip1729:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -83638,12 +87264,12 @@ skip1710:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1711
+	BLT skip1730
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1711
+	BLT skip1730
 	VLD1.P 4(R15), V9.S[2]
-skip1711:
+skip1730:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -83654,12 +87280,12 @@ skip1711:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1712
+	BLT skip1731
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1712
+	BLT skip1731
 	VLD1.P 4(R15), V9.S[2]
-skip1712:
+skip1731:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -84001,12 +87627,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1713
+	BLT skip1732
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1713
+	BLT skip1732
 	VST1.P V1.S[2], 4(R15)
-skip1713:
+skip1732:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -84014,12 +87640,12 @@ skip1713:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1714
+	BLT skip1733
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1714
+	BLT skip1733
 	VST1.P V3.S[2], 4(R15)
-skip1714:
+skip1733:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -84027,12 +87653,12 @@ skip1714:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1715
+	BLT skip1734
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1715
+	BLT skip1734
 	VST1.P V5.S[2], 4(R15)
-skip1715:
+skip1734:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -84040,12 +87666,12 @@ skip1715:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1716
+	BLT skip1735
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1716
+	BLT skip1735
 	VST1.P V7.S[2], 4(R15)
-skip1716:
+skip1735:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -84158,12 +87784,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1717
+	BLT skip1736
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1717
+	BLT skip1736
 	VLD1.P 4(R15), V0.S[2]
-skip1717:
+skip1736:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -84187,12 +87813,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1718
+	BLT skip1737
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1718
+	BLT skip1737
 	VLD1.P 4(R15), V5.S[2]
-skip1718:
+skip1737:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -84200,12 +87826,12 @@ skip1718:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1719
+	BLT skip1738
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1719
+	BLT skip1738
 	VLD1.P 4(R15), V5.S[2]
-skip1719:
+skip1738:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -84213,12 +87839,12 @@ skip1719:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1720
+	BLT skip1739
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1720
+	BLT skip1739
 	VLD1.P 4(R15), V5.S[2]
-skip1720:
+skip1739:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -84226,12 +87852,12 @@ skip1720:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1721
+	BLT skip1740
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1721
+	BLT skip1740
 	VLD1.P 4(R15), V5.S[2]
-skip1721:
+skip1740:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -84239,12 +87865,12 @@ skip1721:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1722
+	BLT skip1741
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1722
+	BLT skip1741
 	VLD1.P 4(R15), V5.S[2]
-skip1722:
+skip1741:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -84524,56 +88150,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1723
+	BLT skip1742
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1723
+	BLT skip1742
 	VST1.P V0.S[2], 4(R15)
-skip1723:
+skip1742:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1724
+	BLT skip1743
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1724
+	BLT skip1743
 	VST1.P V1.S[2], 4(R15)
-skip1724:
+skip1743:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1725
+	BLT skip1744
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1725
+	BLT skip1744
 	VST1.P V2.S[2], 4(R15)
-skip1725:
+skip1744:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1726
+	BLT skip1745
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1726
+	BLT skip1745
 	VST1.P V3.S[2], 4(R15)
-skip1726:
+skip1745:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1727
+	BLT skip1746
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1727
+	BLT skip1746
 	VST1.P V4.S[2], 4(R15)
-skip1727:
+skip1746:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -84687,12 +88313,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1728
+	BLT skip1747
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1728
+	BLT skip1747
 	VLD1.P 4(R15), V1.S[2]
-skip1728:
+skip1747:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -84727,12 +88353,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1729
+	BLT skip1748
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1729
+	BLT skip1748
 	VLD1.P 4(R15), V11.S[2]
-skip1729:
+skip1748:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -84743,12 +88369,12 @@ skip1729:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1730
+	BLT skip1749
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1730
+	BLT skip1749
 	VLD1.P 4(R15), V11.S[2]
-skip1730:
+skip1749:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -84759,12 +88385,12 @@ skip1730:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1731
+	BLT skip1750
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1731
+	BLT skip1750
 	VLD1.P 4(R15), V11.S[2]
-skip1731:
+skip1750:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -84775,12 +88401,12 @@ skip1731:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1732
+	BLT skip1751
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1732
+	BLT skip1751
 	VLD1.P 4(R15), V11.S[2]
-skip1732:
+skip1751:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -84791,12 +88417,12 @@ skip1732:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1733
+	BLT skip1752
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1733
+	BLT skip1752
 	VLD1.P 4(R15), V11.S[2]
-skip1733:
+skip1752:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -85200,12 +88826,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1734
+	BLT skip1753
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1734
+	BLT skip1753
 	VST1.P V1.S[2], 4(R15)
-skip1734:
+skip1753:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -85213,12 +88839,12 @@ skip1734:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1735
+	BLT skip1754
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1735
+	BLT skip1754
 	VST1.P V3.S[2], 4(R15)
-skip1735:
+skip1754:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -85226,12 +88852,12 @@ skip1735:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1736
+	BLT skip1755
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1736
+	BLT skip1755
 	VST1.P V5.S[2], 4(R15)
-skip1736:
+skip1755:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -85239,12 +88865,12 @@ skip1736:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1737
+	BLT skip1756
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1737
+	BLT skip1756
 	VST1.P V7.S[2], 4(R15)
-skip1737:
+skip1756:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -85252,12 +88878,12 @@ skip1737:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1738
+	BLT skip1757
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1738
+	BLT skip1757
 	VST1.P V9.S[2], 4(R15)
-skip1738:
+skip1757:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -85384,12 +89010,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1739
+	BLT skip1758
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1739
+	BLT skip1758
 	VLD1.P 4(R15), V0.S[2]
-skip1739:
+skip1758:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -85415,12 +89041,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1740
+	BLT skip1759
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1740
+	BLT skip1759
 	VLD1.P 4(R15), V6.S[2]
-skip1740:
+skip1759:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85428,12 +89054,12 @@ skip1740:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1741
+	BLT skip1760
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1741
+	BLT skip1760
 	VLD1.P 4(R15), V6.S[2]
-skip1741:
+skip1760:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85441,12 +89067,12 @@ skip1741:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1742
+	BLT skip1761
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1742
+	BLT skip1761
 	VLD1.P 4(R15), V6.S[2]
-skip1742:
+skip1761:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85454,12 +89080,12 @@ skip1742:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1743
+	BLT skip1762
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1743
+	BLT skip1762
 	VLD1.P 4(R15), V6.S[2]
-skip1743:
+skip1762:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85467,12 +89093,12 @@ skip1743:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1744
+	BLT skip1763
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1744
+	BLT skip1763
 	VLD1.P 4(R15), V6.S[2]
-skip1744:
+skip1763:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85480,12 +89106,12 @@ skip1744:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1745
+	BLT skip1764
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1745
+	BLT skip1764
 	VLD1.P 4(R15), V6.S[2]
-skip1745:
+skip1764:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -85804,67 +89430,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1746
+	BLT skip1765
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1746
+	BLT skip1765
 	VST1.P V0.S[2], 4(R15)
-skip1746:
+skip1765:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1747
+	BLT skip1766
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1747
+	BLT skip1766
 	VST1.P V1.S[2], 4(R15)
-skip1747:
+skip1766:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1748
+	BLT skip1767
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1748
+	BLT skip1767
 	VST1.P V2.S[2], 4(R15)
-skip1748:
+skip1767:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1749
+	BLT skip1768
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1749
+	BLT skip1768
 	VST1.P V3.S[2], 4(R15)
-skip1749:
+skip1768:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1750
+	BLT skip1769
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1750
+	BLT skip1769
 	VST1.P V4.S[2], 4(R15)
-skip1750:
+skip1769:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1751
+	BLT skip1770
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1751
+	BLT skip1770
 	VST1.P V5.S[2], 4(R15)
-skip1751:
+skip1770:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -85991,12 +89617,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1752
+	BLT skip1771
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1752
+	BLT skip1771
 	VLD1.P 4(R15), V1.S[2]
-skip1752:
+skip1771:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -86035,12 +89661,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1753
+	BLT skip1772
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1753
+	BLT skip1772
 	VLD1.P 4(R15), V13.S[2]
-skip1753:
+skip1772:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -86051,12 +89677,12 @@ skip1753:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1754
+	BLT skip1773
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1754
+	BLT skip1773
 	VLD1.P 4(R15), V13.S[2]
-skip1754:
+skip1773:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -86067,12 +89693,12 @@ skip1754:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1755
+	BLT skip1774
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1755
+	BLT skip1774
 	VLD1.P 4(R15), V13.S[2]
-skip1755:
+skip1774:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -86083,12 +89709,12 @@ skip1755:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1756
+	BLT skip1775
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1756
+	BLT skip1775
 	VLD1.P 4(R15), V13.S[2]
-skip1756:
+skip1775:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -86099,12 +89725,12 @@ skip1756:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1757
+	BLT skip1776
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1757
+	BLT skip1776
 	VLD1.P 4(R15), V13.S[2]
-skip1757:
+skip1776:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -86115,12 +89741,12 @@ skip1757:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1758
+	BLT skip1777
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1758
+	BLT skip1777
 	VLD1.P 4(R15), V13.S[2]
-skip1758:
+skip1777:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -86586,12 +90212,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1759
+	BLT skip1778
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1759
+	BLT skip1778
 	VST1.P V1.S[2], 4(R15)
-skip1759:
+skip1778:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -86599,12 +90225,12 @@ skip1759:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1760
+	BLT skip1779
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1760
+	BLT skip1779
 	VST1.P V3.S[2], 4(R15)
-skip1760:
+skip1779:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -86612,12 +90238,12 @@ skip1760:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1761
+	BLT skip1780
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1761
+	BLT skip1780
 	VST1.P V5.S[2], 4(R15)
-skip1761:
+skip1780:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -86625,12 +90251,12 @@ skip1761:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1762
+	BLT skip1781
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1762
+	BLT skip1781
 	VST1.P V7.S[2], 4(R15)
-skip1762:
+skip1781:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -86638,12 +90264,12 @@ skip1762:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1763
+	BLT skip1782
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1763
+	BLT skip1782
 	VST1.P V9.S[2], 4(R15)
-skip1763:
+skip1782:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -86651,12 +90277,12 @@ skip1763:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1764
+	BLT skip1783
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1764
+	BLT skip1783
 	VST1.P V11.S[2], 4(R15)
-skip1764:
+skip1783:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -86737,12 +90363,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1765
+	BLT skip1784
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1765
+	BLT skip1784
 	VLD1.P 4(R15), V0.S[2]
-skip1765:
+skip1784:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -86758,12 +90384,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1766
+	BLT skip1785
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1766
+	BLT skip1785
 	VLD1.P 4(R15), V1.S[2]
-skip1766:
+skip1785:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -86889,12 +90515,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1767
+	BLT skip1786
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1767
+	BLT skip1786
 	VST1.P V0.S[2], 4(R15)
-skip1767:
+skip1786:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -86956,12 +90582,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1768
+	BLT skip1787
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1768
+	BLT skip1787
 	VLD1.P 4(R15), V1.S[2]
-skip1768:
+skip1787:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -86980,12 +90606,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1769
+	BLT skip1788
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1769
+	BLT skip1788
 	VLD1.P 4(R15), V3.S[2]
-skip1769:
+skip1788:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -87145,12 +90771,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1770
+	BLT skip1789
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1770
+	BLT skip1789
 	VST1.P V1.S[2], 4(R15)
-skip1770:
+skip1789:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -87221,12 +90847,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1771
+	BLT skip1790
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1771
+	BLT skip1790
 	VLD1.P 4(R15), V0.S[2]
-skip1771:
+skip1790:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -87244,12 +90870,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1772
+	BLT skip1791
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1772
+	BLT skip1791
 	VLD1.P 4(R15), V2.S[2]
-skip1772:
+skip1791:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -87257,12 +90883,12 @@ skip1772:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1773
+	BLT skip1792
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1773
+	BLT skip1792
 	VLD1.P 4(R15), V2.S[2]
-skip1773:
+skip1792:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -87427,23 +91053,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1774
+	BLT skip1793
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1774
+	BLT skip1793
 	VST1.P V0.S[2], 4(R15)
-skip1774:
+skip1793:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1775
+	BLT skip1794
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1775
+	BLT skip1794
 	VST1.P V1.S[2], 4(R15)
-skip1775:
+skip1794:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -87518,12 +91144,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1776
+	BLT skip1795
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1776
+	BLT skip1795
 	VLD1.P 4(R15), V1.S[2]
-skip1776:
+skip1795:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -87546,12 +91172,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1777
+	BLT skip1796
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1777
+	BLT skip1796
 	VLD1.P 4(R15), V5.S[2]
-skip1777:
+skip1796:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -87562,12 +91188,12 @@ skip1777:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1778
+	BLT skip1797
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1778
+	BLT skip1797
 	VLD1.P 4(R15), V5.S[2]
-skip1778:
+skip1797:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -87789,12 +91415,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1779
+	BLT skip1798
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1779
+	BLT skip1798
 	VST1.P V1.S[2], 4(R15)
-skip1779:
+skip1798:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -87802,12 +91428,12 @@ skip1779:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1780
+	BLT skip1799
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1780
+	BLT skip1799
 	VST1.P V3.S[2], 4(R15)
-skip1780:
+skip1799:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -87892,12 +91518,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1781
+	BLT skip1800
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1781
+	BLT skip1800
 	VLD1.P 4(R15), V0.S[2]
-skip1781:
+skip1800:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -87917,12 +91543,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1782
+	BLT skip1801
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1782
+	BLT skip1801
 	VLD1.P 4(R15), V3.S[2]
-skip1782:
+skip1801:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -87930,12 +91556,12 @@ skip1782:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1783
+	BLT skip1802
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1783
+	BLT skip1802
 	VLD1.P 4(R15), V3.S[2]
-skip1783:
+skip1802:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -87943,12 +91569,12 @@ skip1783:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1784
+	BLT skip1803
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1784
+	BLT skip1803
 	VLD1.P 4(R15), V3.S[2]
-skip1784:
+skip1803:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -88152,34 +91778,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1785
+	BLT skip1804
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1785
+	BLT skip1804
 	VST1.P V0.S[2], 4(R15)
-skip1785:
+skip1804:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1786
+	BLT skip1805
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1786
+	BLT skip1805
 	VST1.P V1.S[2], 4(R15)
-skip1786:
+skip1805:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1787
+	BLT skip1806
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1787
+	BLT skip1806
 	VST1.P V2.S[2], 4(R15)
-skip1787:
+skip1806:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -88267,12 +91893,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1788
+	BLT skip1807
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1788
+	BLT skip1807
 	VLD1.P 4(R15), V1.S[2]
-skip1788:
+skip1807:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -88299,12 +91925,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1789
+	BLT skip1808
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1789
+	BLT skip1808
 	VLD1.P 4(R15), V7.S[2]
-skip1789:
+skip1808:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -88315,12 +91941,12 @@ skip1789:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1790
+	BLT skip1809
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1790
+	BLT skip1809
 	VLD1.P 4(R15), V7.S[2]
-skip1790:
+skip1809:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -88331,12 +91957,12 @@ skip1790:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1791
+	BLT skip1810
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1791
+	BLT skip1810
 	VLD1.P 4(R15), V7.S[2]
-skip1791:
+skip1810:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -88620,12 +92246,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1792
+	BLT skip1811
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1792
+	BLT skip1811
 	VST1.P V1.S[2], 4(R15)
-skip1792:
+skip1811:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -88633,12 +92259,12 @@ skip1792:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1793
+	BLT skip1812
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1793
+	BLT skip1812
 	VST1.P V3.S[2], 4(R15)
-skip1793:
+skip1812:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -88646,12 +92272,12 @@ skip1793:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1794
+	BLT skip1813
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1794
+	BLT skip1813
 	VST1.P V5.S[2], 4(R15)
-skip1794:
+skip1813:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -88750,12 +92376,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1795
+	BLT skip1814
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1795
+	BLT skip1814
 	VLD1.P 4(R15), V0.S[2]
-skip1795:
+skip1814:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -88777,12 +92403,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1796
+	BLT skip1815
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1796
+	BLT skip1815
 	VLD1.P 4(R15), V4.S[2]
-skip1796:
+skip1815:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -88790,12 +92416,12 @@ skip1796:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1797
+	BLT skip1816
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1797
+	BLT skip1816
 	VLD1.P 4(R15), V4.S[2]
-skip1797:
+skip1816:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -88803,12 +92429,12 @@ skip1797:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1798
+	BLT skip1817
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1798
+	BLT skip1817
 	VLD1.P 4(R15), V4.S[2]
-skip1798:
+skip1817:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -88816,12 +92442,12 @@ skip1798:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1799
+	BLT skip1818
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1799
+	BLT skip1818
 	VLD1.P 4(R15), V4.S[2]
-skip1799:
+skip1818:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -89064,45 +92690,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1800
+	BLT skip1819
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1800
+	BLT skip1819
 	VST1.P V0.S[2], 4(R15)
-skip1800:
+skip1819:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1801
+	BLT skip1820
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1801
+	BLT skip1820
 	VST1.P V1.S[2], 4(R15)
-skip1801:
+skip1820:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1802
+	BLT skip1821
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1802
+	BLT skip1821
 	VST1.P V2.S[2], 4(R15)
-skip1802:
+skip1821:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1803
+	BLT skip1822
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1803
+	BLT skip1822
 	VST1.P V3.S[2], 4(R15)
-skip1803:
+skip1822:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -89203,12 +92829,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1804
+	BLT skip1823
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1804
+	BLT skip1823
 	VLD1.P 4(R15), V1.S[2]
-skip1804:
+skip1823:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -89239,12 +92865,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1805
+	BLT skip1824
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1805
+	BLT skip1824
 	VLD1.P 4(R15), V9.S[2]
-skip1805:
+skip1824:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -89255,12 +92881,12 @@ skip1805:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1806
+	BLT skip1825
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1806
+	BLT skip1825
 	VLD1.P 4(R15), V9.S[2]
-skip1806:
+skip1825:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -89271,12 +92897,12 @@ skip1806:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1807
+	BLT skip1826
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1807
+	BLT skip1826
 	VLD1.P 4(R15), V9.S[2]
-skip1807:
+skip1826:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -89287,12 +92913,12 @@ skip1807:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1808
+	BLT skip1827
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1808
+	BLT skip1827
 	VLD1.P 4(R15), V9.S[2]
-skip1808:
+skip1827:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -89638,12 +93264,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1809
+	BLT skip1828
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1809
+	BLT skip1828
 	VST1.P V1.S[2], 4(R15)
-skip1809:
+skip1828:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -89651,12 +93277,12 @@ skip1809:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1810
+	BLT skip1829
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1810
+	BLT skip1829
 	VST1.P V3.S[2], 4(R15)
-skip1810:
+skip1829:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -89664,12 +93290,12 @@ skip1810:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1811
+	BLT skip1830
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1811
+	BLT skip1830
 	VST1.P V5.S[2], 4(R15)
-skip1811:
+skip1830:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -89677,12 +93303,12 @@ skip1811:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1812
+	BLT skip1831
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1812
+	BLT skip1831
 	VST1.P V7.S[2], 4(R15)
-skip1812:
+skip1831:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -89795,12 +93421,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1813
+	BLT skip1832
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1813
+	BLT skip1832
 	VLD1.P 4(R15), V0.S[2]
-skip1813:
+skip1832:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -89824,12 +93450,12 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1814
+	BLT skip1833
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1814
+	BLT skip1833
 	VLD1.P 4(R15), V5.S[2]
-skip1814:
+skip1833:
 	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -89837,12 +93463,12 @@ skip1814:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1815
+	BLT skip1834
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1815
+	BLT skip1834
 	VLD1.P 4(R15), V5.S[2]
-skip1815:
+skip1834:
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -89850,12 +93476,12 @@ skip1815:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1816
+	BLT skip1835
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1816
+	BLT skip1835
 	VLD1.P 4(R15), V5.S[2]
-skip1816:
+skip1835:
 	WORD $0x4e25d442 // fadd v2, v2, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -89863,12 +93489,12 @@ skip1816:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1817
+	BLT skip1836
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1817
+	BLT skip1836
 	VLD1.P 4(R15), V5.S[2]
-skip1817:
+skip1836:
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -89876,12 +93502,12 @@ skip1817:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1818
+	BLT skip1837
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1818
+	BLT skip1837
 	VLD1.P 4(R15), V5.S[2]
-skip1818:
+skip1837:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -90163,56 +93789,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1819
+	BLT skip1838
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1819
+	BLT skip1838
 	VST1.P V0.S[2], 4(R15)
-skip1819:
+skip1838:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1820
+	BLT skip1839
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1820
+	BLT skip1839
 	VST1.P V1.S[2], 4(R15)
-skip1820:
+skip1839:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1821
+	BLT skip1840
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1821
+	BLT skip1840
 	VST1.P V2.S[2], 4(R15)
-skip1821:
+skip1840:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1822
+	BLT skip1841
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1822
+	BLT skip1841
 	VST1.P V3.S[2], 4(R15)
-skip1822:
+skip1841:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1823
+	BLT skip1842
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1823
+	BLT skip1842
 	VST1.P V4.S[2], 4(R15)
-skip1823:
+skip1842:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -90326,12 +93952,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1824
+	BLT skip1843
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1824
+	BLT skip1843
 	VLD1.P 4(R15), V1.S[2]
-skip1824:
+skip1843:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -90366,12 +93992,12 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1825
+	BLT skip1844
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1825
+	BLT skip1844
 	VLD1.P 4(R15), V11.S[2]
-skip1825:
+skip1844:
 	WORD $0x4e2ad400 // fadd v0, v0, v10
 	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
@@ -90382,12 +94008,12 @@ skip1825:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1826
+	BLT skip1845
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1826
+	BLT skip1845
 	VLD1.P 4(R15), V11.S[2]
-skip1826:
+skip1845:
 	WORD $0x4e2ad442 // fadd v2, v2, v10
 	WORD $0x4e2bd463 // fadd v3, v3, v11
 	ADD R13, R12
@@ -90398,12 +94024,12 @@ skip1826:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1827
+	BLT skip1846
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1827
+	BLT skip1846
 	VLD1.P 4(R15), V11.S[2]
-skip1827:
+skip1846:
 	WORD $0x4e2ad484 // fadd v4, v4, v10
 	WORD $0x4e2bd4a5 // fadd v5, v5, v11
 	ADD R13, R12
@@ -90414,12 +94040,12 @@ skip1827:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1828
+	BLT skip1847
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1828
+	BLT skip1847
 	VLD1.P 4(R15), V11.S[2]
-skip1828:
+skip1847:
 	WORD $0x4e2ad4c6 // fadd v6, v6, v10
 	WORD $0x4e2bd4e7 // fadd v7, v7, v11
 	ADD R13, R12
@@ -90430,12 +94056,12 @@ skip1828:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1829
+	BLT skip1848
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
-	BLT skip1829
+	BLT skip1848
 	VLD1.P 4(R15), V11.S[2]
-skip1829:
+skip1848:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -90843,12 +94469,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1830
+	BLT skip1849
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1830
+	BLT skip1849
 	VST1.P V1.S[2], 4(R15)
-skip1830:
+skip1849:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -90856,12 +94482,12 @@ skip1830:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1831
+	BLT skip1850
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1831
+	BLT skip1850
 	VST1.P V3.S[2], 4(R15)
-skip1831:
+skip1850:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -90869,12 +94495,12 @@ skip1831:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1832
+	BLT skip1851
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1832
+	BLT skip1851
 	VST1.P V5.S[2], 4(R15)
-skip1832:
+skip1851:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -90882,12 +94508,12 @@ skip1832:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1833
+	BLT skip1852
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1833
+	BLT skip1852
 	VST1.P V7.S[2], 4(R15)
-skip1833:
+skip1852:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -90895,12 +94521,12 @@ skip1833:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1834
+	BLT skip1853
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1834
+	BLT skip1853
 	VST1.P V9.S[2], 4(R15)
-skip1834:
+skip1853:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -91027,12 +94653,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1835
+	BLT skip1854
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1835
+	BLT skip1854
 	VLD1.P 4(R15), V0.S[2]
-skip1835:
+skip1854:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -91058,12 +94684,12 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1836
+	BLT skip1855
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1836
+	BLT skip1855
 	VLD1.P 4(R15), V6.S[2]
-skip1836:
+skip1855:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91071,12 +94697,12 @@ skip1836:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1837
+	BLT skip1856
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1837
+	BLT skip1856
 	VLD1.P 4(R15), V6.S[2]
-skip1837:
+skip1856:
 	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91084,12 +94710,12 @@ skip1837:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1838
+	BLT skip1857
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1838
+	BLT skip1857
 	VLD1.P 4(R15), V6.S[2]
-skip1838:
+skip1857:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91097,12 +94723,12 @@ skip1838:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1839
+	BLT skip1858
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1839
+	BLT skip1858
 	VLD1.P 4(R15), V6.S[2]
-skip1839:
+skip1858:
 	WORD $0x4e26d463 // fadd v3, v3, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91110,12 +94736,12 @@ skip1839:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1840
+	BLT skip1859
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1840
+	BLT skip1859
 	VLD1.P 4(R15), V6.S[2]
-skip1840:
+skip1859:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91123,12 +94749,12 @@ skip1840:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1841
+	BLT skip1860
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
-	BLT skip1841
+	BLT skip1860
 	VLD1.P 4(R15), V6.S[2]
-skip1841:
+skip1860:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -91449,67 +95075,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1842
+	BLT skip1861
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1842
+	BLT skip1861
 	VST1.P V0.S[2], 4(R15)
-skip1842:
+skip1861:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1843
+	BLT skip1862
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1843
+	BLT skip1862
 	VST1.P V1.S[2], 4(R15)
-skip1843:
+skip1862:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1844
+	BLT skip1863
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1844
+	BLT skip1863
 	VST1.P V2.S[2], 4(R15)
-skip1844:
+skip1863:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1845
+	BLT skip1864
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1845
+	BLT skip1864
 	VST1.P V3.S[2], 4(R15)
-skip1845:
+skip1864:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1846
+	BLT skip1865
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1846
+	BLT skip1865
 	VST1.P V4.S[2], 4(R15)
-skip1846:
+skip1865:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1847
+	BLT skip1866
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1847
+	BLT skip1866
 	VST1.P V5.S[2], 4(R15)
-skip1847:
+skip1866:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -91636,12 +95262,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1848
+	BLT skip1867
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1848
+	BLT skip1867
 	VLD1.P 4(R15), V1.S[2]
-skip1848:
+skip1867:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -91680,12 +95306,12 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1849
+	BLT skip1868
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1849
+	BLT skip1868
 	VLD1.P 4(R15), V13.S[2]
-skip1849:
+skip1868:
 	WORD $0x4e2cd400 // fadd v0, v0, v12
 	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
@@ -91696,12 +95322,12 @@ skip1849:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1850
+	BLT skip1869
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1850
+	BLT skip1869
 	VLD1.P 4(R15), V13.S[2]
-skip1850:
+skip1869:
 	WORD $0x4e2cd442 // fadd v2, v2, v12
 	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
@@ -91712,12 +95338,12 @@ skip1850:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1851
+	BLT skip1870
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1851
+	BLT skip1870
 	VLD1.P 4(R15), V13.S[2]
-skip1851:
+skip1870:
 	WORD $0x4e2cd484 // fadd v4, v4, v12
 	WORD $0x4e2dd4a5 // fadd v5, v5, v13
 	ADD R13, R12
@@ -91728,12 +95354,12 @@ skip1851:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1852
+	BLT skip1871
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1852
+	BLT skip1871
 	VLD1.P 4(R15), V13.S[2]
-skip1852:
+skip1871:
 	WORD $0x4e2cd4c6 // fadd v6, v6, v12
 	WORD $0x4e2dd4e7 // fadd v7, v7, v13
 	ADD R13, R12
@@ -91744,12 +95370,12 @@ skip1852:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1853
+	BLT skip1872
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1853
+	BLT skip1872
 	VLD1.P 4(R15), V13.S[2]
-skip1853:
+skip1872:
 	WORD $0x4e2cd508 // fadd v8, v8, v12
 	WORD $0x4e2dd529 // fadd v9, v9, v13
 	ADD R13, R12
@@ -91760,12 +95386,12 @@ skip1853:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1854
+	BLT skip1873
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
-	BLT skip1854
+	BLT skip1873
 	VLD1.P 4(R15), V13.S[2]
-skip1854:
+skip1873:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -92235,12 +95861,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1855
+	BLT skip1874
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1855
+	BLT skip1874
 	VST1.P V1.S[2], 4(R15)
-skip1855:
+skip1874:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -92248,12 +95874,12 @@ skip1855:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1856
+	BLT skip1875
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1856
+	BLT skip1875
 	VST1.P V3.S[2], 4(R15)
-skip1856:
+skip1875:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -92261,12 +95887,12 @@ skip1856:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1857
+	BLT skip1876
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1857
+	BLT skip1876
 	VST1.P V5.S[2], 4(R15)
-skip1857:
+skip1876:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -92274,12 +95900,12 @@ skip1857:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1858
+	BLT skip1877
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1858
+	BLT skip1877
 	VST1.P V7.S[2], 4(R15)
-skip1858:
+skip1877:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -92287,12 +95913,12 @@ skip1858:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1859
+	BLT skip1878
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1859
+	BLT skip1878
 	VST1.P V9.S[2], 4(R15)
-skip1859:
+skip1878:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -92300,12 +95926,12 @@ skip1859:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1860
+	BLT skip1879
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1860
+	BLT skip1879
 	VST1.P V11.S[2], 4(R15)
-skip1860:
+skip1879:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)

@@ -45,6 +45,7 @@ type Product struct {
 	then                               Func
 	jumps                              []int
 	tiles, left, tail, back, aheadStep int
+	toBytes                            int // not 0 if this is part of a ByteProduct
 	atA, atC, atStart                  int
 }
 

@@ -1,6 +1,9 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // A byteMachine has the instructions that only the kernels on quantized tensors need.
 type byteMachine interface {
@@ -20,11 +23,23 @@ func (m *x86) toInteger(dst, src vec) { m.emit("VCVTPS2DQ %s, %s", m.v(src), m.v
 
 // loadByteOrder loads the permutation that undoes the packing instructions' interleaving of 128-bit parts.
 func (m *x86) loadByteOrder(dst vec) {
-	m.emit("VMOVUPS constants<>+%d(SB), %s", 4*len(m.constants), m.v(dst))
 	parts := m.describe().lanes / 4
-	for i := range 4 * parts {
-		m.constants = append(m.constants, uint32(i%parts*4+i/parts))
+	order := make([]uint32, 4*parts)
+	for i := range order {
+		order[i] = uint32(i%parts*4 + i/parts)
 	}
+	m.emit("VMOVUPS constants<>+%d(SB), %s", 4*m.constantVector(order), m.v(dst))
+}
+
+// constantVector returns the index of some consecutive constants, and adds them if they are new.
+func (l *listing) constantVector(lanes []uint32) int {
+	for i := range len(l.constants) - len(lanes) + 1 {
+		if slices.Equal(l.constants[i:i+len(lanes)], lanes) {
+			return i
+		}
+	}
+	l.constants = append(l.constants, lanes...)
+	return len(l.constants) - len(lanes)
 }
 
 func (m *x86) storeFourAsBytes(to address, src group, order vec) {
@@ -49,9 +64,9 @@ func (m *neon) storeFourAsBytes(to address, src group, _ vec) {
 
 // Vector registers of the kernels that write bytes. AVX2's storeBytes uses register 11.
 const (
-	byteLow vec = 4 + iota
-	byteHigh
-	byteZero
+	byteRange vec = 4 + iota
+	_
+	_
 	byteOrder
 	byteT
 	byteU
@@ -70,11 +85,54 @@ func (g *generator) byteKernels() {
 	}
 }
 
-func (g *generator) loadByteRange(field string) {
-	g.splatField(byteLow, field+"+ByteRange_Low")
-	g.splatField(byteHigh, field+"+ByteRange_High")
-	g.splatField(byteZero, field+"+ByteRange_Zero")
-	g.loadByteOrder(byteOrder)
+// loadByteRange loads a ByteRange into the three registers from first on.
+func (g *generator) loadByteRange(field string, first vec) {
+	for i, name := range []string{"Low", "High", "Zero"} {
+		g.splatField(first+vec(i), field+"+ByteRange_"+name)
+	}
+}
+
+// roundToBytes turns floats into integers from 0 to 255, by the ByteRange in the registers from first on.
+func (g *generator) roundToBytes(x group, first vec) {
+	g.do(largest, x, x, group{first})
+	g.do(atMost, x, x, group{first + 1})
+	g.each(g.toInteger, x, x)
+	g.do(addInteger, x, x, group{first + 2})
+}
+
+// finishAsBytes requantizes a tile of an integer product as it stores it.
+func (p productTile) finishAsBytes() {
+	const out = "ByteProduct_Out+ByteOutput_"
+	first := vec(len(p.sums()))
+	order, scale, offset := first+3, first+4, first+5
+	p.loadByteRange(out+"To", first)
+	p.field(regT, out+"Scale")
+	p.field(regU, out+"Offset")
+	for v := range p.vectors {
+		p.load(scale, at(regT, v*p.vectorBytes()), false)
+		p.load(offset, at(regU, v*p.vectorBytes()), false)
+		for r := range p.rows {
+			sum := p.row(r)[v]
+			p.toFloat(sum, sum)
+			p.mulAdd(sum, sum, scale, offset)
+		}
+	}
+	if p.vectors == 4 {
+		p.loadByteOrder(order)
+	}
+	p.field(regB, "Product_atC")
+	p.field(regT, out+"Dst")
+	for r := range p.rows {
+		p.roundToBytes(p.row(r), first)
+		if p.vectors == 4 {
+			p.storeFourAsBytes(address{regT, regB, 0}, p.row(r), order)
+		}
+		for v := 0; v < p.vectors && p.vectors != 4; v++ {
+			p.storeBytes(address{regT, regB, v * p.lanes}, p.row(r)[v])
+		}
+		p.addField(regB, out+"Dst+Bytes_Stride")
+	}
+	p.setField("Product_atC", regB)
 }
 
 // writeBytes writes as many vectors as a field says to ptrDst as bytes. compute fills some registers with the next floats.
@@ -84,10 +142,7 @@ func (g *generator) writeBytes(field string, compute func(x group)) {
 		top, done, x := g.here(), g.newLabel(), span(0, n)
 		g.jumpIfLess(rowLeft, n, done)
 		compute(x)
-		g.do(largest, x, x, group{byteLow})
-		g.do(atMost, x, x, group{byteHigh})
-		g.each(g.toInteger, x, x)
-		g.do(addInteger, x, x, group{byteZero})
+		g.roundToBytes(x, byteRange)
 		if n == 1 {
 			g.storeBytes(at(ptrDst, 0), x[0])
 		} else {
@@ -101,7 +156,8 @@ func (g *generator) writeBytes(field string, compute func(x group)) {
 }
 
 func (g *generator) requantize() {
-	g.loadByteRange("requantizeArgs_to")
+	g.loadByteRange("requantizeArgs_to", byteRange)
+	g.loadByteOrder(byteOrder)
 	g.field(rowDst, "requantizeArgs_dst")
 	g.field(rowA, "requantizeArgs_sums")
 	g.stride(rowB, "requantizeArgs_sums+Matrix_Stride")
@@ -127,7 +183,8 @@ func (g *generator) requantize() {
 }
 
 func (g *generator) addBytes() {
-	g.loadByteRange("addBytesArgs_sum+ByteSum_To")
+	g.loadByteRange("addBytesArgs_sum+ByteSum_To", byteRange)
+	g.loadByteOrder(byteOrder)
 	g.splatField(byteScaleA, "addBytesArgs_sum+ByteSum_ScaleA")
 	g.splatField(byteScaleB, "addBytesArgs_sum+ByteSum_ScaleB")
 	g.splatField(byteOffset, "addBytesArgs_sum+ByteSum_Offset")
@@ -168,12 +225,14 @@ const (
 	tapWeight
 	tapAt
 	tapStep
+	tapPixels
 )
 
 func (w byteWindowTile) write() {
 	sums := span(0, byteWindowPixels)
 	w.field(tapTileSrc, "ByteWindow_Src")
-	w.field(tapTileDst, "ByteWindow_Dst")
+	w.clearReg(tapTileDst)
+	w.field(tapPixels, "ByteWindow_Pixels")
 	w.field(tapStep, "ByteWindow_step")
 	w.repeatInPlace(tapAt, "ByteWindow_tiles", func() {
 		w.clearReg(tapChannel)
@@ -191,19 +250,50 @@ func (w byteWindowTile) write() {
 				w.addReg(tapSrc, tapChannel)
 				w.rowOfTaps(sums)
 			})
-			w.move(tapAt, tapChannel)
-			w.toBytes(tapAt)
-			w.addReg(tapAt, tapTileDst)
-			for _, sum := range sums {
-				w.toInteger(sum, sum)
-				w.store(at(tapAt, 0), sum, false)
-				w.addField(tapAt, "ByteWindow_rowBytes")
-			}
+			w.field(tapAt, "ByteWindow_Out+ByteOutput_Dst")
+			w.ifNonZero(tapAt, func() { w.finishAsBytes(sums) }, func() { w.finish(sums) })
 			w.addConst(tapChannel, w.lanes)
 		})
 		w.addField(tapTileSrc, "ByteWindow_tileSrcBytes")
 		w.addField(tapTileDst, "ByteWindow_tileDstBytes")
+		w.addConst(tapPixels, -byteWindowPixels)
 	})
+}
+
+func (w byteWindowTile) finish(sums group) {
+	w.move(tapAt, tapChannel)
+	w.toBytes(tapAt)
+	w.addReg(tapAt, tapTileDst)
+	w.addField(tapAt, "ByteWindow_Dst")
+	for _, sum := range sums {
+		w.toInteger(sum, sum)
+		w.store(at(tapAt, 0), sum, false)
+		w.addField(tapAt, "ByteWindow_rowBytes")
+	}
+}
+
+// finishAsBytes requantizes the sums, and stores those of the pixels that exist. tapAt has the output's address.
+func (w byteWindowTile) finishAsBytes(sums group) {
+	const out, first, scale, offset = "ByteWindow_Out+ByteOutput_", byteWindowPixels, 12, 13
+	w.loadByteRange(out+"To", first)
+	for i, table := range []string{"Scale", "Offset"} {
+		w.move(tapSrc, tapChannel)
+		w.toBytes(tapSrc)
+		w.addField(tapSrc, out+table)
+		w.load(vec(scale+i), at(tapSrc, 0), false)
+	}
+	w.fma(sums, sums, group{scale}, group{offset})
+	w.roundToBytes(sums, first)
+	w.addReg(tapAt, tapTileDst)
+	w.addReg(tapAt, tapChannel)
+	w.field(tapSrc, out+"Dst+Bytes_Stride")
+	done := w.newLabel()
+	for p, sum := range sums {
+		w.jumpIfLess(tapPixels, p+1, done)
+		w.storeBytes(at(tapAt, 0), sum)
+		w.addReg(tapAt, tapSrc)
+	}
+	w.label(done)
 }
 
 func (w byteWindowTile) rowOfTaps(sums group) {

@@ -126,6 +126,11 @@ func (p productTile) eachRun(pointers []gpr, run func()) {
 	if !p.integer {
 		p.activate("Product_then", p.sums(), len(p.sums()), regT)
 	}
+	if p.integer {
+		p.field(regT, "Product_toBytes")
+		p.ifNonZero(regT, p.finishAsBytes, func() { p.wholeOrPartial(p.finish) })
+		return
+	}
 	p.wholeOrPartial(p.finish)
 }
 
