@@ -88,6 +88,7 @@ var (
 			{"inlineMask", inlineMask},
 		},
 		{
+			{"poolBytes", poolBytes},
 			{"useIntegers", useIntegers},
 			{"keepNarrow", keepNarrow},
 			{"fuseRescale", fuseRescale},

@@ -103,6 +103,17 @@ func useIntegers(f *fuser, n *graph.Node) {
 		zero, op.ByChannel(f, source.Input(2), axis, rank), op.ByChannel(f, op.ScaleProduct(f, input.Inputs[1], source.Inputs[1]), axis, rank))
 }
 
+// poolBytes moves a MaxPool before the dequantization of its input, which then has fewer elements to convert.
+func poolBytes(f *fuser, n *graph.Node) {
+	input := dequantized(n.Input(0))
+	if n.Op != "MaxPool" || input == nil || !op.PoolsBytes(n) {
+		return
+	}
+	if scale, known := input.Inputs[1].Scalar(); known && scale > 0 {
+		replaceOp(n, "Rescale", nil, f.Add("ByteMaxPool", n.Attrs, input.Inputs[0]), input.Inputs[1], input.Inputs[2])
+	}
+}
+
 // keepNarrow lets a MatMul read a weight of 16 bits or fewer directly, so that no float32 copy of it is made.
 func keepNarrow(f *fuser, n *graph.Node) {
 	if n.Op != "MatMul" {

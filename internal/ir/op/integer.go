@@ -51,6 +51,9 @@ func init() {
 		return true
 	}}, "NarrowMatMul")
 
+	define(Def{Internal: true, Infer: inferPool, Region: func(n *graph.Node, r *Region) bool {
+		return r.Out.Axis != 1 && windowRegion(n, r) // a tile of channels might not be a multiple of four
+	}}, "ByteMaxPool")
 	// PadPlanes pads an image of bytes that has up to three channels to four, with a float32 zero point.
 	define(Def{Internal: true, Region: across(func(_ *graph.Node, axis int) bool { return axis != 1 }), Infer: func(n *graph.Node) {
 		shape := slices.Clone(n.Inputs[0].Shape)
@@ -151,6 +154,25 @@ func ByteDepthwise(n *graph.Node) bool {
 	w, groups := n.Inputs[1].Shape, n.Attrs.Int("group", 1)
 	return groups > 1 && w[0] == groups && w[1] == 1 && len(w) <= 4 && w[2:].Len() <= maxTaps &&
 		!slices.ContainsFunc(Spans(n), func(s Span) bool { return max(s.Reach(), s.Stride) > MaxDepthwiseReach })
+}
+
+// PoolsBytes reports whether a MaxPool could be a ByteMaxPool, which takes unsigned bytes in groups of four channels.
+// Every window must reach the input, since the maximum of no bytes is not that of no floats.
+func PoolsBytes(n *graph.Node) bool {
+	x := n.Inputs[0].Shape
+	return len(n.Outputs) == 1 && !slices.ContainsFunc(Spans(n), func(s Span) bool {
+		return s.Dilation > s.In || max(s.Before, s.After) >= s.Reach() || s.Kernel > MaxDepthwiseReach
+	}) && len(x) <= 4 && x.Len() > 0 && x[1]%4 == 0
+}
+
+// withBytePooling adds the expansion into a ByteMaxPool to that of a MaxPool.
+func withBytePooling(otherwise func(Builder, *graph.Node) []value) func(Builder, *graph.Node) []value {
+	return func(b Builder, n *graph.Node) []value {
+		if n.Inputs[0].Type == tensor.Uint8 && PoolsBytes(n) {
+			return one(b.Add("ByteMaxPool", n.Attrs, n.Inputs[0]))
+		}
+		return otherwise(b, n)
+	}
 }
 
 func decomposeConvInteger(s decomposer, n *graph.Node) value {

@@ -25,6 +25,7 @@ func init() {
 	pool.Attrs = poolAttrs + "count_include_pad:i"
 	define(pool, "AveragePool")
 	pool.Out, pool.Attrs = Arity{1, 2}, poolAttrs+"storage_order:i"
+	pool.Expand = withBytePooling(pool.Expand)
 	define(pool, "MaxPool")
 }
 

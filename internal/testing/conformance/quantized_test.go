@@ -61,8 +61,10 @@ func init() {
 	peerCases["pooling of bytes"] = func(c *testCase) {
 		attrs := graph.Of("kernel_shape", []int{3, 3}, "strides", []int{2, 2}, "pads", []int{1, 1, 1, 1})
 		for _, t := range []tensor.DType{tensor.Int8, tensor.Uint8} {
-			x := c.rounded(c.x(2, 70, 9, 12), t)
+			x := c.rounded(c.x(2, 68, 9, 12), t)
 			c.Outputs = append(c.Outputs, c.rounded(c.Do("MaxPool", attrs, x), t), c.rounded(c.Do("MaxPool", attrs.With("ceil_mode", 1).With("dilations", []int{2, 1}), x), t))
 		}
+		c.out(1, "MaxPool", attrs, c.given(c.bytes(tensor.Uint8, 1, 8, 5, 1)))
+		c.out(1, "MaxPool", graph.Of("kernel_shape", []int{4}, "pads", []int{3, 1}), c.given(c.bytes(tensor.Uint8, 2, 4, 9)))
 	}
 }

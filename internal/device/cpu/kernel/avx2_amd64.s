@@ -31034,6 +31034,52 @@ l3:
 l4:
 	RET
 
+TEXT maxBytes<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (rowArgs_cols)(DI), R11
+	ANDQ $7, R11
+	NEGQ R11
+	LEAQ masks<>(SB), R12
+	VMOVUPS 32(R12)(R11*4), Y15
+	MOVQ (rowArgs_dst)(DI), AX
+	MOVQ (rowArgs_a)(DI), BX
+	MOVQ (rowArgs_b)(DI), CX
+	MOVQ (rowArgs_rows)(DI), DX
+l1:
+	MOVQ AX, SI
+	MOVQ BX, R8
+	MOVQ (rowArgs_cols)(DI), R11
+l2:
+	CMPQ R11, $8
+	JLT l3
+	VMOVUPS 0(SI), Y0
+	VMOVUPS 0(R8), Y1
+	VPMAXUB Y1, Y0, Y0
+	VMOVUPS Y0, 0(SI)
+	ADDQ $32, SI
+	ADDQ $32, R8
+	ADDQ $-8, R11
+	JMP l2
+l3:
+	TESTQ R11, R11
+	JEQ l4
+	VMASKMOVPS 0(SI), Y15, Y0
+	VMASKMOVPS 0(R8), Y15, Y1
+	VPMAXUB Y1, Y0, Y0
+	VMASKMOVPS Y0, Y15, 0(SI)
+l4:
+	MOVQ (rowArgs_dst+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, AX
+	MOVQ (rowArgs_a+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, BX
+	MOVQ (rowArgs_b+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, CX
+	ADDQ $-1, DX
+	JGT l1
+	RET
+
 TEXT byteWindow0By0<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (ByteWindow_Src)(DI), AX
 	XORQ BX, BX
@@ -35663,6 +35709,8 @@ TEXT ·enterAVX2(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_requantize+8*(0))(DI)
 	LEAQ addBytes<>(SB), AX
 	MOVQ AX, (table_addBytes+8*(0))(DI)
+	LEAQ maxBytes<>(SB), AX
+	MOVQ AX, (table_maxBytes+8*(0))(DI)
 	LEAQ byteWindow0By0<>(SB), AX
 	MOVQ AX, (table_byteWindow+8*(0))(DI)
 	LEAQ byteWindow3By1<>(SB), AX

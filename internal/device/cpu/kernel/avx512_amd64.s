@@ -67909,6 +67909,52 @@ l3:
 l4:
 	RET
 
+TEXT maxBytes<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (rowArgs_cols)(DI), R11
+	ANDQ $15, R11
+	MOVQ $-1, R12
+	BZHIQ R11, R12, R12
+	KMOVW R12, K1
+	MOVQ (rowArgs_dst)(DI), AX
+	MOVQ (rowArgs_a)(DI), BX
+	MOVQ (rowArgs_b)(DI), CX
+	MOVQ (rowArgs_rows)(DI), DX
+l1:
+	MOVQ AX, SI
+	MOVQ BX, R8
+	MOVQ (rowArgs_cols)(DI), R11
+l2:
+	CMPQ R11, $16
+	JLT l3
+	VMOVUPS 0(SI), Z0
+	VMOVUPS 0(R8), Z1
+	VPMAXUB Z1, Z0, Z0
+	VMOVUPS Z0, 0(SI)
+	ADDQ $64, SI
+	ADDQ $64, R8
+	ADDQ $-16, R11
+	JMP l2
+l3:
+	TESTQ R11, R11
+	JEQ l4
+	VMOVUPS.Z 0(SI), K1, Z0
+	VMOVUPS.Z 0(R8), K1, Z1
+	VPMAXUB Z1, Z0, Z0
+	VMOVUPS Z0, K1, 0(SI)
+l4:
+	MOVQ (rowArgs_dst+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, AX
+	MOVQ (rowArgs_a+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, BX
+	MOVQ (rowArgs_b+Matrix_Stride)(DI), R12
+	SHLQ $2, R12
+	ADDQ R12, CX
+	ADDQ $-1, DX
+	JGT l1
+	RET
+
 TEXT byteWindow0By0<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (ByteWindow_Src)(DI), AX
 	XORQ BX, BX
@@ -79103,6 +79149,8 @@ TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_requantize+8*(0))(DI)
 	LEAQ addBytes<>(SB), AX
 	MOVQ AX, (table_addBytes+8*(0))(DI)
+	LEAQ maxBytes<>(SB), AX
+	MOVQ AX, (table_maxBytes+8*(0))(DI)
 	LEAQ byteWindow0By0<>(SB), AX
 	MOVQ AX, (table_byteWindow+8*(0))(DI)
 	LEAQ byteWindow3By1<>(SB), AX

@@ -203,3 +203,23 @@ func (w *ByteWindow) portable() {
 		}
 	}
 }
+
+// MaxBytes raises each unsigned byte of dst to that of src. An element of the matrices is four packed bytes.
+func (isa *ISA) MaxBytes(dst, src Matrix, rows, cols int) {
+	dst.check(rows, cols)
+	src.check(rows, cols)
+	if isa.table != nil {
+		call(isa.table.maxBytes, &rowArgs{dst: dst, a: src, rows: rows, cols: cols})
+		return
+	}
+	for r := range rows {
+		out := dst.row(r, cols)
+		for i, quad := range src.row(r, cols) {
+			var bits uint32
+			for mask := uint32(0xff); mask != 0; mask <<= 8 {
+				bits |= max(math.Float32bits(quad)&mask, math.Float32bits(out[i])&mask)
+			}
+			out[i] = math.Float32frombits(bits)
+		}
+	}
+}

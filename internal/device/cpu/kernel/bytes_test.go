@@ -99,3 +99,12 @@ func TestStoringBytesIsTheSameAsRequantizing(t *testing.T) {
 		}
 	}
 }
+
+func TestMaxBytes(t *testing.T) {
+	holdToPortable(t, 100, 0, func(r trial, isa *ISA) []float32 {
+		rows, cols := 1+r.IntN(3), 1+r.IntN(50)
+		dst := r.matrix(rows, cols)
+		isa.MaxBytes(dst, r.matrix(rows, cols), rows, cols)
+		return bytesAsFloats(tensor.Raw(dst.Data))
+	})
+}

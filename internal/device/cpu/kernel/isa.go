@@ -47,6 +47,7 @@ type table struct {
 	narrow     [2]uintptr
 	narrowRow  [kinds]uintptr
 	requantize uintptr
+	maxBytes   uintptr
 	addBytes   uintptr
 	byteWindow [byteWindowForms]uintptr
 	largest    uintptr

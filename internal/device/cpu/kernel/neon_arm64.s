@@ -82143,6 +82143,78 @@ l3:
 l4:
 	RET
 
+TEXT maxBytes<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVD $constants<>(SB), R20
+	MOVD (rowArgs_cols)(R0), R9
+	AND $3, R9, R19
+	MOVD $masks<>+16(SB), R10
+	SUB R19<<2, R10
+	FMOVQ 0(R10), F30
+	MOVD (rowArgs_dst)(R0), R1
+	MOVD (rowArgs_a)(R0), R2
+	MOVD (rowArgs_b)(R0), R3
+	MOVD (rowArgs_rows)(R0), R4
+l1:
+	MOVD R1, R5
+	MOVD R2, R6
+	MOVD (rowArgs_cols)(R0), R9
+l2:
+	CMP $4, R9
+	BLT l3
+	FMOVQ 0(R5), F0
+	FMOVQ 0(R6), F1
+	WORD $0x6e216400 // umax v0, v0, v1
+	FMOVQ F0, 0(R5)
+	ADD $16, R5
+	ADD $16, R6
+	SUB $4, R9
+	JMP l2
+l3:
+	CBZ R9, l4
+	WORD $0x6e201c00 // eor v0, v0, v0
+	MOVD R5, R15
+	VLD1.P 4(R15), V0.S[0]
+	CMP $2, R19
+	BLT skip1688
+	VLD1.P 4(R15), V0.S[1]
+	CMP $3, R19
+	BLT skip1688
+	VLD1.P 4(R15), V0.S[2]
+skip1688:
+	WORD $0x6e211c21 // eor v1, v1, v1
+	MOVD R6, R15
+	VLD1.P 4(R15), V1.S[0]
+	CMP $2, R19
+	BLT skip1689
+	VLD1.P 4(R15), V1.S[1]
+	CMP $3, R19
+	BLT skip1689
+	VLD1.P 4(R15), V1.S[2]
+skip1689:
+	WORD $0x6e216400 // umax v0, v0, v1
+	MOVD R5, R15
+	VST1.P V0.S[0], 4(R15)
+	CMP $2, R19
+	BLT skip1690
+	VST1.P V0.S[1], 4(R15)
+	CMP $3, R19
+	BLT skip1690
+	VST1.P V0.S[2], 4(R15)
+skip1690:
+l4:
+	MOVD (rowArgs_dst+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R1
+	MOVD (rowArgs_a+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R2
+	MOVD (rowArgs_b+Matrix_Stride)(R0), R10
+	LSL $2, R10
+	ADD R10, R3
+	SUBS $1, R4
+	BGT l1
+	RET
+
 TEXT byteWindow0By0<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVD $constants<>(SB), R20
 	MOVD (ByteWindow_Src)(R0), R1
@@ -84750,12 +84822,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1688
+	BLT skip1691
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1688
+	BLT skip1691
 	VLD1.P 4(R15), V0.S[2]
-skip1688:
+skip1691:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -84771,12 +84843,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1689
+	BLT skip1692
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1689
+	BLT skip1692
 	VLD1.P 4(R15), V1.S[2]
-skip1689:
+skip1692:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -84900,12 +84972,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1690
+	BLT skip1693
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1690
+	BLT skip1693
 	VST1.P V0.S[2], 4(R15)
-skip1690:
+skip1693:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -84967,12 +85039,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1691
+	BLT skip1694
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1691
+	BLT skip1694
 	VLD1.P 4(R15), V1.S[2]
-skip1691:
+skip1694:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -84991,12 +85063,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1692
+	BLT skip1695
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1692
+	BLT skip1695
 	VLD1.P 4(R15), V3.S[2]
-skip1692:
+skip1695:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -85152,12 +85224,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1693
+	BLT skip1696
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1693
+	BLT skip1696
 	VST1.P V1.S[2], 4(R15)
-skip1693:
+skip1696:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -85228,12 +85300,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1694
+	BLT skip1697
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1694
+	BLT skip1697
 	VLD1.P 4(R15), V0.S[2]
-skip1694:
+skip1697:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -85251,12 +85323,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1695
+	BLT skip1698
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1695
+	BLT skip1698
 	VLD1.P 4(R15), V2.S[2]
-skip1695:
+skip1698:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -85264,12 +85336,12 @@ skip1695:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1696
+	BLT skip1699
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1696
+	BLT skip1699
 	VLD1.P 4(R15), V2.S[2]
-skip1696:
+skip1699:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -85432,23 +85504,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1697
+	BLT skip1700
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1697
+	BLT skip1700
 	VST1.P V0.S[2], 4(R15)
-skip1697:
+skip1700:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1698
+	BLT skip1701
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1698
+	BLT skip1701
 	VST1.P V1.S[2], 4(R15)
-skip1698:
+skip1701:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -85523,12 +85595,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1699
+	BLT skip1702
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1699
+	BLT skip1702
 	VLD1.P 4(R15), V1.S[2]
-skip1699:
+skip1702:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -85551,12 +85623,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1700
+	BLT skip1703
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1700
+	BLT skip1703
 	VLD1.P 4(R15), V5.S[2]
-skip1700:
+skip1703:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -85567,12 +85639,12 @@ skip1700:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1701
+	BLT skip1704
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1701
+	BLT skip1704
 	VLD1.P 4(R15), V5.S[2]
-skip1701:
+skip1704:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -85790,12 +85862,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1702
+	BLT skip1705
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1702
+	BLT skip1705
 	VST1.P V1.S[2], 4(R15)
-skip1702:
+skip1705:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -85803,12 +85875,12 @@ skip1702:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1703
+	BLT skip1706
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1703
+	BLT skip1706
 	VST1.P V3.S[2], 4(R15)
-skip1703:
+skip1706:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -85893,12 +85965,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1704
+	BLT skip1707
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1704
+	BLT skip1707
 	VLD1.P 4(R15), V0.S[2]
-skip1704:
+skip1707:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -85918,12 +85990,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1705
+	BLT skip1708
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1705
+	BLT skip1708
 	VLD1.P 4(R15), V3.S[2]
-skip1705:
+skip1708:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -85931,12 +86003,12 @@ skip1705:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1706
+	BLT skip1709
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1706
+	BLT skip1709
 	VLD1.P 4(R15), V3.S[2]
-skip1706:
+skip1709:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -85944,12 +86016,12 @@ skip1706:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1707
+	BLT skip1710
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1707
+	BLT skip1710
 	VLD1.P 4(R15), V3.S[2]
-skip1707:
+skip1710:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -86151,34 +86223,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1708
+	BLT skip1711
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1708
+	BLT skip1711
 	VST1.P V0.S[2], 4(R15)
-skip1708:
+skip1711:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1709
+	BLT skip1712
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1709
+	BLT skip1712
 	VST1.P V1.S[2], 4(R15)
-skip1709:
+skip1712:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1710
+	BLT skip1713
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1710
+	BLT skip1713
 	VST1.P V2.S[2], 4(R15)
-skip1710:
+skip1713:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -86266,12 +86338,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1711
+	BLT skip1714
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1711
+	BLT skip1714
 	VLD1.P 4(R15), V1.S[2]
-skip1711:
+skip1714:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -86298,12 +86370,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1712
+	BLT skip1715
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1712
+	BLT skip1715
 	VLD1.P 4(R15), V7.S[2]
-skip1712:
+skip1715:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -86314,12 +86386,12 @@ skip1712:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1713
+	BLT skip1716
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1713
+	BLT skip1716
 	VLD1.P 4(R15), V7.S[2]
-skip1713:
+skip1716:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -86330,12 +86402,12 @@ skip1713:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1714
+	BLT skip1717
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1714
+	BLT skip1717
 	VLD1.P 4(R15), V7.S[2]
-skip1714:
+skip1717:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -86615,12 +86687,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1715
+	BLT skip1718
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1715
+	BLT skip1718
 	VST1.P V1.S[2], 4(R15)
-skip1715:
+skip1718:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -86628,12 +86700,12 @@ skip1715:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1716
+	BLT skip1719
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1716
+	BLT skip1719
 	VST1.P V3.S[2], 4(R15)
-skip1716:
+skip1719:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -86641,12 +86713,12 @@ skip1716:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1717
+	BLT skip1720
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1717
+	BLT skip1720
 	VST1.P V5.S[2], 4(R15)
-skip1717:
+skip1720:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -86745,12 +86817,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1718
+	BLT skip1721
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1718
+	BLT skip1721
 	VLD1.P 4(R15), V0.S[2]
-skip1718:
+skip1721:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -86772,12 +86844,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1719
+	BLT skip1722
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1719
+	BLT skip1722
 	VLD1.P 4(R15), V4.S[2]
-skip1719:
+skip1722:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -86785,12 +86857,12 @@ skip1719:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1720
+	BLT skip1723
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1720
+	BLT skip1723
 	VLD1.P 4(R15), V4.S[2]
-skip1720:
+skip1723:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -86798,12 +86870,12 @@ skip1720:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1721
+	BLT skip1724
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1721
+	BLT skip1724
 	VLD1.P 4(R15), V4.S[2]
-skip1721:
+skip1724:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -86811,12 +86883,12 @@ skip1721:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1722
+	BLT skip1725
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1722
+	BLT skip1725
 	VLD1.P 4(R15), V4.S[2]
-skip1722:
+skip1725:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -87057,45 +87129,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1723
+	BLT skip1726
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1723
+	BLT skip1726
 	VST1.P V0.S[2], 4(R15)
-skip1723:
+skip1726:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1724
+	BLT skip1727
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1724
+	BLT skip1727
 	VST1.P V1.S[2], 4(R15)
-skip1724:
+skip1727:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1725
+	BLT skip1728
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1725
+	BLT skip1728
 	VST1.P V2.S[2], 4(R15)
-skip1725:
+skip1728:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1726
+	BLT skip1729
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1726
+	BLT skip1729
 	VST1.P V3.S[2], 4(R15)
-skip1726:
+skip1729:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -87196,12 +87268,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1727
+	BLT skip1730
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1727
+	BLT skip1730
 	VLD1.P 4(R15), V1.S[2]
-skip1727:
+skip1730:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -87232,12 +87304,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1728
+	BLT skip1731
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1728
+	BLT skip1731
 	VLD1.P 4(R15), V9.S[2]
-skip1728:
+skip1731:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -87248,12 +87320,12 @@ skip1728:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1729
+	BLT skip1732
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1729
+	BLT skip1732
 	VLD1.P 4(R15), V9.S[2]
-skip1729:
+skip1732:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -87264,12 +87336,12 @@ skip1729:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1730
+	BLT skip1733
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1730
+	BLT skip1733
 	VLD1.P 4(R15), V9.S[2]
-skip1730:
+skip1733:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -87280,12 +87352,12 @@ skip1730:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1731
+	BLT skip1734
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1731
+	BLT skip1734
 	VLD1.P 4(R15), V9.S[2]
-skip1731:
+skip1734:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -87627,12 +87699,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1732
+	BLT skip1735
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1732
+	BLT skip1735
 	VST1.P V1.S[2], 4(R15)
-skip1732:
+skip1735:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -87640,12 +87712,12 @@ skip1732:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1733
+	BLT skip1736
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1733
+	BLT skip1736
 	VST1.P V3.S[2], 4(R15)
-skip1733:
+skip1736:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -87653,12 +87725,12 @@ skip1733:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1734
+	BLT skip1737
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1734
+	BLT skip1737
 	VST1.P V5.S[2], 4(R15)
-skip1734:
+skip1737:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -87666,12 +87738,12 @@ skip1734:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1735
+	BLT skip1738
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1735
+	BLT skip1738
 	VST1.P V7.S[2], 4(R15)
-skip1735:
+skip1738:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -87784,12 +87856,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1736
+	BLT skip1739
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1736
+	BLT skip1739
 	VLD1.P 4(R15), V0.S[2]
-skip1736:
+skip1739:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -87813,52 +87885,13 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1737
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1737
-	VLD1.P 4(R15), V5.S[2]
-skip1737:
-	WORD $0x4e25d400 // fadd v0, v0, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
-	BLT skip1738
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1738
-	VLD1.P 4(R15), V5.S[2]
-skip1738:
-	WORD $0x4e25d421 // fadd v1, v1, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
-	BLT skip1739
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1739
-	VLD1.P 4(R15), V5.S[2]
-skip1739:
-	WORD $0x4e25d442 // fadd v2, v2, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
 	BLT skip1740
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
 	BLT skip1740
 	VLD1.P 4(R15), V5.S[2]
 skip1740:
-	WORD $0x4e25d463 // fadd v3, v3, v5
+	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e251ca5 // eor v5, v5, v5
@@ -87871,6 +87904,45 @@ skip1740:
 	BLT skip1741
 	VLD1.P 4(R15), V5.S[2]
 skip1741:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1742
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1742
+	VLD1.P 4(R15), V5.S[2]
+skip1742:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1743
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1743
+	VLD1.P 4(R15), V5.S[2]
+skip1743:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1744
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1744
+	VLD1.P 4(R15), V5.S[2]
+skip1744:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -88150,56 +88222,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1742
+	BLT skip1745
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1742
+	BLT skip1745
 	VST1.P V0.S[2], 4(R15)
-skip1742:
+skip1745:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1743
+	BLT skip1746
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1743
+	BLT skip1746
 	VST1.P V1.S[2], 4(R15)
-skip1743:
+skip1746:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1744
+	BLT skip1747
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1744
+	BLT skip1747
 	VST1.P V2.S[2], 4(R15)
-skip1744:
+skip1747:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1745
+	BLT skip1748
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1745
+	BLT skip1748
 	VST1.P V3.S[2], 4(R15)
-skip1745:
+skip1748:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1746
+	BLT skip1749
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1746
+	BLT skip1749
 	VST1.P V4.S[2], 4(R15)
-skip1746:
+skip1749:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -88313,12 +88385,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1747
+	BLT skip1750
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1747
+	BLT skip1750
 	VLD1.P 4(R15), V1.S[2]
-skip1747:
+skip1750:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -88353,62 +88425,14 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1748
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1748
-	VLD1.P 4(R15), V11.S[2]
-skip1748:
-	WORD $0x4e2ad400 // fadd v0, v0, v10
-	WORD $0x4e2bd421 // fadd v1, v1, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
-	BLT skip1749
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1749
-	VLD1.P 4(R15), V11.S[2]
-skip1749:
-	WORD $0x4e2ad442 // fadd v2, v2, v10
-	WORD $0x4e2bd463 // fadd v3, v3, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
-	BLT skip1750
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1750
-	VLD1.P 4(R15), V11.S[2]
-skip1750:
-	WORD $0x4e2ad484 // fadd v4, v4, v10
-	WORD $0x4e2bd4a5 // fadd v5, v5, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
 	BLT skip1751
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
 	BLT skip1751
 	VLD1.P 4(R15), V11.S[2]
 skip1751:
-	WORD $0x4e2ad4c6 // fadd v6, v6, v10
-	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F10
@@ -88423,6 +88447,54 @@ skip1751:
 	BLT skip1752
 	VLD1.P 4(R15), V11.S[2]
 skip1752:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1753
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1753
+	VLD1.P 4(R15), V11.S[2]
+skip1753:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1754
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1754
+	VLD1.P 4(R15), V11.S[2]
+skip1754:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1755
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1755
+	VLD1.P 4(R15), V11.S[2]
+skip1755:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -88826,12 +88898,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1753
+	BLT skip1756
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1753
+	BLT skip1756
 	VST1.P V1.S[2], 4(R15)
-skip1753:
+skip1756:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -88839,12 +88911,12 @@ skip1753:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1754
+	BLT skip1757
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1754
+	BLT skip1757
 	VST1.P V3.S[2], 4(R15)
-skip1754:
+skip1757:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -88852,12 +88924,12 @@ skip1754:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1755
+	BLT skip1758
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1755
+	BLT skip1758
 	VST1.P V5.S[2], 4(R15)
-skip1755:
+skip1758:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -88865,12 +88937,12 @@ skip1755:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1756
+	BLT skip1759
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1756
+	BLT skip1759
 	VST1.P V7.S[2], 4(R15)
-skip1756:
+skip1759:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -88878,12 +88950,12 @@ skip1756:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1757
+	BLT skip1760
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1757
+	BLT skip1760
 	VST1.P V9.S[2], 4(R15)
-skip1757:
+skip1760:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -89010,12 +89082,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1758
+	BLT skip1761
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1758
+	BLT skip1761
 	VLD1.P 4(R15), V0.S[2]
-skip1758:
+skip1761:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -89041,52 +89113,13 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1759
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1759
-	VLD1.P 4(R15), V6.S[2]
-skip1759:
-	WORD $0x4e26d400 // fadd v0, v0, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
-	BLT skip1760
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1760
-	VLD1.P 4(R15), V6.S[2]
-skip1760:
-	WORD $0x4e26d421 // fadd v1, v1, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
-	BLT skip1761
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1761
-	VLD1.P 4(R15), V6.S[2]
-skip1761:
-	WORD $0x4e26d442 // fadd v2, v2, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
 	BLT skip1762
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
 	BLT skip1762
 	VLD1.P 4(R15), V6.S[2]
 skip1762:
-	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e261cc6 // eor v6, v6, v6
@@ -89099,7 +89132,7 @@ skip1762:
 	BLT skip1763
 	VLD1.P 4(R15), V6.S[2]
 skip1763:
-	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e261cc6 // eor v6, v6, v6
@@ -89112,6 +89145,45 @@ skip1763:
 	BLT skip1764
 	VLD1.P 4(R15), V6.S[2]
 skip1764:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1765
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1765
+	VLD1.P 4(R15), V6.S[2]
+skip1765:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1766
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1766
+	VLD1.P 4(R15), V6.S[2]
+skip1766:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1767
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1767
+	VLD1.P 4(R15), V6.S[2]
+skip1767:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -89430,67 +89502,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1765
+	BLT skip1768
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1765
+	BLT skip1768
 	VST1.P V0.S[2], 4(R15)
-skip1765:
+skip1768:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1766
+	BLT skip1769
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1766
+	BLT skip1769
 	VST1.P V1.S[2], 4(R15)
-skip1766:
+skip1769:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1767
+	BLT skip1770
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1767
+	BLT skip1770
 	VST1.P V2.S[2], 4(R15)
-skip1767:
+skip1770:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1768
+	BLT skip1771
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1768
+	BLT skip1771
 	VST1.P V3.S[2], 4(R15)
-skip1768:
+skip1771:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1769
+	BLT skip1772
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1769
+	BLT skip1772
 	VST1.P V4.S[2], 4(R15)
-skip1769:
+skip1772:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1770
+	BLT skip1773
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1770
+	BLT skip1773
 	VST1.P V5.S[2], 4(R15)
-skip1770:
+skip1773:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -89617,12 +89689,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1771
+	BLT skip1774
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1771
+	BLT skip1774
 	VLD1.P 4(R15), V1.S[2]
-skip1771:
+skip1774:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -89661,62 +89733,14 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1772
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1772
-	VLD1.P 4(R15), V13.S[2]
-skip1772:
-	WORD $0x4e2cd400 // fadd v0, v0, v12
-	WORD $0x4e2dd421 // fadd v1, v1, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
-	BLT skip1773
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1773
-	VLD1.P 4(R15), V13.S[2]
-skip1773:
-	WORD $0x4e2cd442 // fadd v2, v2, v12
-	WORD $0x4e2dd463 // fadd v3, v3, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
-	BLT skip1774
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1774
-	VLD1.P 4(R15), V13.S[2]
-skip1774:
-	WORD $0x4e2cd484 // fadd v4, v4, v12
-	WORD $0x4e2dd4a5 // fadd v5, v5, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
 	BLT skip1775
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
 	BLT skip1775
 	VLD1.P 4(R15), V13.S[2]
 skip1775:
-	WORD $0x4e2cd4c6 // fadd v6, v6, v12
-	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F12
@@ -89731,8 +89755,8 @@ skip1775:
 	BLT skip1776
 	VLD1.P 4(R15), V13.S[2]
 skip1776:
-	WORD $0x4e2cd508 // fadd v8, v8, v12
-	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F12
@@ -89747,6 +89771,54 @@ skip1776:
 	BLT skip1777
 	VLD1.P 4(R15), V13.S[2]
 skip1777:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1778
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1778
+	VLD1.P 4(R15), V13.S[2]
+skip1778:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1779
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1779
+	VLD1.P 4(R15), V13.S[2]
+skip1779:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1780
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1780
+	VLD1.P 4(R15), V13.S[2]
+skip1780:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -90212,12 +90284,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1778
+	BLT skip1781
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1778
+	BLT skip1781
 	VST1.P V1.S[2], 4(R15)
-skip1778:
+skip1781:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -90225,12 +90297,12 @@ skip1778:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1779
+	BLT skip1782
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1779
+	BLT skip1782
 	VST1.P V3.S[2], 4(R15)
-skip1779:
+skip1782:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -90238,12 +90310,12 @@ skip1779:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1780
+	BLT skip1783
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1780
+	BLT skip1783
 	VST1.P V5.S[2], 4(R15)
-skip1780:
+skip1783:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -90251,12 +90323,12 @@ skip1780:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1781
+	BLT skip1784
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1781
+	BLT skip1784
 	VST1.P V7.S[2], 4(R15)
-skip1781:
+skip1784:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -90264,12 +90336,12 @@ skip1781:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1782
+	BLT skip1785
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1782
+	BLT skip1785
 	VST1.P V9.S[2], 4(R15)
-skip1782:
+skip1785:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -90277,12 +90349,12 @@ skip1782:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1783
+	BLT skip1786
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1783
+	BLT skip1786
 	VST1.P V11.S[2], 4(R15)
-skip1783:
+skip1786:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -90363,12 +90435,12 @@ l2:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1784
+	BLT skip1787
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1784
+	BLT skip1787
 	VLD1.P 4(R15), V0.S[2]
-skip1784:
+skip1787:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -90384,12 +90456,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1785
+	BLT skip1788
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1785
+	BLT skip1788
 	VLD1.P 4(R15), V1.S[2]
-skip1785:
+skip1788:
 	WORD $0x4e21d400 // fadd v0, v0, v1
 	ADD R13, R12
 	ADD R13, R7
@@ -90515,12 +90587,12 @@ l18:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1786
+	BLT skip1789
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1786
+	BLT skip1789
 	VST1.P V0.S[2], 4(R15)
-skip1786:
+skip1789:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -90582,12 +90654,12 @@ l2:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1787
+	BLT skip1790
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1787
+	BLT skip1790
 	VLD1.P 4(R15), V1.S[2]
-skip1787:
+skip1790:
 	JMP l6
 l5:
 	WORD $0x6e201c00 // eor v0, v0, v0
@@ -90606,12 +90678,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1788
+	BLT skip1791
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1788
+	BLT skip1791
 	VLD1.P 4(R15), V3.S[2]
-skip1788:
+skip1791:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
@@ -90771,12 +90843,12 @@ l18:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1789
+	BLT skip1792
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1789
+	BLT skip1792
 	VST1.P V1.S[2], 4(R15)
-skip1789:
+skip1792:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -90847,12 +90919,12 @@ l3:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1790
+	BLT skip1793
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1790
+	BLT skip1793
 	VLD1.P 4(R15), V0.S[2]
-skip1790:
+skip1793:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	JMP l7
 l6:
@@ -90870,12 +90942,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1791
+	BLT skip1794
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1791
+	BLT skip1794
 	VLD1.P 4(R15), V2.S[2]
-skip1791:
+skip1794:
 	WORD $0x4e22d400 // fadd v0, v0, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -90883,12 +90955,12 @@ skip1791:
 	MOVD R12, R15
 	VLD1.P 4(R15), V2.S[0]
 	CMP $2, R19
-	BLT skip1792
+	BLT skip1795
 	VLD1.P 4(R15), V2.S[1]
 	CMP $3, R19
-	BLT skip1792
+	BLT skip1795
 	VLD1.P 4(R15), V2.S[2]
-skip1792:
+skip1795:
 	WORD $0x4e22d421 // fadd v1, v1, v2
 	ADD R13, R12
 	ADD R13, R7
@@ -91053,23 +91125,23 @@ l19:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1793
+	BLT skip1796
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1793
+	BLT skip1796
 	VST1.P V0.S[2], 4(R15)
-skip1793:
+skip1796:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1794
+	BLT skip1797
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1794
+	BLT skip1797
 	VST1.P V1.S[2], 4(R15)
-skip1794:
+skip1797:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -91144,12 +91216,12 @@ l3:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1795
+	BLT skip1798
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1795
+	BLT skip1798
 	VLD1.P 4(R15), V1.S[2]
-skip1795:
+skip1798:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	JMP l7
@@ -91172,12 +91244,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1796
+	BLT skip1799
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1796
+	BLT skip1799
 	VLD1.P 4(R15), V5.S[2]
-skip1796:
+skip1799:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	WORD $0x4e25d421 // fadd v1, v1, v5
 	ADD R13, R12
@@ -91188,12 +91260,12 @@ skip1796:
 	MOVD R14, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1797
+	BLT skip1800
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
-	BLT skip1797
+	BLT skip1800
 	VLD1.P 4(R15), V5.S[2]
-skip1797:
+skip1800:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	WORD $0x4e25d463 // fadd v3, v3, v5
 	ADD R13, R12
@@ -91415,12 +91487,12 @@ l19:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1798
+	BLT skip1801
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1798
+	BLT skip1801
 	VST1.P V1.S[2], 4(R15)
-skip1798:
+skip1801:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -91428,12 +91500,12 @@ skip1798:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1799
+	BLT skip1802
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1799
+	BLT skip1802
 	VST1.P V3.S[2], 4(R15)
-skip1799:
+skip1802:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -91518,12 +91590,12 @@ l4:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1800
+	BLT skip1803
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1800
+	BLT skip1803
 	VLD1.P 4(R15), V0.S[2]
-skip1800:
+skip1803:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	JMP l8
@@ -91543,12 +91615,12 @@ l8:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1801
+	BLT skip1804
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1801
+	BLT skip1804
 	VLD1.P 4(R15), V3.S[2]
-skip1801:
+skip1804:
 	WORD $0x4e23d400 // fadd v0, v0, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -91556,12 +91628,12 @@ skip1801:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1802
+	BLT skip1805
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1802
+	BLT skip1805
 	VLD1.P 4(R15), V3.S[2]
-skip1802:
+skip1805:
 	WORD $0x4e23d421 // fadd v1, v1, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -91569,12 +91641,12 @@ skip1802:
 	MOVD R12, R15
 	VLD1.P 4(R15), V3.S[0]
 	CMP $2, R19
-	BLT skip1803
+	BLT skip1806
 	VLD1.P 4(R15), V3.S[1]
 	CMP $3, R19
-	BLT skip1803
+	BLT skip1806
 	VLD1.P 4(R15), V3.S[2]
-skip1803:
+skip1806:
 	WORD $0x4e23d442 // fadd v2, v2, v3
 	ADD R13, R12
 	ADD R13, R7
@@ -91778,34 +91850,34 @@ l20:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1804
+	BLT skip1807
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1804
+	BLT skip1807
 	VST1.P V0.S[2], 4(R15)
-skip1804:
+skip1807:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1805
+	BLT skip1808
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1805
+	BLT skip1808
 	VST1.P V1.S[2], 4(R15)
-skip1805:
+skip1808:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1806
+	BLT skip1809
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1806
+	BLT skip1809
 	VST1.P V2.S[2], 4(R15)
-skip1806:
+skip1809:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -91893,12 +91965,12 @@ l4:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1807
+	BLT skip1810
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1807
+	BLT skip1810
 	VLD1.P 4(R15), V1.S[2]
-skip1807:
+skip1810:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -91925,12 +91997,12 @@ l8:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1808
+	BLT skip1811
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1808
+	BLT skip1811
 	VLD1.P 4(R15), V7.S[2]
-skip1808:
+skip1811:
 	WORD $0x4e26d400 // fadd v0, v0, v6
 	WORD $0x4e27d421 // fadd v1, v1, v7
 	ADD R13, R12
@@ -91941,12 +92013,12 @@ skip1808:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1809
+	BLT skip1812
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1809
+	BLT skip1812
 	VLD1.P 4(R15), V7.S[2]
-skip1809:
+skip1812:
 	WORD $0x4e26d442 // fadd v2, v2, v6
 	WORD $0x4e27d463 // fadd v3, v3, v7
 	ADD R13, R12
@@ -91957,12 +92029,12 @@ skip1809:
 	MOVD R14, R15
 	VLD1.P 4(R15), V7.S[0]
 	CMP $2, R19
-	BLT skip1810
+	BLT skip1813
 	VLD1.P 4(R15), V7.S[1]
 	CMP $3, R19
-	BLT skip1810
+	BLT skip1813
 	VLD1.P 4(R15), V7.S[2]
-skip1810:
+skip1813:
 	WORD $0x4e26d484 // fadd v4, v4, v6
 	WORD $0x4e27d4a5 // fadd v5, v5, v7
 	ADD R13, R12
@@ -92246,12 +92318,12 @@ l20:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1811
+	BLT skip1814
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1811
+	BLT skip1814
 	VST1.P V1.S[2], 4(R15)
-skip1811:
+skip1814:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -92259,12 +92331,12 @@ skip1811:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1812
+	BLT skip1815
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1812
+	BLT skip1815
 	VST1.P V3.S[2], 4(R15)
-skip1812:
+skip1815:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -92272,12 +92344,12 @@ skip1812:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1813
+	BLT skip1816
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1813
+	BLT skip1816
 	VST1.P V5.S[2], 4(R15)
-skip1813:
+skip1816:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -92376,12 +92448,12 @@ l5:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1814
+	BLT skip1817
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1814
+	BLT skip1817
 	VLD1.P 4(R15), V0.S[2]
-skip1814:
+skip1817:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -92403,12 +92475,12 @@ l9:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1815
+	BLT skip1818
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1815
+	BLT skip1818
 	VLD1.P 4(R15), V4.S[2]
-skip1815:
+skip1818:
 	WORD $0x4e24d400 // fadd v0, v0, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -92416,12 +92488,12 @@ skip1815:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1816
+	BLT skip1819
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1816
+	BLT skip1819
 	VLD1.P 4(R15), V4.S[2]
-skip1816:
+skip1819:
 	WORD $0x4e24d421 // fadd v1, v1, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -92429,12 +92501,12 @@ skip1816:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1817
+	BLT skip1820
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1817
+	BLT skip1820
 	VLD1.P 4(R15), V4.S[2]
-skip1817:
+skip1820:
 	WORD $0x4e24d442 // fadd v2, v2, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -92442,12 +92514,12 @@ skip1817:
 	MOVD R12, R15
 	VLD1.P 4(R15), V4.S[0]
 	CMP $2, R19
-	BLT skip1818
+	BLT skip1821
 	VLD1.P 4(R15), V4.S[1]
 	CMP $3, R19
-	BLT skip1818
+	BLT skip1821
 	VLD1.P 4(R15), V4.S[2]
-skip1818:
+skip1821:
 	WORD $0x4e24d463 // fadd v3, v3, v4
 	ADD R13, R12
 	ADD R13, R7
@@ -92690,45 +92762,45 @@ l21:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1819
+	BLT skip1822
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1819
+	BLT skip1822
 	VST1.P V0.S[2], 4(R15)
-skip1819:
+skip1822:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1820
+	BLT skip1823
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1820
+	BLT skip1823
 	VST1.P V1.S[2], 4(R15)
-skip1820:
+skip1823:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1821
+	BLT skip1824
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1821
+	BLT skip1824
 	VST1.P V2.S[2], 4(R15)
-skip1821:
+skip1824:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1822
+	BLT skip1825
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1822
+	BLT skip1825
 	VST1.P V3.S[2], 4(R15)
-skip1822:
+skip1825:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -92829,12 +92901,12 @@ l5:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1823
+	BLT skip1826
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1823
+	BLT skip1826
 	VLD1.P 4(R15), V1.S[2]
-skip1823:
+skip1826:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -92865,12 +92937,12 @@ l9:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1824
+	BLT skip1827
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1824
+	BLT skip1827
 	VLD1.P 4(R15), V9.S[2]
-skip1824:
+skip1827:
 	WORD $0x4e28d400 // fadd v0, v0, v8
 	WORD $0x4e29d421 // fadd v1, v1, v9
 	ADD R13, R12
@@ -92881,12 +92953,12 @@ skip1824:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1825
+	BLT skip1828
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1825
+	BLT skip1828
 	VLD1.P 4(R15), V9.S[2]
-skip1825:
+skip1828:
 	WORD $0x4e28d442 // fadd v2, v2, v8
 	WORD $0x4e29d463 // fadd v3, v3, v9
 	ADD R13, R12
@@ -92897,12 +92969,12 @@ skip1825:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1826
+	BLT skip1829
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1826
+	BLT skip1829
 	VLD1.P 4(R15), V9.S[2]
-skip1826:
+skip1829:
 	WORD $0x4e28d484 // fadd v4, v4, v8
 	WORD $0x4e29d4a5 // fadd v5, v5, v9
 	ADD R13, R12
@@ -92913,12 +92985,12 @@ skip1826:
 	MOVD R14, R15
 	VLD1.P 4(R15), V9.S[0]
 	CMP $2, R19
-	BLT skip1827
+	BLT skip1830
 	VLD1.P 4(R15), V9.S[1]
 	CMP $3, R19
-	BLT skip1827
+	BLT skip1830
 	VLD1.P 4(R15), V9.S[2]
-skip1827:
+skip1830:
 	WORD $0x4e28d4c6 // fadd v6, v6, v8
 	WORD $0x4e29d4e7 // fadd v7, v7, v9
 	ADD R13, R12
@@ -93264,12 +93336,12 @@ l21:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1828
+	BLT skip1831
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1828
+	BLT skip1831
 	VST1.P V1.S[2], 4(R15)
-skip1828:
+skip1831:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -93277,12 +93349,12 @@ skip1828:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1829
+	BLT skip1832
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1829
+	BLT skip1832
 	VST1.P V3.S[2], 4(R15)
-skip1829:
+skip1832:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -93290,12 +93362,12 @@ skip1829:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1830
+	BLT skip1833
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1830
+	BLT skip1833
 	VST1.P V5.S[2], 4(R15)
-skip1830:
+skip1833:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -93303,12 +93375,12 @@ skip1830:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1831
+	BLT skip1834
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1831
+	BLT skip1834
 	VST1.P V7.S[2], 4(R15)
-skip1831:
+skip1834:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -93421,12 +93493,12 @@ l6:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1832
+	BLT skip1835
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1832
+	BLT skip1835
 	VLD1.P 4(R15), V0.S[2]
-skip1832:
+skip1835:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -93450,52 +93522,13 @@ l10:
 	MOVD R12, R15
 	VLD1.P 4(R15), V5.S[0]
 	CMP $2, R19
-	BLT skip1833
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1833
-	VLD1.P 4(R15), V5.S[2]
-skip1833:
-	WORD $0x4e25d400 // fadd v0, v0, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
-	BLT skip1834
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1834
-	VLD1.P 4(R15), V5.S[2]
-skip1834:
-	WORD $0x4e25d421 // fadd v1, v1, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
-	BLT skip1835
-	VLD1.P 4(R15), V5.S[1]
-	CMP $3, R19
-	BLT skip1835
-	VLD1.P 4(R15), V5.S[2]
-skip1835:
-	WORD $0x4e25d442 // fadd v2, v2, v5
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e251ca5 // eor v5, v5, v5
-	MOVD R12, R15
-	VLD1.P 4(R15), V5.S[0]
-	CMP $2, R19
 	BLT skip1836
 	VLD1.P 4(R15), V5.S[1]
 	CMP $3, R19
 	BLT skip1836
 	VLD1.P 4(R15), V5.S[2]
 skip1836:
-	WORD $0x4e25d463 // fadd v3, v3, v5
+	WORD $0x4e25d400 // fadd v0, v0, v5
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e251ca5 // eor v5, v5, v5
@@ -93508,6 +93541,45 @@ skip1836:
 	BLT skip1837
 	VLD1.P 4(R15), V5.S[2]
 skip1837:
+	WORD $0x4e25d421 // fadd v1, v1, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1838
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1838
+	VLD1.P 4(R15), V5.S[2]
+skip1838:
+	WORD $0x4e25d442 // fadd v2, v2, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1839
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1839
+	VLD1.P 4(R15), V5.S[2]
+skip1839:
+	WORD $0x4e25d463 // fadd v3, v3, v5
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e251ca5 // eor v5, v5, v5
+	MOVD R12, R15
+	VLD1.P 4(R15), V5.S[0]
+	CMP $2, R19
+	BLT skip1840
+	VLD1.P 4(R15), V5.S[1]
+	CMP $3, R19
+	BLT skip1840
+	VLD1.P 4(R15), V5.S[2]
+skip1840:
 	WORD $0x4e25d484 // fadd v4, v4, v5
 	ADD R13, R12
 	ADD R13, R7
@@ -93789,56 +93861,56 @@ l22:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1838
+	BLT skip1841
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1838
+	BLT skip1841
 	VST1.P V0.S[2], 4(R15)
-skip1838:
+skip1841:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1839
+	BLT skip1842
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1839
+	BLT skip1842
 	VST1.P V1.S[2], 4(R15)
-skip1839:
+skip1842:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1840
+	BLT skip1843
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1840
+	BLT skip1843
 	VST1.P V2.S[2], 4(R15)
-skip1840:
+skip1843:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1841
+	BLT skip1844
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1841
+	BLT skip1844
 	VST1.P V3.S[2], 4(R15)
-skip1841:
+skip1844:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1842
+	BLT skip1845
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1842
+	BLT skip1845
 	VST1.P V4.S[2], 4(R15)
-skip1842:
+skip1845:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -93952,12 +94024,12 @@ l6:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1843
+	BLT skip1846
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1843
+	BLT skip1846
 	VLD1.P 4(R15), V1.S[2]
-skip1843:
+skip1846:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -93992,62 +94064,14 @@ l10:
 	MOVD R14, R15
 	VLD1.P 4(R15), V11.S[0]
 	CMP $2, R19
-	BLT skip1844
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1844
-	VLD1.P 4(R15), V11.S[2]
-skip1844:
-	WORD $0x4e2ad400 // fadd v0, v0, v10
-	WORD $0x4e2bd421 // fadd v1, v1, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
-	BLT skip1845
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1845
-	VLD1.P 4(R15), V11.S[2]
-skip1845:
-	WORD $0x4e2ad442 // fadd v2, v2, v10
-	WORD $0x4e2bd463 // fadd v3, v3, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
-	BLT skip1846
-	VLD1.P 4(R15), V11.S[1]
-	CMP $3, R19
-	BLT skip1846
-	VLD1.P 4(R15), V11.S[2]
-skip1846:
-	WORD $0x4e2ad484 // fadd v4, v4, v10
-	WORD $0x4e2bd4a5 // fadd v5, v5, v11
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F10
-	WORD $0x6e2b1d6b // eor v11, v11, v11
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V11.S[0]
-	CMP $2, R19
 	BLT skip1847
 	VLD1.P 4(R15), V11.S[1]
 	CMP $3, R19
 	BLT skip1847
 	VLD1.P 4(R15), V11.S[2]
 skip1847:
-	WORD $0x4e2ad4c6 // fadd v6, v6, v10
-	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	WORD $0x4e2ad400 // fadd v0, v0, v10
+	WORD $0x4e2bd421 // fadd v1, v1, v11
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F10
@@ -94062,6 +94086,54 @@ skip1847:
 	BLT skip1848
 	VLD1.P 4(R15), V11.S[2]
 skip1848:
+	WORD $0x4e2ad442 // fadd v2, v2, v10
+	WORD $0x4e2bd463 // fadd v3, v3, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1849
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1849
+	VLD1.P 4(R15), V11.S[2]
+skip1849:
+	WORD $0x4e2ad484 // fadd v4, v4, v10
+	WORD $0x4e2bd4a5 // fadd v5, v5, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1850
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1850
+	VLD1.P 4(R15), V11.S[2]
+skip1850:
+	WORD $0x4e2ad4c6 // fadd v6, v6, v10
+	WORD $0x4e2bd4e7 // fadd v7, v7, v11
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F10
+	WORD $0x6e2b1d6b // eor v11, v11, v11
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V11.S[0]
+	CMP $2, R19
+	BLT skip1851
+	VLD1.P 4(R15), V11.S[1]
+	CMP $3, R19
+	BLT skip1851
+	VLD1.P 4(R15), V11.S[2]
+skip1851:
 	WORD $0x4e2ad508 // fadd v8, v8, v10
 	WORD $0x4e2bd529 // fadd v9, v9, v11
 	ADD R13, R12
@@ -94469,12 +94541,12 @@ l22:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1849
+	BLT skip1852
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1849
+	BLT skip1852
 	VST1.P V1.S[2], 4(R15)
-skip1849:
+skip1852:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -94482,12 +94554,12 @@ skip1849:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1850
+	BLT skip1853
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1850
+	BLT skip1853
 	VST1.P V3.S[2], 4(R15)
-skip1850:
+skip1853:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -94495,12 +94567,12 @@ skip1850:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1851
+	BLT skip1854
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1851
+	BLT skip1854
 	VST1.P V5.S[2], 4(R15)
-skip1851:
+skip1854:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -94508,12 +94580,12 @@ skip1851:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1852
+	BLT skip1855
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1852
+	BLT skip1855
 	VST1.P V7.S[2], 4(R15)
-skip1852:
+skip1855:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -94521,12 +94593,12 @@ skip1852:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1853
+	BLT skip1856
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1853
+	BLT skip1856
 	VST1.P V9.S[2], 4(R15)
-skip1853:
+skip1856:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -94653,12 +94725,12 @@ l7:
 	MOVD R12, R15
 	VLD1.P 4(R15), V0.S[0]
 	CMP $2, R19
-	BLT skip1854
+	BLT skip1857
 	VLD1.P 4(R15), V0.S[1]
 	CMP $3, R19
-	BLT skip1854
+	BLT skip1857
 	VLD1.P 4(R15), V0.S[2]
-skip1854:
+skip1857:
 	WORD $0x4ea01c01 // orr v1, v0, v0
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea01c03 // orr v3, v0, v0
@@ -94684,52 +94756,13 @@ l11:
 	MOVD R12, R15
 	VLD1.P 4(R15), V6.S[0]
 	CMP $2, R19
-	BLT skip1855
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1855
-	VLD1.P 4(R15), V6.S[2]
-skip1855:
-	WORD $0x4e26d400 // fadd v0, v0, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
-	BLT skip1856
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1856
-	VLD1.P 4(R15), V6.S[2]
-skip1856:
-	WORD $0x4e26d421 // fadd v1, v1, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
-	BLT skip1857
-	VLD1.P 4(R15), V6.S[1]
-	CMP $3, R19
-	BLT skip1857
-	VLD1.P 4(R15), V6.S[2]
-skip1857:
-	WORD $0x4e26d442 // fadd v2, v2, v6
-	ADD R13, R12
-	ADD R13, R7
-	WORD $0x6e261cc6 // eor v6, v6, v6
-	MOVD R12, R15
-	VLD1.P 4(R15), V6.S[0]
-	CMP $2, R19
 	BLT skip1858
 	VLD1.P 4(R15), V6.S[1]
 	CMP $3, R19
 	BLT skip1858
 	VLD1.P 4(R15), V6.S[2]
 skip1858:
-	WORD $0x4e26d463 // fadd v3, v3, v6
+	WORD $0x4e26d400 // fadd v0, v0, v6
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e261cc6 // eor v6, v6, v6
@@ -94742,7 +94775,7 @@ skip1858:
 	BLT skip1859
 	VLD1.P 4(R15), V6.S[2]
 skip1859:
-	WORD $0x4e26d484 // fadd v4, v4, v6
+	WORD $0x4e26d421 // fadd v1, v1, v6
 	ADD R13, R12
 	ADD R13, R7
 	WORD $0x6e261cc6 // eor v6, v6, v6
@@ -94755,6 +94788,45 @@ skip1859:
 	BLT skip1860
 	VLD1.P 4(R15), V6.S[2]
 skip1860:
+	WORD $0x4e26d442 // fadd v2, v2, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1861
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1861
+	VLD1.P 4(R15), V6.S[2]
+skip1861:
+	WORD $0x4e26d463 // fadd v3, v3, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1862
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1862
+	VLD1.P 4(R15), V6.S[2]
+skip1862:
+	WORD $0x4e26d484 // fadd v4, v4, v6
+	ADD R13, R12
+	ADD R13, R7
+	WORD $0x6e261cc6 // eor v6, v6, v6
+	MOVD R12, R15
+	VLD1.P 4(R15), V6.S[0]
+	CMP $2, R19
+	BLT skip1863
+	VLD1.P 4(R15), V6.S[1]
+	CMP $3, R19
+	BLT skip1863
+	VLD1.P 4(R15), V6.S[2]
+skip1863:
 	WORD $0x4e26d4a5 // fadd v5, v5, v6
 	ADD R13, R12
 	ADD R13, R7
@@ -95075,67 +95147,67 @@ l23:
 	MOVD R12, R15
 	VST1.P V0.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1861
+	BLT skip1864
 	VST1.P V0.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1861
+	BLT skip1864
 	VST1.P V0.S[2], 4(R15)
-skip1861:
+skip1864:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1862
+	BLT skip1865
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1862
+	BLT skip1865
 	VST1.P V1.S[2], 4(R15)
-skip1862:
+skip1865:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V2.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1863
+	BLT skip1866
 	VST1.P V2.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1863
+	BLT skip1866
 	VST1.P V2.S[2], 4(R15)
-skip1863:
+skip1866:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1864
+	BLT skip1867
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1864
+	BLT skip1867
 	VST1.P V3.S[2], 4(R15)
-skip1864:
+skip1867:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V4.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1865
+	BLT skip1868
 	VST1.P V4.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1865
+	BLT skip1868
 	VST1.P V4.S[2], 4(R15)
-skip1865:
+skip1868:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R12, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1866
+	BLT skip1869
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1866
+	BLT skip1869
 	VST1.P V5.S[2], 4(R15)
-skip1866:
+skip1869:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -95262,12 +95334,12 @@ l7:
 	MOVD R14, R15
 	VLD1.P 4(R15), V1.S[0]
 	CMP $2, R19
-	BLT skip1867
+	BLT skip1870
 	VLD1.P 4(R15), V1.S[1]
 	CMP $3, R19
-	BLT skip1867
+	BLT skip1870
 	VLD1.P 4(R15), V1.S[2]
-skip1867:
+skip1870:
 	WORD $0x4ea01c02 // orr v2, v0, v0
 	WORD $0x4ea11c23 // orr v3, v1, v1
 	WORD $0x4ea01c04 // orr v4, v0, v0
@@ -95306,62 +95378,14 @@ l11:
 	MOVD R14, R15
 	VLD1.P 4(R15), V13.S[0]
 	CMP $2, R19
-	BLT skip1868
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1868
-	VLD1.P 4(R15), V13.S[2]
-skip1868:
-	WORD $0x4e2cd400 // fadd v0, v0, v12
-	WORD $0x4e2dd421 // fadd v1, v1, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
-	BLT skip1869
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1869
-	VLD1.P 4(R15), V13.S[2]
-skip1869:
-	WORD $0x4e2cd442 // fadd v2, v2, v12
-	WORD $0x4e2dd463 // fadd v3, v3, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
-	BLT skip1870
-	VLD1.P 4(R15), V13.S[1]
-	CMP $3, R19
-	BLT skip1870
-	VLD1.P 4(R15), V13.S[2]
-skip1870:
-	WORD $0x4e2cd484 // fadd v4, v4, v12
-	WORD $0x4e2dd4a5 // fadd v5, v5, v13
-	ADD R13, R12
-	ADD R13, R7
-	FMOVQ 0(R12), F12
-	WORD $0x6e2d1dad // eor v13, v13, v13
-	ADD $16, R12, R14
-	MOVD R14, R15
-	VLD1.P 4(R15), V13.S[0]
-	CMP $2, R19
 	BLT skip1871
 	VLD1.P 4(R15), V13.S[1]
 	CMP $3, R19
 	BLT skip1871
 	VLD1.P 4(R15), V13.S[2]
 skip1871:
-	WORD $0x4e2cd4c6 // fadd v6, v6, v12
-	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	WORD $0x4e2cd400 // fadd v0, v0, v12
+	WORD $0x4e2dd421 // fadd v1, v1, v13
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F12
@@ -95376,8 +95400,8 @@ skip1871:
 	BLT skip1872
 	VLD1.P 4(R15), V13.S[2]
 skip1872:
-	WORD $0x4e2cd508 // fadd v8, v8, v12
-	WORD $0x4e2dd529 // fadd v9, v9, v13
+	WORD $0x4e2cd442 // fadd v2, v2, v12
+	WORD $0x4e2dd463 // fadd v3, v3, v13
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ 0(R12), F12
@@ -95392,6 +95416,54 @@ skip1872:
 	BLT skip1873
 	VLD1.P 4(R15), V13.S[2]
 skip1873:
+	WORD $0x4e2cd484 // fadd v4, v4, v12
+	WORD $0x4e2dd4a5 // fadd v5, v5, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1874
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1874
+	VLD1.P 4(R15), V13.S[2]
+skip1874:
+	WORD $0x4e2cd4c6 // fadd v6, v6, v12
+	WORD $0x4e2dd4e7 // fadd v7, v7, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1875
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1875
+	VLD1.P 4(R15), V13.S[2]
+skip1875:
+	WORD $0x4e2cd508 // fadd v8, v8, v12
+	WORD $0x4e2dd529 // fadd v9, v9, v13
+	ADD R13, R12
+	ADD R13, R7
+	FMOVQ 0(R12), F12
+	WORD $0x6e2d1dad // eor v13, v13, v13
+	ADD $16, R12, R14
+	MOVD R14, R15
+	VLD1.P 4(R15), V13.S[0]
+	CMP $2, R19
+	BLT skip1876
+	VLD1.P 4(R15), V13.S[1]
+	CMP $3, R19
+	BLT skip1876
+	VLD1.P 4(R15), V13.S[2]
+skip1876:
 	WORD $0x4e2cd54a // fadd v10, v10, v12
 	WORD $0x4e2dd56b // fadd v11, v11, v13
 	ADD R13, R12
@@ -95861,12 +95933,12 @@ l23:
 	MOVD R14, R15
 	VST1.P V1.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1874
+	BLT skip1877
 	VST1.P V1.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1874
+	BLT skip1877
 	VST1.P V1.S[2], 4(R15)
-skip1874:
+skip1877:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F2, 0(R12)
@@ -95874,12 +95946,12 @@ skip1874:
 	MOVD R14, R15
 	VST1.P V3.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1875
+	BLT skip1878
 	VST1.P V3.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1875
+	BLT skip1878
 	VST1.P V3.S[2], 4(R15)
-skip1875:
+skip1878:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F4, 0(R12)
@@ -95887,12 +95959,12 @@ skip1875:
 	MOVD R14, R15
 	VST1.P V5.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1876
+	BLT skip1879
 	VST1.P V5.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1876
+	BLT skip1879
 	VST1.P V5.S[2], 4(R15)
-skip1876:
+skip1879:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F6, 0(R12)
@@ -95900,12 +95972,12 @@ skip1876:
 	MOVD R14, R15
 	VST1.P V7.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1877
+	BLT skip1880
 	VST1.P V7.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1877
+	BLT skip1880
 	VST1.P V7.S[2], 4(R15)
-skip1877:
+skip1880:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F8, 0(R12)
@@ -95913,12 +95985,12 @@ skip1877:
 	MOVD R14, R15
 	VST1.P V9.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1878
+	BLT skip1881
 	VST1.P V9.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1878
+	BLT skip1881
 	VST1.P V9.S[2], 4(R15)
-skip1878:
+skip1881:
 	ADD R13, R12
 	ADD R13, R7
 	FMOVQ F10, 0(R12)
@@ -95926,12 +95998,12 @@ skip1878:
 	MOVD R14, R15
 	VST1.P V11.S[0], 4(R15)
 	CMP $2, R19
-	BLT skip1879
+	BLT skip1882
 	VST1.P V11.S[1], 4(R15)
 	CMP $3, R19
-	BLT skip1879
+	BLT skip1882
 	VST1.P V11.S[2], 4(R15)
-skip1879:
+skip1882:
 	ADD R13, R12
 	ADD R13, R7
 	MOVD R7, (Product_atC)(R0)
@@ -96430,6 +96502,8 @@ TEXT ·enterNEON(SB), NOSPLIT|NOFRAME, $0-8
 	MOVD R1, (table_requantize+8*(0))(R0)
 	MOVD $addBytes<>(SB), R1
 	MOVD R1, (table_addBytes+8*(0))(R0)
+	MOVD $maxBytes<>(SB), R1
+	MOVD R1, (table_maxBytes+8*(0))(R0)
 	MOVD $byteWindow0By0<>(SB), R1
 	MOVD R1, (table_byteWindow+8*(0))(R0)
 	MOVD $byteWindow3By1<>(SB), R1

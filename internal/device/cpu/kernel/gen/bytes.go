@@ -8,6 +8,7 @@ import (
 // A byteMachine has the instructions that only the kernels on quantized tensors need.
 type byteMachine interface {
 	clearReg(r gpr)
+	maxBytes(dst, src vec)
 	toFloat(dst, src vec)
 	// toInteger rounds to the nearest integer, and ties to even.
 	toInteger(dst, src vec)
@@ -18,6 +19,7 @@ type byteMachine interface {
 }
 
 func (m *x86) clearReg(r gpr)         { m.emit("XORQ %s, %[1]s", m.r(r)) }
+func (m *x86) maxBytes(dst, src vec)  { m.emit("VPMAXUB %s, %s, %[2]s", m.v(src), m.v(dst)) }
 func (m *x86) toFloat(dst, src vec)   { m.emit("VCVTDQ2PS %s, %s", m.v(src), m.v(dst)) }
 func (m *x86) toInteger(dst, src vec) { m.emit("VCVTPS2DQ %s, %s", m.v(src), m.v(dst)) }
 
@@ -51,6 +53,7 @@ func (m *x86) storeFourAsBytes(to address, src group, order vec) {
 }
 
 func (m *neon) clearReg(r gpr)         { m.emit("MOVD ZR, R%d", r) }
+func (m *neon) maxBytes(dst, src vec)  { m.encode("umax", 0x6e206400, dst, dst, src) }
 func (m *neon) toFloat(dst, src vec)   { m.encode("scvtf", 0x4e21d800, dst, src, 0) }
 func (m *neon) toInteger(dst, src vec) { m.encode("fcvtns", 0x4e21a800, dst, src, 0) }
 func (*neon) loadByteOrder(vec)        {}
@@ -79,6 +82,18 @@ const (
 func (g *generator) byteKernels() {
 	g.kernel("requantize", "requantize", "0", g.requantize)
 	g.kernel("addBytes", "addBytes", "0", g.addBytes)
+	g.kernel("maxBytes", "maxBytes", "0", func() {
+		g.eachRow(func() {
+			g.move(ptrDst, rowDst)
+			g.move(ptrA, rowA)
+			g.eachVector(rowLeft, "rowArgs_cols", 1, []gpr{ptrDst, ptrA}, func(_ int, partial bool) {
+				g.load(0, at(ptrDst, 0), partial)
+				g.load(1, at(ptrA, 0), partial)
+				g.maxBytes(0, 1)
+				g.store(at(ptrDst, 0), 0, partial)
+			})
+		})
+	})
 	for form, w := range []byteWindowTile{{}, {cols: 3, stride: 1}, {cols: 3, stride: 2}, {cols: 5, stride: 1}, {cols: 5, stride: 2}} {
 		w.generator = g
 		g.kernel(fmt.Sprintf("byteWindow%dBy%d", w.cols, w.stride), "byteWindow", fmt.Sprint(form), w.write)
