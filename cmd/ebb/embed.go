@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -95,21 +96,23 @@ func saveVectors(j *textJob, common *commonFlags, f *embedFlags) error {
 		width = f.dimensions
 	}
 	j.source.bar = newProgress(j.command.ErrOrStderr(), common.json)
+	var jobErr error // reported as it is, since it is seldom a failure to write
 	err := atomicfile.Build(f.output, func(file *atomicfile.File) error {
 		if _, err := file.WriteAt([]byte{0}, 0); err != nil {
 			return fmt.Errorf("-o needs a file and not a pipe, since the number of rows is written last: %w", err)
 		}
 		matrix, err := npy.NewMatrixWriter(file, array, width)
-		if err == nil {
-			err = eachVector(j, matrix.Add)
-		}
 		if err != nil {
 			return err
+		}
+		jobErr = eachVector(j, matrix.Add)
+		if jobErr != nil {
+			return jobErr
 		}
 		return matrix.Close()
 	})
 	if err != nil {
-		return err
+		return cmp.Or(jobErr, err)
 	}
 	s := j.summary
 	return common.report(j.command, s, func(w io.Writer) {
