@@ -154,6 +154,9 @@ func (s *textSource) showProgress() {
 	if s.bar == nil || time.Since(s.bar.began) < time.Second {
 		return
 	}
+	if s.bar.shown.IsZero() {
+		s.bar.show(0, textBarSteps, fmt.Sprint(s.count, " texts")) // otherwise the bar would take the job for a resumed one
+	}
 	step := 0
 	if s.fileSize > 0 {
 		offset, _ := s.file.Seek(0, io.SeekCurrent) // a regular file always has a position
@@ -161,7 +164,6 @@ func (s *textSource) showProgress() {
 		step = min(int(textBarSteps*answered*float64(offset)/float64(s.fileSize)), textBarSteps-1)
 	}
 	s.bar.show(step, textBarSteps, fmt.Sprint(s.count, " texts"))
-	s.bar.first = 0 // the bar appears late, but the job was not resumed
 }
 
 // endProgress ends the bar's line, after filling it if the job is complete.
