@@ -63,7 +63,10 @@ func (r *Reader) Next(maxTexts, maxBytes int) (texts []string, err error) {
 }
 
 func (r *Reader) parse(line []byte) (string, error) {
-	if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+	if bytes.IndexByte(line, 0) >= 0 {
+		return "", errors.New("has a NUL byte: remove it or, if the file is UTF-16, save it as UTF-8")
+	}
+	if !utf8.Valid(line) {
 		return "", errors.New("is not UTF-8 text: save the file as UTF-8")
 	}
 	if !r.isJSON {

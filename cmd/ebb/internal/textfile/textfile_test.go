@@ -27,7 +27,7 @@ func TestEachFormOfAFileGivesItsTexts(t *testing.T) {
 
 func TestABadLineIsNamed(t *testing.T) {
 	for line, want := range map[string]string{
-		"{\"text\": \"caf\xe9\"}": "is not UTF-8", "{\x00}\x00": "is not UTF-8", `{"text": "a"`: "should be one JSON object",
+		"{\"text\": \"caf\xe9\"}": "is not UTF-8", "{\x00}\x00": "has a NUL byte", `{"text": "a"`: "should be one JSON object",
 		`{"body": "a"}`: "should be a JSON object with", `{"text": 1}`: "should be a JSON object with", `["a"]`: "should be a JSON object with",
 		strings.Repeat("a", maxLineBytes+1): "is over the limit",
 	} {
