@@ -49,7 +49,7 @@ func (f *textFlags) textsAfter(names ...string) cobra.PositionalArgs {
 
 // A textSource has a command's texts: first those on its command line, and then those of its file.
 type textSource struct {
-	ctx       context.Context
+	command   *cobra.Command
 	arguments []string
 	name      string
 	reader    *textfile.Reader
@@ -67,7 +67,7 @@ type textSource struct {
 
 // open opens the input file at once, so that a wrong name is reported before a model is fetched.
 func (f *textFlags) open(c *cobra.Command, arguments []string) (s *textSource, err error) {
-	s = &textSource{ctx: c.Context(), arguments: arguments, name: f.input}
+	s = &textSource{command: c, arguments: arguments, name: f.input}
 	switch f.input {
 	case "":
 		return s, nil
@@ -125,8 +125,8 @@ func (s *textSource) read() ([]string, error) {
 		done <- err
 	}()
 	select {
-	case <-s.ctx.Done():
-		return nil, context.Cause(s.ctx)
+	case <-s.command.Context().Done():
+		return nil, context.Cause(s.command.Context())
 	case err := <-done:
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.name, err)
