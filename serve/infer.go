@@ -17,6 +17,8 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/serve/internal/service"
+	"github.com/ebb/ebb/serve/internal/textapi"
+	"github.com/ebb/ebb/text"
 )
 
 const (
@@ -31,10 +33,39 @@ var (
 	errEncoding  = errors.New("only gzip and deflate are supported")
 )
 
+// An exchange is one request that runs a model.
+type exchange struct {
+	w     http.ResponseWriter
+	scope *ebb.Scope
+	body  oip.Body
+	// model is the name for the log and the metrics. It is empty until the request has named a model that exists.
+	model string
+}
+
+// A runner reads a request, runs it, sets the reply's headers, and returns what writes the reply's body.
+type runner func(*exchange) (write func(io.Writer) error, err error)
+
 func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Service) {
+	s.handle(&exchange{w: w, model: v.Name}, r, func(x *exchange) (func(io.Writer) error, error) {
+		reply, err := v.Infer(x.scope, x.body)
+		if err != nil {
+			return nil, err
+		}
+		head, size, err := reply.Sizes()
+		if err == nil && head >= 0 {
+			w.Header().Set("Content-Type", "application/octet-stream")
+			w.Header().Set("Content-Length", fmt.Sprint(size))
+			w.Header().Set(oip.HeadLength, fmt.Sprint(head))
+		}
+		return reply.Write, err
+	})
+}
+
+// handle answers a request that runs a model, and records it in the log and the metrics.
+func (s *server) handle(x *exchange, r *http.Request, run runner) {
 	began, status, level := time.Now(), http.StatusOK, slog.LevelInfo
-	replying, err := s.answer(w, r, v)
-	details := []any{"model", v.Name}
+	replying, err := s.answer(x, r, run)
+	details := []any{"model", x.model}
 	if err != nil {
 		status, level, details = statusOf(err), slog.LevelWarn, append(details, "error", err.Error())
 		if r.Context().Err() != nil && status != http.StatusRequestTimeout {
@@ -42,48 +73,39 @@ func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Servic
 		}
 	}
 	took := time.Since(began)
-	s.metrics.observe(v.Name, status, took)
+	s.metrics.observe(x.model, status, took)
 	s.Logger.Log(r.Context(), level, "infer", append(details, "status", status, "took", took)...)
 	if err != nil && replying {
 		panic(http.ErrAbortHandler) // break the connection, so that a partial reply cannot be taken for a whole one
 	} else if err != nil {
-		s.refuse(w, r, status, err)
+		s.refuse(x.w, r, status, err)
 	}
 }
 
 // answer runs a request and sends the reply. Until then it holds a place in the queue and the
 // request's memory. Replying reports whether some of the reply may have been written.
-func (s *server) answer(w http.ResponseWriter, r *http.Request, v *service.Service) (replying bool, err error) {
+func (s *server) answer(x *exchange, r *http.Request, run runner) (replying bool, err error) {
 	defer s.inFlight.Add(-1)
 	inFlight := s.inFlight.Add(1)
 	if inFlight > int64(s.Queue) {
 		return false, fmt.Errorf("%w, with %d requests", errQueueFull, s.Queue)
 	}
-	control := http.NewResponseController(w)
+	control := http.NewResponseController(x.w)
 	// Clear the http.Server's deadlines, which would count the time spent waiting for memory.
 	_ = errors.Join(control.SetReadDeadline(time.Time{}), control.SetWriteDeadline(time.Time{}))
-	body, err := s.openBody(r, control, v.Budget)
+	x.body, err = s.openBody(r, control)
 	if err != nil {
 		return false, err
 	}
-	scope := s.rt.Scope(r.Context())
-	defer scope.Close() // its errors have all been returned
-	reply, err := v.Infer(scope, body)
+	x.scope = s.rt.Scope(r.Context())
+	defer x.scope.Close() // its errors have all been returned
+	x.w.Header().Set("Content-Type", "application/json")
+	write, err := run(x)
 	if err != nil {
 		return false, err
 	}
-	head, size, err := reply.Sizes()
-	if err != nil {
-		return false, err
-	}
-	w.Header().Set("Content-Type", "application/json")
-	if head >= 0 {
-		w.Header().Set("Content-Type", "application/octet-stream")
-		w.Header().Set("Content-Length", fmt.Sprint(size))
-		w.Header().Set(oip.HeadLength, fmt.Sprint(head))
-	}
-	out := &timedIO{transfer: w.Write, deadline: control.SetWriteDeadline, left: s.Timeout}
-	if err := reply.Write(out); err != nil {
+	out := &timedIO{transfer: x.w.Write, deadline: control.SetWriteDeadline, left: s.Timeout}
+	if err := write(out); err != nil {
 		return true, err
 	}
 	_ = control.SetWriteDeadline(time.Now().Add(out.left)) // for the bytes that net/http has yet to flush
@@ -91,16 +113,16 @@ func (s *server) answer(w http.ResponseWriter, r *http.Request, v *service.Servi
 }
 
 // openBody wraps a request's body in its time limit, its decompression and its size limit.
-func (s *server) openBody(r *http.Request, control *http.ResponseController, budget int64) (body oip.Body, err error) {
-	limit := maxBodyBudgets * min(budget, 1<<58)
+func (s *server) openBody(r *http.Request, control *http.ResponseController) (body oip.Body, err error) {
+	limit := maxBodyBudgets * min(s.budget, 1<<58)
 	if r.ContentLength > limit {
 		return body, &http.MaxBytesError{Limit: limit}
 	}
 	body = oip.Body{Reader: &timedIO{transfer: r.Body.Read, deadline: control.SetReadDeadline, left: s.Timeout}, Head: -1, Size: r.ContentLength}
-	if text := r.Header.Get(oip.HeadLength); text != "" {
-		body.Head, err = strconv.ParseInt(text, 10, 64)
+	if length := r.Header.Get(oip.HeadLength); length != "" {
+		body.Head, err = strconv.ParseInt(length, 10, 64)
 		if err != nil || body.Head <= 0 {
-			return body, fmt.Errorf("the header %s should be a number of bytes, not %.40q", oip.HeadLength, text)
+			return body, fmt.Errorf("the header %s should be a number of bytes, not %.40q", oip.HeadLength, length)
 		}
 	}
 	switch encoding := strings.ToLower(r.Header.Get("Content-Encoding")); encoding {
@@ -140,7 +162,9 @@ func (p *timedIO) Read(data []byte) (int, error) {
 func statusOf(err error) int {
 	_, tooLong := errors.AsType[*http.MaxBytesError](err)
 	switch {
-	case tooLong || errors.Is(err, ebb.ErrTooLarge):
+	case errors.Is(err, textapi.ErrNoModel):
+		return http.StatusNotFound
+	case tooLong || errors.Is(err, text.ErrTooLong) || errors.Is(err, ebb.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, ebb.ErrBusy) || errors.Is(err, errQueueFull) || errors.Is(err, ebb.ErrClosed) || errors.Is(err, context.DeadlineExceeded):
 		return http.StatusServiceUnavailable
@@ -165,7 +189,7 @@ func (s *server) refuse(w http.ResponseWriter, r *http.Request, status int, err 
 	}
 	control, deadline := http.NewResponseController(w), time.Now().Add(s.Timeout)
 	canDrain := errors.Join(control.EnableFullDuplex(), control.SetWriteDeadline(deadline)) == nil
-	writeJSON(w, status, map[string]string{"error": err.Error()})
+	writeJSON(w, status, errorBody(r, status, err))
 	if canDrain && status != http.StatusRequestTimeout && errors.Join(control.Flush(), control.SetReadDeadline(deadline)) == nil {
 		_, _ = io.Copy(io.Discard, r.Body)
 	}

@@ -2,7 +2,7 @@
 // binary tensor extension, inside a runtime's memory budget. A request waits for free memory before
 // its tensors are read, and holds its memory until its reply is sent.
 //
-// The handler also has Prometheus metrics at /metrics, and a status page at /.
+// [NewWithText] adds routes for text models. The handler also has Prometheus metrics at /metrics, and a status page at /.
 package serve
 
 import (
@@ -27,6 +27,8 @@ import (
 	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/serve/internal/service"
+	"github.com/ebb/ebb/serve/internal/textapi"
+	"github.com/ebb/ebb/text"
 )
 
 // The defaults of a [Config].
@@ -55,18 +57,31 @@ type server struct {
 	Config
 	rt       *ebb.Runtime
 	services map[string]*service.Service
+	texts    textapi.Models
+	budget   int64
 	inFlight atomic.Int64
 	metrics  *metrics
 }
 
 // New returns a handler for some of a runtime's models, by name. The caller still has to close them.
 func New(rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (http.Handler, error) {
+	return NewWithText(rt, models, nil, config)
+}
+
+// NewWithText is like [New], and also serves text models of the same runtime: on OpenAI's /v1/embeddings
+// and /v1/models, and on the /embed, /rerank, /predict and /tokenize of Text Embeddings Inference.
+func NewWithText(rt *ebb.Runtime, models map[string]*ebb.Model, texts map[string]*text.Model, config Config) (http.Handler, error) {
+	for name, model := range texts {
+		if name == "" || model == nil {
+			return nil, fmt.Errorf("the text model %q is nil or has no name", name)
+		}
+	}
 	if config.Queue < 0 || config.Timeout < 0 {
 		return nil, errors.New("the queue and the timeout cannot be negative")
 	}
 	config.Queue, config.Timeout = cmp.Or(config.Queue, DefaultQueue), cmp.Or(config.Timeout, DefaultTimeout)
 	config.Logger, config.Registry = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.Registry, prometheus.NewRegistry())
-	s := &server{Config: config, rt: rt}
+	s := &server{Config: config, rt: rt, budget: rt.Stats().Budget, texts: maps.Clone(texts)}
 	var err error
 	s.services, err = service.ForModels(rt, models)
 	if err != nil {
@@ -95,6 +110,7 @@ func (s *server) routes() http.Handler {
 		}))
 		guarded("POST "+model+"/infer", s.withModel(s.infer))
 	}
+	s.textRoutes(guarded)
 	origins := http.NewCrossOriginProtection() // otherwise any web page could post to a loopback port
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -158,9 +174,9 @@ func constantJSON(value any) http.HandlerFunc {
 }
 
 func writeJSON(w http.ResponseWriter, status int, value any) {
-	text, _ := json.Marshal(value) // strings and numbers cannot fail
+	body, _ := json.Marshal(value) // strings and numbers cannot fail
 	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", fmt.Sprint(len(text)))
+	w.Header().Set("Content-Length", fmt.Sprint(len(body)))
 	w.WriteHeader(status)
-	_, _ = w.Write(text) // fails only if the client has gone
+	_, _ = w.Write(body) // fails only if the client has gone
 }

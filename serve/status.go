@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"io"
 	"net/http"
+	"slices"
 )
 
 //go:embed status.html
@@ -33,6 +34,6 @@ func (s *server) status(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	writeJSON(w, http.StatusOK, snapshot{
 		Budget: stats.Budget, Peak: stats.Peak, Memory: bytesByPurpose(stats.Stats), Queued: stats.Queued,
-		InFlight: s.inFlight.Load(), Waits: stats.Delays, Plans: stats.Plans, Models: s.modelNames(),
+		InFlight: s.inFlight.Load(), Waits: stats.Delays, Plans: stats.Plans, Models: slices.Compact(slices.Sorted(slices.Values(append(s.modelNames(), s.texts.Names()...)))),
 	})
 }

@@ -79,7 +79,7 @@ func (m *Model) runBatch(ctx context.Context, parts []*part) (err error) {
 		texts[i] = p.Text
 		tokens += len(p.IDs)
 	}
-	s := m.program.Runtime().InternalScope(ctx) // a batch may outlive its callers
+	s := m.program.Runtime().BatchScope(ctx)
 	defer func() { err = cmp.Or(err, s.Close()) }()
 	inputs := map[string]*run.Tensor{}
 	for name, elements := range m.encoder.Pack(texts, m.encoder.Rows(len(texts), tokens)) {

@@ -9,7 +9,6 @@ import (
 	"log/slog"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -46,6 +45,7 @@ func serveCommand(common *commonFlags) *cobra.Command {
 		Use:   "serve [NAME=]MODEL...",
 		Short: "Serve models over HTTP, or take their jobs from NATS, inside one budget",
 		Example: "  ebb serve ocr_det.onnx resnet=models/resnet50.onnx --budget 256MiB\n" +
+			"  ebb serve sentence-transformers/all-MiniLM-L6-v2 --budget 96MiB\n" +
 			"  ebb serve ocr_det.onnx --budget 256MiB --nats nats://localhost:4222",
 		Args: cobra.MinimumNArgs(1),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
@@ -62,7 +62,7 @@ func serveCommand(common *commonFlags) *cobra.Command {
 				return err
 			}
 			defer func() { err = errors.Join(err, rt.Close()) }()
-			models, err := loadNamed(c.Context(), rt, args)
+			models, err := loadServed(c, common, rt, args)
 			if err != nil {
 				return err
 			}
@@ -95,54 +95,29 @@ func (f *serveFlags) token() (string, error) {
 	return token, err
 }
 
-// loadNamed loads each PATH or NAME=PATH. A folder stands for its one ONNX file.
-func loadNamed(ctx context.Context, rt *ebb.Runtime, args []string) (map[string]*ebb.Model, error) {
-	models := map[string]*ebb.Model{}
-	for _, arg := range args {
-		name, file, named := strings.Cut(arg, "=")
-		if _, err := os.Stat(arg); err == nil || !named {
-			full, _ := filepath.Abs(arg)
-			name, file = strings.TrimSuffix(filepath.Base(full), ".onnx"), arg
-		}
-		if entries, err := os.ReadDir(file); err == nil {
-			entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return filepath.Ext(e.Name()) != ".onnx" || e.Name()[0] == '.' })
-			if len(entries) != 1 {
-				return nil, fmt.Errorf("the folder %s has %d .onnx files, and not one", file, len(entries))
-			}
-			file = filepath.Join(file, entries[0].Name())
-		}
-		if models[name] != nil {
-			return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", name, file)
-		}
-		var err error
-		models[name], err = rt.Load(ctx, file)
-		if err != nil {
-			return nil, err
-		}
-	}
-	return models, nil
-}
-
 // serve returns once ctx has ended and all the work under way is done.
-func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models map[string]*ebb.Model) error {
+func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedModels) error {
 	log, registry := f.handler.Logger, prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	f.handler.Registry, f.worker.Registry, f.worker.Logger = registry, registry, log
-	handler, err := serve.New(rt, models, f.handler)
+	handler, err := serve.NewWithText(rt, models.tensors, models.texts, f.handler)
 	if err != nil {
 		return err
 	}
 	setGCPercent(25) // network code and connections leave less of the overhead for garbage
 	host.ShedCode()
-	log.Info("loaded", "models", slices.Sorted(maps.Keys(models)), "budget", size(rt.Stats().Budget))
+	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)
 	if f.nats.url != "" {
+		if len(models.tensors) == 0 {
+			return errors.New("jobs from NATS need an ONNX model: text models are served over HTTP only")
+		}
 		conn, err := f.nats.connect(log)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		worker, err := jobs.NewWorker(ctx, conn, rt, models, f.worker)
+		worker, err := jobs.NewWorker(ctx, conn, rt, models.tensors, f.worker)
 		if err != nil {
 			return err
 		}

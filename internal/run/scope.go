@@ -48,6 +48,13 @@ func (rt *Runtime) Scope(ctx context.Context) *Scope {
 	return rt.newScope(&scope{ctx: ctx, account: new(admit.Account)})
 }
 
+// BatchScope returns a scope that works for callers who may hold memory while they wait for it.
+func (rt *Runtime) BatchScope(ctx context.Context) *Scope {
+	s := rt.InternalScope(ctx) // a batch may outlive its callers
+	s.state.account.ServesHolders = true
+	return s
+}
+
 // ProgramScope returns a scope for the tensors that a program owns.
 func (rt *Runtime) ProgramScope() *Scope { return rt.InternalScope(context.Background()) }
 

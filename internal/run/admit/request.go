@@ -88,7 +88,9 @@ func Declaration(a *Account, inputBytes, runBytes int64) Request {
 func (r *Request) declares() bool { return r.Allocator == nil }
 
 // holds reports whether the request's work already holds memory, which it frees only by finishing.
-func (r *Request) holds() bool { return r.Account.held > 0 || r.HasInputs || r.growing }
+func (r *Request) holds() bool {
+	return r.Account.held > 0 || r.HasInputs || r.growing || r.Account.ServesHolders
+}
 
 // credit returns the bytes that the account has already been charged for this request.
 func (r *Request) credit() int64 { return r.promised + r.Account.claim }
@@ -106,6 +108,9 @@ type Account struct {
 	Site uintptr
 	// Permanent means that it is no scope, and that no work which finishes will release its memory.
 	Permanent bool
+	// ServesHolders means that it works for callers who may hold memory until it is done, as a batch
+	// does. So it must not queue behind those who wait for that memory.
+	ServesHolders bool
 
 	// held is the bytes of its tensors, of the tensors that its running calls will leave, and of claim.
 	held int64

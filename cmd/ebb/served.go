@@ -1,0 +1,83 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/hub"
+	"github.com/ebb/ebb/text"
+)
+
+// servedModels are a server's models by name. A name may be in both maps. The runtime closes them.
+type servedModels struct {
+	tensors map[string]*ebb.Model
+	texts   map[string]*text.Model
+}
+
+// loadServed loads each MODEL or NAME=MODEL, which is a file, a folder or a name on the hub.
+func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, args []string) (*servedModels, error) {
+	all := &servedModels{map[string]*ebb.Model{}, map[string]*text.Model{}}
+	for _, arg := range args {
+		name, source := splitName(arg)
+		if all.tensors[name] != nil || all.texts[name] != nil {
+			return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", name, source)
+		}
+		if err := all.load(c, common, rt, name, source); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func splitName(arg string) (name, source string) {
+	name, source, named := strings.Cut(arg, "=")
+	if _, err := os.Stat(arg); err != nil && named {
+		return name, source
+	}
+	if hub.IsName(arg) {
+		name, _, _ = strings.Cut(arg, "@")
+		return name, arg
+	}
+	full, _ := filepath.Abs(arg)
+	return strings.TrimSuffix(filepath.Base(full), ".onnx"), arg
+}
+
+func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, name, source string) (err error) {
+	loadText := func() error {
+		model, err := text.Load(c.Context(), rt, source, text.WithHub(common.hubClient(c)))
+		if err == nil {
+			all.texts[name] = model
+		}
+		return err
+	}
+	if hub.IsName(source) {
+		return loadText()
+	}
+	entries, notFolder := os.ReadDir(source)
+	if notFolder != nil {
+		all.tensors[name], err = rt.Load(c.Context(), source)
+		return err
+	}
+	configured := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "config.json" })
+	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return filepath.Ext(e.Name()) != ".onnx" || e.Name()[0] == '.' })
+	switch {
+	case len(entries) != 1 && configured:
+		return loadText()
+	case len(entries) != 1:
+		return fmt.Errorf("the folder %s has %d .onnx files, and not one, and no config.json of a text model", source, len(entries))
+	}
+	all.tensors[name], err = rt.Load(c.Context(), filepath.Join(source, entries[0].Name()))
+	if err != nil || !configured {
+		return err
+	}
+	if err := loadText(); err != nil { // whatever lies beside the ONNX file must not keep it from being served
+		fmt.Fprintf(c.ErrOrStderr(), "%s has only its /v2 routes, since it is no text model: %s\n", printable(name), printable(err.Error()))
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+package serve
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/ebb/ebb/serve/internal/textapi"
+)
+
+func (s *server) textRoutes(handle func(pattern string, h http.HandlerFunc)) {
+	for path, route := range map[string]textapi.Route{
+		"/v1/embeddings": textapi.Embeddings, "/embed": textapi.Embed, "/rerank": textapi.Rerank,
+		"/predict": textapi.Predict, "/tokenize": textapi.Tokenize, "/{$}": textapi.Root,
+	} {
+		handle("POST "+path, func(w http.ResponseWriter, r *http.Request) { s.runText(w, r, route) })
+	}
+	handle("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
+		list := []any{}
+		for _, name := range s.texts.Names() {
+			list = append(list, s.texts.Describe(name))
+		}
+		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": list})
+	})
+	handle("GET /v1/models/{model...}", func(w http.ResponseWriter, r *http.Request) {
+		if name := r.PathValue("model"); s.texts[name] != nil {
+			writeJSON(w, http.StatusOK, s.texts.Describe(name))
+		} else {
+			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("%w: %.100q is not among %q", textapi.ErrNoModel, name, s.texts.Names()))
+		}
+	})
+}
+
+func (s *server) runText(w http.ResponseWriter, r *http.Request, route textapi.Route) {
+	s.handle(&exchange{w: w}, r, func(x *exchange) (func(io.Writer) error, error) {
+		request := &textapi.Request{Models: s.texts, Scope: x.scope, Body: x.body, Size: r.ContentLength, Model: r.URL.Query().Get("model")}
+		if r.Header.Get("Content-Encoding") != "" {
+			request.Size = -1
+		}
+		reply, err := route(request)
+		if request.Chosen {
+			x.model = request.Model
+		}
+		if err != nil {
+			return nil, err
+		}
+		w.Header().Set("X-Compute-Tokens", fmt.Sprint(reply.Tokens))
+		w.Header().Set("X-Truncated-Texts", fmt.Sprint(reply.Truncated))
+		return reply.Write, nil
+	})
+}
+
+// errorBody returns an error in the form that a route's clients read.
+func errorBody(r *http.Request, status int, err error) any {
+	if !strings.HasPrefix(r.URL.Path, "/v1/") {
+		return map[string]string{"error": err.Error()}
+	}
+	details := map[string]any{"message": err.Error(), "type": "invalid_request_error", "param": nil, "code": nil}
+	switch {
+	case status == http.StatusNotFound:
+		details["code"] = "model_not_found"
+	case status == http.StatusUnauthorized:
+		details["code"] = "invalid_api_key"
+	case status >= http.StatusInternalServerError:
+		details["type"] = "server_error"
+	}
+	return map[string]any{"error": details}
+}
