@@ -8,7 +8,7 @@ const aheadTokens = 2 * maxBatchRows
 // A caller is one call's view of the batcher. It submits its parts in order, a limited number at a time, so that
 // neither a long list nor the many windows of one document keep other callers waiting.
 type caller struct {
-	ctx     context.Context
+	ctx     context.Context //nolint:containedctx // a caller is one call
 	batcher *batcher
 	// documents have been added and not yet returned by next, and unsent are their parts that are not yet submitted.
 	documents []*document

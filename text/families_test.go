@@ -62,6 +62,9 @@ func TestShardsOfNarrowWeights(t *testing.T) {
 }
 
 func TestBitsDependOnNeitherTheBatchNorTheBudget(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it makes many plans")
+	}
 	texts := mixedTexts(40)
 	for i, family := range []string{"bert", "mpnet", "modernbert"} {
 		f := newFixture(t, family, noHead, 96)

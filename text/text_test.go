@@ -175,7 +175,8 @@ func shareUntilClosed(t *testing.T, m *text.Model, closeModel func() error) {
 				if errors.Is(err, ebb.ErrClosed) && round > 3 {
 					return
 				}
-				if !(i%3 == 0 && errors.Is(err, context.Canceled)) && (err != nil || !slices.Equal(got[0].Vector, want[i].Vector)) {
+				cancelled := i%3 == 0 && errors.Is(err, context.Canceled)
+				if !cancelled && (err != nil || !slices.Equal(got[0].Vector, want[i].Vector)) {
 					t.Errorf("caller %d got %v and %v", i, got, err)
 					return
 				}

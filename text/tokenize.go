@@ -42,7 +42,8 @@ func strip(text string) string { return strings.TrimFunc(text, isSpace) }
 // encode tokenizes one text or a pair, as a document with a single part or with a part for each window.
 func (m *Model) encode(o *options, texts ...string) (*document, error) {
 	settings := tokenizer.Options{MaxLength: o.maxTokens, SpecialAsText: o.specialAsText, IDsOnly: !o.windows && m.kind != Tagger}
-	encodings, err := make([]*tokenizer.Encoding, 1), error(nil)
+	var err error
+	encodings := make([]*tokenizer.Encoding, 1)
 	switch {
 	case o.windows && len(texts) == 1:
 		encodings, err = m.tokenizer.Windows(texts[0], o.overlap, settings)
