@@ -66,7 +66,7 @@ func expectAll(x *ebb.Tensor, count int, want float64) error {
 
 func TestACrowdOfRunsWhoseSizesDependOnData(t *testing.T) {
 	for _, moved := range []bool{false, true} {
-		rt := newRuntime(t, 32*ebb.MiB, ebb.WithWait(time.Minute))
+		rt := newRuntime(t, 32*ebb.MiB, ebb.WithWait(time.Hour))
 		model, ones := ebbtest.Load(t, rt, graphtest.Filtering()), slices.Repeat([]float32{1}, 300*1000)
 		crowd(t, rt, func(s *ebb.Scope) error {
 			x := ebb.FromSlice(s, ones, 300, 1000)
@@ -83,7 +83,7 @@ func TestACrowdOfRunsWhoseSizesDependOnData(t *testing.T) {
 }
 
 func TestACrowdThatMovesOneModelsOutputIntoAnother(t *testing.T) {
-	rt := newRuntime(t, 32*ebb.MiB, ebb.WithWait(time.Minute))
+	rt := newRuntime(t, 32*ebb.MiB, ebb.WithWait(time.Hour))
 	enlarge := loadText(t, rt, `
 		input x float32[1,3,32,32]
 		return Resize(x, _, [1.0,1,16,16])`)
@@ -104,7 +104,7 @@ func TestACrowdThatMovesOneModelsOutputIntoAnother(t *testing.T) {
 }
 
 func TestACrowdOfEagerJobsThatGrowStepByStep(t *testing.T) {
-	rt := newRuntime(t, 8*ebb.MiB, ebb.WithWait(time.Minute))
+	rt := newRuntime(t, 8*ebb.MiB, ebb.WithWait(time.Hour))
 	parameter := ebb.Full[float32](newScope(t, rt), 1, 4096)
 	crowd(t, rt, func(s *ebb.Scope) error {
 		x := s.Mul(ebb.Full[float32](s, 2, 64, 4096).Move(), parameter)

@@ -19,6 +19,9 @@ import (
 var inBFloat16 = ebb.WithPrecision(ebb.PrecisionBFloat16)
 
 func TestBFloat16KeepsThePromisesInHalfTheWeights(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes minutes on the portable kernels, which the race detector uses")
+	}
 	random := rand.New(rand.NewPCG(1, 1))
 	weights := func(shape ...int) *graph.Value { return graph.Const("", graphtest.Normal(random, 0.1, shape...)) }
 	same := graph.Of("pads", []int{1, 1, 1, 1})

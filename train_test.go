@@ -225,7 +225,8 @@ func TestRandomGraphsTrainAlikeAsOnePlanOrTwoAndInAnyBudget(t *testing.T) {
 			p, _ = d.Plan(s, loss, batch...)
 			if p != nil && p.Peak > budget {
 				return nil, p
-			} else if whole {
+			}
+			if whole {
 				must(d.Step(s, loss, batch...))
 			} else {
 				must(0, d.Apply(s, must(s.Grad(must(loss.Call(s, batch...))[0], d.Parameters...))...))

@@ -112,7 +112,8 @@ func insertSorted(sorted []candidate, c candidate) {
 func skipAtMost[T tensor.Number](in []T, start, step, from, n int, bound T) int {
 	for ; step == 1 && from+8 <= n; from += 8 {
 		x := (*[8]T)(in[start+from:])
-		if !(x[0] <= bound && x[1] <= bound && x[2] <= bound && x[3] <= bound && x[4] <= bound && x[5] <= bound && x[6] <= bound && x[7] <= bound) {
+		allWithin := x[0] <= bound && x[1] <= bound && x[2] <= bound && x[3] <= bound && x[4] <= bound && x[5] <= bound && x[6] <= bound && x[7] <= bound // false for NaN
+		if !allWithin {
 			break
 		}
 	}
@@ -126,7 +127,8 @@ func skipAtMost[T tensor.Number](in []T, start, step, from, n int, bound T) int 
 func skipAtLeast[T tensor.Number](in []T, start, step, from, n int, bound T) int {
 	for ; step == 1 && from+8 <= n; from += 8 {
 		x := (*[8]T)(in[start+from:])
-		if !(x[0] >= bound && x[1] >= bound && x[2] >= bound && x[3] >= bound && x[4] >= bound && x[5] >= bound && x[6] >= bound && x[7] >= bound) {
+		allWithin := x[0] >= bound && x[1] >= bound && x[2] >= bound && x[3] >= bound && x[4] >= bound && x[5] >= bound && x[6] >= bound && x[7] >= bound // false for NaN
+		if !allWithin {
 			break
 		}
 	}

@@ -9,8 +9,8 @@ import (
 
 // This file has the region rules of the operators that read a neighbourhood of each position in an image.
 
-// ColumnBlocks, as the attribute "method" of a convolution, says that its kernel computes that many outputs along
-// the last axis together, and that the rounding of each depends on the inputs of all. A tile must not split them.
+// ColumnBlocks is the attribute "method" of a convolution whose kernel computes that many outputs along
+// the last axis together, so that the rounding of each depends on the inputs of all. A tile must not split them.
 type ColumnBlocks int
 
 func windowRegion(n *graph.Node, r *Region) bool {
