@@ -18,15 +18,12 @@ func (typed[T]) cumulative(dst, src []byte, first, step, n, lines int, product, 
 	for i := 0; product && i < lines; i++ {
 		totals[i] = 1
 	}
+	if !product && !exclusive {
+		runningSums(out, in, totals, first, step, n)
+		return
+	}
 	for at := first; n > 0; n, at = n-1, at+step {
 		to, from := out[at:][:len(totals)], in[at:][:len(totals)]
-		if !product && !exclusive {
-			for i, x := range from {
-				x += totals[i]
-				totals[i], to[i] = x, x
-			}
-			continue
-		}
 		for i, x := range from {
 			before := totals[i]
 			totals[i] = before + x
@@ -39,6 +36,36 @@ func (typed[T]) cumulative(dst, src []byte, first, step, n, lines int, product, 
 			}
 		}
 	}
+}
+
+// runningSums advances inclusive sums by n steps. It keeps four totals at a time in registers, for as many
+// steps as leave the neighbouring lines in the first-level cache.
+func runningSums[T tensor.Number](out, in, totals []T, first, step, n int) {
+	block := max(1024/max(step, -step, 1), 4)
+	for ; n > 0; n, first = n-block, first+block*step {
+		steps, line := min(n, block), 0
+		for ; line+4 <= len(totals); line += 4 {
+			advanceFourSums(out, in, (*[4]T)(totals[line:]), first+line, step, steps)
+		}
+		for ; line < len(totals); line++ {
+			total := totals[line]
+			for i, at := 0, first+line; i < steps; i, at = i+1, at+step {
+				total += in[at]
+				out[at] = total
+			}
+			totals[line] = total
+		}
+	}
+}
+
+func advanceFourSums[T tensor.Number](out, in []T, totals *[4]T, at, step, n int) {
+	a, b, c, d := totals[0], totals[1], totals[2], totals[3]
+	for ; n > 0; n, at = n-1, at+step {
+		from, to := in[at:at+4:at+4], out[at:at+4:at+4]
+		a, b, c, d = a+from[0], b+from[1], c+from[2], d+from[3]
+		to[0], to[1], to[2], to[3] = a, b, c, d
+	}
+	*totals = [4]T{a, b, c, d}
 }
 
 // cumulativeLine is cumulative for one line, whose total can stay in a register.

@@ -10,8 +10,9 @@ import (
 )
 
 func TestRunningTotalsAlongAnInnerAxis(t *testing.T) {
-	const outer, length = 3, 5
-	for _, inner := range []int{0, 1, 7, 600} {
+	const outer = 3
+	for _, size := range [][2]int{{5, 0}, {5, 1}, {5, 7}, {5, 600}, {250, 9}} {
+		length, inner := size[0], size[1]
 		for flags := range 8 {
 			product, exclusive, reverse := flags&1, flags>>1&1, flags>>2
 			x, want := make([]int64, outer*length*inner), make([]int, outer*length*inner)

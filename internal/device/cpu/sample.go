@@ -31,7 +31,15 @@ type taps struct {
 }
 
 // fold brings a position inside an axis, as the padding says.
-func (s sampler) fold(x float64, size int) float64 {
+func (s *sampler) fold(x float64, size int) float64 {
+	if s.padding == "zeros" {
+		return x
+	}
+	return s.foldInside(x, size)
+}
+
+// foldInside is separate so that fold can be inlined.
+func (s *sampler) foldInside(x float64, size int) float64 {
 	low, span := -0.5, float64(size)
 	if s.corners {
 		low, span = 0, span-1
@@ -39,13 +47,10 @@ func (s sampler) fold(x float64, size int) float64 {
 	if s.padding == "reflection" && span > 0 {
 		x = low + math.Abs(math.Remainder(x-low, 2*span))
 	}
-	if s.padding != "zeros" {
-		x = min(max(x, 0), float64(size-1))
-	}
-	return x
+	return min(max(x, 0), float64(size-1))
 }
 
-func (s sampler) taps(point float32, size int) (t taps) {
+func (s *sampler) taps(point float32, size int) (t taps) {
 	x := float64(((point+1)*float32(size) - 1) / 2)
 	if s.pixels {
 		x = float64(point)
@@ -86,23 +91,55 @@ func bindGridSample(b *binder) {
 	b.rowMajor(1)
 	out, axes, channels := b.output(order), len(in.Shape)-2, in.Shape[1]
 	points, each, image := out.Shape.Len()/channels, out.Shape[2:].Len(), imageOf(in)
-	b.ranges(points, b.width(points*(100+4*channels)), func(c *target.Call, first, end, _ int) {
+	b.ranges(points, b.width(points*(100+2*channels)), func(c *target.Call, first, end, _ int) {
+		src, grid, dst := floats(c.In[0]), floats(c.In[1]), floats(c.Out[0])
+		var offsets [maxPointTaps]int
+		var weights [maxPointTaps]float32
+		t := [op.MaxImageAxes]taps{{1, [4]int{}, [4]float32{1}}, {1, [4]int{}, [4]float32{1}}}
+		down, across := &t[axisH], &t[axisW]
 		for i := first; i < end; i++ {
-			t := [op.MaxImageAxes]taps{{1, [4]int{}, [4]float32{1}}, {1, [4]int{}, [4]float32{1}}}
-			for k, x := range floats(c.In[1])[i*axes:][:axes] { // the last axis comes first
+			for k, x := range grid[i*axes:][:axes] { // the last axis comes first
 				t[axisW-k] = s.taps(x, in.Shape[len(in.Shape)-1-k])
 			}
-			sum := floats(c.Out[0])[i*channels:][:channels]
-			clear(sum)
-			for j := range t[axisD].count * t[axisH].count * t[axisW].count {
-				z, y, x := j/t[axisW].count/t[axisH].count, j/t[axisW].count%t[axisH].count, j%t[axisW].count
-				weight := t[axisD].weights[z] * t[axisH].weights[y] * t[axisW].weights[x]
-				for k, v := range floats(c.In[0])[image.offset(i/each, t[axisD].at[z], t[axisH].at[y], t[axisW].at[x]):][:channels] {
-					sum[k] += weight * v
+			count, batch := 0, i/each
+			for z := range t[axisD].count {
+				for y := range down.count {
+					line, weight := image.offset(batch, t[axisD].at[z], down.at[y], 0), t[axisD].weights[z]*down.weights[y]
+					for x := range across.count {
+						offsets[count], weights[count] = line+across.at[x]*image.space[axisW], weight*across.weights[x]
+						count++
+					}
 				}
 			}
+			sumPixels(dst[i*channels:][:channels], src, offsets[:count], weights[:count])
 		}
 	})
+}
+
+// maxPointTaps is how many pixels a cubic filter reads around a point of a volume.
+const maxPointTaps = 4 * 4 * 4
+
+// sumPixels sets sum to the weighted sum of the pixels that start at the given offsets in src.
+// It adds four pixels in one pass where it can, so that their cache misses overlap.
+func sumPixels(sum, src []float32, offsets []int, weights []float32) {
+	clear(sum)
+	for ; len(offsets) >= 4; offsets, weights = offsets[4:], weights[4:] {
+		addFourPixels(sum, src, (*[4]int)(offsets), (*[4]float32)(weights))
+	}
+	for i, at := range offsets {
+		weight := weights[i]
+		for k, v := range src[at:][:len(sum)] {
+			sum[k] += weight * v
+		}
+	}
+}
+
+func addFourPixels(sum, src []float32, at *[4]int, weights *[4]float32) {
+	a, b, c, d := src[at[0]:][:len(sum)], src[at[1]:][:len(sum)], src[at[2]:][:len(sum)], src[at[3]:][:len(sum)]
+	wa, wb, wc, wd := weights[0], weights[1], weights[2], weights[3]
+	for k, x := range sum {
+		sum[k] = x + wa*a[k] + wb*b[k] + wc*c[k] + wd*d[k]
+	}
 }
 
 // regions adds the phase that pools each bin of each region, over all channels of one of the images.
@@ -136,7 +173,8 @@ func (l binLine) taps(i int) taps {
 	if !(x >= -1 && x <= float32(l.size)) {
 		return taps{}
 	}
-	return sampler{padding: "border", pixels: true}.taps(x, l.size)
+	s := sampler{padding: "border", pixels: true}
+	return s.taps(x, l.size)
 }
 
 func bindRoiAlign(b *binder) {
