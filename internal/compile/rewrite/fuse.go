@@ -32,6 +32,10 @@ type fuser struct {
 	spare []*graph.Node
 	// masks holds the expressions that the current stage has found for masks.
 	masks map[*graph.Value]*maskExpr
+	// pools lists, for each image, the results of the poolings of it that chainMaxPools has seen in the current stage.
+	pools map[*graph.Value][]pooling
+	// outputs holds the outputs of the graph as they were when the current stage began.
+	outputs map[*graph.Value]bool
 	// beforeGradients is set if gradients will be added, so that every new operator needs a rule for them.
 	beforeGradients bool
 	// lowering is set once gradients have been added, when operators that were kept whole for them can be decomposed.
@@ -46,7 +50,10 @@ type fuser struct {
 }
 
 func newFuser(d target.Target) *fuser {
-	return &fuser{specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}, masks: map[*graph.Value]*maskExpr{}}
+	return &fuser{
+		specialiser: specialiser{device: d}, aliases: map[*graph.Value]*graph.Value{}, masks: map[*graph.Value]*maskExpr{},
+		pools: map[*graph.Value][]pooling{}, outputs: map[*graph.Value]bool{},
+	}
 }
 
 func (f *fuser) run(g *graph.Graph, stages []stage) error {
@@ -73,6 +80,9 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 			return err
 		}
 	}
+	for _, v := range g.Outputs {
+		f.outputs[v] = true
+	}
 	for _, n := range g.Nodes {
 		if err := f.cancelled(); err != nil {
 			return err
@@ -84,6 +94,8 @@ func (f *fuser) runStage(g *graph.Graph, passes stage) (err error) {
 	f.resolveAliases(g.Outputs)
 	clear(f.aliases)
 	clear(f.masks)
+	clear(f.pools)
+	clear(f.outputs)
 	g.Nodes, f.spare = f.nodes, g.Nodes
 	g.Sweep()
 	if !verifying {

@@ -83,3 +83,11 @@ func hoistReshape(f *fuser, n *graph.Node) {
 		n.Inputs[0] = op.Reshape(f, x, append(to[:last:last], x.Shape[len(x.Shape)-1])...)
 	}
 }
+
+// resizeInOutputLayout marks an enlargement whose result is an output of the graph. Outputs are row-major, and
+// if the image has another layout, it is cheaper to convert it while it is still small.
+func resizeInOutputLayout(f *fuser, n *graph.Node) {
+	if n.Op == "Interpolate" && f.outputs[n.Outputs[0]] && n.Outputs[0].Shape.Len() > n.Inputs[0].Shape.Len() {
+		n.Attrs = n.Attrs.With("row_major", 1)
+	}
+}

@@ -96,6 +96,8 @@ var (
 		{
 			{"decomposeDequantize", decomposeDequantize},
 			{"fuseFormula", fuseFormula},
+			{"chainMaxPools", chainMaxPools},
+			{"resizeInOutputLayout", resizeInOutputLayout},
 		},
 	}
 

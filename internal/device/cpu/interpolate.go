@@ -7,6 +7,7 @@ import (
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 func init() { register(bindInterpolate, "Interpolate") }
@@ -40,7 +41,10 @@ func bindInterpolate(b *binder) {
 	f.starts, f.weights = b.reserve(2*f.outputs, 1), b.reserve(f.outputs*f.taps, 1)
 	b.serial(f.tabulate)
 
-	order := b.In[0].Layout.Order()
+	order, shape := b.In[0].Layout.Order(), b.Out[0].Shape
+	if n.Attrs.Flag("row_major") && shape[axis+1:].Len() >= b.isa.Lanes { // shorter rows would not fill a vector
+		order = tensor.Axes(len(shape))
+	}
 	in, out := b.requireLayout(0, false, order), b.output(order)
 	f.isa, f.inner = b.isa, in.Strides[axis]
 	b.ranges(out.Shape.Len()/f.inner, b.width(out.Shape.Len()*f.taps/min(f.inner, 4)), f.resize)
