@@ -41,7 +41,7 @@ func strip(text string) string { return strings.TrimFunc(text, isSpace) }
 
 // encode tokenizes one text or a pair, as a document with a single part or with a part for each window.
 func (m *Model) encode(o *options, texts ...string) (*document, error) {
-	settings := tokenizer.Options{MaxLength: o.maxTokens, SpecialAsText: o.specialAsText, IDsOnly: !o.windows && m.kind != Tagger}
+	settings := tokenizer.Options{MaxLength: o.maxTokens, SpecialAsText: o.specialAsText, IDsOnly: !o.windows && m.kind != Tagger, BoundMemory: true}
 	var err error
 	encodings := make([]*tokenizer.Encoding, 1)
 	switch {
@@ -62,7 +62,9 @@ func (m *Model) encode(o *options, texts ...string) (*document, error) {
 
 func (m *Model) newDocument(o *options, encodings []*tokenizer.Encoding) (*document, error) {
 	d := &document{encodings: encodings, Usage: Usage{Truncated: !o.windows && encodings[0].Truncated}}
-	if d.Truncated && o.refuseLong {
+	if count := len(encodings[0].IDs); d.Truncated && o.refuseLong && count < o.maxTokens {
+		return nil, fmt.Errorf("%w: it has more bytes than are read for %d tokens", ErrTooLong, o.maxTokens)
+	} else if d.Truncated && o.refuseLong {
 		return nil, fmt.Errorf("%w: it has more than %d tokens", ErrTooLong, o.maxTokens)
 	}
 	for _, e := range encodings {

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"bytes"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 )
 
@@ -99,7 +100,7 @@ func (m *bpe) tokenize(tokens []token, word []byte, scratch *modelScratch) ([]to
 
 // readCharacters makes a symbol of each character of the word, or of each of its bytes.
 func (m *bpe) readCharacters(word []byte, scratch *modelScratch) error {
-	scratch.symbols = scratch.symbols[:0]
+	scratch.symbols = slices.Grow(scratch.symbols[:0], utf8.RuneCount(word))
 	add := func(id int32, length int) {
 		if n := int32(len(scratch.symbols)); length > 0 {
 			scratch.symbols = append(scratch.symbols, symbol{id: id, length: int32(length), previous: n - 1, next: n + 1})
@@ -143,6 +144,7 @@ func (m *bpe) readCharacters(word []byte, scratch *modelScratch) error {
 // merge applies the merge of the lowest rank, leftmost first, until none applies.
 func (m *bpe) merge(scratch *modelScratch) {
 	symbols, queue := scratch.symbols, &scratch.queue
+	*queue = slices.Grow(*queue, len(symbols))
 	consider := func(i int32) {
 		s := &symbols[i]
 		s.rank = 0

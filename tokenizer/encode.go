@@ -23,6 +23,10 @@ type Options struct {
 	SpecialAsText bool
 	// IDsOnly fills in only IDs, TypeIDs and Truncated, which is faster and takes less memory.
 	IDsOnly bool
+	// BoundMemory makes the working memory of a call that truncates depend on MaxLength alone, whatever the text.
+	// It reads at most 256 KiB of a text (or 64 bytes for each token of MaxLength, if that is more), and divides only the
+	// start of a word of over 16 KiB into tokens. For such texts the ids may differ from Hugging Face's, and Truncated is set.
+	BoundMemory bool
 }
 
 // An Encoding is a model's input. Each of its slices has an element for each token.
@@ -78,7 +82,11 @@ func (t *Tokenizer) encode(texts []string, options Options) (*Encoding, error) {
 	first, second := e.sequences()
 	if min(len(first), len(second)) > limit && limit%2 == 1 && !options.KeepFirst {
 		// The odd token goes to the longer text, so both have to be counted to their ends.
-		if err := e.run(math.MaxInt); err != nil {
+		counted := math.MaxInt
+		if options.BoundMemory {
+			counted = max(limit, maxCountedTokens)
+		}
+		if err := e.run(counted); err != nil {
 			return nil, err
 		}
 		first, second = e.sequences()
@@ -99,7 +107,7 @@ func (t *Tokenizer) encode(texts []string, options Options) (*Encoding, error) {
 		first, second = first[:keep], second[:limit-keep]
 	}
 	encoding := e.assemble(first, second)
-	encoding.Truncated = truncated
+	encoding.Truncated = truncated || e.shortened
 	return encoding, nil
 }
 

@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"unicode/utf8"
 
 	"github.com/ebb/ebb/mem"
@@ -27,6 +28,8 @@ type encoder struct {
 
 	// Reading a text stops once it has given more than needed tokens, and then lookAhead more words.
 	needed, lookAhead int
+	// shortened means that Options.BoundMemory left the end of a text unread.
+	shortened bool
 
 	input      buffer
 	normalized [2]buffer
@@ -46,6 +49,14 @@ const (
 	minPrefixBytes = 1 << 13
 	// minLookAhead is more words than a normalizer or a pre-tokenizer looks ahead.
 	minLookAhead = 16
+
+	// The limits of Options.BoundMemory:
+	boundedTextBytes, boundedBytesPerToken = 1 << 18, 64
+	boundedWordBytes                       = 1 << 14
+	// wordLookAhead is how many tokens must follow those that are kept from the start of a word.
+	wordLookAhead = 64
+	// maxCountedTokens is how far the texts of a pair are counted to find the longer one.
+	maxCountedTokens = 1 << 14
 )
 
 // tokenize returns an encoder with each text's tokens, or more than needed of them. The caller releases it.
@@ -85,9 +96,15 @@ func (e *encoder) run(needed int) error {
 	if e.closed {
 		return mem.ErrClosed
 	}
-	e.tokens, e.needed = e.tokens[:0], needed
+	e.tokens, e.needed, e.shortened = e.tokens[:0], needed, false
 	for _, text := range e.texts {
 		e.boundary = len(e.tokens)
+		if limit := max(boundedTextBytes, boundedBytesPerToken*min(e.options.MaxLength, maxTextBytes)); e.isBounded() && len(text) > limit {
+			for !startsRune(text[limit]) {
+				limit--
+			}
+			text, e.shortened = text[:limit], true
+		}
 		e.readStart(text)
 	}
 	return e.err
@@ -134,6 +151,8 @@ func (e *encoder) fail(err error) {
 	}
 }
 
+func (e *encoder) isBounded() bool { return e.options.BoundMemory && e.needed < math.MaxInt }
+
 func (e *encoder) hasEnough() bool { return len(e.tokens)-e.boundary > e.needed }
 
 func (e *encoder) done() bool { return e.hasEnough() && e.lookAhead <= 0 || e.err != nil }
@@ -158,9 +177,27 @@ func (e *encoder) split(p piece, index int) {
 		}
 	default:
 		start := len(e.tokens)
-		e.tokens, e.err = e.model.tokenize(e.tokens, p.text, &e.scratch)
+		if len(p.text) <= boundedWordBytes || !e.isBounded() || !e.tokenizeStart(p.text) {
+			e.tokens, e.err = e.model.tokenize(e.tokens, p.text, &e.scratch)
+		}
 		e.finishWord(p, e.tokens[start:], false)
 	}
+}
+
+// tokenizeStart looks for a prefix of a huge word that has all the tokens that are needed, and reports whether it
+// found one and so ended the text. BPE and Unigram take tens of bytes for each byte of a word.
+func (e *encoder) tokenizeStart(word []byte) bool {
+	for end := boundedWordBytes; end < len(word); end *= 2 {
+		for !startsRune(word[end]) {
+			end--
+		}
+		tokens, err := e.model.tokenize(e.tokens, word[:end], &e.scratch)
+		if err != nil || len(tokens)-e.boundary-wordLookAhead > e.needed {
+			e.tokens, e.err, e.lookAhead = tokens, err, 0
+			return true
+		}
+	}
+	return false
 }
 
 // finishWord numbers the tokens of the word p, and finds where in the caller's text they came from.
