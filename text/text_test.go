@@ -83,6 +83,15 @@ func TestLongTexts(t *testing.T) {
 	}
 }
 
+func TestOnlyTheStartOfAHugeTextIsRead(t *testing.T) {
+	m, sparse := newFixture(t, "bert", noHead, 8).load(), "a"+strings.Repeat(" ", 1<<20)+"b"
+	if got := embedOne(t, m, sparse); !got.Truncated || !slices.Equal(got.Vector, embedOne(t, m, "a").Vector) {
+		t.Errorf("got %v, want the vector of its start, marked as truncated", got)
+	}
+	_, err := m.Embed(t.Context(), []string{sparse}, text.WithoutTruncation())
+	ebbtest.Says(t, err, "more bytes than are read")
+}
+
 func TestSpecialTokensCanStayText(t *testing.T) {
 	m := newFixture(t, "bert", noHead, 8).load()
 	for i, e := range ebbtest.Must(m.EmbedTokens(t.Context(), [][]int32{{0, 2, 2}, {0, 4, 6, 5, 2}})) {
