@@ -58,12 +58,15 @@ func Embeddings(r *Request) (*Reply, error) {
 // embedInput embeds a string, a list of strings, a list of tokens or a list of such lists.
 func (r *Request) embedInput(m *text.Model, input json.RawMessage, options []text.Option) ([]text.Embedding, error) {
 	var strings texts
-	if json.Unmarshal(input, &strings) == nil {
+	switch err := strings.UnmarshalJSON(input); {
+	case err == nil:
 		return r.embed(m, strings, options)
+	case errors.Is(err, errCount):
+		return nil, err
 	}
-	tokens := make([][]int32, 1)
-	if json.Unmarshal(input, &tokens[0]) != nil && json.Unmarshal(input, &tokens) != nil || len(tokens[0]) == 0 {
-		return nil, errors.New(`the "input" must be a string, a list of tokens, or a list of either`)
+	tokens, err := decodeTokens(input)
+	if err != nil {
+		return nil, explain(err, errors.New(`the "input" must be a string, a list of tokens, or a list of either`))
 	}
 	if err := r.expect(len(tokens), embeddingBytes(m)); err != nil {
 		return nil, err

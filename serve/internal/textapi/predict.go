@@ -22,8 +22,12 @@ func (c *teiCall) predict() (*Reply, error) {
 func (c *teiCall) classify(alwaysBatch bool) (*Reply, error) {
 	batch := make([]texts, 1)
 	single := json.Unmarshal(c.Inputs, &batch[0]) == nil
-	if !single && json.Unmarshal(c.Inputs, &batch) != nil {
-		return nil, errPredictInputs
+	if !single {
+		var err error
+		batch, err = decodeList[texts](c.Inputs)
+		if err != nil {
+			return nil, explain(err, errPredictInputs)
+		}
 	}
 	if err := c.expect(len(batch), resultBytes+labelBytes*len(c.model.Labels())); err != nil {
 		return nil, err

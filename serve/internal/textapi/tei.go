@@ -128,8 +128,8 @@ func (c *teiCall) byKind() (*Reply, error) {
 
 // inputs returns the request's texts, and whether they were one string and not a list.
 func (c *teiCall) inputs() (all texts, single bool, err error) {
-	if json.Unmarshal(c.Inputs, &all) != nil {
-		return nil, false, errors.New(`the "inputs" must be a string or a list of strings`)
+	if err := all.UnmarshalJSON(c.Inputs); err != nil {
+		return nil, false, explain(err, errors.New(`the "inputs" must be a string or a list of strings`))
 	}
 	return all, c.Inputs[0] == '"', nil
 }

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"path"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/run"
@@ -70,7 +71,7 @@ func (r *Request) charge(bytes int64) error {
 func (r *Request) decode(into any) error {
 	limit := min(max((*run.Scope)(r.Scope).Runtime().Config.Budget/bodyShare, minBodyLimit), maxBodyLimit)
 	if r.Size > limit {
-		return &http.MaxBytesError{Limit: limit}
+		return bodyTooLarge(limit)
 	}
 	var body bytes.Buffer
 	_, err := io.CopyN(&body, r.Body, unchargedBytes/heapPerBodyByte+1)
@@ -85,17 +86,26 @@ func (r *Request) decode(into any) error {
 		_, err = body.ReadFrom(http.MaxBytesReader(nil, io.NopCloser(r.Body), limit-int64(body.Len())))
 	}
 	if _, tooLong := errors.AsType[*http.MaxBytesError](err); tooLong {
-		return &http.MaxBytesError{Limit: limit}
+		return bodyTooLarge(limit)
 	} else if err != nil && !errors.Is(err, io.EOF) {
 		return err
+	}
+	if !utf8.Valid(body.Bytes()) { // which package json would silently repair
+		return errors.New("the body is not UTF-8")
 	}
 	err = json.Unmarshal(body.Bytes(), into)
 	if wrong, is := errors.AsType[*json.UnmarshalTypeError](err); is && wrong.Field != "" {
 		return fmt.Errorf("the member %q cannot be a JSON %s", path.Ext("." + wrong.Field)[1:], wrong.Value)
-	} else if err != nil {
+	} else if is {
+		return fmt.Errorf("the body is not a JSON object, but a JSON %s", wrong.Value)
+	} else if _, malformed := errors.AsType[*json.SyntaxError](err); malformed {
 		return fmt.Errorf("the body is not a JSON object: %w", err)
 	}
-	return nil
+	return err
+}
+
+func bodyTooLarge(limit int64) error {
+	return fmt.Errorf("%w: this server's budget allows %d bytes", &http.MaxBytesError{Limit: limit}, limit)
 }
 
 // Names returns the sorted names of the models of some kinds, or of all if none is given.
@@ -126,25 +136,10 @@ func (r *Request) choose(name string, kinds ...text.Kind) (*text.Model, error) {
 	return r.Models[name], nil
 }
 
-// expect checks how many texts a request has, and charges for their results of that many bytes each.
+// expect checks that a request has texts, and charges for their results of that many bytes each.
 func (r *Request) expect(count, bytesEach int) error {
-	if count == 0 || count > maxTexts {
-		return fmt.Errorf("a request must have from 1 to %d texts, not %d", maxTexts, count)
+	if count == 0 {
+		return errCount
 	}
 	return r.charge(int64(count) * int64(bytesEach))
-}
-
-// texts is a string or a list of strings.
-type texts []string
-
-// UnmarshalJSON implements json.Unmarshaler. It refuses null, which would otherwise pass for an empty text.
-func (t *texts) UnmarshalJSON(data []byte) error {
-	list := make([]*string, 1)
-	if json.Unmarshal(data, &list[0]) != nil && json.Unmarshal(data, &list) != nil || slices.Contains(list, nil) {
-		return errors.New("its texts must be a string or a list of strings")
-	}
-	for _, s := range list {
-		*t = append(*t, *s)
-	}
-	return nil
 }

@@ -7,6 +7,9 @@ import (
 	"github.com/ebb/ebb/tokenizer"
 )
 
+// workingBytes is how much of Go's heap the tokenizer may take for each byte of the text that it is reading.
+const workingBytes = 128
+
 // A token is an item of /tokenize. Its offsets are in bytes, and null for a token that was put around the text.
 type token struct {
 	ID      int32  `json:"id"`
@@ -29,7 +32,12 @@ func (c *teiCall) tokenize() (*Reply, error) {
 			return nil, fmt.Errorf("the model has no prompt %.40q", *c.PromptName)
 		}
 	}
-	if err := c.expect(len(all), tokenBytes*(len(c.Inputs)/max(len(all), 1)+len(prompt))); err != nil { // a byte may be a token
+	longest := 0
+	for _, text := range all {
+		longest = max(longest, len(prompt)+len(text))
+	}
+	bytes := tokenBytes*(len(c.Inputs)+len(all)*len(prompt)) + workingBytes*longest // a byte may be a token
+	if err := c.expect(len(all), bytes/max(len(all), 1)); err != nil {
 		return nil, err
 	}
 	t, encodings := c.model.Tokenizer(), make([]*tokenizer.Encoding, len(all))
