@@ -143,6 +143,9 @@ func isBoxed(v *graph.Value) bool { return v != nil && tensor.IsBoxed(v.Type) }
 // emit appends n, or the nodes that replace it, and returns the values that stand for its outputs.
 func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 	def := op.Lookup(n.Op)
+	if s.forTraining { // since gradients are in float32
+		op.DropFloat64(n)
+	}
 	switch {
 	case n.Op == "If":
 		return s.specialiseIf(n)
@@ -152,6 +155,8 @@ func (s *specialiser) emit(n *graph.Node) []*graph.Value {
 		return s.keep(n)
 	case !def.Boxes && slices.ContainsFunc(n.Inputs, isBoxed):
 		return op.ExpandBoxed(s, n)
+	case op.StashesFloat64(n):
+		return op.ExpandInFloat64(s, n)
 	case needsWidening(n, def):
 		return s.widen(n)
 	}

@@ -128,7 +128,11 @@ func decomposeAttention(s decomposer, n *graph.Node) []value {
 	stages := one(s.scores(n, q, k))
 	stages = append(stages, s.masked(stages[0], mask))
 	stages = append(stages, s.capped(n, stages[1]))
-	stages = append(stages, s.do("Softmax", stages[2]))
+	scores := stages[2]
+	if asksForFloat64(n, "softmax_precision") {
+		scores = Cast(s, scores, tensor.Float64)
+	}
+	stages = append(stages, Cast(s, s.do("Softmax", scores), stages[2].Type))
 	return []value{s.mergeHeads(s.mix(stages[3], v), n.Inputs[0]), k, v, stages[axisIn(n.Attrs.Int("qk_matmul_output_mode", 0), len(stages))]}
 }
 

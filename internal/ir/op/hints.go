@@ -9,7 +9,7 @@ import (
 
 // Hints are the only attributes that an operator may accept without reading them. Any other attribute
 // that is not implemented must be left out of Def.Attrs, or have its values checked, so that it is refused by name.
-var Hints = []string{"chunk_size", "multi_class", "nodes_hitrates", "precision", "softmax_precision", "stash_type"}
+var Hints = []string{"chunk_size", "multi_class", "nodes_hitrates"}
 
 // refuseUnimplemented rejects the values that ebb lacks, of attributes whose other values change nothing.
 func refuseUnimplemented(n *graph.Node) {

@@ -97,11 +97,19 @@ func decomposeQuantize(s decomposer, n *graph.Node) value {
 		t = commonType(tensor.Convertible, zero)
 	}
 	scale, zero := s.broadcastable(n, n.Inputs[1]), s.broadcastable(n, n.Input(2))
-	x := Cast(s, n.Inputs[0], tensor.Float32)
-	switch perTensor := checkScales(n) < 0; {
-	case perTensor && t == tensor.Uint8:
+	precision := tensor.Float32
+	if asksForFloat64(n, "precision") {
+		precision = tensor.Float64
+		scale = Cast(s, scale, precision)
+		if zero != nil {
+			zero = Cast(s, zero, precision)
+		}
+	}
+	x := Cast(s, n.Inputs[0], precision)
+	switch hasKernel := checkScales(n) < 0 && precision == tensor.Float32; {
+	case hasKernel && t == tensor.Uint8:
 		return s.do("Rescale", x, nil, nil, nil, nil, nil, scale, zero)
-	case perTensor && t == tensor.Int8:
+	case hasKernel && t == tensor.Int8:
 		return s.do("Flip", s.do("Rescale", x, nil, nil, nil, nil, nil, scale, s.do("Add", zero, 128)))
 	case tensor.IsTinyFloat(t):
 		return s.do("Cast", n.Attrs.With("to", int(t)), s.plus(s.do("Div", x, scale), zero))

@@ -112,6 +112,7 @@ func Upgrade(g *graph.Graph, n *graph.Node) (err error) {
 	}
 	def.checkAttrs(n)
 	refuseUnimplemented(n)
+	checkPrecision(n)
 	for name, i := range def.Moved {
 		if v := graph.Get[any](n.Attrs, name, nil); v != nil {
 			n.SetInput(i, constantOf(v))
