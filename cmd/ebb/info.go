@@ -35,12 +35,17 @@ func infoCommand(common *commonFlags) *cobra.Command {
 }
 
 func printSummary(w io.Writer, s *inspect.Summary) {
-	for i, ports := range [][]inspect.Port{s.Inputs, s.Outputs} {
-		fmt.Fprintln(w, []string{"Inputs:", "Outputs:"}[i])
+	printPorts := func(heading string, ports []inspect.Port) {
+		fmt.Fprintln(w, heading)
 		for _, p := range ports {
 			fmt.Fprintln(w, " ", p.Text)
 		}
 	}
+	printPorts("Inputs:", s.Inputs)
+	if len(s.Defaults) > 0 {
+		printPorts("Inputs with a default value:", s.Defaults)
+	}
+	printPorts("Outputs:", s.Outputs)
 	if lines := s.Metadata.Lines(); lines != nil {
 		fmt.Fprintf(w, "Metadata:\n  %s\n", strings.Join(lines, "\n  "))
 	}

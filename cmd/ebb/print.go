@@ -36,6 +36,7 @@ type outputSummary struct {
 	Name  string `json:"name"`
 	Type  string `json:"type"`
 	Shape []int  `json:"shape"`
+	First []any  `json:"first_values,omitempty"`
 
 	values string
 }
@@ -50,7 +51,7 @@ func describe(model *ebb.Model, outputs ebb.Outputs) (summaries []outputSummary,
 			continue
 		}
 		err := feed.View(outputs[name], func(d *tensor.Dense) error {
-			summaries = append(summaries, outputSummary{name, d.Type.String(), d.Shape, firstValues(d)})
+			summaries = append(summaries, outputSummary{name, d.Type.String(), d.Shape, firstValuesForJSON(d), firstValues(d)})
 			return nil
 		})
 		if err != nil {
@@ -61,7 +62,6 @@ func describe(model *ebb.Model, outputs ebb.Outputs) (summaries []outputSummary,
 }
 
 func firstValues(d *tensor.Dense) string {
-	const maxValues = 6
 	n := min(d.Shape.Len(), maxValues)
 	if d.Type == tensor.String && n > 0 {
 		return fmt.Sprintf("%.60q …", box.OpenStrings(d.Data).At(0))
@@ -81,6 +81,8 @@ func firstValues(d *tensor.Dense) string {
 	text := fmt.Sprint(tensor.Values[int64](head))
 	if tensor.IsFloat(d.Type) || tensor.IsTinyFloat(d.Type) {
 		text = fmt.Sprintf("%.5g", tensor.Values[float64](head))
+	} else if d.Type == tensor.Uint64 {
+		text = fmt.Sprint(tensor.As[uint64](head.Data))
 	}
 	text = strings.Trim(text, "[]")
 	if n < d.Shape.Len() {

@@ -29,7 +29,7 @@ func (in *Inputs) openLiteral(name, text string) (bool, error) {
 		return false, nil
 	}
 	p, known := in.port(name)
-	if name == "" && len(in.ports) == 1 {
+	if name == "" && in.declared == 1 {
 		p, known = in.ports[0], true
 	}
 	suffix := strings.ToLower(filepath.Ext(text))

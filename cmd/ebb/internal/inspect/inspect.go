@@ -20,6 +20,7 @@ import (
 // Summary describes a model. Its operators are counted in all subgraphs, with functions expanded.
 type Summary struct {
 	Inputs      []Port           `json:"inputs"`
+	Defaults    []Port           `json:"defaults,omitempty"` // the inputs that have a default value
 	Outputs     []Port           `json:"outputs"`
 	Metadata    Metadata         `json:"metadata"`
 	Opset       int              `json:"opset"`
@@ -95,6 +96,9 @@ func File(name string) (*Summary, error) {
 		return nil, err
 	}
 	s := &Summary{Inputs: portsOf(m.Inputs), Outputs: portsOf(m.Outputs), Operators: map[string]int{}, WeightBytes: map[string]int64{}, Unsupported: []string{}}
+	for _, d := range m.Defaults {
+		s.Defaults = append(s.Defaults, portsOf([]graph.Port{d.Port})...)
+	}
 	metadata, err := m.ReadMetadata()
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
