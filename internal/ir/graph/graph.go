@@ -5,6 +5,7 @@ package graph
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/ir/weight"
@@ -158,8 +159,9 @@ func (n *Node) Label() string {
 }
 
 // Explain puts the node's label before an error. A node with no Origin, such as that of an eager call, adds nothing.
+// Nor is the label repeated when the error comes from a copy of the node, which is planned alone if its shapes depend on data.
 func (n *Node) Explain(err error) error {
-	if n.Origin == nil {
+	if n.Origin == nil || strings.HasPrefix(err.Error(), n.Label()+": ") {
 		return err
 	}
 	return fmt.Errorf("%s: %w", n.Label(), err)

@@ -200,7 +200,7 @@ func TestErrorsNameANodeAsItsModelDoes(t *testing.T) {
 		`Gemm: it failed`:               {Op: "MatMul", Origin: &Origin{Op: "Gemm"}},
 		`it failed`:                     {Op: "MatMul"},
 	} {
-		if err := n.Explain(cause); err.Error() != want || !errors.Is(err, cause) {
+		if err := n.Explain(n.Explain(cause)); err.Error() != want || !errors.Is(err, cause) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
