@@ -129,6 +129,24 @@ func TestACrowdThatPausesBetweenItsInputsAndItsRuns(t *testing.T) {
 	}
 }
 
+func TestACrowdWhoseJobsHoldOneScopeWhileTheyWorkInOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := newRuntime(t, 8*ebb.MiB, ebb.WithWait(time.Hour), ebb.WithThreads(1))
+		began := time.Now()
+		crowd(t, rt, func(page *ebb.Scope) error {
+			err := ebb.Full[float32](page, 1, floatsPerMiB).Err()
+			for range 3 {
+				line := rt.Scope(t.Context())
+				err = errors.Join(err, expectAll(line.Neg(ebb.Full[float32](line, 2, 2*floatsPerMiB)), 2*floatsPerMiB, -2), line.Close())
+			}
+			return err
+		})
+		if stalled := time.Since(began); stalled > 0 {
+			t.Errorf("all the callers waited for %v", stalled)
+		}
+	})
+}
+
 func TestARunStartsAgainWithTheSameResultWhenOthersHoldItsMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rt := newRuntime(t, 16*ebb.MiB, ebb.WithWait(time.Hour), ebb.WithThreads(1))

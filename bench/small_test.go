@@ -29,6 +29,16 @@ func BenchmarkSmallOperation(b *testing.B) {
 	check(b, s.Wait())
 }
 
+// BenchmarkSmallScope opens a scope, makes one small tensor in it and closes it.
+func BenchmarkSmallScope(b *testing.B) {
+	rt, _ := newScope(b)
+	for b.Loop() {
+		s := rt.Scope(b.Context())
+		ebb.Full[float32](s, 1, 16)
+		check(b, s.Close())
+	}
+}
+
 func BenchmarkAllocateAndFree(b *testing.B) {
 	for _, size := range []int64{256, 64 * ebb.KiB, ebb.MiB} {
 		b.Run(fmt.Sprint(size), func(b *testing.B) {

@@ -1,7 +1,6 @@
 package run
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -17,10 +16,14 @@ func (s *scope) rowMajor(t tensor.DType, shape []int) (*handle, error) {
 	if t.Size() == 0 {
 		return nil, fmt.Errorf("a tensor cannot have elements of type %v", t)
 	}
-	if err := errors.Join(own.Check(), s.beginCall()); err != nil {
+	if err := own.Check(); err != nil {
 		return nil, err
 	}
-	return newHandle(s, t, tensor.RowMajor(own), tensor.Bytes(t, own.Len())), nil
+	size := tensor.Bytes(t, own.Len())
+	if err := s.beginCallFor(int64(size)); err != nil {
+		return nil, err
+	}
+	return newHandle(s, t, tensor.RowMajor(own), size), nil
 }
 
 func checkLength(length int, shape []int) error {

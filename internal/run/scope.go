@@ -100,7 +100,7 @@ func (s *Scope) Admit(inputBytes, runBytes int64) error {
 	defer runtime.KeepAlive(s)
 	state := s.state
 	rt := state.rt
-	if err := state.beginCall(); err != nil {
+	if err := state.beginCallFor(inputBytes); err != nil {
 		return err
 	}
 	if inputBytes < 0 || runBytes < 0 {
@@ -161,13 +161,22 @@ func (s *scope) end(leaked bool) {
 	delete(s.rt.scopes, s)
 }
 
-// beginCall returns why the scope takes no new work, or nil. The first call also tells admission
-// which code the scope belongs to.
-func (s *scope) beginCall() error {
+// beginCall returns why the scope takes no new work, or nil.
+func (s *scope) beginCall() error { return s.beginCallFor(0) }
+
+// beginCallFor is beginCall for a call that makes a tensor of that many bytes. The first call tells admission which
+// code the scope belongs to, and which goroutine. Finding that takes microseconds, so it is left out while memory is plentiful.
+func (s *scope) beginCallFor(bytes int64) error {
+	const plentiful = 64 // times what is in use
 	if s.closed.Load() {
 		return ErrClosed
 	}
-	s.sited.Do(func() { s.account.Site = callSite() })
+	s.sited.Do(func() {
+		s.account.Site = callSite()
+		if s.rt.Admission.Held()+bytes > s.rt.Capacity()/plentiful {
+			s.account.Goroutine = goroutine()
+		}
+	})
 	return nil
 }
 

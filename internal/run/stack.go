@@ -5,6 +5,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 )
@@ -84,4 +85,13 @@ func callSite() uintptr {
 		}
 	}
 	return 0
+}
+
+// goroutine returns the number of the current goroutine, which Go gives only in a stack trace, or else 0.
+// It is a hint by which admission tells that one scope is used inside another, and nothing else depends on it.
+func goroutine() uint64 {
+	var trace [32]byte
+	number, _, _ := strings.Cut(strings.TrimPrefix(string(trace[:runtime.Stack(trace[:], false)]), "goroutine "), " ")
+	id, _ := strconv.ParseUint(number, 10, 64)
+	return id
 }

@@ -181,6 +181,13 @@ func (c *Controller) Idle() <-chan struct{} {
 	return c.machine.Idle()
 }
 
+// Held returns the bytes on all accounts.
+func (c *Controller) Held() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machine.held
+}
+
 // Waits returns the counts so far.
 func (c *Controller) Waits() Waits {
 	c.mu.Lock()

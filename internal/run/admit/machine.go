@@ -47,6 +47,8 @@ type Machine struct {
 	accounts  []*Account
 	greediest *Account
 	history   history
+	// innermost is the account whose job each goroutine began last.
+	innermost map[uint64]*Account
 
 	debtors      []debtor
 	debtorsValid bool
@@ -56,7 +58,7 @@ type Machine struct {
 
 // NewMachine returns a machine in which nobody holds anything.
 func NewMachine(config Config) *Machine {
-	return &Machine{capacity: config.Capacity, free: config.Free, neverWaits: config.NeverWaits}
+	return &Machine{capacity: config.Capacity, free: config.Free, neverWaits: config.NeverWaits, innermost: map[uint64]*Account{}}
 }
 
 // available returns the bytes that will be free once all running calls have finished.
@@ -78,6 +80,7 @@ func (m *Machine) Submit(r *Request) {
 	a.job.lastActive, a.job.longLived = m.history.ended, false
 	a.lastWanted = a.held - r.credit() + r.Need
 	a.job.peak = min(max(a.job.peak, a.lastWanted), m.capacity)
+	m.noteInOuter(r)
 	if a.job.peak >= m.largestWanted() {
 		m.greediest = a
 	}
@@ -99,8 +102,12 @@ func (m *Machine) Submit(r *Request) {
 // except for the bytes of the tensors that it leaves to its account.
 func (m *Machine) Finish(r *Request, kept int64) {
 	a := r.Account
+	a.job.lastActive = m.history.ended // however long the request has waited
 	if r.State == Granted {
 		a.job.calls++
+		if outer := a.outer(); outer != nil {
+			outer.job.calls++
+		}
 	}
 	m.dequeue(r)
 	m.setState(r, Idle)
@@ -267,6 +274,7 @@ func (m *Machine) beginJob(a *Account, first int64) {
 	m.arrivals++
 	a.job = job{profile: profile{first: first}, began: m.arrivals, index: len(m.accounts), lastActive: m.history.ended}
 	m.accounts = append(m.accounts, a)
+	m.nest(a)
 }
 
 // endJobIfEmpty ends the job of an account that holds nothing or has closed, and remembers its course.
@@ -277,6 +285,7 @@ func (m *Machine) endJobIfEmpty(a *Account) {
 	if a.job.calls > 0 {
 		m.history.add(a.Site, a.job.profile)
 	}
+	m.unnest(a)
 	last := len(m.accounts) - 1
 	m.accounts[a.job.index] = m.accounts[last]
 	m.accounts[a.job.index].job.index = a.job.index

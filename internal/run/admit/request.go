@@ -66,6 +66,8 @@ type Request struct {
 	arrival uint64
 	// growing means that the call has started, and holds memory that a restart would give back.
 	growing bool
+	// insideHolder means that its caller holds memory in another scope, which others are waiting for.
+	insideHolder bool
 	// promised is the part of Keeps that has been added to the account.
 	promised int64
 	// declared is what a declaration says that its scope will need beside its inputs.
@@ -89,7 +91,7 @@ func (r *Request) declares() bool { return r.Allocator == nil }
 
 // holds reports whether the request's work already holds memory, which it frees only by finishing.
 func (r *Request) holds() bool {
-	return r.Account.held > 0 || r.HasInputs || r.growing || r.Account.ServesHolders
+	return r.Account.held > 0 || r.HasInputs || r.growing || r.insideHolder || r.Account.ServesHolders
 }
 
 // credit returns the bytes that the account has already been charged for this request.
@@ -106,6 +108,8 @@ type Account struct {
 	// Site identifies the code that began the scope's work. Scopes that begin at one site are
 	// expected to behave alike. It must be set before the first request.
 	Site uintptr
+	// Goroutine identifies the goroutine that began it, or is 0.
+	Goroutine uint64
 	// Permanent means that it is no scope, and that no work which finishes will release its memory.
 	Permanent bool
 	// ServesHolders means that it works for callers who may hold memory until it is done, as a batch
@@ -144,7 +148,10 @@ type job struct {
 	began uint64
 	// index is its place in Machine.accounts.
 	index int
-	// lastActive is how many jobs had ended when it last made a request.
+	// outer is the account inside whose job it began, and outerBegan identifies that job.
+	outer      *Account
+	outerBegan uint64
+	// lastActive is how many jobs had ended when it last began or finished a request.
 	lastActive uint64
 	// longLived means that it has stayed idle while another scope's wait ran out.
 	longLived bool

@@ -103,7 +103,7 @@ func (m *Machine) safe(r *Request) bool {
 	available, own.remaining = available-taken, own.remaining-taken
 	for _, d := range m.listDebtors() {
 		switch {
-		case d.account == r.Account || d.certainty < trusted:
+		case d.account == r.Account || d.account == r.Account.outer() || d.certainty < trusted:
 		case own.remaining <= available:
 			return true
 		case d.remaining > available:
