@@ -171,3 +171,20 @@ func TestWhatTheTextCommandsSay(t *testing.T) {
 		}
 	}
 }
+
+func TestATextModelThatDoesNotFitNamesABudgetThatWillDo(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeTextModel(t, "embedder", "Model")
+	write(t, "long.txt", []byte(strings.Repeat("a b ", tinyPositions)))
+	const line = "embed embedder -i long.txt --budget "
+	for budget := os.Getpagesize(); ; budget += os.Getpagesize() { // the tokenizer must fit, and the run must not
+		_, _, stderr := ebbCommand(t, fmt.Sprint(line, budget))
+		if _, advised, found := strings.Cut(stderr, "runs in --budget "); found {
+			figures(t, line+advised)
+			return
+		}
+		if !strings.Contains(stderr, "too small") {
+			t.Fatalf("no budget up to %d got advice: %s", budget, stderr)
+		}
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/text"
 )
 
@@ -126,13 +127,26 @@ func withTextJob(c *cobra.Command, common *commonFlags, flags *encoderFlags, nam
 	}
 	j.maxTokens = cmp.Or(flags.maxTokens, j.model.MaxTokens())
 	j.options = flags.options(j.maxTokens)
+	host.ShedCode() // fetching and loading are over
 	if err := use(j); err != nil {
-		return err
+		return j.adviseBudget(err)
 	}
 	if !common.json {
 		j.printNotices(c.ErrOrStderr())
 	}
 	return nil
+}
+
+// adviseBudget adds the model's minimum budget to an error for lack of memory, whose own figure leaves out the tokenizer.
+func (j *textJob) adviseBudget(err error) error {
+	if !errors.Is(err, ebb.ErrTooLarge) || j.maxTokens > j.model.MaxTokens() {
+		return err
+	}
+	minimum, planErr := j.model.MinBudget(j.command.Context())
+	if planErr != nil {
+		return err
+	}
+	return fmt.Errorf("%w. With its tokenizer, the model runs in --budget %d", err, minimum)
 }
 
 // eachResult passes each result to use, with what the source kept of its text, and then completes the job's summary.
