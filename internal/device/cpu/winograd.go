@@ -80,7 +80,9 @@ func bindWinograd(b *binder, w window, groups int, flipped bool) {
 
 	depth, planes := v.channels*w[axisD].Kernel, in.Shape[0]*w[axisD].Out*groups
 	width := b.width(b.productCycles(planes*v.grid.len()*kernel.Positions, v.cols, depth))
-	scratch, span, step := winogradScratch, 64, 64
+	// A small layer's scratch stays below its own input and output, or it would set the peak of a small model.
+	own := in.Shape.Len() + b.Out[0].Shape.Len()
+	scratch, span, step := min(max(own/(2*width), smallWinogradScratch), winogradScratch), 64, 64
 	if b.SaveScratch {
 		scratch, span, step = smallWinogradScratch, 32, 16
 	}
