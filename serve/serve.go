@@ -99,6 +99,7 @@ func (s *server) routes() http.Handler {
 	mux.HandleFunc("GET /{$}", statusPage)
 	mux.HandleFunc("GET /v2/health/live", constantJSON(map[string]bool{"live": true}))
 	mux.HandleFunc("GET /v2/health/ready", constantJSON(map[string]bool{"ready": true}))
+	mux.HandleFunc("GET /health", constantJSON(map[string]bool{"ready": true})) // as Text Embeddings Inference has it
 	guarded := func(pattern string, h http.HandlerFunc) { mux.HandleFunc(pattern, s.requireToken(h)) }
 	guarded("GET /status", s.status)
 	guarded("GET /metrics", promhttp.HandlerFor(s.Registry, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP)

@@ -19,7 +19,7 @@ func TestTheManualsLinksLeadSomewhere(t *testing.T) {
 				target = filepath.Join(filepath.Dir(page), found[1])
 			}
 			text, _ := os.ReadFile(target) // a folder has no text
-			headings := strings.ReplaceAll(strings.ToLower(string(text)), " ", "-")
+			headings := strings.NewReplacer(" ", "-", "'", "").Replace(strings.ToLower(string(text)))
 			if _, err := os.Stat(target); err != nil || found[2] != "" && !strings.Contains(headings, "#-"+found[2]) {
 				t.Errorf("%s: %s leads nowhere", page, found[0])
 			}
