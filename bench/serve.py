@@ -7,6 +7,7 @@ against ONNX Runtime's. Needs Linux, numpy and onnxruntime.
 import argparse
 import http.client
 import json
+import os
 import re
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from pathlib import Path
 
 import numpy
 import onnxruntime
-from command import ebb, measured
+from command import cpu_seconds, ebb, measured
 
 IN_FLIGHT = 16
 HEAD = "Inference-Header-Content-Length"
@@ -94,9 +95,11 @@ def load(args: argparse.Namespace, server: subprocess.Popen[bytes], port: int) -
         print(f"{'binary' if binary else 'JSON'}: all right, and the peak so far is {mebibytes(server.pid, 'VmHWM'):.0f} MiB", flush=True)
     for _ in range(args.rounds):
         alone = 1e3 / ebb(args.binary, "bench", args.case, "--budget", args.budget, "--time", "8s")["median_ms"]
-        served = burst(port, [whole] * 6 * IN_FLIGHT, check=False)
+        count, spent = 6 * IN_FLIGHT, cpu_seconds(server.pid)
+        served = burst(port, [whole] * count, check=False)
+        by_cpu = count * len(os.sched_getaffinity(0)) / (cpu_seconds(server.pid) - spent)  # as if the client took none of the cores
         theirs = measured([sys.executable, __file__, "--peer", args.binary, str(args.case)])
-        print(f"per second: served {served:.1f}, ebb bench {alone:.1f} (ratio {served / alone:.2f}),",
+        print(f"per second: served {served:.1f}, ebb bench {alone:.1f} (ratio {served / alone:.2f}, and {by_cpu / alone:.2f} by CPU time),",
               f"ONNX Runtime {theirs['per_second']:.1f} with a peak of {theirs['peak']:.0f} MiB", flush=True)
     began, sent = time.time(), 0
     for minute in range(1, args.soak + 1):

@@ -8,7 +8,6 @@ import argparse
 import base64
 import http.client
 import json
-import os
 import re
 import resource
 import subprocess
@@ -20,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
-from command import measured
+from command import cpu_seconds, measured
 
 
 @dataclass
@@ -38,11 +37,6 @@ def read_texts(path: Path) -> list[str]:
 
 def peak_mebibytes(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
-def cpu_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def run_command(args: argparse.Namespace, texts: list[str]) -> tuple[numpy.ndarray, Seconds]:

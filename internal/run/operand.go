@@ -16,7 +16,6 @@ type operand struct {
 
 // take makes operands of a call's tensors, and releases those that were moved. If it fails, they all stay usable.
 func (rt *Runtime) take(call string, operands []operand, tensors ...*Tensor) error {
-	defer runtime.KeepAlive(tensors)
 	for i, t := range tensors {
 		if err := rt.reference(t); err != nil {
 			giveBack(operands[:i])
@@ -26,12 +25,13 @@ func (rt *Runtime) take(call string, operands []operand, tensors ...*Tensor) err
 		operands[i].handle = t.handle
 	}
 	for i := range operands {
-		if o := &operands[i]; o.state.CompareAndSwap(moving, released) {
+		if o := &operands[i]; o.state.Load() == moving && o.state.CompareAndSwap(moving, released) {
 			o.noteConsumer(call)
 			o.drop()
 			o.moved, o.sole = true, o.storage.refs.CompareAndSwap(1, exclusive)
 		}
 	}
+	runtime.KeepAlive(tensors)
 	return nil
 }
 
@@ -113,7 +113,8 @@ func declare(in *engine.Instruction, operands []operand) {
 
 // gather fills in the operands' memory, with the blocks of those that are donated.
 func gather(in *engine.Instruction, values []exec.Value, operands []operand) {
-	for i, o := range operands {
+	for i := range operands {
+		o := &operands[i]
 		values[i] = o.value(in, o.sole)
 		if o.donated() {
 			values[i].Donated, values[i].Block, o.storage.block = true, o.storage.block, nil

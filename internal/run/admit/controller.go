@@ -44,6 +44,9 @@ type Call struct {
 		// Yield calls wait, and lets another goroutine take over meanwhile.
 		Yield(wait func())
 	}
+	// Brief means that the work is over too soon to count as running. Acquire then finishes the request
+	// as soon as it is granted, which spares the caller a second turn at the lock.
+	Brief bool
 	// Waited is how much of the wait limit the call has used.
 	Waited time.Duration
 }
@@ -54,6 +57,9 @@ func (c *Controller) Acquire(ctx context.Context, call *Call) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	r := &call.Request
+	if call.Brief && c.machine.grantBrief(r) {
+		return nil
+	}
 	c.machine.Submit(r)
 	if r.State == Waiting && call.Waited < c.limit {
 		c.wait(ctx, call)
@@ -67,6 +73,9 @@ func (c *Controller) Acquire(ctx context.Context, call *Call) error {
 	}
 	if r.State == Failed {
 		return c.explain(r)
+	}
+	if call.Brief && r.State == Granted {
+		c.machine.Finish(r, r.Keeps)
 	}
 	return nil
 }

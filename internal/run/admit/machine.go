@@ -98,6 +98,22 @@ func (m *Machine) Submit(r *Request) {
 	m.decide()
 }
 
+// grantBrief is Submit and Finish at once, for the commonest request: nobody waits, its job is under way,
+// and there is memory for any recent peak. It reports whether that was the case, and the request is granted.
+func (m *Machine) grantBrief(r *Request) bool {
+	a := r.Account
+	simple := len(m.queue) == 0 && !m.closed && r.State == Idle && a.job.began != 0 && a.job.outer == nil && a.declared == 0
+	if !simple || m.available()-r.Need < max(m.capacity/2, m.history.largestRecent().peak, m.history.expect(a).peak) {
+		return false
+	}
+	if allocated, err := r.Allocator.TryAlloc(); !allocated || err != nil {
+		return false
+	}
+	m.add(a, r.Keeps)
+	a.job.peak, a.job.calls, a.job.lastActive, a.job.longLived = max(a.job.peak, a.held), a.job.calls+1, m.history.ended, false
+	return true
+}
+
 // Finish ends a request in any state but Waiting. Its call has given back all of its memory,
 // except for the bytes of the tensors that it leaves to its account.
 func (m *Machine) Finish(r *Request, kept int64) {
@@ -258,6 +274,9 @@ func (m *Machine) fail(r *Request, why error) {
 }
 
 func (m *Machine) position(r *Request) (at int, queued bool) {
+	if len(m.queue) == 0 {
+		return 0, false
+	}
 	return slices.BinarySearchFunc(m.queue, r.arrival, func(other *Request, arrival uint64) int { return cmp.Compare(other.arrival, arrival) })
 }
 

@@ -139,11 +139,13 @@ func (in *Instruction) perform(skip error) (err error) {
 		return in.inherited
 	}
 	defer func() {
+		if cause := recover(); cause != nil {
+			err = &PanicError{cause, debug.Stack()}
+		}
 		if err != nil {
 			err = in.Work.Explain(err)
 		}
 	}()
-	defer Recover(&err)
 	switch {
 	case in.release:
 	case skip != nil:

@@ -11,6 +11,9 @@ import (
 // errRestart unwinds a run that must give back its memory and start again.
 var errRestart = errors.New("the run must start again")
 
+// Filling a block of up to briefBytes takes about as long as telling admission that it is done.
+const briefBytes = 1 << 10
+
 // Alloc waits for a block that will be a tensor, and that has to fit beside some inputs.
 // The caller must Finish the job, also after an error.
 func (e *Executor) Alloc(j *Job, size int64, inputs ...Value) (*mem.Block, error) {
@@ -58,7 +61,12 @@ func (j *Job) alloc(size int64, purpose mem.Purpose) (*mem.Block, error) {
 			return nil, j.tooLarge(total)
 		}
 	}
-	return j.awaitBlock(size, purpose)
+	j.Brief = j.run == nil && size <= briefBytes
+	b, err := j.awaitBlock(size, purpose)
+	if err == nil && j.Brief {
+		j.prepaid = j.Keeps
+	}
+	return b, err
 }
 
 // allocReserved draws a block from the reservation. If sizes depend on data the reservation may
@@ -169,6 +177,9 @@ func (e *Executor) heldBack() int64 {
 // In between tries it frees what is only cached, the cheapest to lose first, provided that this can be enough.
 func (e *Executor) withEviction(size, heldBack int64, try func() error) (bool, error) {
 	err := try()
+	if err == nil {
+		return true, nil
+	}
 	if errors.Is(err, mem.ErrBusy) && e.Collector.Flush() {
 		err = try()
 	}

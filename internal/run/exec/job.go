@@ -30,6 +30,7 @@ type Job struct {
 	size    int64
 	purpose mem.Purpose
 	block   *mem.Block
+	prepaid int64 // what a brief request has left on the account
 
 	run *run // nil for a job that is just one block
 }
@@ -77,10 +78,13 @@ func (j *Job) begin(e *Executor, inputs []Value) {
 // Finish tells the admission controller that the job is over, and charges its account for
 // the bytes of the tensors that it leaves behind.
 func (j *Job) Finish(kept int64) {
-	if j.State != admit.Idle {
+	switch {
+	case j.State != admit.Idle:
 		j.Admission.Finish(&j.Request, kept)
-	} else if kept > 0 {
-		j.Admission.Charge(j.Account, kept)
+	case kept > j.prepaid:
+		j.Admission.Charge(j.Account, kept-j.prepaid)
+	case kept < j.prepaid:
+		j.Admission.Release(j.Account, j.prepaid-kept)
 	}
 }
 
