@@ -111,6 +111,8 @@ func TestWorkWaitsForAReleaseAndCanBeCancelled(t *testing.T) {
 	impatient, patient := rt.Scope(ctx), newScope(t, rt)
 	wide := func(s *ebb.Scope) *ebb.Tensor { return s.Neg(s.Broadcast(ebb.Full[float32](s, 1), 2, floatsPerMiB)) }
 	wide(impatient)
+	// The second scope must not queue behind the first, which waits for what this goroutine holds.
+	ebbtest.Eventually(t, "the first waits", func() bool { return rt.Stats().Waiting == 1 })
 	sum := patient.Sum(wide(patient))
 	ebbtest.Eventually(t, "both wait", func() bool { return rt.Stats().Waiting == 2 })
 	cancel()

@@ -4,7 +4,7 @@ import "slices"
 
 // decide makes every decision that the state allows. It follows each event.
 func (m *Machine) decide() {
-	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.serveUnsafe() || m.breakDeadlock()) {
+	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.serveOutOfTurn() || m.serveUnsafe() || m.breakDeadlock()) {
 		continue // one decision may allow the next
 	}
 	m.signalIdle()
@@ -106,6 +106,22 @@ func (m *Machine) restartYoungest() bool {
 	for _, r := range slices.Backward(m.queue) {
 		if r.growing {
 			m.setState(r, Restart)
+			return true
+		}
+	}
+	return false
+}
+
+// serveOutOfTurn grants a request that holds no memory ahead of those who wait for more, if nothing is
+// running and its turn may never come: its goroutine holds memory in another scope, which may be what
+// they are waiting for, or it has reached its wait limit.
+func (m *Machine) serveOutOfTurn() bool {
+	if m.running > 0 {
+		return false
+	}
+	for _, r := range m.queue {
+		outer := r.Account.outer()
+		if !r.holds() && (r.overdue || outer != nil && outer.held > 0) && m.serve(r) {
 			return true
 		}
 	}

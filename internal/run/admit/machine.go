@@ -139,7 +139,7 @@ func (m *Machine) Cancel(r *Request, why error) {
 	m.decide()
 }
 
-// Expire says that a waiting request has reached its wait limit. If nothing is running and only an
+// Expire says that a waiting request has reached its wait limit. If nothing is running and only its turn or an
 // estimate holds it back, it is granted. The scopes that it waited for in vain are then taken to
 // be long-lived, so that nobody waits for them again.
 func (m *Machine) Expire(r *Request) {

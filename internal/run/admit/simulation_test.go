@@ -111,8 +111,8 @@ func (s *simScope) TryAlloc() (bool, error) {
 		if !earlier.waiting() || earlier.arrived >= s.arrived || s.reserved > 0 {
 			continue
 		}
-		if !s.holder() {
-			w.complain("a scope that holds nothing overtook a waiter")
+		if lastChance := s.request.overdue && !w.anyRunning(); !s.holder() && !lastChance {
+			w.complain("a scope that holds nothing overtook a waiter before its wait limit, or while work ran")
 		}
 		if w.anyRunning() {
 			earlier.passedWhileRunning++
