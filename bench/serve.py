@@ -8,10 +8,7 @@ import argparse
 import http.client
 import json
 import os
-import re
-import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,14 +16,10 @@ from pathlib import Path
 
 import numpy
 import onnxruntime
-from command import cpu_seconds, ebb, measured
+from command import cpu_seconds, ebb, measured, mebibytes, serving
 
 IN_FLIGHT = 16
 HEAD = "Inference-Header-Content-Length"
-
-
-def mebibytes(process: int | str, field: str) -> float:
-    return int(Path(f"/proc/{process}/status").read_text().split(field + ":")[1].split()[0]) / 1024
 
 
 def session(model: Path) -> onnxruntime.InferenceSession:
@@ -84,7 +77,7 @@ def peer_burst(case: Path) -> None:
     json.dump({"per_second": rates[1][0], "peak": rates[0][1]}, sys.stdout)
 
 
-def load(args: argparse.Namespace, server: subprocess.Popen[bytes], port: int) -> None:
+def load(args: argparse.Namespace, pid: int, port: int) -> None:
     peer, random = session(args.case / "model.onnx"), numpy.random.default_rng(1)
     (page,) = numpy.load(args.case / "inputs.npz").values()
     crops = [page[..., : 32 * random.integers(4, page.shape[2] // 32 + 1), : 32 * random.integers(4, page.shape[3] // 32 + 1)] for _ in range(100)]
@@ -92,12 +85,12 @@ def load(args: argparse.Namespace, server: subprocess.Popen[bytes], port: int) -
         whole, changing = request(peer, page, binary), [request(peer, numpy.ascontiguousarray(c), binary) for c in crops]
         burst(port, [whole] * IN_FLIGHT)
         burst(port, changing)
-        print(f"{'binary' if binary else 'JSON'}: all right, and the peak so far is {mebibytes(server.pid, 'VmHWM'):.0f} MiB", flush=True)
+        print(f"{'binary' if binary else 'JSON'}: all right, and the peak so far is {mebibytes(pid, 'VmHWM'):.0f} MiB", flush=True)
     for _ in range(args.rounds):
         alone = 1e3 / ebb(args.binary, "bench", args.case, "--budget", args.budget, "--time", "8s")["median_ms"]
-        count, spent = 6 * IN_FLIGHT, cpu_seconds(server.pid)
+        count, spent = 6 * IN_FLIGHT, cpu_seconds(pid)
         served = burst(port, [whole] * count, check=False)
-        by_cpu = count * len(os.sched_getaffinity(0)) / (cpu_seconds(server.pid) - spent)  # as if the client took none of the cores
+        by_cpu = count * len(os.sched_getaffinity(0)) / (cpu_seconds(pid) - spent)  # as if the client took none of the cores
         theirs = measured([sys.executable, __file__, "--peer", args.binary, str(args.case)])
         print(f"per second: served {served:.1f}, ebb bench {alone:.1f} (ratio {served / alone:.2f}, and {by_cpu / alone:.2f} by CPU time),",
               f"ONNX Runtime {theirs['per_second']:.1f} with a peak of {theirs['peak']:.0f} MiB", flush=True)
@@ -106,7 +99,7 @@ def load(args: argparse.Namespace, server: subprocess.Popen[bytes], port: int) -
         while time.time() - began < 60 * minute:
             burst(port, changing)
             sent += len(changing)
-        print(f"minute {minute}: {sent} requests, resident {mebibytes(server.pid, 'VmRSS'):.0f} MiB, peak {mebibytes(server.pid, 'VmHWM'):.0f} MiB", flush=True)
+        print(f"minute {minute}: {sent} requests, resident {mebibytes(pid, 'VmRSS'):.0f} MiB, peak {mebibytes(pid, 'VmHWM'):.0f} MiB", flush=True)
 
 
 def main() -> None:
@@ -120,17 +113,8 @@ def main() -> None:
     args = parser.parse_args()
     if args.peer:
         return peer_burst(args.case)
-    command = [args.binary, "serve", f"model={args.case / 'model.onnx'}", "--addr", "127.0.0.1:0", "--budget", args.budget, "--wait", "120s"]
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as server:
-        try:
-            while not (listening := re.search(r"127.0.0.1:(\d+)", said := Path(log.name).read_text())):
-                if server.poll() is not None:
-                    sys.exit(said)
-                time.sleep(0.05)
-            load(args, server, int(listening[1]))
-        finally:
-            server.terminate()
-    print(f"exit status {server.returncode}")
+    with serving(args.binary, args.case / "model.onnx", args.budget) as (pid, port):
+        load(args, pid, port)
 
 
 if __name__ == "__main__":

@@ -8,10 +8,7 @@ import argparse
 import base64
 import http.client
 import json
-import re
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
-from command import cpu_seconds, measured
+from command import cpu_seconds, measured, mebibytes, serving
 
 
 @dataclass
@@ -33,10 +30,6 @@ def read_texts(path: Path) -> list[str]:
         if path.suffix == ".jsonl":
             return [json.loads(line)["text"] for line in lines if line.strip()]
         return [line.rstrip("\r\n") for line in lines]
-
-
-def peak_mebibytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def run_command(args: argparse.Namespace, texts: list[str]) -> tuple[numpy.ndarray, Seconds]:
@@ -82,7 +75,7 @@ def load(args: argparse.Namespace, pid: int, port: int) -> None:
         served = run_clients(args.clients, pid, port, texts, want)
         print(f"all {len(texts)} right; per second: served {len(texts) / served.wall:.0f}, ebb embed {len(texts) / alone.wall:.0f}",
               f"(ratio {alone.wall / served.wall:.2f}, and {alone.cpu / served.cpu:.2f} by CPU time);",
-              f"the server's peak is {peak_mebibytes(pid):.0f} MiB, of {args.budget + 24} allowed", flush=True)
+              f"the server's peak is {mebibytes(pid, 'VmHWM'):.0f} MiB, of {args.budget + 24} allowed", flush=True)
 
 
 def main() -> None:
@@ -94,17 +87,8 @@ def main() -> None:
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    command = [args.binary, "serve", f"model={args.model}", "--addr", "127.0.0.1:0", "--budget", f"{args.budget}MiB", "--wait", "120s"]
-    with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as server:
-        try:
-            while not (listening := re.search(r"127.0.0.1:(\d+)", said := Path(log.name).read_text())):
-                if server.poll() is not None:
-                    sys.exit(said)
-                time.sleep(0.05)
-            load(args, server.pid, int(listening[1]))
-        finally:
-            server.terminate()
-    print(f"exit status {server.returncode}")
+    with serving(args.binary, args.model, f"{args.budget}MiB") as (pid, port):
+        load(args, pid, port)
 
 
 if __name__ == "__main__":
