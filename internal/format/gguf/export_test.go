@@ -1,0 +1,4 @@
+package gguf
+
+// ReadHeader lets the fuzz target read from memory.
+var ReadHeader = readHeader
