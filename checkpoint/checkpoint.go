@@ -40,6 +40,22 @@ type Training struct {
 	// Runtime holds the state of dropout's random numbers, and Data holds the position in the examples.
 	Runtime *ebb.Runtime
 	Data    *data.Loader
+	// Batches takes the place of Data, for examples that no loader reads.
+	Batches Batches
+}
+
+// Batches is a position in a sequence of batches. Its methods are those of [data.Loader].
+type Batches interface {
+	Position() int
+	Seek(position int)
+	Order() string
+}
+
+func (t Training) batches() Batches {
+	if t.Data != nil {
+		return t.Data
+	}
+	return t.Batches
 }
 
 func (t Training) tensors() (map[string]*ebb.Tensor, error) {
@@ -75,8 +91,8 @@ func (t Training) Save(file string) error {
 	if t.Runtime != nil {
 		header.Metadata[randomKey] = fmt.Sprint(t.Runtime.RandomState())
 	}
-	if t.Data != nil {
-		header.Metadata[positionKey], header.Metadata[orderKey] = fmt.Sprint(t.Data.Position()), t.Data.Order()
+	if t.batches() != nil {
+		header.Metadata[positionKey], header.Metadata[orderKey] = fmt.Sprint(t.batches().Position()), t.batches().Order()
 	}
 	names := slices.Sorted(maps.Keys(tensors))
 	for _, name := range names {
@@ -142,22 +158,22 @@ func (t Training) load(f *os.File) error {
 	if t.Runtime != nil {
 		t.Runtime.SetRandomState(counts[randomKey])
 	}
-	if t.Data != nil {
-		t.Data.Seek(int(counts[positionKey]))
+	if t.batches() != nil {
+		t.batches().Seek(int(counts[positionKey]))
 	}
 	return nil
 }
 
 func (t Training) counts(metadata map[string]string) (counts map[string]uint64, err error) {
 	counts = map[string]uint64{}
-	for key, wanted := range map[string]bool{stepsKey: t.Optimizer != nil, randomKey: t.Runtime != nil, positionKey: t.Data != nil} {
+	for key, wanted := range map[string]bool{stepsKey: t.Optimizer != nil, randomKey: t.Runtime != nil, positionKey: t.batches() != nil} {
 		counts[key], err = strconv.ParseUint(metadata[key], 10, 64)
 		if wanted && (err != nil || key != randomKey && counts[key] > 1<<48) {
 			return nil, fmt.Errorf("its metadata has no valid %q, so training cannot resume from it", key)
 		}
 	}
-	if t.Data != nil && metadata[orderKey] != t.Data.Order() {
-		return nil, fmt.Errorf("it is for %q, and this training has %q", metadata[orderKey], t.Data.Order())
+	if t.batches() != nil && metadata[orderKey] != t.batches().Order() {
+		return nil, fmt.Errorf("it is for %q, and this training has %q", metadata[orderKey], t.batches().Order())
 	}
 	return counts, nil
 }

@@ -19,6 +19,10 @@ import (
 )
 
 type trainResult struct {
+	Examples   int       `json:"examples"`
+	Features   []string  `json:"features"`
+	Classes    []string  `json:"classes"`
+	Ranks      int       `json:"ranks"`
 	Losses     []float32 `json:"losses"`
 	Median     float64   `json:"median_step_ms"`
 	Peak       int64     `json:"peak_bytes"`
@@ -37,6 +41,9 @@ func (r *trainResult) print(w io.Writer) {
 type trainFlags struct {
 	fileFlags
 	training.Job
+	onnx      training.ONNX
+	data      trainDataFlags
+	text      trainTextFlags
 	noShuffle bool
 	momentum  float64
 	method    func(momentum float64) optim.Method
@@ -58,9 +65,11 @@ func choose[T any](flags *pflag.FlagSet, to *T, name, defaultName string, option
 }
 
 func (t *trainFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&t.Data, "data", "", "the examples: a .npz, .csv, .txt or IDX `FILE`, a folder of IDX files, or a folder with a subfolder of pictures for each class")
-	flags.StringVar(&t.Label, "label", "", "the `NAME` of the labels' array or column (default: label, or in a table the text column or else the last one)")
-	choose(flags, &t.Squared, "loss", "cross-entropy", map[string]bool{"cross-entropy": false, "mse": true, "mean-squared-error": true})
+	t.data.register(flags)
+	t.text.register(flags)
+	choose(flags, &t.onnx.Loss, "loss", "cross-entropy", map[string]training.Loss{
+		"cross-entropy": training.CrossEntropy, "mse": training.MeanSquaredError, "mean-squared-error": training.MeanSquaredError,
+	})
 	choose(flags, &t.method, "optimizer", "sgd", map[string]func(float64) optim.Method{
 		"sgd":     func(m float64) optim.Method { return optim.SGD{Momentum: m} },
 		"adam":    func(m float64) optim.Method { return optim.Adam{Beta1: m} },
@@ -77,7 +86,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&t.Epochs, "epochs", 0, "stop after that many passes over the data (1, if --steps is not given either)")
 	flags.BoolVar(&t.noShuffle, "no-shuffle", false, "take the examples in their order")
 	flags.Uint64Var(&t.Seed, "seed", 0, "the seed of shuffling and dropout")
-	flags.StringArrayVar(&t.Freeze, "freeze", nil, "do not train the weights whose names match a `PATTERN`, in which * matches any text (repeatable)")
+	flags.StringArrayVar(&t.onnx.Freeze, "freeze", nil, "do not train the weights whose names match a `PATTERN`, in which * matches any text (repeatable)")
 	flags.StringVarP(&t.Output, "output", "o", "", "save the trained model, in inference mode, to an ONNX `FILE`")
 	flags.StringVar(&t.Checkpoint, "checkpoint", "", "resume from a safetensors `FILE` if it exists, and save to it now and then, on Ctrl-C and at the end")
 	flags.DurationVar(&t.Interval, "checkpoint-every", 5*time.Minute, "how often to save the checkpoint")
@@ -87,7 +96,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 func (t *trainFlags) validate(*cobra.Command, []string) error {
 	const maxCount = 1 << 30
 	switch {
-	case t.Data == "":
+	case t.data.path == "":
 		return errors.New("name the examples with --data")
 	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > maxCount:
 		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", maxCount)
@@ -95,7 +104,7 @@ func (t *trainFlags) validate(*cobra.Command, []string) error {
 		t.Epochs = 1
 	}
 	t.Shuffle, t.Optimizer.Method = !t.noShuffle, t.method(t.momentum)
-	return nil
+	return t.data.validate()
 }
 
 func trainCommand(common *commonFlags) *cobra.Command {
@@ -105,34 +114,61 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Short:   "Train or fine-tune a model inside the budget",
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
 		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
-		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
-			common.precision = ebb.PrecisionFloat32 // for validation too
-			rt, err := common.runtime(ebb.WithSeed(t.Seed))
-			if err != nil {
-				return err
-			}
-			defer func() { err = errors.Join(err, rt.Close()) }()
-			result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
-			t.Model, t.Planned = modelFile(args[0]), func(p *ebb.Plan) error {
-				result.Recomputed = p.Recomputed
-				defer freePlanningMemory(p, rt)
-				return saveReport(t.report, p)
-			}
-			t.Stepped = func(step, steps int, loss float32, took time.Duration) {
-				result.Losses = append(result.Losses, loss)
-				times.Add(took)
-				bar.show(step, steps, fmt.Sprintf("step %d of %d, loss %.5g", step, steps, loss))
-			}
-			t.Warn = func(message string) { fmt.Fprintln(c.ErrOrStderr(), "ebb: warning:", message) }
-			err = t.Run(c.Context(), rt)
-			bar.finish()
-			if err != nil {
-				return err
-			}
-			result.Median, result.Peak, result.Resident = milliseconds(times.Median()), rt.Stats().Peak, host.PeakResident()
-			return common.report(c, result, result.print)
+		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
+			return withRanks(c, common, func(group training.Group) error {
+				t.Group = group
+				return t.run(c, common, args[0])
+			})
 		}),
 	}
 	t.register(command.Flags())
 	return command
+}
+
+// task chooses what kind of thing to train.
+func (t *trainFlags) task(c *cobra.Command, common *commonFlags, model string) (training.Task, error) {
+	task, err := t.text.task(c, common, model, &t.data)
+	if task != nil || err != nil {
+		return task, err
+	}
+	t.onnx.File, t.onnx.Open = modelFile(model), t.data.open
+	return &t.onnx, nil
+}
+
+func (t *trainFlags) run(c *cobra.Command, common *commonFlags, model string) (err error) {
+	if t.Task, err = t.task(c, common, model); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, t.Task.Close()) }()
+	common.precision = ebb.PrecisionFloat32 // for validation too
+	rt, err := common.runtime(ebb.WithSeed(t.Seed))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, rt.Close()) }()
+	result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
+	t.Summarized = func(s training.Summary) {
+		result.Examples, result.Features, result.Classes = s.Examples, s.Features, s.Classes
+		for _, line := range s.Lines {
+			fmt.Fprintf(c.ErrOrStderr(), "%-14s%s\n", line.Heading+":", printable(line.Text))
+		}
+	}
+	t.Planned = func(p *ebb.Plan) error {
+		result.Recomputed = p.Recomputed
+		defer freePlanningMemory(p, rt)
+		return saveReport(t.report, p)
+	}
+	t.Stepped = func(step, steps int, loss float32, took time.Duration) {
+		result.Losses = append(result.Losses, loss)
+		times.Add(took)
+		bar.show(step, steps, fmt.Sprintf("step %d of %d, loss %.5g", step, steps, loss))
+	}
+	t.Warn = func(message string) { fmt.Fprintln(c.ErrOrStderr(), "ebb: warning:", printable(message)) }
+	err = t.Run(c.Context(), rt)
+	bar.finish()
+	if err != nil {
+		return err
+	}
+	result.Ranks, result.Median, result.Peak, result.Resident = t.Group.Size(), milliseconds(times.Median()), rt.Stats().Peak, host.PeakResident()
+	return common.report(c, result, result.print)
 }
