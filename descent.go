@@ -39,12 +39,12 @@ func (d *Descent) core() *program.Descent {
 //
 // It returns the program's results from before the update. A loss that is not finite is [ErrNotFinite].
 func (d *Descent) Step(s *Scope, loss *Program, inputs ...*Tensor) ([]*Tensor, error) {
-	return outerResults(d.core().Step(s.core(), loss.core, inner(inputs)))
+	return outerResults(d.core().Step(s.core(), loss.core(), inner(inputs)))
 }
 
 // Plan says what Step would take, as [Model.Plan] does.
 func (d *Descent) Plan(s *Scope, loss *Program, inputs ...*Tensor) (*Plan, error) {
-	r, err := d.core().Plan(s.core(), loss.core, inner(inputs))
+	r, err := d.core().Plan(s.core(), loss.core(), inner(inputs))
 	return newPlan(s.core().Runtime(), r, err)
 }
 
