@@ -52,12 +52,14 @@ func (o *ONNX) Load(ctx context.Context, rt *ebb.Runtime, start Start) (*Model, 
 	}
 	weigh := func(batch []*ebb.Tensor) (float64, error) { return float64(batch[0].Shape()[0]), nil }
 	m := &Model{
-		Weights: model.Tensors(), Training: datasetExamples{o.data.Training, weigh}, Summary: o.data.Summary, Close: model.Close,
+		Weights: model.Tensors(), Training: datasetExamples{o.data.Training, weigh}, Summary: o.data.Summary,
 		Save: func(path string) error { return atomicfile.Write(path, model.Save) },
-		Loss: func(s *ebb.Scope, batch []*ebb.Tensor) (*ebb.Tensor, error) {
-			return o.loss(s, model, batch)
-		},
+		Loss: rt.Trace(func(s *ebb.Scope, batch ...*ebb.Tensor) ([]*ebb.Tensor, error) {
+			loss, err := o.loss(s, model, batch)
+			return []*ebb.Tensor{loss}, err
+		}),
 	}
+	m.Close = func() error { return errors.Join(m.Loss.Close(), model.Close()) }
 	m.Parameters, _ = model.Parameters()
 	return m, nil
 }

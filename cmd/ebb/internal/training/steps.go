@@ -57,11 +57,8 @@ func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *Model) (err err
 	if t.optimizer, err = j.newOptimizer(rt, model.Parameters, config); err != nil {
 		return err
 	}
-	t.loss = rt.Trace(func(s *ebb.Scope, batch ...*ebb.Tensor) ([]*ebb.Tensor, error) {
-		loss, err := model.Loss(s, batch)
-		return []*ebb.Tensor{loss}, err
-	})
-	return errors.Join(t.run(ctx), t.loss.Close(), t.optimizer.Close())
+	t.loss = model.Loss
+	return errors.Join(t.run(ctx), t.optimizer.Close())
 }
 
 func (t *training) run(ctx context.Context) error {

@@ -40,11 +40,10 @@ type Model struct {
 	// It may be nil, and is called only if there is a checkpoint or there are several processes.
 	Identity func() (map[string]string, error)
 
-	// Loss returns the mean loss of a batch in training mode. It is traced, as for [ebb.Runtime.Trace].
-	Loss func(s *ebb.Scope, batch []*ebb.Tensor) (*ebb.Tensor, error)
-	// Evaluate is like Loss in evaluation mode. It also returns the fraction of the labels that
-	// the model gets right, or nil if that means nothing.
-	Evaluate func(s *ebb.Scope, batch []*ebb.Tensor) (loss, accuracy *ebb.Tensor, err error)
+	// Loss takes the tensors of a batch, and its first result is their mean loss in training mode.
+	// Evaluate is the same in evaluation mode, and takes the batches of Validation. If it has a second
+	// result, that is the fraction of the labels that the model gets right. Close closes both.
+	Loss, Evaluate *ebb.Program
 
 	// Training and Validation are the examples. Validation is nil unless the user asked for it.
 	Training, Validation Examples
