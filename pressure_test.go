@@ -70,29 +70,31 @@ func TestManyJobsShareASmallBudget(t *testing.T) {
 	for name, newJob := range jobs {
 		rt := newRuntime(t, 25*ebb.MiB, ebb.WithWait(time.Minute))
 		job, hugeJob := newJob(rt, 5), newJob(rt, 20)
+		work := func(i int) {
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			s := rt.Scope(ctx)
+			defer s.Close()
+			x := ebb.FromSlice(s, slices.Repeat([]float32{float32(i)}, input), input)
+			switch i {
+			case workers / 2:
+				_, err := hugeJob(s, x)
+				expectIs(t, err, ebb.ErrTooLarge)
+			case workers / 3:
+				cancel()
+				_, err := job(s, x)
+				expectIs(t, err, context.Canceled)
+			default:
+				mean, err := job(s, x)
+				if got, _ := ebb.ToSlice[float32](mean); err != nil || got[0] < float32(i)-0.1 || got[0] > float32(i)+0.1 {
+					t.Errorf("%s %d: got %v, with error %v", name, i, got, err)
+				}
+			}
+		}
+		work(0) // what an eager job needs is known only once such a job has run
 		var all sync.WaitGroup
 		for i := range workers + 2 {
-			all.Go(func() {
-				ctx, cancel := context.WithCancel(t.Context())
-				defer cancel()
-				s := rt.Scope(ctx)
-				defer s.Close()
-				x := ebb.FromSlice(s, slices.Repeat([]float32{float32(i)}, input), input)
-				switch i {
-				case workers / 2:
-					_, err := hugeJob(s, x)
-					expectIs(t, err, ebb.ErrTooLarge)
-				case workers / 3:
-					cancel()
-					_, err := job(s, x)
-					expectIs(t, err, context.Canceled)
-				default:
-					mean, err := job(s, x)
-					if got, _ := ebb.ToSlice[float32](mean); err != nil || got[0] < float32(i)-0.1 || got[0] > float32(i)+0.1 {
-						t.Errorf("%s %d: got %v, with error %v", name, i, got, err)
-					}
-				}
-			})
+			all.Go(func() { work(i) })
 		}
 		all.Wait()
 		if s := rt.Stats(); s.Used != 0 || s.Reserved != 0 || s.Peak < 12*ebb.MiB {
