@@ -14,6 +14,9 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
+// IgnoredLabel is the label of an example, a token or a pixel that should add nothing to the loss.
+const IgnoredLabel = -100
+
 // Column is one part of each example, such as its picture or its label.
 type Column struct {
 	Name  string

@@ -29,6 +29,10 @@ type Config struct {
 	// Uncharged leaves the data set's [Info.HeapBytes] outside the budget, with no warning.
 	// It is for a training step that would not fit beside them.
 	Uncharged bool
+	// Part and Parts divide each batch among processes, whose loaders differ only in Part. Of a batch of n
+	// examples, a loader reads and returns those from n*Part/Parts up to n*(Part+1)/Parts, which may be none.
+	// The batches themselves do not depend on Parts. If it is 0, they are not divided.
+	Part, Parts int
 }
 
 // Loader returns batches, epoch after epoch. It reads the next batch while the current one is in use.
@@ -62,7 +66,11 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 	if config.Batch < 1 || l.info.Examples < 1 || len(l.info.Columns) == 0 {
 		return nil, fmt.Errorf("there are %d examples, in batches of %d: both must be at least 1", l.info.Examples, config.Batch)
 	}
-	l.config.Batch = min(config.Batch, l.info.Examples)
+	l.config.Batch, l.config.Parts = min(config.Batch, l.info.Examples), max(config.Parts, 1)
+	if config.Part < 0 || config.Part >= l.config.Parts {
+		return nil, fmt.Errorf("there is no part %d of %d", config.Part, l.config.Parts)
+	}
+	maxRows := (l.config.Batch + l.config.Parts - 1) / l.config.Parts
 	var errs []error
 	empty := func(t ebb.DType, shape ...int) *ebb.Tensor {
 		made := s.Make(t, shape, func([]byte) error { return nil }) // it is overwritten before it is read
@@ -76,7 +84,7 @@ func NewLoader(s *ebb.Scope, set Dataset, config Config) (*Loader, error) {
 			c.Type = ebb.Float32
 		}
 		for i := range l.batches {
-			l.batches[i] = append(l.batches[i], empty(c.Type, append([]int{l.config.Batch}, c.Shape...)...))
+			l.batches[i] = append(l.batches[i], empty(c.Type, append([]int{maxRows}, c.Shape...)...))
 		}
 	}
 	l.order = order{examples: l.info.Examples, window: 1, passes: l.info.Examples, shuffle: config.Shuffle}
@@ -111,6 +119,23 @@ func (l *Loader) Batches() int { return (l.info.Examples + l.config.Batch - 1) /
 
 // Position returns how many batches have been returned, over all epochs.
 func (l *Loader) Position() int { return l.position }
+
+// Rows describes the batch that Next last returned. It has total examples over all of [Config.Parts],
+// and Next returned count of them, starting at first.
+func (l *Loader) Rows() (first, count, total int) { return l.rowsOf(max(l.position-1, 0)) }
+
+func (l *Loader) rowsOf(batch int) (first, count, total int) {
+	total = min(l.config.Batch, l.info.Examples-batch%l.Batches()*l.config.Batch)
+	first = total * l.config.Part / l.config.Parts
+	return first, total*(l.config.Part+1)/l.config.Parts - first, total
+}
+
+// owns reports whether a position in an epoch lies in this loader's part of its batch.
+func (l *Loader) owns(position int) bool {
+	first, count, _ := l.rowsOf(position / l.config.Batch)
+	row := position % l.config.Batch
+	return row >= first && row < first+count
+}
 
 // Seek sets the position of the batch that Next returns.
 func (l *Loader) Seek(position int) {
@@ -148,7 +173,7 @@ func (l *Loader) Next() ([]*ebb.Tensor, error) {
 	if err != nil {
 		return nil, err
 	}
-	count := min(l.config.Batch, l.info.Examples-l.position%l.Batches()*l.config.Batch)
+	_, count, _ := l.rowsOf(l.position)
 	for _, t := range l.batches[l.position%2] {
 		l.views = append(l.views, l.scope.Slice(t, 0, 0, count))
 	}
@@ -193,14 +218,15 @@ func (l *Loader) columns(window []byte, slot int, parts [][]byte) [][]byte {
 
 // fill copies a batch's examples from the window to columns, and reloads the window as needed.
 func (l *Loader) fill(batch int, window []byte, columns [][]byte) error {
-	epoch, first := batch/l.Batches(), batch%l.Batches()*l.config.Batch
+	firstRow, count, _ := l.rowsOf(batch)
+	epoch, first := batch/l.Batches(), batch%l.Batches()*l.config.Batch+firstRow
 	o, parts := l.order, [][]byte(nil)
 	o.key = mix(mix(l.config.Seed) + uint64(epoch))
-	for row := range min(l.config.Batch, l.info.Examples-first) {
+	for row := range count {
 		chunk, begins := o.chunkAt(first + row)
 		if l.loaded != [2]int{epoch, begins} {
 			l.loaded = [2]int{-1, -1}
-			if err := l.load(window, o, chunk); err != nil {
+			if err := l.load(window, o, chunk, begins); err != nil {
 				return err
 			}
 			l.loaded = [2]int{epoch, begins}
@@ -220,11 +246,14 @@ func (l *Loader) fill(batch int, window []byte, columns [][]byte) error {
 	return nil
 }
 
-// load reads a chunk into the window. It reads in the file's order, so that a sequential file is not rewound midway.
-func (l *Loader) load(window []byte, o order, chunk chunk) error {
-	wanted, parts := make([][2]int, chunk.to-chunk.from), [][]byte(nil) // an example and its slot
-	for slot := range wanted {
-		wanted[slot] = [2]int{o.example(chunk, chunk.from+slot), slot}
+// load reads this loader's examples of a chunk into the window, given the position at which the chunk begins.
+// It reads in the file's order, so that a sequential file is not rewound midway.
+func (l *Loader) load(window []byte, o order, chunk chunk, begins int) error {
+	wanted, parts := make([][2]int, 0, chunk.to-chunk.from), [][]byte(nil) // an example and its slot
+	for slot := range chunk.to - chunk.from {
+		if l.owns(begins + slot) {
+			wanted = append(wanted, [2]int{o.example(chunk, chunk.from+slot), slot})
+		}
 	}
 	slices.SortFunc(wanted, func(a, b [2]int) int { return a[0] - b[0] })
 	for _, w := range wanted {
@@ -234,6 +263,9 @@ func (l *Loader) load(window []byte, o order, chunk chunk) error {
 		parts = l.columns(window, w[1], parts)
 		if err := l.set.Read(w[0], parts); err != nil {
 			return err
+		}
+		if a, is := l.set.(*augmented); is {
+			a.change(parts, o.key, uint64(w[0]))
 		}
 	}
 	return nil

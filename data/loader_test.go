@@ -17,8 +17,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // numbers is a data set in which each example is its own index.
 type numbers struct {
-	count, last, rewinds, broken int
-	sequential                   bool
+	count, last, reads, rewinds, broken int
+	sequential                          bool
 }
 
 func (n *numbers) Info() data.Info {
@@ -26,6 +26,7 @@ func (n *numbers) Info() data.Info {
 }
 
 func (n *numbers) Read(example int, columns [][]byte) error {
+	n.reads++
 	if example < n.last {
 		n.rewinds++
 	}
@@ -104,5 +105,60 @@ func TestSplit(t *testing.T) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 		l.Close()
+	}
+}
+
+func TestPartsOfABatchMakeTheWholeAndReadNothingElse(t *testing.T) {
+	_, s := ebbtest.Open(t, ebb.MiB)
+	for _, sequential := range []bool{false, true} {
+		config := data.Config{Batch: 7, Shuffle: true, Seed: 3, Window: 80}
+		whole := ebbtest.Must(data.NewLoader(s, &numbers{count: 100, sequential: sequential}, config))
+		want, got := epoch(whole), make([]int64, 100)
+		whole.Close()
+		config.Parts = 3 // the last batch has 2 examples, so one part of it is empty
+		for config.Part = range config.Parts {
+			set := &numbers{count: 100, sequential: sequential}
+			l := ebbtest.Must(data.NewLoader(s, set, config))
+			for batch := range l.Batches() {
+				rows := ebbtest.Must(ebb.ToSlice[int64](ebbtest.Must(l.Next())[0]))
+				first, count, total := l.Rows()
+				if count != len(rows) || total != min(7, 100-7*batch) {
+					t.Errorf("batch %d has %d rows, and Rows gives %d of %d", batch, len(rows), count, total)
+				}
+				copy(got[7*batch+first:], rows)
+			}
+			l.Close()
+			if set.reads > 50 { // at most 43, and what was prefetched
+				t.Errorf("part %d read %d examples", config.Part, set.reads)
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("the parts make %v, want %v", got, want)
+		}
+	}
+}
+
+func TestHoldoutTakesItsFractionFromEverywhere(t *testing.T) {
+	_, s := ebbtest.Open(t, ebb.MiB)
+	all := func(set data.Dataset) []int64 {
+		l := ebbtest.Must(data.NewLoader(s, set, data.Config{Batch: 64}))
+		defer l.Close()
+		return epoch(l)
+	}
+	for _, c := range []struct {
+		count, want int
+		fraction    float64
+	}{{100, 20, 0.2}, {101, 71, 0.7}, {2, 1, 0.01}, {5, 4, 0.99}} {
+		train, validation := data.Holdout(&numbers{count: c.count}, c.fraction, 1)
+		kept, aside := all(train), all(validation)
+		both := slices.Compact(slices.Sorted(slices.Values(slices.Concat(kept, aside))))
+		if len(aside) != c.want || len(both) != c.count || len(kept) != c.count-c.want || !slices.IsSorted(kept) || !slices.IsSorted(aside) {
+			t.Errorf("%+v: got %v and %v", c, kept, aside)
+		}
+	}
+	_, one := data.Holdout(&numbers{count: 100}, 0.2, 1)
+	_, other := data.Holdout(&numbers{count: 100}, 0.2, 2)
+	if aside := all(one); slices.Equal(aside, all(other)) || aside[9] >= 50 || aside[10] < 50 {
+		t.Errorf("got %v and %v", aside, all(other))
 	}
 }
