@@ -11,7 +11,7 @@ import (
 
 // channelAxis returns the axis of a product's or a convolution's result that has its channels.
 func channelAxis(layer *graph.Node) int {
-	if strings.HasSuffix(layer.Op, "MatMul") {
+	if strings.HasSuffix(layer.Op, "MatMul") || layer.Op == "Linear" {
 		return len(layer.Outputs[0].Shape) - 1
 	}
 	return 1

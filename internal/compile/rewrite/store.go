@@ -31,7 +31,7 @@ func fuseStore(_ *fuser, n *graph.Node) {
 
 // layerOf returns the convolution or MatMul that produces v, if v has no other reader.
 func layerOf(v *graph.Value) *graph.Node {
-	if n := soleProducer(v, "Conv", "ConvTranspose", "MatMul", "IntegerConv", "IntegerMatMul"); n != nil && n.Inputs[0].Shape.Len() > 0 {
+	if n := soleProducer(v, "Conv", "ConvTranspose", "MatMul", "Linear", "IntegerConv", "IntegerMatMul"); n != nil && n.Inputs[0].Shape.Len() > 0 {
 		return n
 	}
 	return nil
@@ -45,6 +45,9 @@ func addInStore(n *graph.Node, result, addend *graph.Value) bool {
 	}
 	axis, bias := channelAxis(layer), tensor.Shape(slices.Repeat([]int{1}, len(shape)))
 	bias[axis] = shape[axis]
+	if layer.Op == "Linear" && layer.Input(op.ResidualInput) != nil {
+		return false // it adds its residual last, so that fusing changes no bit
+	}
 	input := op.ResidualInput
 	if layer.Input(op.BiasInput) == nil && addend.Shape.Len() == shape[axis] && tensor.Covers(bias, addend.Shape) {
 		input = op.BiasInput

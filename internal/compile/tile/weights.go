@@ -16,7 +16,7 @@ func (w *traversal) weightSlices(i int, p *piece) (count, axis int) {
 	n := w.graph.Nodes[i]
 	out := n.Outputs[0]
 	switch n.Op {
-	case "MatMul", "NarrowMatMul", "IntegerMatMul":
+	case "MatMul", "NarrowMatMul", "IntegerMatMul", "Linear":
 		axis = len(out.Shape) - 1
 	case "Conv", "ConvTranspose", "IntegerConv":
 		if n.Attrs.Int("group", 1) != 1 {

@@ -1,0 +1,111 @@
+package cpu
+
+import (
+	"github.com/ebb/ebb/internal/compile/target"
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+func init() { register(bindLinear, "Linear") }
+
+// storedPacking arranges a quant.Matrix in the panels that kernel.Stored reads. The last panel is padded with
+// whatever its memory held, and the results for those lanes are dropped.
+type storedPacking struct {
+	kernel.Stored
+	outputs, rowBytes int
+}
+
+func (p storedPacking) Len() int { return roundUp(p.outputs, p.Panel) * p.rowBytes / 4 }
+
+func (p storedPacking) Rows() (count, length, together int) { return p.outputs, p.rowBytes, p.Panel }
+
+func (p storedPacking) Pack(dst, rows []byte, first int) {
+	for ; len(rows) > 0; rows, first = rows[p.rowBytes:], first+1 {
+		p.Stored.Pack(p.panel(dst, first), first%p.Panel, rows[:p.rowBytes])
+	}
+}
+
+// panel returns the panels from the one that has an output on.
+func (p storedPacking) panel(packed []byte, output int) []byte {
+	return packed[output/p.Panel*p.Panel*p.rowBytes:]
+}
+
+// packMatrix requests the matrix of a Linear or a LinearGrad in panels.
+func (b *binder) packMatrix() storedPacking {
+	m := op.MatrixOf(b.Node, 1)
+	p := storedPacking{b.isa.Stored(m.Type), m.Rows, m.Type.Bytes(m.Cols)}
+	b.In[1].Packing = p
+	return p
+}
+
+// vectorsOf requests an input whose vectors along the last axis are contiguous and evenly spaced. It returns the
+// distance between them.
+func (b *binder) vectorsOf(input int) (stride int) {
+	l := b.In[input].Layout
+	last := len(l.Shape) - 1
+	_, even := l.Sub(0, last).Step()
+	stride, _ = b.requireLayout(input, even && l.Contiguous(last), tensor.Axes(last+1)).Sub(0, last).Step()
+	return stride
+}
+
+// A linear computes a Linear. Each task multiplies a block of rows by a span of outputs, a few panels at a time.
+type linear struct {
+	storedPacking
+	blocks
+	isa                     *kernel.ISA
+	height, depth           int
+	strideA, strideResidual int
+	then                    epilogue
+	sums                    scratchArea
+	sumsWidth               int
+}
+
+// The sums of a task stay in the first-level cache until they are finished.
+const maxLinearSums = 2 << 10
+
+func bindLinear(b *binder) {
+	m := &linear{storedPacking: b.packMatrix(), isa: b.isa, strideA: b.vectorsOf(0), then: b.epilogue()}
+	m.height, m.depth = b.Out[0].Shape.Len()/m.outputs, m.Type.Elements(m.rowBytes)
+	if b.has(op.ResidualInput) {
+		m.strideResidual, b.In[op.ResidualInput].Overwrite = b.vectorsOf(op.ResidualInput), true
+	}
+	b.rowMajor(op.BiasInput)
+	b.Flops = 2 * int64(b.Out[0].Shape.Len()) * int64(m.depth)
+	width := b.width(b.productCycles(m.height, m.outputs, m.depth))
+	m.rows = evenPartSize(m.height, max(blockOfA/m.depth, shortBlock), m.TileRows)
+	m.down, m.rowsFirst = ceilDiv(m.height, m.rows), true
+	m.span = roundUp(ceilDiv(m.outputs, tasksPerProduct(width, m.down)), m.Panel)
+	m.across = ceilDiv(m.outputs, m.span)
+	m.sumsWidth = min(roundUp(ceilDiv(maxLinearSums, m.rows), m.Panel), m.span)
+	m.sums = b.reserve(m.rows*m.sumsWidth, width)
+	b.add(m.down*m.across, width, m.compute)
+}
+
+func (m *linear) compute(c *target.Call, i, slot int) {
+	down, from := m.task(i)
+	row, to := down*m.rows, min(from+m.span, m.outputs)
+	p := kernel.StoredProduct{Rows: min(m.rows, m.height-row), Depth: m.depth}
+	p.A = kernel.Matrix{Data: floats(c.In[0]), Stride: m.strideA}.From(row, 0)
+	p.C = kernel.Matrix{Data: m.sums.floats(c, slot), Stride: m.sumsWidth}
+	for col := from; col < to; col += m.sumsWidth {
+		cols := min(m.sumsWidth, to-col)
+		p.Weights, p.Panels = m.panel(c.In[1], col), ceilDiv(cols, m.Panel)
+		m.Multiply(&p)
+		m.finish(c, p.C, row, col, p.Rows, cols)
+	}
+}
+
+// finish writes sums to their place in the result, with the bias, the residual and the functions that follow them.
+func (m *linear) finish(c *target.Call, sums kernel.Matrix, row, col, rows, cols int) {
+	out := kernel.Matrix{Data: floats(c.Out[0]), Stride: m.outputs}.From(row, col)
+	if bias := optional(c, op.BiasInput); bias != nil {
+		m.isa.Zip(kernel.Add, kernel.NoBroadcast, sums, sums, kernel.Matrix{Data: bias[col:]}, rows, cols)
+	}
+	if residual := optional(c, op.ResidualInput); residual != nil {
+		m.isa.Zip(kernel.Add, kernel.NoBroadcast, out, sums, kernel.Matrix{Data: residual, Stride: m.strideResidual}.From(row, col), rows, cols)
+	} else {
+		m.isa.Copy(out, sums, rows, cols)
+	}
+	m.then.apply(m.isa, out, rows, cols)
+}
