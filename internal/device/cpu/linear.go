@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"cmp"
+
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
@@ -21,8 +23,10 @@ func (p storedPacking) Len() int { return roundUp(p.outputs, p.Panel) * p.rowByt
 func (p storedPacking) Rows() (count, length, together int) { return p.outputs, p.rowBytes, p.Panel }
 
 func (p storedPacking) Pack(dst, rows []byte, first int) {
-	for ; len(rows) > 0; rows, first = rows[p.rowBytes:], first+1 {
-		p.Stored.Pack(p.panel(dst, first), first%p.Panel, rows[:p.rowBytes])
+	for len(rows) > 0 {
+		n := min(len(rows)/p.rowBytes, p.Panel-first%p.Panel)
+		p.Stored.Pack(p.panel(dst, first), first%p.Panel, rows[:n*p.rowBytes], p.rowBytes)
+		rows, first = rows[n*p.rowBytes:], first+n
 	}
 }
 
@@ -49,7 +53,8 @@ func (b *binder) vectorsOf(input int) (stride int) {
 	return stride
 }
 
-// A linear computes a Linear. Each task multiplies a block of rows by a span of outputs, a few panels at a time.
+// A linear computes a Linear. If the matrix is quantized, it first rounds all of its input. Each task then multiplies
+// a block of rows by a span of outputs, a few panels at a time.
 type linear struct {
 	storedPacking
 	blocks
@@ -57,12 +62,17 @@ type linear struct {
 	height, depth           int
 	strideA, strideResidual int
 	then                    epilogue
-	sums                    scratchArea
-	sumsWidth               int
+	rounded, sums, spare    scratchArea
+	roundedBytes, sumsWidth int
 }
 
-// The sums of a task stay in the first-level cache until they are finished.
-const maxLinearSums = 2 << 10
+const (
+	// The sums of a task stay in the first-level cache until they are finished.
+	maxLinearSums = 2 << 10
+	// A block of rows stays in the second-level cache, and is at most so tall that reading the weights costs little.
+	linearRowsBytes, maxLinearRows = 192 << 10, 128
+	roundingCycles                 = 3 // for each element
+)
 
 func bindLinear(b *binder) {
 	m := &linear{storedPacking: b.packMatrix(), isa: b.isa, strideA: b.vectorsOf(0), then: b.epilogue()}
@@ -72,22 +82,38 @@ func bindLinear(b *binder) {
 	}
 	b.rowMajor(op.BiasInput)
 	b.Flops = 2 * int64(b.Out[0].Shape.Len()) * int64(m.depth)
+	m.roundedBytes = m.RoundedBytes(m.depth)
+	if m.roundedBytes > 0 {
+		m.rounded = b.reserve(m.height*m.roundedBytes/4, 1)
+		b.ranges(ceilDiv(m.height, m.TileRows), b.width(m.height*m.depth*roundingCycles), m.round)
+	}
 	width := b.width(b.productCycles(m.height, m.outputs, m.depth))
-	m.rows = evenPartSize(m.height, max(blockOfA/m.depth, shortBlock), m.TileRows)
-	m.down, m.rowsFirst = ceilDiv(m.height, m.rows), true
+	m.rows = evenPartSize(m.height, min(max(linearRowsBytes/cmp.Or(m.roundedBytes, 4*m.depth), shortBlock), maxLinearRows), m.TileRows)
+	m.rows = min(m.rows, m.height)
+	m.down = ceilDiv(m.height, m.rows)
 	m.span = roundUp(ceilDiv(m.outputs, tasksPerProduct(width, m.down)), m.Panel)
 	m.across = ceilDiv(m.outputs, m.span)
 	m.sumsWidth = min(roundUp(ceilDiv(maxLinearSums, m.rows), m.Panel), m.span)
-	m.sums = b.reserve(m.rows*m.sumsWidth, width)
+	m.sums, m.spare = b.reserve(m.rows*m.sumsWidth, width), b.reserve(m.ScratchLen(), width)
 	b.add(m.down*m.across, width, m.compute)
+}
+
+func (m *linear) input(c *target.Call, row int) kernel.Matrix {
+	return kernel.Matrix{Data: floats(c.In[0]), Stride: m.strideA}.From(row, 0)
+}
+
+func (m *linear) round(c *target.Call, firstTile, endTile, _ int) {
+	first, end := firstTile*m.TileRows, min(endTile*m.TileRows, m.height)
+	m.Round(m.rounded.bytes(c, 0)[first*m.roundedBytes:], m.input(c, first), end-first, m.depth)
 }
 
 func (m *linear) compute(c *target.Call, i, slot int) {
 	down, from := m.task(i)
 	row, to := down*m.rows, min(from+m.span, m.outputs)
-	p := kernel.StoredProduct{Rows: min(m.rows, m.height-row), Depth: m.depth}
-	p.A = kernel.Matrix{Data: floats(c.In[0]), Stride: m.strideA}.From(row, 0)
-	p.C = kernel.Matrix{Data: m.sums.floats(c, slot), Stride: m.sumsWidth}
+	p := kernel.StoredProduct{
+		A: m.input(c, row), Rounded: m.rounded.bytes(c, 0)[row*m.roundedBytes:], Scratch: m.spare.floats(c, slot),
+		C: kernel.Matrix{Data: m.sums.floats(c, slot), Stride: m.sumsWidth}, Rows: min(m.rows, m.height-row), Depth: m.depth,
+	}
 	for col := from; col < to; col += m.sumsWidth {
 		cols := min(m.sumsWidth, to-col)
 		p.Weights, p.Panels = m.panel(c.In[1], col), ceilDiv(cols, m.Panel)

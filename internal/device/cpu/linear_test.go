@@ -56,7 +56,7 @@ func definedProduct(x *tensor.Dense, w []float32, depthStep, colStep int, start 
 func TestLinearAndItsGradientFollowTheirDefinitions(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, stored := range quant.Types {
-		for _, size := range [][3]int{{1, 1, 2}, {1, 300, 300}, {7, 67, 70}, {53, 20, 600}} {
+		for _, size := range [][3]int{{1, 9, 2}, {1, 300, 300}, {7, 67, 70}, {53, 20, 600}} {
 			unit := max(stored.BlockLen(), 2)
 			rows, outputs, cols := size[0], size[1], (size[2]+unit-1)/unit*unit
 			data, w := randomMatrix(random, stored, outputs, cols)

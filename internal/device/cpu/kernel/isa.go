@@ -69,6 +69,9 @@ type table struct {
 	quantizeBlocks uintptr
 	blockProduct   [2 * TileRows * maxBlockVectors]uintptr // for bytes, and then for nibbles
 
+	round  [storedTypes]uintptr
+	stored [storedTypes * TileRows]uintptr
+
 	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
 	tallPairs                 [maxTileVectors / 2]uintptr
 	pairColumns               [2]uintptr // without and with bfloat16 instructions

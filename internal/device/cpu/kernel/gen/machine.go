@@ -52,6 +52,7 @@ type machine interface {
 	pairMachine
 	byteMachine
 	blockMachine
+	storedMachine
 	describe() traits
 	begin(name string)
 	end()

@@ -1,0 +1,151 @@
+package main
+
+// A storedMachine has the instructions for the matrices of package quant.
+type storedMachine interface {
+	// sumsInHalves reports whether addByteProducts keeps two sums of 16 bits in each lane, rather than one of 32.
+	// One adds the products of a lane's first two bytes and the other those of its last two. They wrap around, but
+	// the sum of a single pair of products must not overflow.
+	sumsInHalves() bool
+	// unsignedWeights reports whether addByteProducts reads weights as unsigned bytes. Factors are always signed.
+	unsignedWeights() bool
+	// addByteProducts sets sum to start, which may be noVec, plus the products of each lane's four bytes with those of
+	// a factor from loadFactor. It overwrites spare only if start is sum.
+	addByteProducts(sum, start, weights, factor, spare vec)
+	// joinSums leaves one sum in each lane. Each half of ones is 1.
+	joinSums(sum, ones vec)
+	// subtractSums subtracts what addByteProducts gave.
+	subtractSums(dst, a, b vec)
+	// raiseToFitHalves raises each lane of top, the magnitudes in a block x of 32 floats. If x is then scaled so that
+	// the largest lane of top becomes 127, the sums in halves of 16 elements cannot overflow with any 8-bit weights.
+	raiseToFitHalves(top vec, x group, magnitude vec, spare group)
+
+	// shiftLanes shifts each lane right by some bits, or left if that is negative. It brings in zeros.
+	shiftLanes(dst, src vec, bits int)
+	shiftRightSigned(dst, src vec, bits int)
+	// loadMasked sets dst to a vector in memory and mask.
+	loadMasked(dst vec, from address, mask vec)
+	// mulAddFrom sets dst to dst*b plus a vector in memory, rounded once.
+	mulAddFrom(dst, b vec, from address)
+}
+
+const noVec vec = -1
+
+func (m *x86) sumsInHalves() bool  { return !m.wide }
+func (*x86) unsignedWeights() bool { return true }
+
+func (m *x86) addByteProducts(sum, start, weights, factor, spare vec) {
+	if m.wide {
+		beginSum(m, sum, start)
+		m.emit("VPDPBUSD %s, %s, %s", m.v(factor), m.v(weights), m.v(sum))
+		return
+	}
+	products := sum
+	if start == sum {
+		products = spare
+	}
+	m.emit("VPMADDUBSW %s, %s, %s", m.v(factor), m.v(weights), m.v(products))
+	if start != noVec {
+		m.emit("VPADDW %s, %s, %s", m.v(products), m.v(start), m.v(sum))
+	}
+}
+
+// beginSum prepares a sum for an instruction that can only add to it.
+func beginSum(m machine, sum, start vec) {
+	if start == noVec {
+		m.apply(bitXor, sum, sum, sum)
+	} else if start != sum {
+		m.copyVec(sum, start)
+	}
+}
+
+func (m *x86) joinSums(sum, ones vec) {
+	if !m.wide {
+		m.emit("VPMADDWD %s, %s, %[2]s", m.v(ones), m.v(sum))
+	}
+}
+
+func (m *x86) subtractSums(dst, a, b vec) {
+	name := "VPSUBW"
+	if m.wide {
+		name = "VPSUBD"
+	}
+	m.emit("%s %s, %s, %s", name, m.v(b), m.v(a), m.v(dst))
+}
+
+// raiseToFitHalves keeps two bounds. Weights of up to 255 leave room for a pair of factors that add up to 128, which
+// is 127 before rounding. Once the weights' centre is subtracted they are at most 128, which leaves room for eight
+// factors whose magnitudes add up to 255, or 251 before rounding.
+func (m *x86) raiseToFitHalves(top vec, x group, magnitude vec, spare group) {
+	const neighbours, halves = "VPERMILPS $0xb1, %s, %s", "VPERM2F128 $1, %s, %[1]s, %s"
+	sum, t := spare[0], spare[1]
+	for _, v := range x {
+		m.emit(neighbours, m.v(v), m.v(t))
+		m.apply(add, t, t, v)
+		m.apply(bitAnd, t, t, magnitude)
+		m.apply(largest, top, t, top)
+	}
+	for i := 0; i < len(x); i += 2 {
+		m.apply(bitAnd, sum, x[i], magnitude)
+		m.apply(bitAnd, t, x[i+1], magnitude)
+		m.apply(add, sum, sum, t)
+		for _, swap := range []string{neighbours, halves} {
+			m.emit(swap, m.v(sum), m.v(t))
+			m.apply(add, sum, sum, t)
+		}
+		m.splatBits(t, floatBits(127.0/251))
+		m.apply(multiply, sum, sum, t)
+		m.apply(largest, top, sum, top)
+	}
+}
+
+func (m *x86) shiftLanes(dst, src vec, bits int) {
+	if bits < 0 {
+		m.shift("VPSLLD", -bits, dst, src)
+	} else {
+		m.shift("VPSRLD", bits, dst, src)
+	}
+}
+
+func (m *x86) shiftRightSigned(dst, src vec, bits int) { m.shift("VPSRAD", bits, dst, src) }
+
+func (m *x86) loadMasked(dst vec, from address, mask vec) {
+	m.emit("VANDPS %s, %s, %s", m.a(from), m.v(mask), m.v(dst))
+}
+
+func (m *x86) mulAddFrom(dst, b vec, from address) {
+	m.emit("VFMADD213PS %s, %s, %s", m.a(from), m.v(b), m.v(dst))
+}
+
+func (*neon) sumsInHalves() bool                      { return false }
+func (*neon) unsignedWeights() bool                   { return false }
+func (*neon) joinSums(_, _ vec)                       {}
+func (*neon) raiseToFitHalves(vec, group, vec, group) {}
+func (m *neon) subtractSums(dst, a, b vec)            { m.encode("sub", 0x6ea08400, dst, a, b) }
+
+func (m *neon) addByteProducts(sum, start, weights, factor, _ vec) {
+	beginSum(m, sum, start)
+	m.addDot(sum, weights, factor)
+}
+
+func (m *neon) shiftLanes(dst, src vec, bits int) {
+	if bits < 0 {
+		m.emit("VSHL $%d, V%d.S4, V%d.S4", -bits, src, dst)
+	} else {
+		m.emit("VUSHR $%d, V%d.S4, V%d.S4", bits, src, dst)
+	}
+}
+
+func (m *neon) shiftRightSigned(dst, src vec, bits int) {
+	m.encode("sshr", 0x4f000400|uint32(64-bits)<<16, dst, src, 0)
+}
+
+func (m *neon) loadMasked(dst vec, from address, mask vec) {
+	m.load(dst, from, false)
+	m.apply(bitAnd, dst, dst, mask)
+}
+
+func (m *neon) mulAddFrom(dst, b vec, from address) {
+	m.load(neonSpare, from, false)
+	m.mulAdd(neonSpare, dst, b, neonSpare)
+	m.copyVec(dst, neonSpare)
+}

@@ -1,0 +1,166 @@
+package kernel
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/x448/float16"
+
+	"github.com/ebb/ebb/internal/ir/quant"
+	"github.com/ebb/ebb/internal/ir/tensor"
+)
+
+// storedRows returns rows of a type. Quantized ones are random bytes apart from their floats, or else all one byte,
+// which gives the largest sums that there can be.
+func (r trial) storedRows(t quant.Type, rows, depth int) []byte {
+	data, l := tensor.Aligned(t.Bytes(rows*depth)), t.Layout()
+	if l == nil {
+		t.Encode(data, r.floats(rows*depth))
+		return data
+	}
+	for block := range slices.Chunk(data, l.Bytes) {
+		same := r.IntN(8)
+		for i := range block {
+			block[i] = []byte{0, 0x7f, 0x80, 0xff, byte(r.Uint32())}[min(same, 4)]
+		}
+		for i := range unitsOf(t).halves {
+			binary.LittleEndian.PutUint16(block[l.Floats+2*i:], float16.Fromfloat32(float32(r.NormFloat64())).Bits())
+		}
+	}
+	return data
+}
+
+// activations returns rows whose blocks are normal, or of equal magnitudes, or have outliers, or are zero.
+func (r trial) activations(rows, depth int) Matrix {
+	m := r.matrix(rows, depth)
+	for row := range rows {
+		for block := range slices.Chunk(m.row(row, depth), roundedLen) {
+			for i, kind := 0, r.IntN(8); i < len(block); i++ {
+				x := block[i]
+				block[i] = []float32{0, 3, -3, float32(math.Copysign(3, float64(x))), x * x * x * x * x, x}[min(kind, 5)]
+			}
+		}
+	}
+	return m
+}
+
+// unrounded returns the floats that a row stands for after Round, and checks that they are near the original ones.
+func unrounded(t *testing.T, s *Stored, p *StoredProduct, row int) (out []float32) {
+	first := row - row%s.TileRows
+	for i, in := range slices.Collect(slices.Chunk(p.A.row(row, p.Depth), roundedLen)) {
+		block := p.Rounded[first*s.RoundedBytes(p.Depth)+(i*min(s.TileRows, p.Rows-first)+row-first)*roundedBytes:]
+		scale, levels := tensor.As[float32](block[roundedLen:])[0], float32(127)
+		if s.Type == quant.Q8_0 {
+			levels = 251.0 / 8 // at worst, on AVX2
+		}
+		if largest := max(slices.Max(in), -slices.Min(in), 1e-35); scale > 1.001*largest/levels {
+			t.Fatalf("%v: a block that reaches %g has the scale %g", s.Type, largest, scale)
+		}
+		for k, x := range in {
+			rounded := scale * float32(int8(block[k]))
+			if max(rounded-x, x-rounded) > 0.501*scale {
+				t.Fatalf("%v: %g is rounded to %g, in steps of %g", s.Type, x, rounded, scale)
+			}
+			out = append(out, rounded)
+		}
+	}
+	return out
+}
+
+// storedProduct returns a product that is ready to multiply, and the rows that its panels hold.
+func (r trial) storedProduct(s *Stored, rows, panels, depth int) (*StoredProduct, []byte) {
+	size, cols := s.Type.Bytes(depth), panels*s.Panel
+	p := &StoredProduct{A: r.activations(rows, depth), C: r.matrix(rows, cols), Rows: rows, Panels: panels, Depth: depth}
+	p.Weights, p.Scratch = tensor.Raw(guarded(r.t, cols*size/4)), guarded(r.t, s.ScratchLen())
+	stored := r.storedRows(s.Type, cols, depth)
+	for col := 0; col < cols; {
+		n := 1 + r.IntN(s.Panel-col%s.Panel)
+		s.Pack(p.Weights[col/s.Panel*s.Panel*size:], col%s.Panel, stored[col*size:][:n*size], size)
+		col += n
+	}
+	if n := s.RoundedBytes(depth); n > 0 {
+		p.Rounded = tensor.Raw(guarded(r.t, rows*n/4))
+		s.Round(p.Rounded, p.A, rows, depth)
+	}
+	return p, stored
+}
+
+func eachStored(t *testing.T, test func(trial, *Stored)) {
+	for _, isa := range Available() {
+		for _, stored := range quant.Types {
+			t.Run(isa.Name+"/"+stored.String(), func(t *testing.T) {
+				s := isa.Stored(stored)
+				test(trial{rand.New(rand.NewPCG(uint64(stored), 1)), t}, &s)
+			})
+		}
+	}
+}
+
+// Once A is rounded, only the float32 sums may differ from the definition, so any overflow of an integer shows.
+func TestStoredProductsAreExactOnRoundedRows(t *testing.T) {
+	eachStored(t, func(r trial, s *Stored) {
+		for rows := 1; rows <= 2*s.TileRows+1; rows++ {
+			depth := (1 + r.IntN(2)) * s.Type.BlockLen()
+			if s.Type.Layout() == nil {
+				depth = rows * unitsOf(s.Type).period / s.Type.BlockBytes()
+			}
+			p, stored := r.storedProduct(s, rows, 1+rows%2, depth)
+			s.Multiply(p)
+			weights := make([]float32, p.Panels*s.Panel*depth)
+			s.Type.Decode(weights, stored)
+			for row := range rows {
+				x := p.A.row(row, depth)
+				if p.Rounded != nil {
+					x = unrounded(r.t, s, p, row)
+				}
+				for col, got := range p.C.row(row, p.Panels*s.Panel) {
+					var want, size float64
+					for k, w := range weights[col*depth:][:depth] {
+						want, size = want+float64(w)*float64(x[k]), size+math.Abs(float64(w)*float64(x[k]))
+					}
+					if !(math.Abs(float64(got)-want) <= 1e-5*(size+1)) {
+						r.t.Fatalf("row %d of %d, column %d, depth %d: got %g, want %g", row, rows, col, depth, got, want)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestPanelsDecodeToTheirRows(t *testing.T) {
+	eachStored(t, func(r trial, s *Stored) {
+		const depth, first = 3 * quant.MaxBlockLen, quant.MaxBlockLen
+		p, stored := r.storedProduct(s, 1, 1, depth)
+		got, want := make([]float32, depth-first), make([]float32, depth-first)
+		for lane := range s.Panel {
+			s.Decode(got, p.Weights, lane, first)
+			s.Type.Decode(want, stored[s.Type.Bytes(lane*depth+first):])
+			if !bytes.Equal(tensor.Raw(got), tensor.Raw(want)) {
+				r.t.Fatalf("lane %d differs", lane)
+			}
+		}
+	})
+}
+
+func TestARowThatIsNotFiniteSpoilsOnlyItsOwnProducts(t *testing.T) {
+	eachStored(t, func(r trial, s *Stored) {
+		const rows, depth = 3, quant.MaxBlockLen
+		p, _ := r.storedProduct(s, rows, 1, depth)
+		p.A.row(0, depth)[5], p.A.row(2, depth)[70] = float32(math.NaN()), float32(math.Inf(-1))
+		if p.Rounded != nil {
+			s.Round(p.Rounded, p.A, rows, depth)
+		}
+		s.Multiply(p)
+		for row := range rows {
+			for _, x := range p.C.row(row, s.Panel) {
+				if finite := math.Abs(float64(x)) <= math.MaxFloat32; finite != (row == 1) {
+					r.t.Fatalf("row %d has %g", row, x)
+				}
+			}
+		}
+	})
+}
