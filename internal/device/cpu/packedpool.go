@@ -7,7 +7,10 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
-func init() { register(bindPackedPool, "PackedPool") }
+func init() {
+	register(bindPackedPool, "PackedPool")
+	register(bindPackedMeanGrad, "PackedMeanGrad")
+}
 
 func bindPackedPool(b *binder) {
 	if !b.isFloat32() {
@@ -61,4 +64,22 @@ func poolTokens(out, tokens []float32, first int, mode string) {
 			out[i] /= float32(total)
 		}
 	}
+}
+
+// The forward pass has checked the offsets.
+func bindPackedMeanGrad(b *binder) {
+	b.rowMajor(0, 1, 2)
+	texts, rows, cols := b.Node.Inputs[0].Shape[0], b.Out[0].Shape[0], b.Out[0].Shape[1]
+	b.serial(func(c *target.Call) {
+		offsets, skipped, out := tensor.As[int32](c.In[1]), tensor.As[int32](c.In[2]), floats(c.Out[0])
+		clear(out[:rows*cols])
+		for text := range texts {
+			first, end := int(offsets[text])+max(int(skipped[text]), 0), int(offsets[text+1])
+			for row := first; row < end; row++ {
+				for i, dy := range floats(c.In[0])[text*cols:][:cols] {
+					out[row*cols+i] = dy / float32(end-first)
+				}
+			}
+		}
+	})
 }
