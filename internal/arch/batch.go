@@ -59,17 +59,29 @@ func (e *Encoder) Rows(texts, tokens int) int {
 
 // Lengths returns the length of each of the graph's inputs, by name, for a batch of that many rows.
 func (e *Encoder) Lengths(rows int) map[string]int {
-	texts := rows / rowsPerText
+	return inputLengths(rows, e.places(rows))
+}
+
+// places returns how many texts a batch of that many rows has a place for.
+func (e *Encoder) places(rows int) int {
 	if e.Alone {
-		texts = 1
+		return 1
 	}
+	return rows / rowsPerText
+}
+
+func inputLengths(rows, texts int) map[string]int {
 	return map[string]int{"ids": rows, "positions": rows, "types": rows, "offsets": texts + 1, "skipped": texts}
 }
 
 // Pack returns the elements of each of the graph's inputs, by name, for a batch of that many rows.
 func (e *Encoder) Pack(texts []Text, rows int) map[string][]int32 {
+	return e.pack(texts, rows, e.places(rows))
+}
+
+func (e *Encoder) pack(texts []Text, rows, places int) map[string][]int32 {
 	in := map[string][]int32{}
-	for name, length := range e.Lengths(rows) {
+	for name, length := range inputLengths(rows, places) {
 		in[name] = make([]int32, length)
 	}
 	end, offsets := 0, in["offsets"]

@@ -27,5 +27,5 @@ func (b *builder) embeddings(hasTypes bool) value {
 		x = b.do("Add", x, b.lookUp("embeddings.token_type_embeddings", c.Types, b.types))
 	}
 	x = b.do("Add", x, b.lookUp("embeddings.position_embeddings", c.Positions, b.positions))
-	return b.norm("embeddings.LayerNorm", x, true)
+	return b.dropout(b.norm("embeddings.LayerNorm", x, true))
 }

@@ -38,6 +38,9 @@ func (b *builder) linear(name string, x value, in, out int) value {
 func (b *builder) linearParts(name string, x value, in, out, parts int, hasBias bool) []value {
 	matrix, results := b.weight(name+".weight", parts*out, in), make([]value, parts)
 	partOf := func(w *weight.Weight, i int, shape tensor.Shape) value {
+		if x := b.parameterOf(w); parts > 1 && x != nil {
+			return b.partOfParameter(x, i, out)
+		}
 		if parts > 1 && b.err == nil {
 			w = w.Part(i*shape.Len(), shape)
 		}
@@ -87,9 +90,9 @@ func (b *builder) layers(x value, names layerNames, bias value) value {
 		at := numbered(names.layer, i)
 		project := func(name string, x value) value { return b.linear(at+name, x, c.Hidden, c.Hidden) }
 		mixed := b.attend(project(names.query, x), project(names.key, x), project(names.value, x), bias, 0)
-		x = b.norm(at+names.normOfAttention, b.do("Add", project(names.merge, mixed), x), true)
+		x = b.norm(at+names.normOfAttention, b.do("Add", b.dropout(project(names.merge, mixed)), x), true)
 		inner := b.activate(c.Activation, b.linear(at+names.up, x, c.Hidden, c.Intermediate))
-		x = b.norm(at+names.normOfOutput, b.do("Add", b.linear(at+names.down, inner, c.Intermediate, c.Hidden), x), true)
+		x = b.norm(at+names.normOfOutput, b.do("Add", b.dropout(b.linear(at+names.down, inner, c.Intermediate, c.Hidden)), x), true)
 	}
 	return x
 }
@@ -112,10 +115,10 @@ func firstTokenHead(hidden, activation, output string) func(*builder, value) val
 	return func(b *builder, tokens value) value {
 		c := b.Config
 		x := b.activate(activation, b.linear(hidden, b.pool(tokens, "cls"), c.Hidden, c.Hidden))
-		return b.linear(output, x, c.Hidden, len(c.Labels))
+		return b.linear(output, b.dropout(x), c.Hidden, len(c.Labels))
 	}
 }
 
 func classifier(b *builder, x value) value {
-	return b.linear("classifier", x, b.Config.Hidden, len(b.Config.Labels))
+	return b.linear("classifier", b.dropout(x), b.Config.Hidden, len(b.Config.Labels))
 }

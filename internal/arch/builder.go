@@ -20,14 +20,20 @@ type builder struct {
 	prefix  string
 	// The graph's inputs, as in inputNames.
 	ids, positions, types, offsets, skipped value
-	err                                     error
+	// classifier is set if the graph is for training.
+	classifier *Classifier
+	err        error
+}
+
+func (b *builder) inputs() []*value {
+	return []*value{&b.ids, &b.positions, &b.types, &b.offsets, &b.skipped}
 }
 
 // newBuilder replaces a model's inputs with those of a packed batch.
 func newBuilder(m *graph.Model, c *Config) *builder {
 	b := &builder{Encoder: &Encoder{Model: m, Config: c, Width: len(c.Labels)}}
 	m.Inputs, m.Defaults, m.Graph.Inputs = nil, nil, nil
-	for i, input := range []*value{&b.ids, &b.positions, &b.types, &b.offsets, &b.skipped} {
+	for i, input := range b.inputs() {
 		*input = m.Graph.Input(inputNames[i])
 		m.Inputs = append(m.Inputs, graph.Port{Name: inputNames[i], Type: tensor.Int32, Shape: []int{-1}, Axes: []string{""}})
 	}
@@ -55,15 +61,26 @@ func (b *builder) cast(x value, to tensor.DType) value {
 // Checkpoints that were converted from TensorFlow have other names for a norm's weights.
 var oldNames = strings.NewReplacer("LayerNorm.weight", "LayerNorm.gamma", "LayerNorm.bias", "LayerNorm.beta")
 
-// weight finds a weight, with or without the family's prefix. After an error it returns a stand-in that is never read.
-func (b *builder) weight(name string, shape ...int) *weight.Weight {
+// storedName returns the name that a weight has in the files, with or without the family's prefix.
+func (b *builder) storedName(name string) string {
 	for _, stored := range []string{name, b.prefix + name, oldNames.Replace(name), b.prefix + oldNames.Replace(name)} {
 		if b.weights.Has(stored) {
-			name = stored
-			break
+			return stored
 		}
 	}
-	w, err := b.weights.Float(name, shape)
+	return name
+}
+
+func (b *builder) weight(name string, shape ...int) *weight.Weight {
+	if b.classifier != nil {
+		return b.classifier.weight(b, name, shape)
+	}
+	return b.stored(name, shape)
+}
+
+// stored finds a weight in the files. After an error it returns a stand-in that is never read.
+func (b *builder) stored(name string, shape tensor.Shape) *weight.Weight {
+	w, err := b.weights.Float(b.storedName(name), shape)
 	if err != nil {
 		b.fail(err)
 		return weight.New(name, tensor.Float32, shape, nil)
@@ -74,6 +91,9 @@ func (b *builder) weight(name string, shape ...int) *weight.Weight {
 func (b *builder) constant(w *weight.Weight) value {
 	if b.err != nil {
 		return new(graph.Value)
+	}
+	if x := b.parameterOf(w); x != nil {
+		return x
 	}
 	v, err := graph.FromWeight(w)
 	b.fail(err)

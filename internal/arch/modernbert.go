@@ -87,7 +87,7 @@ func (c *Config) unsupportedInModernBERT() error {
 
 func encodeModernBERT(b *builder) value {
 	c := b.Config
-	x := b.norm("embeddings.norm", b.lookUp("embeddings.tok_embeddings", c.Vocabulary, b.ids), c.NormBias)
+	x := b.dropout(b.norm("embeddings.norm", b.lookUp("embeddings.tok_embeddings", c.Vocabulary, b.ids), c.NormBias))
 	if b.err != nil { // the width is not to be trusted
 		return x
 	}

@@ -15,7 +15,7 @@ import (
 
 func TestEveryGradientHasACase(t *testing.T) {
 	for _, name := range autodiff.Operators() {
-		if !slices.ContainsFunc(gradcases.Names(), func(c string) bool { return strings.Fields(c)[0] == name }) {
+		if _, found := textCases[name]; !found && !slices.ContainsFunc(gradcases.Names(), func(c string) bool { return strings.Fields(c)[0] == name }) {
 			t.Errorf("%s has none", name)
 		}
 	}
