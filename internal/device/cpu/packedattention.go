@@ -164,7 +164,9 @@ func (a *packedAttention) weights(c *target.Call, q kernel.Matrix, keys panels, 
 }
 
 // biasIndex returns which element of a head's bias belongs to the key that lies that many tokens after the query.
-func (a *packedAttention) biasIndex(distance int) int { return min(max(distance+a.reach, 0), 2*a.reach) }
+func (a *packedAttention) biasIndex(distance int) int {
+	return min(max(distance+a.reach, 0), 2*a.reach)
+}
 
 // adjust applies the bias and the window to a query's scores, among which its own key has index self.
 func (a *packedAttention) adjust(c *target.Call, scores []float32, head, self int) {
