@@ -65,6 +65,7 @@ type table struct {
 	sum        uintptr
 	transpose  uintptr
 	spin       uintptr
+	paged      pagedTable
 
 	quantizeBlocks uintptr
 	blockProduct   [2 * TileRows * maxBlockVectors]uintptr // for bytes, and then for nibbles

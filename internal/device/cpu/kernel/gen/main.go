@@ -35,6 +35,7 @@ func generate(m machine) string {
 	g.kernel("blend", "blend", "0", g.blend)
 	g.maps()
 	g.rowKernels()
+	g.pagedKernels()
 	g.transposes()
 	g.conversions()
 	g.bfloat16Kernels()
