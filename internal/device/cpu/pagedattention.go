@@ -31,6 +31,7 @@ type pagedAttention struct {
 	op.Paged
 	isa         *kernel.ISA
 	rows, layer int
+	scale       float32
 	group       int    // heads of queries for each head of keys
 	strides     [3]int // between the rows of the queries, keys and values
 	blockTokens int    // the most rows in a block
@@ -45,6 +46,7 @@ type pagedAttention struct {
 func bindPagedAttention(b *binder) {
 	p := op.PagedOf(b.Node)
 	a := &pagedAttention{Paged: p, isa: b.isa, rows: b.Out[0].Shape[0], layer: b.Node.Attrs.Int("layer", 0), group: p.Heads / p.KeyHeads}
+	a.scale = b.Node.Attrs.Float("scale", 1)
 	for i := range a.strides {
 		a.strides[i] = b.requireLayout(i, b.In[i].Layout.Contiguous(1), []int{0, 1}).Strides[0]
 	}
@@ -159,7 +161,7 @@ func (b *queryBlock) loadQueries(c *target.Call, slot int) {
 	for t := range b.tokens {
 		b.normalizeAndRotate(c, queries.From(t*b.group, 0), op.PagedQueries, op.PagedQueryGain, b.row+t, b.head*b.group, b.group)
 	}
-	b.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: b.Scale}, queries, queries, 1, b.tokens*b.group*b.Size)
+	b.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: b.scale}, queries, queries, 1, b.tokens*b.group*b.Size)
 }
 
 // merge adds up the states of the partitions that the block sees, and writes its results.
@@ -207,11 +209,6 @@ func (b *queryBlock) attendSpan(states, queries, scores kernel.Matrix, first, ro
 	keys, values := b.offsets(b.head)
 
 	b.isa.ScoreKeys(scores, queries, rows, b.Size, kernel.Lines{Pages: pages, Offset: keys}, kernel.Lines{Pages: pages, Offset: values})
-	if b.Softcap != 0 {
-		for _, f := range [...]kernel.Func{{Op: kernel.Affine, Alpha: 1 / b.Softcap}, {Op: kernel.Tanh}, {Op: kernel.Affine, Alpha: b.Softcap}} {
-			b.isa.Map(&f, scores, scores, rows, cols)
-		}
-	}
 	for r := range rows {
 		row := scores.From(r, 0).Data[:cols]
 		hide(row[:min(max(b.firstSeen(positionOf(r))-start, 0), cols)])

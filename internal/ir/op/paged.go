@@ -33,8 +33,6 @@ type Paged struct {
 	Heads, KeyHeads, Size int
 	// Window, unless it is 0, is how many positions a query sees, its own included.
 	Window int
-	// Scale multiplies the scores. A Softcap c other than 0 then replaces each score s by c*tanh(s/c).
-	Scale, Softcap float32
 	// Epsilon is that of the norms of the queries and keys.
 	Epsilon float32
 }
@@ -67,7 +65,8 @@ func init() {
 	// PagedAttention is causal attention over a KVCache. It applies the RMS norms that it has gains for to each head
 	// of the queries and keys, rotates element i with element i+Size/2 by the angles, and writes each row's keys and
 	// values into the part of a page that the attribute "layer" names. Each query then attends to the positions of
-	// its sequence up to its own. The result has the shape of the queries, and is zero in a row of padding.
+	// its sequence up to its own, with scores that are multiplied by the attribute "scale". The result has the shape of
+	// the queries, and is zero in a row of padding.
 	//
 	// The bits of a row do not depend on the other rows. Running a node again writes the same bytes, so a run that
 	// stops half way can be repeated.
