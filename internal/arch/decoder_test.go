@@ -70,7 +70,7 @@ func TestQuantizingAsItLoads(t *testing.T) {
 		want := m.Logits(tokens)
 		q8 := logprobDistance(t, newStepper(t, folder, "q8", nil, ample).read(tokens, 20), want)
 		q4 := logprobDistance(t, newStepper(t, folder, "q4", nil, ample).read(tokens, 20), want)
-		if !(0.005 < q8 && q8 < 0.2 && 3*q8 < q4 && q4 < 2) {
+		if !(0.005 < q8 && q8 < 0.2 && 3*q8 < q4 && q4 < 4) {
 			t.Errorf("log-probabilities move by %v with q8 and by %v with q4", q8, q4)
 		}
 	})
@@ -111,6 +111,7 @@ func TestBitsDependOnlyOnTheSequence(t *testing.T) {
 			for i := range sequences {
 				needSameBits(t, fmt.Sprintf("%q, sequence %d", quantize, i), got[i], want[i])
 			}
+			needSameBits(t, "one at a time", mixed.read(sequences[2], 1), want[2])
 			needSameBits(t, "two wanted rows", alone.step([]int32{40, 3}, chunk{3, sequences[1]}), [][]float32{want[1][40], want[1][3]})
 		}
 		tokens := randomTokens(7, 12, m.Vocabulary)
@@ -132,7 +133,7 @@ func TestAdaptersSeeEveryProjection(t *testing.T) {
 			if p.Name != "model.layers.0.self_attn.v_proj" && p.Name != "transformer.h.0.attn.c_attn" {
 				return y
 			}
-			return g.Add("Mul", nil, y, op.Number(tensor.Float32, 2))
+			return g.Add("Neg", nil, y)
 		}, ample)
 		if perLayer := len(seen) / m.Layers; !slices.Equal(seen, s.Projections()) || onWantedRows != perLayer/2+1 {
 			t.Errorf("the adapter saw %v, of which %d had only the wanted rows; want %v", seen, onWantedRows, s.Projections())

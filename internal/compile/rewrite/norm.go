@@ -108,6 +108,10 @@ func (f *fuser) extendNorm(n *graph.Node, x, parameter *graph.Value) bool {
 	if parameter.Shape.Len() != row.Len() || !tensor.Covers(whole, parameter.Shape) {
 		return false
 	}
+	// The residual of a single row has the shape of an offset, but would be rounded differently from that of several rows.
+	if n.Op == "Add" && parameter.Producer != nil && len(row) < len(x.Shape) && parameter.Shape.Equal(x.Shape) {
+		return false
+	}
 	input := map[string]int{"Mul": 1, "Add": 2}[n.Op]
 	copyOpFrom(n, norm)
 	n.SetInput(input, parameter)
