@@ -21,6 +21,7 @@ var untiled = map[string]string{
 	"it only runs in training, where recomputation frees the values it reads":      "PoolGrad",
 	"a user's kernel does not say which inputs a part of its result needs":         "Custom",
 	"it changes a parameter in place":                                              "Update",
+	"it writes the keys of all its rows to a cache before any row reads them":      "PagedAttention",
 	"the fusion pass merges it into a product or decomposes it":                    "Dequantize",
 }
 
