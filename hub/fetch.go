@@ -23,14 +23,20 @@ type fetch struct {
 
 var errOffline = errors.New("the hub is not used, since HF_HUB_OFFLINE is set")
 
-func (f *fetch) run(ctx context.Context, choose Choice) error {
+// start settles what is known without asking the hub.
+func (f *fetch) start() error {
 	if commitPattern.MatchString(f.revision) {
 		f.commit = f.revision
 	}
 	if f.Offline {
-		if err := f.useCacheOnly(errOffline); err != nil {
-			return err
-		}
+		return f.useCacheOnly(errOffline)
+	}
+	return nil
+}
+
+func (f *fetch) run(ctx context.Context, choose Choice) error {
+	if err := f.start(); err != nil {
+		return err
 	}
 	if err := choose(func(file string) (string, error) { return f.get(ctx, file) }); err != nil {
 		return err

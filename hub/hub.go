@@ -108,16 +108,26 @@ func Files(names ...string) Choice {
 // It asks the hub which commit that is, and then only for the files that the cache lacks. If the
 // hub cannot be reached, it uses the commit that was fetched last.
 func (c *Client) Fetch(ctx context.Context, name string, choose Choice) (dir string, err error) {
-	m, err := parseName(name)
+	f, err := c.newFetch(name)
 	if err != nil {
 		return "", err
 	}
-	if c.Cache == "" {
-		return "", fmt.Errorf("%s: there is no folder for the cache: set HF_HOME", name)
+	if f.quantization != "" {
+		return "", fmt.Errorf("%s names a GGUF file, which cannot be used here", name)
 	}
-	f := &fetch{Client: c, model: m, cache: cacheFor(c.Cache, m.repo)}
 	if err := f.run(ctx, choose); err != nil {
 		return "", fmt.Errorf("%s: %w", name, err)
 	}
 	return f.cache.snapshot(f.commit, "."), nil
+}
+
+func (c *Client) newFetch(name string) (*fetch, error) {
+	m, err := parseName(name)
+	if err != nil {
+		return nil, err
+	}
+	if c.Cache == "" {
+		return nil, fmt.Errorf("%s: there is no folder for the cache: set HF_HOME", name)
+	}
+	return &fetch{Client: c, model: m, cache: cacheFor(c.Cache, m.repo)}, nil
 }

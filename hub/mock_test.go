@@ -3,6 +3,7 @@ package hub_test
 import (
 	"crypto/sha1"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -46,6 +47,14 @@ func newMock(t *testing.T) (*mock, *hub.Client) {
 func (m *mock) serveHub(w http.ResponseWriter, r *http.Request) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	if strings.HasPrefix(r.URL.Path, "/api/models/"+name+"/revision/") {
+		var files []map[string]string
+		for file := range m.files {
+			files = append(files, map[string]string{"rfilename": file})
+		}
+		_ = json.NewEncoder(w).Encode(map[string]any{"sha": m.commit, "siblings": files})
+		return
+	}
 	rest, known := strings.CutPrefix(r.URL.Path, "/"+name+"/resolve/")
 	revision, file, _ := strings.Cut(rest, "/")
 	content, found := m.files[file]

@@ -11,24 +11,34 @@ import (
 )
 
 var (
-	repoPattern   = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
-	commitPattern = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	modelSuffixes = []string{".onnx", ".gguf", ".safetensors", ".json", ".txt", ".bin", ".pt", ".pth"}
+	repoPattern         = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
+	commitPattern       = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	quantizationPattern = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	modelSuffixes       = []string{".onnx", ".gguf", ".safetensors", ".json", ".txt", ".bin", ".pt", ".pth"}
 )
 
 // A model is a repository at a revision.
-type model struct{ repo, revision string }
+type model struct {
+	repo, revision string
+	// quantization, if set, chooses one of the repository's GGUF files.
+	quantization string
+}
 
 func parseName(name string) (model, error) {
 	repo, revision, pinned := strings.Cut(name, "@")
+	repo, quantization, chosen := strings.Cut(repo, ":")
+	if !chosen {
+		revision, quantization, chosen = strings.Cut(revision, ":")
+	}
 	if !pinned {
 		revision = "main"
 	}
 	// The cache joins a name's parts with "--", so a part that has it would be ambiguous.
-	if !repoPattern.MatchString(repo) || strings.Contains(repo, "--") || strings.Contains(repo, "..") || !isRelative(revision) {
-		return model{}, fmt.Errorf("%q is no model's name, which has the form owner/model or owner/model@revision", name)
+	if !repoPattern.MatchString(repo) || strings.Contains(repo, "--") || strings.Contains(repo, "..") || !isRelative(revision) ||
+		chosen && !quantizationPattern.MatchString(quantization) {
+		return model{}, fmt.Errorf("%q is no model's name, which has the form owner/model[:quantization][@revision]", name)
 	}
-	return model{repo, revision}, nil
+	return model{repo, revision, quantization}, nil
 }
 
 // isRelative reports whether a slash-separated name stays inside any folder that it is joined to.

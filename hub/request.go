@@ -30,16 +30,20 @@ type fileInfo struct {
 	size         int64
 }
 
-// send makes one request for a file. It follows redirects, but those of a HEAD only within the
-// hub, whose own answer describes the file. The token goes with the requests to the hub, and no others.
+// send makes one request for a file.
 func (f *fetch) send(ctx context.Context, method, file string, header http.Header) (*http.Response, error) {
+	escaped := strings.ReplaceAll(url.PathEscape(file), "%2F", "/")
+	return f.request(ctx, method, fmt.Sprintf("%s/resolve/%s/%s", f.repo, url.PathEscape(cmp.Or(f.commit, f.revision)), escaped), file, header)
+}
+
+// request asks for a path, which errors call file. It follows redirects, but those of a HEAD only within the
+// hub, whose own answer describes the file. The token goes with the requests to the hub, and no others.
+func (f *fetch) request(ctx context.Context, method, path, file string, header http.Header) (*http.Response, error) {
 	endpoint, err := url.Parse(cmp.Or(f.Endpoint, DefaultEndpoint))
 	if err != nil || endpoint.Host == "" {
 		return nil, fmt.Errorf("the hub's address %q is no URL", f.Endpoint)
 	}
-	escaped := strings.ReplaceAll(url.PathEscape(file), "%2F", "/")
-	address := fmt.Sprintf("%s/%s/resolve/%s/%s", strings.TrimRight(endpoint.String(), "/"), f.repo, url.PathEscape(cmp.Or(f.commit, f.revision)), escaped)
-	request, err := http.NewRequestWithContext(ctx, method, address, nil)
+	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(endpoint.String(), "/")+"/"+path, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -91,10 +95,14 @@ func (f *fetch) refusal(response *http.Response, file string) error {
 	}
 }
 
+func (f *fetch) withAnswerTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	timeout := cmp.Or(f.AnswerTimeout, DefaultTimeout)
+	return context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it has not answered in %v", timeout))
+}
+
 // describe asks the hub for a file's commit, hash and size.
 func (f *fetch) describe(ctx context.Context, file string) (fileInfo, error) {
-	timeout := cmp.Or(f.AnswerTimeout, DefaultTimeout)
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("it has not answered in %v", timeout))
+	ctx, cancel := f.withAnswerTimeout(ctx)
 	defer cancel()
 	response, err := f.send(ctx, http.MethodHead, file, http.Header{})
 	if err != nil {

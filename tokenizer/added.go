@@ -100,7 +100,7 @@ func (e *encoder) splitAdded(p piece, m *matcher, rest func(piece)) {
 		}
 		added, start, end := e.added.tokens[index], i, i+length
 		i = end - 1
-		if added.special && e.options.SpecialAsText || added.singleWord && insideWord(p.text, start, end) {
+		if added.special && e.isText(p, m, start, end) || added.singleWord && insideWord(p.text, start, end) {
 			continue
 		}
 		if added.stripLeft {

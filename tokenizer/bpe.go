@@ -3,14 +3,20 @@ package tokenizer
 import (
 	"bytes"
 	"fmt"
+	"math"
 	"slices"
 	"unicode/utf8"
 )
 
+// scoredBPE is the type of a model that has no list of merges. It joins the neighbors that make the token with the
+// highest score, and never makes one whose score is minus infinity.
+const scoredBPE = "ScoredBPE"
+
 // bpe starts from a word's characters, and merges neighbors in the order of its list of merges.
 type bpe struct {
 	vocabulary     *table
-	merges         uint32s // open addressing, with four numbers in a slot: left, right, rank (from 1, so 0 is free) and result
+	merges         uint32s  // open addressing, with four numbers in a slot: left, right, rank (from 1, so 0 is free) and result
+	scores         float64s // of a scoredBPE model, in place of merges
 	byteTokens     *byteTokens
 	unknown        int32 // or -1, which drops what is unknown
 	noUnknown      error // the vocabulary lacks the unknown token, which matters only to a text that needs it
@@ -21,7 +27,7 @@ type bpe struct {
 
 func newBPE(p modelParts) (_ model, err error) {
 	m := &bpe{
-		vocabulary: p.vocabulary, byteTokens: p.byteTokens(), unknown: -1, prefix: []byte(p.Model.Prefix), suffix: []byte(p.Model.Suffix),
+		vocabulary: p.vocabulary, scores: p.scores, byteTokens: p.byteTokens(), unknown: -1, prefix: []byte(p.Model.Prefix), suffix: []byte(p.Model.Suffix),
 		fuseUnknown: p.Model.FuseUnknown, ignoreMerges: p.Model.IgnoreMerges,
 	}
 	if p.Model.Unknown != "" {
@@ -68,6 +74,24 @@ func (m *bpe) slotOf(left, right int32) int {
 		}
 	}
 	return slot
+}
+
+// mergeOf returns the token that two others make, and the rank of that merge, which is 0 if there is none.
+func (m *bpe) mergeOf(left, right int32) (rank uint32, result int32) {
+	if m.scores == nil {
+		slot := m.slotOf(left, right)
+		return m.merges.at(slot + 2), int32(m.merges.at(slot + 3))
+	}
+	result = m.vocabulary.findJoined(m.vocabulary.text(left), m.vocabulary.text(right))
+	if result < 0 || math.IsInf(m.scores.at(int(result)), -1) {
+		return 0, 0
+	}
+	// The bits of a negative float rise as it falls. Those of the others are turned around to come before them.
+	score := float32(m.scores.at(int(result)))
+	if score < 0 {
+		return math.Float32bits(score), result
+	}
+	return 1<<31 - math.Float32bits(score)&math.MaxInt32, result
 }
 
 // A symbol is a token in a linked list, with the merge that would join it to the next.
@@ -149,8 +173,7 @@ func (m *bpe) merge(scratch *modelScratch) {
 		s := &symbols[i]
 		s.rank = 0
 		if int(s.next) < len(symbols) {
-			slot := m.slotOf(s.id, symbols[s.next].id)
-			s.rank, s.result = m.merges.at(slot+2), int32(m.merges.at(slot+3))
+			s.rank, s.result = m.mergeOf(s.id, symbols[s.next].id)
 		}
 		if s.rank != 0 {
 			queue.push(uint64(s.rank)<<32 | uint64(i))

@@ -21,6 +21,7 @@ type encoder struct {
 	*Tokenizer
 	options  Options
 	texts    []string
+	trusted  []Span // see EncodePrompt
 	tokens   []token
 	boundary int // where the tokens of the text being read start
 	words    int32
@@ -66,6 +67,11 @@ func (t *Tokenizer) tokenize(texts []string, needed int, options Options) (*enco
 			return nil, err
 		}
 	}
+	e := t.newEncoder(texts, options)
+	return e, e.run(needed)
+}
+
+func (t *Tokenizer) newEncoder(texts []string, options Options) *encoder {
 	e, ok := t.encoders.Get().(*encoder)
 	if !ok {
 		e = &encoder{Tokenizer: t, stages: make([]stage, len(t.splitters))}
@@ -74,7 +80,7 @@ func (t *Tokenizer) tokenize(texts []string, needed int, options Options) (*enco
 		}
 	}
 	e.options, e.texts = options, append(e.texts[:0], texts...)
-	return e, e.run(needed)
+	return e
 }
 
 func checkUTF8(text string) error {
@@ -139,6 +145,7 @@ func (e *encoder) read(text string, lookAhead int) {
 
 func (e *encoder) release() {
 	clear(e.texts)
+	e.trusted = nil
 	if cap(e.input.text) <= maxPooledBytes && e.err == nil {
 		e.encoders.Put(e)
 	}

@@ -5,11 +5,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+
+	"github.com/ebb/ebb/internal/format/gguf"
 )
 
 // Load reads a tokenizer.json, a vocab.txt, a vocab.json with the merges.txt in its folder, or a folder that has
 // one of these, preferring them in that order. The last two take their settings from tokenizer_config.json.
+// It also reads the tokenizer in a GGUF file.
 func Load(path string, allocate Allocator) (*Tokenizer, error) {
+	if gguf.Is(path) {
+		return loadGGUF(path, allocate)
+	}
 	path, err := findFile(path)
 	if err != nil {
 		return nil, err

@@ -28,7 +28,9 @@ type modelParts struct {
 	memory     *memory
 }
 
-var models = map[string]func(modelParts) (model, error){"WordPiece": newWordPiece, "WordLevel": newWordLevel, "BPE": newBPE, "Unigram": newUnigram}
+var models = map[string]func(modelParts) (model, error){
+	"WordPiece": newWordPiece, "WordLevel": newWordLevel, "BPE": newBPE, scoredBPE: newBPE, "Unigram": newUnigram,
+}
 
 func (p modelParts) unknownID() (int32, error) {
 	id := p.vocabulary.find([]byte(p.Model.Unknown))

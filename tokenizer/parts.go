@@ -12,7 +12,7 @@ import (
 type Parts struct {
 	Model Model
 	// Tokens calls add for each token of the vocabulary, and stops at the first error. It runs twice, to size
-	// the tables and to fill them, so that nothing has to be held in between. Only Unigram uses the scores.
+	// the tables and to fill them, so that nothing has to be held in between. Unigram and ScoredBPE use the scores.
 	Tokens func(add func(id int32, text []byte, score float64) error) error
 	// Merges lists BPE's merges in the same way, from the first to be applied to the last.
 	Merges func(add func(left, right []byte) error) error
@@ -27,7 +27,7 @@ type Step map[string]any
 
 // Model says how a word is divided into tokens.
 type Model struct {
-	Type         string `json:"type"`                      // WordPiece, BPE, Unigram or WordLevel
+	Type         string `json:"type"`                      // WordPiece, BPE, Unigram, WordLevel, or ScoredBPE, which is SentencePiece's BPE
 	Unknown      string `json:"unk_token"`                 // stands for what the vocabulary lacks
 	UnknownID    *int32 `json:"unk_id"`                    // the same, for Unigram
 	Prefix       string `json:"continuing_subword_prefix"` // marks a token that continues a word
@@ -79,6 +79,9 @@ func (t *Tokenizer) build(parts Parts, c census) (err error) {
 	if t.decoders, err = newDecoders(parts.Decoder); err != nil {
 		return fmt.Errorf("decoder: %w", err)
 	}
+	if t.spelling, err = newSpelling(parts.Decoder); err != nil {
+		return fmt.Errorf("decoder: %w", err)
+	}
 	newModel, ok := models[parts.Model.Type]
 	if !ok {
 		return fmt.Errorf("model: %w", unsupported(parts.Model.Type))
@@ -113,14 +116,18 @@ func (c *census) add(id int32, textBytes int) {
 	c.count, c.size, c.textBytes = c.count+1, max(c.size, int(id)+1), c.textBytes+textBytes
 }
 
+func checkToken(id int32, text []byte) error {
+	if id < 0 || !utf8.Valid(text) {
+		return fmt.Errorf("token %.100q with id %d: it must be UTF-8, and its id cannot be negative", text, id)
+	}
+	return nil
+}
+
 func readVocabulary(parts Parts, c census, m *memory) (vocabulary *table, scores float64s, err error) {
 	if c.count == 0 && parts.Tokens != nil {
 		err = parts.Tokens(func(id int32, text []byte, _ float64) error {
-			if id < 0 || !utf8.Valid(text) {
-				return fmt.Errorf("token %q with id %d: it must be UTF-8, and its id cannot be negative", text, id)
-			}
 			c.add(id, len(text))
-			return nil
+			return checkToken(id, text)
 		})
 	}
 	count, size, textBytes := c.count, c.size, c.textBytes
@@ -135,7 +142,7 @@ func readVocabulary(parts Parts, c census, m *memory) (vocabulary *table, scores
 	if vocabulary, err = newTable(m, count, size, textBytes); err != nil {
 		return nil, nil, err
 	}
-	if parts.Model.Type == "Unigram" {
+	if parts.Model.Type == "Unigram" || parts.Model.Type == scoredBPE {
 		allocated, err := m.zeroed(8 * size)
 		if err != nil {
 			return nil, nil, err

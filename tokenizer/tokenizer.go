@@ -1,6 +1,6 @@
 // Package tokenizer turns text into a model's token ids and back, as Hugging Face's tokenizers library does.
 //
-// [Load] reads tokenizer.json or a model's folder, and [New] builds a tokenizer from its [Parts].
+// [Load] reads tokenizer.json, a GGUF file or a model's folder, and [New] builds a tokenizer from its [Parts].
 // The vocabulary is kept in flat tables, which an [Allocator] can place inside a memory budget.
 package tokenizer
 
@@ -20,6 +20,7 @@ type Tokenizer struct {
 	splitters    []splitter
 	post         postProcessor
 	decoders     []decoder
+	spelling     spelling
 	encoders     sync.Pool    // of *encoder
 	tablesInUse  sync.RWMutex // keeps Close from freeing the tables under a reader
 	tablesMemory memory

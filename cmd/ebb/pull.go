@@ -99,13 +99,13 @@ func (c *commonFlags) hubClient(command *cobra.Command) *hub.Client {
 	return client
 }
 
-// fetch returns the folder that has the chosen files of a model on the hub. A word that is not a name on the hub
-// is a path, and is returned as it is.
+// fetch returns the folder that has the chosen files of a model on the hub, or the GGUF file that its name
+// chooses. A word that is not a name on the hub is a path, and is returned as it is.
 func (c *commonFlags) fetch(command *cobra.Command, word string, choice hub.Choice) (string, error) {
 	if !hub.IsName(word) {
 		return word, nil
 	}
-	folder, err := c.hubClient(command).Fetch(command.Context(), word, choice)
+	folder, err := c.hubClient(command).FetchModel(command.Context(), word, choice)
 	if err != nil {
 		return "", fmt.Errorf("no such file or folder, and from the hub: %w", err)
 	}
