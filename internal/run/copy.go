@@ -35,7 +35,7 @@ func (s *scope) pushClone(h *handle, operands []operand) error {
 	source := operands[0]
 	h.boxShape = source.boxShape
 	if s.wantedGradients(operands) != nil {
-		h.origin.Store(source.origin.Load())
+		h.setOrigin(source.origin.Load())
 	}
 	work := s.newTask("Clone", h.storage.size)
 	declare(&work.Instruction, operands)

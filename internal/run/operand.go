@@ -12,6 +12,8 @@ type operand struct {
 	*handle
 	// moved means that the call has released the tensor, and sole that nothing else refers to its storage.
 	moved, sole bool
+	// tape is the record that the call holds for the tensor, so that it outlasts a move, or nil.
+	tape *record
 }
 
 // take makes operands of a call's tensors, and releases those that were moved. If it fails, they all stay usable.
@@ -23,6 +25,9 @@ func (rt *Runtime) take(call string, operands []operand, tensors ...*Tensor) err
 			return err
 		}
 		operands[i].handle = t.handle
+		if from := t.handle.origin.Load(); from.hold() {
+			operands[i].tape = from.record
+		}
 	}
 	for i := range operands {
 		if o := &operands[i]; o.state.Load() == moving && o.state.CompareAndSwap(moving, released) {
@@ -54,6 +59,9 @@ func giveBack(operands []operand) {
 		} else if o.handle != nil {
 			o.storage.unref()
 		}
+		if o.tape != nil {
+			o.tape.letGo()
+		}
 	}
 }
 
@@ -74,6 +82,7 @@ func restoreMoved(operands []operand) {
 			o.owner.excused.Store(true)
 			o.owner.register()
 		}
+		o.setOrigin(o.origin.Load())
 		o.owner.link(o.handle)
 	}
 }
@@ -82,7 +91,7 @@ func restoreMoved(operands []operand) {
 func (o *operand) transfer() *storage {
 	st := o.storage
 	o.shareAgain()
-	*o = operand{}
+	*o = operand{tape: o.tape}
 	return st
 }
 

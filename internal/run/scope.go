@@ -153,6 +153,7 @@ func (s *scope) end(leaked bool) {
 				s.rt.leaked(h)
 			}
 			h.storage.unref()
+			h.letGoOfOrigin()
 		}
 		h = next
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -19,9 +20,12 @@ type record struct {
 	backward *plan.Backward
 	graph    *Graph // or nil for an operator
 	from     []*origin
+	held     []*record      // those of from that count it among their holders
 	shapes   []tensor.Shape // of its results
 	saved    []*handle
 	versions []uint32
+	// holders counts the tensors, later records and calls under way that a gradient could come from.
+	holders atomic.Int32
 }
 
 // An origin is one result of a record.
@@ -37,6 +41,9 @@ func (t *Tensor) RequireGrad() *Tensor {
 	}
 	return t
 }
+
+// RequiresGrad reports whether t was marked with RequireGrad, or computed from such a tensor.
+func (t *Tensor) RequiresGrad() bool { return !t.missing() && t.handle.origin.Load() != nil }
 
 // RecordGradients says whether the scope's calls go on the tape.
 func (s *Scope) RecordGradients(on bool) { s.state.noGradients.Store(!on) }
@@ -63,11 +70,17 @@ func (s *scope) wantedGradients(operands []operand) (wanted []int) {
 // record puts a forward half that has run on the tape, and keeps what its backward half reads.
 func (s *Scope) record(v *Invocation, outputs []*Tensor) {
 	r := &record{serial: s.state.rt.recordedCalls.Add(1), name: cmp.Or(v.recordAs, v.Name), backward: v.Plan.Backward, graph: v.Graph}
+	r.holders.Store(1)
+	defer r.letGo()
 	if v.recordAs != "" {
 		r.graph = nil // that of a named call may close at any time, and has nothing that the backward half needs
 	}
 	for _, i := range v.Terms.Gradients {
-		r.from = append(r.from, v.operands[i].origin.Load())
+		from := v.operands[i].origin.Load()
+		r.from = append(r.from, from)
+		if from.hold() {
+			r.held = append(r.held, from.record)
+		}
 	}
 	for _, i := range r.backward.Saved {
 		var h *handle
@@ -84,7 +97,7 @@ func (s *Scope) record(v *Invocation, outputs []*Tensor) {
 	for i, out := range outputs[:v.Results] {
 		r.shapes = append(r.shapes, out.handle.layout.Shape)
 		if slices.Contains(r.backward.Seeded, i) {
-			out.handle.origin.Store(&origin{r, i})
+			out.handle.setOrigin(&origin{r, i})
 		}
 	}
 }

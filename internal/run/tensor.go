@@ -31,6 +31,7 @@ type handle struct {
 	owner          *scope
 	previous, next *handle                // in the owner's list
 	origin         atomic.Pointer[origin] // if it requires a gradient
+	holdsOrigin    atomic.Bool            // it counts among the holders of its origin's record
 	madeAt         *stack
 	consumer       string        // the call that it was moved into, under the owner's lock
 	boxShape       *tensor.Shape // of a boxed value, whose layout is that of its bytes
@@ -56,6 +57,7 @@ func (h *handle) view() *handle {
 func (h *handle) drop() {
 	h.owner.unlink(h)
 	h.storage.unref()
+	h.letGoOfOrigin()
 }
 
 func (t *Tensor) missing() bool { return t == nil || t.handle == nil }
@@ -164,7 +166,8 @@ func (t *Tensor) Keep() *Tensor {
 	}
 	s, h := rt.newScope(&scope{ctx: context.Background(), account: new(admit.Account), kept: true}), t.handle.view()
 	operands[0].transfer()
-	h.origin.Store(t.handle.origin.Load())
+	h.setOrigin(t.handle.origin.Load())
+	giveBack(operands[:])
 	return s.adopt(h)
 }
 
