@@ -48,6 +48,12 @@ func (d *Descent) Plan(s *Scope, loss *Program, inputs ...*Tensor) (*Plan, error
 	return newPlan(s.core().Runtime(), r, err)
 }
 
+// PlanApply says what Apply would take.
+func (d *Descent) PlanApply(s *Scope, gradients ...*Tensor) (*Plan, error) {
+	r, err := d.core().PlanApply(s.core(), inner(gradients))
+	return newPlan(s.core().Runtime(), r, err)
+}
+
 // Apply updates the parameters from a gradient for each, as [Scope.Grad] returns them.
 func (d *Descent) Apply(s *Scope, gradients ...*Tensor) error {
 	return d.core().Apply(s.core(), inner(gradients))

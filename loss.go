@@ -3,19 +3,29 @@ package ebb
 import (
 	"fmt"
 
+	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run/exec"
 )
 
-// CrossEntropy returns the mean cross-entropy of the softmax of some scores, whose last axis
-// is the classes, against Int32 or Int64 labels that have the shape of the other axes.
+// ignoredLabel is PyTorch's mark for a label that is left out of the loss.
+const ignoredLabel = -100
+
+// CrossEntropy returns the mean cross-entropy of the softmax of some scores, whose last axis is the classes.
+// Int32 or Int64 labels are classes, and have the shape of the other axes. Those that are -100 are left
+// out of the mean. Float32 labels have the shape of the scores, and are the probability of each class.
 func (s *Scope) CrossEntropy(scores, labels *Tensor) *Tensor {
-	if shape := scores.Shape(); len(shape) > 2 && tensor.Shape(shape[:len(shape)-1]).Equal(labels.Shape()) {
+	shape := tensor.Shape(scores.Shape())
+	if labels.DType() == Float32 && len(shape) > 1 && shape.Equal(labels.Shape()) {
+		logs := s.apply("CrossEntropy", exec.Op{Name: "LogSoftmax", Attrs: graph.Of("axis", -1)}, scores)
+		return s.Neg(s.Mean(s.Sum(s.Mul(logs.Move(), labels).Move(), -1).Move()).Move())
+	}
+	if len(shape) > 2 && shape[:len(shape)-1].Equal(labels.Shape()) {
 		scores, labels = s.Reshape(scores, -1, shape[len(shape)-1]).Move(), s.Reshape(labels, -1).Move()
 	} else if len(shape) > 2 && labels.Shape() != nil {
 		return s.refuse("CrossEntropy", fmt.Errorf("labels %v do not suit scores %v", labels, scores), scores, labels)
 	}
-	return s.apply("CrossEntropy", exec.Op{Name: "SoftmaxCrossEntropyLoss"}, scores, labels)
+	return s.apply("CrossEntropy", exec.Op{Name: "SoftmaxCrossEntropyLoss", Attrs: graph.Of("ignore_index", ignoredLabel)}, scores, labels)
 }
 
 // MeanSquaredError returns the mean of the squared differences. The target may be of any type.

@@ -2,7 +2,8 @@
 //
 // A checkpoint is a safetensors file. Each weight is stored under its name, and the optimizer's state for the
 // weight NAME under "optimizer.momentum.NAME" and "optimizer.square.NAME". The metadata has the keys
-// "ebb.version", which is 1, "ebb.random", "ebb.steps", "ebb.position" and "ebb.order".
+// "ebb.version", which is 1, "ebb.random", "ebb.steps", "ebb.position" and "ebb.order", and a key that
+// starts with "ebb.identity." or "ebb.note." for each entry of a training's Identity and Notes.
 package checkpoint
 
 import (
@@ -10,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"maps"
 	"os"
 	"slices"
@@ -20,6 +22,7 @@ import (
 	"github.com/ebb/ebb/data"
 	"github.com/ebb/ebb/internal/format/safetensors"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/optim"
 )
@@ -29,6 +32,7 @@ const (
 
 	versionKey, randomKey, stepsKey, positionKey, orderKey = "ebb.version", "ebb.random", "ebb.steps", "ebb.position", "ebb.order"
 	statePrefix                                            = "optimizer."
+	identityPrefix, notePrefix                             = "ebb.identity.", "ebb.note."
 )
 
 // Training is what a checkpoint holds. Any field but Weights may be nil, and is then neither saved nor loaded.
@@ -42,6 +46,11 @@ type Training struct {
 	Data    *data.Loader
 	// Batches takes the place of Data, for examples that no loader reads.
 	Batches Batches
+	// Identity describes what the run depends on and the file does not hold, such as "frozen weights" with
+	// [ebb.Trainable.FrozenDigest]. Load refuses a file that has another value for one of its keys.
+	Identity map[string]string
+	// Notes are saved for the caller, who gets them back from [Describe].
+	Notes map[string]string
 }
 
 // Batches is a position in a sequence of batches. Its methods are those of [data.Loader].
@@ -94,6 +103,11 @@ func (t Training) Save(file string) error {
 	if t.batches() != nil {
 		header.Metadata[positionKey], header.Metadata[orderKey] = fmt.Sprint(t.batches().Position()), t.batches().Order()
 	}
+	for prefix, entries := range map[string]map[string]string{identityPrefix: t.Identity, notePrefix: t.Notes} {
+		for name, value := range entries {
+			header.Metadata[prefix+name] = value
+		}
+	}
 	names := slices.Sorted(maps.Keys(tensors))
 	for _, name := range names {
 		err = cmp.Or(err, tensors[name].Err(), header.Add(name, tensors[name].DType(), tensors[name].Shape()))
@@ -113,35 +127,22 @@ func (t Training) Save(file string) error {
 	})
 }
 
-// Load restores a checkpoint, or the weights alone from any safetensors file. It checks that
-// the whole file matches t before it changes anything. A missing file is [os.ErrNotExist].
+// Load restores a checkpoint. From a safetensors file that is no checkpoint it reads just the weights, as
+// [LoadWeights] does. It checks that the whole file matches t before it changes anything. A missing file is [os.ErrNotExist].
 func (t Training) Load(file string) error {
-	f, err := os.Open(file)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	if err := t.load(f); err != nil {
-		return fmt.Errorf("%s: %w", file, err)
-	}
-	return nil
+	return withHeader(file, func(f *os.File, header *safetensors.Header) error {
+		if header.Metadata[versionKey] == "" && header.Metadata[stepsKey] == "" {
+			return loadWeights(f, header, t.Weights)
+		}
+		return t.load(f, header)
+	})
 }
 
-func (t Training) load(f *os.File) error {
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	header, err := safetensors.Read(f, info.Size())
-	if err != nil {
-		return err
-	}
-	if v := cmp.Or(header.Metadata[versionKey], version); v != version {
-		return fmt.Errorf("it has version %q of the format, and this ebb reads %s: upgrade ebb", v, version)
-	}
+func (t Training) load(f *os.File, header *safetensors.Header) error {
+	t.dropUnusedState(header)
 	tensors, err := t.tensors()
 	counts, countErr := t.counts(header.Metadata)
-	if err := cmp.Or(err, countErr, t.match(header, tensors)); err != nil {
+	if err := cmp.Or(err, countErr, t.match(header, tensors), t.checkIdentity(header.Metadata)); err != nil {
 		return err
 	}
 	for name, x := range tensors {
@@ -164,6 +165,25 @@ func (t Training) load(f *os.File) error {
 	return nil
 }
 
+// dropUnusedState takes out of a header the optimizer's state for weights that cannot be trained. Earlier
+// releases trained the constants that normalize a model's input.
+func (t Training) dropUnusedState(header *safetensors.Header) {
+	if t.Optimizer == nil {
+		return
+	}
+	parameters, _, _ := t.Optimizer.State()
+	for name, w := range t.Weights {
+		before := len(header.Tensors)
+		if !(*run.Tensor)(w).RequiresGrad() && !slices.Contains(parameters, w) {
+			delete(header.Tensors, statePrefix+"momentum."+name)
+			delete(header.Tensors, statePrefix+"square."+name)
+		}
+		if len(header.Tensors) < before {
+			slog.Warn("the checkpoint's run trained a constant, which from now on keeps the value that it has there", "name", name)
+		}
+	}
+}
+
 func (t Training) counts(metadata map[string]string) (counts map[string]uint64, err error) {
 	counts = map[string]uint64{}
 	for key, wanted := range map[string]bool{stepsKey: t.Optimizer != nil, randomKey: t.Runtime != nil, positionKey: t.batches() != nil} {
@@ -183,7 +203,7 @@ func (t Training) match(header *safetensors.Header, tensors map[string]*ebb.Tens
 		x := tensors[name]
 		switch e, found := header.Tensors[name]; {
 		case !found:
-			return fmt.Errorf("it has no tensor %q, so it is for another model or optimizer", name)
+			return fmt.Errorf("it has no tensor %q, so it is for another model, optimizer or choice of frozen weights", name)
 		case e.Type != safetensors.TypeName(x.DType()) || !slices.Equal(e.Shape, x.Shape()):
 			return errors.Join(fmt.Errorf("its tensor %q is %q%v, and should be %v", name, e.Type, e.Shape, x), x.Err())
 		case e.Offsets[1]-e.Offsets[0] != int64(tensor.Bytes(x.DType(), tensor.Shape(e.Shape).Len())):
@@ -192,7 +212,7 @@ func (t Training) match(header *safetensors.Header, tensors map[string]*ebb.Tens
 	}
 	for _, name := range slices.Sorted(maps.Keys(header.Tensors)) {
 		if tensors[name] == nil && (t.Optimizer != nil || !strings.HasPrefix(name, statePrefix)) {
-			return fmt.Errorf("it also has a tensor %q, so it is for another model or optimizer", name)
+			return fmt.Errorf("it also has a tensor %q, so it is for another model, optimizer or choice of frozen weights", name)
 		}
 	}
 	return nil

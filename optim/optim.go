@@ -159,6 +159,15 @@ func (o *Optimizer) Apply(s *ebb.Scope, gradients ...*ebb.Tensor) error {
 	return o.withDescent(1, func(d *ebb.Descent) error { return d.Apply(s, gradients...) })
 }
 
+// PlanApply returns the plan that Apply would follow, without running it.
+func (o *Optimizer) PlanApply(s *ebb.Scope, gradients ...*ebb.Tensor) (plan *ebb.Plan, err error) {
+	err = o.withDescent(0, func(d *ebb.Descent) (err error) {
+		plan, err = d.PlanApply(s, gradients...)
+		return err
+	})
+	return plan, err
+}
+
 // Steps returns how many steps have succeeded.
 func (o *Optimizer) Steps() int {
 	o.mu.Lock()

@@ -88,7 +88,7 @@ func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.
 		return l.inputs.Hint(err)
 	}
 	began := time.Now()
-	freePlanningMemory(l.plan, l.rt)
+	freePlanningMemory(l.plan, l.rt.Stats().Budget)
 	l.took += time.Since(began)
 	s := l.rt.Scope(ctx)
 	defer func() { err = errors.Join(err, s.Close()) }()

@@ -19,9 +19,9 @@ func setGCPercent(percent int) {
 // freePlanningMemory returns the planner's garbage and code pages to the system, if the run will
 // fill the budget. Planning for a tight budget uses the most of both, and they could push the
 // process past its allowed overhead.
-func freePlanningMemory(p *ebb.Plan, rt *ebb.Runtime) {
+func freePlanningMemory(p *ebb.Plan, budget int64) {
 	const planningBytes = 8 * ebb.MiB
-	if p.Peak+planningBytes >= rt.Stats().Budget {
+	if p.Peak+planningBytes >= budget {
 		debug.FreeOSMemory()
 		host.ShedCode()
 	}

@@ -49,6 +49,13 @@ func (p *progress) show(step, steps int, label string) {
 	fmt.Fprintf(p.w, format, fmt.Sprintf("[%s%s] %s", strings.Repeat("#", done), strings.Repeat(" ", width-done), label))
 }
 
+// clear erases the bar from a terminal, so that a line can be printed. The next step draws it again.
+func (p *progress) clear() {
+	if p.terminal && !p.shown.IsZero() {
+		fmt.Fprint(p.w, "\r\x1b[K")
+	}
+}
+
 func (p *progress) finish() {
 	if p.terminal && !p.shown.IsZero() {
 		fmt.Fprintln(p.w)

@@ -3,40 +3,19 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/cmd/ebb/internal/training"
-	"github.com/ebb/ebb/internal/run/timing"
-	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/optim"
 )
-
-type trainResult struct {
-	Examples   int       `json:"examples"`
-	Features   []string  `json:"features"`
-	Classes    []string  `json:"classes"`
-	Ranks      int       `json:"ranks"`
-	Losses     []float32 `json:"losses"`
-	Median     float64   `json:"median_step_ms"`
-	Peak       int64     `json:"peak_bytes"`
-	Resident   int64     `json:"peak_resident_bytes,omitempty"`
-	Recomputed int       `json:"recomputed_operators"`
-}
-
-func (r *trainResult) print(w io.Writer) {
-	if len(r.Losses) == 0 {
-		fmt.Fprintln(w, "the checkpoint has taken all the steps already")
-		return
-	}
-	fmt.Fprintf(w, "loss from %.5g to %.5g in %d steps, median step %.1f ms, peak %s\n", r.Losses[0], r.Losses[len(r.Losses)-1], len(r.Losses), r.Median, size(r.Peak))
-}
 
 type trainFlags struct {
 	fileFlags
@@ -69,6 +48,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 	t.text.register(flags)
 	choose(flags, &t.onnx.Loss, "loss", "cross-entropy", map[string]training.Loss{
 		"cross-entropy": training.CrossEntropy, "mse": training.MeanSquaredError, "mean-squared-error": training.MeanSquaredError,
+		"bce": training.BinaryCrossEntropy, "binary-cross-entropy": training.BinaryCrossEntropy,
 	})
 	choose(flags, &t.method, "optimizer", "sgd", map[string]func(float64) optim.Method{
 		"sgd":     func(m float64) optim.Method { return optim.SGD{Momentum: m} },
@@ -77,34 +57,62 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 		"rmsprop": func(m float64) optim.Method { return optim.RMSProp{Momentum: m} },
 	})
 	choose(flags, &t.Schedule, "schedule", "constant", map[string]func(int) optim.Schedule{"constant": nil, "cosine": optim.Cosine, "linear": optim.Linear})
+	flags.IntVar(&t.Warmup, "warmup", 0, "raise the learning rate from 0 over the first `N` steps, before the schedule starts")
 	flags.Float64Var(&t.Optimizer.Rate, "lr", 0.001, "the learning rate")
 	flags.Float64Var(&t.momentum, "momentum", 0, "the momentum, or Adam's first beta, which is 0.9 unless given")
 	flags.Float64Var(&t.Optimizer.WeightDecay, "weight-decay", 0, "the weight decay")
 	flags.Float64Var(&t.Optimizer.ClipNorm, "clip-norm", 0, "limit the norm of all gradients together")
-	flags.IntVar(&t.Batch, "batch", 32, "examples in a step")
+	flags.IntVar(&t.Batch, "batch", 32, "examples in a batch")
+	flags.IntVar(&t.Accumulate, "accumulate", 1, "average the gradients of `N` batches for each step")
 	flags.IntVar(&t.Steps, "steps", 0, "stop after that many steps")
 	flags.IntVar(&t.Epochs, "epochs", 0, "stop after that many passes over the data (1, if --steps is not given either)")
 	flags.BoolVar(&t.noShuffle, "no-shuffle", false, "take the examples in their order")
-	flags.Uint64Var(&t.Seed, "seed", 0, "the seed of shuffling and dropout")
-	flags.StringArrayVar(&t.onnx.Freeze, "freeze", nil, "do not train the weights whose names match a `PATTERN`, in which * matches any text (repeatable)")
-	flags.StringVarP(&t.Output, "output", "o", "", "save the trained model, in inference mode, to an ONNX `FILE`")
+	flags.Uint64Var(&t.Seed, "seed", 0, "the seed of shuffling, dropout and new weights")
+	flags.StringArrayVar(&t.onnx.Train, "train", nil, "train only the weights that match a `PATTERN`: the name of a weight or a layer, in which * matches any text, or layer:N..M (repeatable)")
+	flags.StringArrayVar(&t.onnx.Freeze, "freeze", nil, "do not train the weights that match a `PATTERN`, as for --train (repeatable)")
+	flags.BoolVar(&t.onnx.NewHead, "new-head", false, "replace the last layer by a new one, with an output for each class of the examples")
+	flags.BoolVar(&t.DryRun, "dry-run", false, "say what was read, what would be trained and the least budget, and stop")
+	flags.StringVarP(&t.Output, "output", "o", "", "save the trained model, or with validation the best one, to an ONNX `FILE`, or to a folder for a text model")
+	flags.StringVar(&t.Log, "log", "", "write the losses to a CSV `FILE`, and their plot to an SVG file beside it")
 	flags.StringVar(&t.Checkpoint, "checkpoint", "", "resume from a safetensors `FILE` if it exists, and save to it now and then, on Ctrl-C and at the end")
 	flags.DurationVar(&t.Interval, "checkpoint-every", 5*time.Minute, "how often to save the checkpoint")
 	t.registerReport(flags)
 }
 
-func (t *trainFlags) validate(*cobra.Command, []string) error {
+func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
 	const maxCount = 1 << 30
 	switch {
 	case t.data.path == "":
 		return errors.New("name the examples with --data")
 	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > maxCount:
 		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", maxCount)
+	case t.Accumulate < 1 || t.Warmup < 0 || max(t.Accumulate, t.Warmup) > maxCount:
+		return fmt.Errorf("--accumulate should be from 1, and --warmup from 0, to %d", maxCount)
 	case t.Steps == 0 && t.Epochs == 0:
 		t.Epochs = 1
 	}
-	t.Shuffle, t.Optimizer.Method = !t.noShuffle, t.method(t.momentum)
-	return t.data.validate()
+	return errors.Join(t.data.validate(), t.checkPaths(args[0]))
+}
+
+// checkPaths refuses to write one file over another that the command names. Only the trained model may replace the model.
+func (t *trainFlags) checkPaths(model string) error {
+	files := [][2]string{{"--data", t.data.path}, {"the model", model}, {"-o", t.Output}, {"--checkpoint", t.Checkpoint}, {"--report", t.report}}
+	if t.Log != "" {
+		files = append(files, [2]string{"--log", t.Log}, [2]string{"the plot of --log", training.PlotFile(t.Log)})
+	}
+	users := map[string]string{}
+	for _, file := range files {
+		user := file[0]
+		path, err := filepath.Abs(atomicfile.Target(file[1]))
+		if info, statErr := os.Stat(path); file[1] == "" || err != nil || statErr == nil && !info.Mode().IsRegular() {
+			continue
+		}
+		if other := users[path]; other != "" && (other != "the model" || user != "-o") {
+			return fmt.Errorf("%s is both %s and %s", file[1], other, user)
+		}
+		users[path] = user
+	}
+	return nil
 }
 
 func trainCommand(common *commonFlags) *cobra.Command {
@@ -123,52 +131,4 @@ func trainCommand(common *commonFlags) *cobra.Command {
 	}
 	t.register(command.Flags())
 	return command
-}
-
-// task chooses what kind of thing to train.
-func (t *trainFlags) task(c *cobra.Command, common *commonFlags, model string) (training.Task, error) {
-	task, err := t.text.task(c, common, model, &t.data)
-	if task != nil || err != nil {
-		return task, err
-	}
-	t.onnx.File, t.onnx.Open = modelFile(model), t.data.open
-	return &t.onnx, nil
-}
-
-func (t *trainFlags) run(c *cobra.Command, common *commonFlags, model string) (err error) {
-	if t.Task, err = t.task(c, common, model); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, t.Task.Close()) }()
-	common.precision = ebb.PrecisionFloat32 // for validation too
-	rt, err := common.runtime(ebb.WithSeed(t.Seed))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, rt.Close()) }()
-	result, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
-	t.Summarized = func(s training.Summary) {
-		result.Examples, result.Features, result.Classes = s.Examples, s.Features, s.Classes
-		for _, line := range s.Lines {
-			fmt.Fprintf(c.ErrOrStderr(), "%-14s%s\n", line.Heading+":", printable(line.Text))
-		}
-	}
-	t.Planned = func(p *ebb.Plan) error {
-		result.Recomputed = p.Recomputed
-		defer freePlanningMemory(p, rt)
-		return saveReport(t.report, p)
-	}
-	t.Stepped = func(step, steps int, loss float32, took time.Duration) {
-		result.Losses = append(result.Losses, loss)
-		times.Add(took)
-		bar.show(step, steps, fmt.Sprintf("step %d of %d, loss %.5g", step, steps, loss))
-	}
-	t.Warn = func(message string) { fmt.Fprintln(c.ErrOrStderr(), "ebb: warning:", printable(message)) }
-	err = t.Run(c.Context(), rt)
-	bar.finish()
-	if err != nil {
-		return err
-	}
-	result.Ranks, result.Median, result.Peak, result.Resident = t.Group.Size(), milliseconds(times.Median()), rt.Stats().Peak, host.PeakResident()
-	return common.report(c, result, result.print)
 }

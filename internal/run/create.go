@@ -52,7 +52,12 @@ func (s *Scope) create(method string, t tensor.DType, shape []int, when filling,
 		return s.Refuse(method, err)
 	}
 	st, work := h.storage, state.newTask(method, h.storage.size)
-	write := func() error { return state.rt.Device.Fill(st.data, fill) }
+	write := func() error {
+		if state.rt.Config.Rehearsal.skipsFilling(st.size) {
+			return nil
+		}
+		return state.rt.Device.Fill(st.data, fill)
+	}
 	work.Write(&st.variable)
 	work.run = func() error { return work.allocate(st, write) }
 	st.ref() // its scope may close meanwhile

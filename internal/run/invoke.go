@@ -137,6 +137,9 @@ func (v *Invocation) choosePlan(job *exec.Job, inputs []exec.Value) error {
 		rt.Use(job, p, inputs)
 		return err
 	}
+	if r := rt.Config.Rehearsal; r != nil && v.PlanOnly {
+		return r.plan(v, cmp.Or(v.Program, v.Graph.Program), inputs)
+	}
 	job.Verify = v.Graph.verify
 	if err := rt.Choose(job, cmp.Or(v.Program, v.Graph.Program), inputs, v.Terms); err != nil || !v.PlanOnly {
 		return err

@@ -50,6 +50,8 @@ type Config struct {
 	Precision               Precision
 	// Operators are the user's own.
 	Operators []op.Custom
+	// Rehearsal, if set, makes the runtime one that only finds the least budget.
+	Rehearsal *Rehearsal
 	// Open, if set, opens the device that takes the CPU's place.
 	Open func(cpu device.Device) (device.Device, error)
 }
@@ -105,7 +107,11 @@ func New(config Config) (*Runtime, error) {
 		config.Budget = d.Free()
 	}
 	config.Slack = min(config.Slack, config.Budget/4)
-	executor, err := exec.New(d, config.Config)
+	limits := config.Config
+	if config.Rehearsal != nil {
+		limits.Budget = rehearsalBudget
+	}
+	executor, err := exec.New(d, limits)
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}
@@ -114,8 +120,11 @@ func New(config Config) (*Runtime, error) {
 		Customs: customs, named: namedGraphs{graphs: map[string]*Graph{}},
 		scopes: map[*scope]struct{}{}, graphs: map[*Graph]struct{}{},
 		engine: engine.New(engine.Config{
-			Workers: config.Threads, Synchronous: config.Synchronous, MaxQueued: maxQueued, MaxBytes: config.Budget, Closed: ErrClosed,
+			Workers: config.Threads, Synchronous: config.Synchronous, MaxQueued: maxQueued, MaxBytes: limits.Budget, Closed: ErrClosed,
 		}),
+	}
+	if config.Rehearsal != nil {
+		config.Rehearsal.rt = rt
 	}
 	rt.RandomState.Store(config.Seed * 0x9e3779b97f4a7c15)
 	return rt, nil

@@ -1,8 +1,6 @@
 package autodiff
 
 import (
-	"slices"
-
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -10,30 +8,25 @@ import (
 
 // Exposed is what Expose did to a graph.
 type Exposed struct {
-	// Values are the constants that became inputs. The first Parameters of them are trained, and the rest are
-	// running statistics.
-	Values     []*graph.Value
-	Parameters int
+	// Values are the constants that became inputs: the weights, and then the running statistics.
+	Values []*graph.Value
 	// Assigned has, for each added output, the input whose new value it is.
 	Assigned []int
 	// TakesKey means that the last input is a key for random numbers.
 	TakesKey bool
 }
 
-// Expose turns a model's weights and running statistics into inputs. The keys of stored are the constants
-// that can be written back to the model's file, and its values say whether each is an initializer.
-func Expose(g *graph.Graph, stored map[*graph.Value]bool, frozen func(name string) bool) *Exposed {
+// Expose turns some of a model's weights, and its running statistics, into inputs. The keys of stored are the
+// constants that can be written back to the model's file.
+func Expose(g *graph.Graph, stored map[*graph.Value]bool, weights []*graph.Value) *Exposed {
 	e, inputs := &Exposed{}, graph.Copier{}
 	expose := func(v value) {
 		e.Values, inputs[v] = append(e.Values, v), g.Input(v.Name)
 	}
-	weights, readers := weightsOf(g, stored)
 	for _, v := range weights {
-		if frozen == nil || !frozen(v.Name) {
-			expose(v)
-		}
+		expose(v)
 	}
-	e.Parameters = len(e.Values)
+	readers := countReaders(g)
 	var dropouts []*graph.Node
 	for _, n := range g.Nodes {
 		if n.Op == "Dropout" {
@@ -67,49 +60,41 @@ func Expose(g *graph.Graph, stored map[*graph.Value]bool, frozen func(name strin
 	return e
 }
 
-// weightsOf returns the constants that training should change, and how often each constant is read.
-func weightsOf(g *graph.Graph, stored map[*graph.Value]bool) (weights []value, readers map[value]int) {
-	fixed, ofLayer, readers := map[value]bool{}, map[value]bool{}, map[value]int{}
+// countReaders returns how often each value is read, in a graph and its subgraphs.
+func countReaders(g *graph.Graph) map[value]int {
+	readers := map[value]int{}
 	_ = g.Walk(func(sub *graph.Graph) error {
-		for _, n := range slices.Backward(sub.Nodes) {
-			passesOn := op.Lookup(n.Op).Moves && op.ReadsElements(n, 0) && slices.ContainsFunc(n.Outputs, func(v value) bool { return fixed[v] })
-			for i, v := range n.Inputs {
+		for _, n := range sub.Nodes {
+			for _, v := range n.Inputs {
 				readers[v]++
-				fixed[v] = fixed[v] || sub != g || passesOn || isSetting(n, i)
-				ofLayer[v] = ofLayer[v] || i > 0 && slices.Contains(layers, n.Op)
 			}
 		}
 		return nil
 	})
-	var constants []value
-	for _, n := range g.Nodes {
-		for _, v := range n.Inputs {
-			initializer, ok := stored[v]
-			switch {
-			case !ok || fixed[v] || v.Type != tensor.Float32 || v.Shape.Len() == 0 || v.Shape.Len() == 1 && !ofLayer[v]:
-			case initializer:
-				weights = append(weights, v)
-			default:
-				constants = append(constants, v)
-			}
-			fixed[v] = true // so that it is listed only once
-		}
-	}
-	if weights == nil {
-		return constants, readers
-	}
-	return weights, readers
+	return readers
 }
 
-var layers = []string{"Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization", "LayerNormalization", "RMSNormalization", "PRelu"}
-
-// isSetting reports whether an input configures its node, rather than being something to learn.
-func isSetting(n *graph.Node, input int) bool {
-	switch n.Op {
-	case "BatchNormalization":
-		return input >= 3
-	case "Clip", "Pow", "Pad", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss":
-		return input > 0
+// ForEvaluation returns a copy of an exposed graph in which Dropout does nothing, and BatchNormalization uses its
+// running statistics and leaves them alone. The copy takes no key and has no added outputs. It is nil if it would not differ.
+func (e *Exposed) ForEvaluation(exposed *graph.Graph) *graph.Graph {
+	g, differs := exposed.CloneWithSubgraphs(), false
+	g.Outputs = g.Outputs[:len(g.Outputs)-len(e.Assigned)]
+	if e.TakesKey {
+		g.Inputs = g.Inputs[:len(g.Inputs)-1]
 	}
-	return slices.Contains(op.Lookup(n.Op).ValueInputs, input)
+	_ = g.Walk(func(sub *graph.Graph) error {
+		for _, n := range sub.Nodes {
+			switch {
+			case n.Op == "Dropout":
+				n.Inputs, differs = n.Inputs[:1], true
+			case n.Op == "BatchNormalization" && n.Attrs.Flag("training_mode"):
+				n.Attrs, n.Outputs, differs = n.Attrs.With("training_mode", 0), n.Outputs[:1], true
+			}
+		}
+		return nil
+	})
+	if !differs {
+		return nil
+	}
+	return g
 }

@@ -54,7 +54,7 @@ func (p *planner) listValues() {
 	p.plan.Values = slices.Grow(p.plan.Values, p.countStorages(listed))
 	for _, s := range p.storages {
 		if listed(s) {
-			v := Value{place.Buffer{First: s.first, Last: s.last, Size: int64(s.bytes), Offset: int64(s.offset)}, s.name, s.kind != arena, s.weight}
+			v := Value{place.Buffer{First: s.first, Last: s.last, Size: int64(s.bytes), Offset: int64(s.offset)}, s.name, s.kind != arena, s.weight, s.gradient}
 			if s.kept {
 				v.Last = len(p.plan.Steps) - 1
 			}

@@ -14,15 +14,27 @@ func (p *Plan) Work() []Step {
 }
 
 // LiveBytes returns the bytes of the values in use at each step of Work.
-func (p *Plan) LiveBytes() []int64 {
+func (p *Plan) LiveBytes() []int64 { return p.liveBytes(func(Value) bool { return true }) }
+
+// GradientBytes is like LiveBytes for the gradients of parameters.
+func (p *Plan) GradientBytes() []int64 { return p.liveBytes(func(v Value) bool { return v.Gradient }) }
+
+// BackwardStart returns the first step of Work in the backward pass, or 0 if there is none.
+func (p *Plan) BackwardStart() int {
+	return max(slices.IndexFunc(p.Work(), func(s Step) bool { return s.backward }), 0)
+}
+
+func (p *Plan) liveBytes(counts func(Value) bool) []int64 {
 	steps := 0
 	for i := range p.Steps {
 		steps += bit(p.Steps[i].Release == nil)
 	}
 	live := make([]int64, steps+1)
 	for _, v := range p.Values {
-		live[v.First] += v.Size
-		live[v.Last+1] -= v.Size
+		if counts(v) {
+			live[v.First] += v.Size
+			live[v.Last+1] -= v.Size
+		}
 	}
 	for i := range len(live) - 1 {
 		live[i+1] += live[i]

@@ -140,6 +140,8 @@ type Value struct {
 	Name string
 	// Own means that it has a separate block outside the arena. Weight means that it is a streamed weight.
 	Own, Weight bool
+	// Gradient means that it ends up as the gradient of a parameter, and has that parameter's Name.
+	Gradient bool
 }
 
 // Ref is a range of bytes in a slot.
@@ -203,6 +205,7 @@ type Step struct {
 	// These say how the step came about, for [Plan.String].
 	tiled, recomputed bool
 	bfloat16          bool
+	backward          bool // it is part of the backward pass of a step of training
 
 	Call    *Call
 	Release *Release

@@ -212,7 +212,7 @@ func (p *planner) keepOutput(i int, v *graph.Value, n *graph.Node) {
 
 // addStep appends a step for a node. The pointer is valid until the next step is added.
 func (p *planner) addStep(name string, n *graph.Node) *Step {
-	s := Step{Name: name, origin: n.Origin}
+	s := Step{Name: name, origin: n.Origin, backward: n.Role == graph.Backward}
 	if len(n.Outputs) > 0 {
 		s.output, s.operands[2] = n.Outputs[0].Name, n.Outputs[0].Shape
 	}

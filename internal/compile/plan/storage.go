@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/ir/weight"
 	"github.com/ebb/ebb/internal/sys/pages"
@@ -29,6 +30,7 @@ type storage struct {
 	kind        kind
 	kept        bool // it holds an output
 	weight      bool // it holds a streamed weight
+	gradient    bool // an update reads it as a parameter's gradient
 	id, bytes   int
 	first, last int // the first and last steps that use it
 	readers     int // reads still to come, through any of its values
@@ -73,6 +75,14 @@ func (p *planner) define(v *graph.Value, at location) {
 	at.storage.readers += v.Readers
 	if at.storage.name == "" {
 		at.storage.name = v.Name
+	}
+}
+
+// nameGradient marks the storage of an update's gradient, for reports.
+func (p *planner) nameGradient(update *graph.Node) {
+	if gradient := update.Inputs[op.UpdateGradient]; !gradient.Constant() && update.Origin != nil {
+		s := p.locations[gradient.ID].storage
+		s.gradient, s.name = true, update.Origin.Name
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"html"
 	"io"
 	"math"
+	"slices"
 	"strings"
 
 	"github.com/ebb/ebb/internal/sys/pages"
@@ -83,21 +84,29 @@ func (c chart) box(class string, first, last int, low, high int64, hover string)
 }
 
 func (r *Report) drawTimeline(p page) {
-	plan, live := r.Plan, r.Plan.LiveBytes()
+	plan, live, gradients := r.Plan, r.Plan.LiveBytes(), r.Plan.GradientBytes()
 	peak := r.Peak()
 	budgetShown := r.Budget <= 4*peak // otherwise the run would be too flat to see
 	maxBytes := peak
 	if budgetShown {
 		maxBytes = max(peak, r.Budget)
 	}
-	c := p.chart("Memory over time", len(live), maxBytes+maxBytes/16,
-		"weights", "resident weights", "inputs", "inputs", "scratch", "scratch", "value", "values in use", "reserved", "reserved, not in use")
+	type layer struct {
+		class, name string
+		bytes       int64
+	}
+	layers := []layer{{"weights", "resident weights", plan.WeightBytes}, {"inputs", "inputs", r.otherInputs() + r.Heap}, {"scratch", "scratch", pages.Round(plan.Scratch)}}
+	if r.Parameters > 0 {
+		layers = slices.Insert(layers, 1, layer{"parameters", "parameters", r.Parameters}, layer{"state", "optimizer state", r.State})
+	}
+	var legend []string
+	for _, layer := range layers {
+		legend = append(legend, layer.class, layer.name)
+	}
+	c := p.chart("Memory over time", len(live), maxBytes+maxBytes/16, slices.Concat(legend, r.valueLegend(), []string{"reserved", "reserved, not in use"})...)
 	floor, last := int64(0), len(live)-1
-	for _, layer := range []struct {
-		class string
-		bytes int64
-	}{{"weights", plan.WeightBytes}, {"inputs", r.Inputs + r.Heap}, {"scratch", pages.Round(plan.Scratch)}} {
-		c.box(layer.class, 0, last, floor, floor+layer.bytes, layer.class+": "+Size(layer.bytes))
+	for _, layer := range layers {
+		c.box(layer.class, 0, last, floor, floor+layer.bytes, layer.name+": "+Size(layer.bytes))
 		floor += layer.bytes
 	}
 	at, need := 0, plan.Need
@@ -109,10 +118,12 @@ func (r *Report) drawTimeline(p page) {
 		}
 		held := r.Inputs + r.Heap + plan.WeightBytes + need
 		hover := fmt.Sprintf("step %d, %s of %s\n%s in use, %s held", at, step.Describe(), step.Label(), Size(floor+live[at]), Size(held))
-		c.box("value", at, at, floor, floor+live[at], hover)
+		c.box("gradient", at, at, floor, floor+gradients[at], hover)
+		c.box("value", at, at, floor+gradients[at], floor+live[at], hover)
 		c.box("reserved", at, at, floor+live[at], held, hover)
 		at++
 	}
+	r.markPasses(c)
 	label, y := "budget: "+Size(r.Budget), c.y(r.Budget)
 	if budgetShown {
 		p.printf(`<path class="budget" d="M%.0f %.1fh%.0f"/>`, left, y, width)
@@ -122,17 +133,36 @@ func (r *Report) drawTimeline(p page) {
 	p.printf(`<text class="limit" x="%.0f" y="%.1f">%s</text></svg>`+"\n", left+width, y-5, label)
 }
 
+func (r *Report) valueLegend() []string {
+	if r.Parameters > 0 {
+		return []string{"gradient", "gradients of parameters", "value", "activations and their gradients"}
+	}
+	return []string{"value", "values in use"}
+}
+
+// markPasses draws the line between the forward and the backward pass of a step of training.
+func (r *Report) markPasses(c chart) {
+	if r.Parameters == 0 {
+		return
+	}
+	x := c.x(r.Plan.BackwardStart())
+	c.printf(`<path class="passes" d="M%.1f 0v%.0f"/><text class="y" x="%.1f" y="10">forward pass</text><text x="%.1f" y="10">backward pass and updates</text>`+"\n", x, top+height, x-6, x+6)
+}
+
 func (r *Report) drawArena(p page) {
 	plan := r.Plan
-	c := p.chart("The arena: where each value lies, and when", len(plan.Work()), plan.Arena, "value", "value", "weights", "streamed weight")
+	c := p.chart("The arena: where each value lies, and when", len(plan.Work()), plan.Arena, append(r.valueLegend(), "weights", "streamed weight")...)
 	for _, v := range plan.Values {
 		class := "value edged"
 		if v.Weight {
 			class = "weights edged"
+		} else if v.Gradient {
+			class = "gradient edged"
 		}
 		if !v.Own {
 			c.box(class, v.First, v.Last, v.Offset, v.Offset+v.Size, fmt.Sprintf("%s\n%s at offset %d, steps %d to %d", describe(v), Size(v.Size), v.Offset, v.First, v.Last))
 		}
 	}
+	r.markPasses(c)
 	p.printf("</svg>\n<p>Point at a box for its name and size. Outputs have blocks of their own, outside the arena.</p>\n")
 }

@@ -17,9 +17,10 @@ type Report struct {
 	Model          string
 	Budget, Inputs int64
 	// Heap is what is charged for large graphs and for planning them, on Go's heap.
-	Heap      int64
-	InputsAre string // a label for Inputs, if it counts more than the inputs
-	Plan      *plan.Plan
+	Heap int64
+	// Parameters and State, which is the optimizer's, are the parts of Inputs that a step of training updates.
+	Parameters, State int64
+	Plan              *plan.Plan
 }
 
 // Peak returns the most that a run holds at once.
@@ -27,6 +28,8 @@ func (r *Report) Peak() int64 { return r.Inputs + r.Heap + r.Plan.Total() }
 
 // KnownPeak is Peak with the weights that follow a size which depends on data.
 func (r *Report) KnownPeak() int64 { return r.Inputs + r.Heap + r.Plan.KnownPeak() }
+
+func (r *Report) otherInputs() int64 { return max(r.Inputs-r.Parameters-r.State, 0) }
 
 // Size writes bytes in a binary unit.
 func Size(bytes int64) string {
@@ -50,8 +53,14 @@ func (r *Report) Text() string {
 	}
 	fmt.Fprintf(&text, "Peak: %s%s of a budget of %s\n", atLeast, Size(r.KnownPeak()), Size(r.Budget))
 	line(p.WeightBytes+p.CallWeightBytes, "resident weights")
-	line(r.Inputs, "%s", cmp.Or(r.InputsAre, "inputs"))
-	line(p.Need-p.Scratch, "activations and outputs (an arena of %s, of which at most %s are in use at once)", Size(p.Arena), Size(p.Live))
+	values := "activations and outputs"
+	if r.Parameters > 0 {
+		line(r.Inputs, "parameters, their state and inputs (%s of parameters, and %s of optimizer state)", Size(r.Parameters), Size(r.State))
+		values = "activations and gradients"
+	} else {
+		line(r.Inputs, "inputs")
+	}
+	line(p.Need-p.Scratch, "%s (an arena of %s, of which at most %s are in use at once)", values, Size(p.Arena), Size(p.Live))
 	line(p.Scratch, "scratch")
 	if r.Heap > 0 {
 		line(r.Heap, "the graph and its plan")
@@ -60,7 +69,7 @@ func (r *Report) Text() string {
 		text.WriteString("Some sizes depend on the data, so this peak is a lower bound. A run needs memory for those too.\n")
 	}
 	if at := p.Peak(); at >= 0 {
-		fmt.Fprintf(&text, "Alive at the peak, in %s:\n", p.Work()[at].Label())
+		fmt.Fprintf(&text, "Alive at the peak, in %s%s:\n", p.Work()[at].Label(), r.passOf(at))
 		alive := slices.DeleteFunc(slices.Clone(p.Values), func(v plan.Value) bool { return v.First > at || v.Last < at })
 		slices.SortStableFunc(alive, func(a, b plan.Value) int { return cmp.Compare(b.Size, a.Size) })
 		rest := int64(0)
@@ -82,8 +91,21 @@ func (r *Report) Text() string {
 	return text.String()
 }
 
+// passOf says which pass a step of the plan's work belongs to, if the plan is for training.
+func (r *Report) passOf(step int) string {
+	switch {
+	case r.Parameters == 0:
+		return ""
+	case step < r.Plan.BackwardStart():
+		return ", in the forward pass"
+	}
+	return ", in the backward pass"
+}
+
 func describe(v plan.Value) string {
 	switch {
+	case v.Gradient:
+		return fmt.Sprintf("the gradient of %q", v.Name)
 	case v.Weight:
 		return fmt.Sprintf("streamed weight %q", v.Name)
 	case v.Name == "":

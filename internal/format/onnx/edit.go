@@ -18,6 +18,11 @@ type Editable struct {
 	*graph.Model
 	// Stored maps each constant that is stored as a tensor in the file to whether it is an initializer.
 	Stored map[*graph.Value]bool
+	// Resized lists the constants whose shapes have changed since they were read. If there are any, Save also
+	// writes the shapes that the model's Outputs have now.
+	Resized []*graph.Value
+	// Properties are added to the metadata. An empty value removes its key.
+	Properties map[string]string
 
 	loader *loader
 }
@@ -35,7 +40,7 @@ func OpenEditable(name string) (*Editable, error) {
 	if size > math.MaxInt32 {
 		return nil, errors.Join(fmt.Errorf("%s: with its data it is over 2 GiB, which one ONNX file cannot hold", name), m.Close())
 	}
-	e := &Editable{m, map[*graph.Value]bool{}, l}
+	e := &Editable{Model: m, Stored: map[*graph.Value]bool{}, loader: l}
 	for v, at := range l.positions {
 		if at > l.main.start && at < l.main.end { // a function's constants are shared by all its calls
 			e.Stored[v] = l.initializers[v]
@@ -49,16 +54,24 @@ func OpenEditable(name string) (*Editable, error) {
 func (e *Editable) Save(w io.Writer, elements map[*graph.Value]func(io.Writer) error) error {
 	l := *e.loader
 	l.wire = newWire(l.file)
-	ed := &editor{&l, map[int64]func(io.Writer) error{}, make([]byte, 64<<10)}
+	ed := &editor{loader: &l, elements: map[int64]func(io.Writer) error{}, buffer: make([]byte, 64<<10)}
+	ed.resize(e.Resized, e.Outputs)
 	for v, write := range elements {
 		ed.elements[l.positions[v]] = write
 	}
 	file := ed.message(extent{0, l.file.Size}, func(f field) []piece {
-		if f.number == modelGraph {
+		switch f.number {
+		case modelGraph:
 			return ed.graph(f)
+		case modelProperty:
+			key, _ := l.property(f.payload)
+			if _, changed := e.Properties[key]; changed {
+				return dropped
+			}
 		}
 		return nil
 	})
+	file = append(file, literal(encodeProperties(e.Properties)))
 	for i := 0; i < len(file) && l.err == nil; i++ {
 		l.fail(file[i].write(w))
 	}
@@ -79,6 +92,9 @@ type editor struct {
 	*loader
 	elements map[int64]func(io.Writer) error // keyed by the tensor's offset in the file
 	buffer   []byte
+	// These are nil unless a shape has changed. They hold the new shapes of tensors, by offset, and of ports, by name.
+	resized map[int64]*graph.Value
+	ports   map[string]graph.Port
 }
 
 // message copies each field of a message, unless change returns a replacement for it.
@@ -132,6 +148,8 @@ func (e *editor) graph(g field) []piece {
 			return e.node(f)
 		case graphInitializer:
 			return e.edited(f)
+		case graphInput, graphOutput, graphValueInfo:
+			return e.declaration(f, g.payload == e.main)
 		}
 		return nil
 	})...)
@@ -174,6 +192,10 @@ func (e *editor) editedAttribute(a field, ofBatchNorm bool) []piece {
 
 // edited returns a tensor's message. If its elements are new or external, they are written into it as raw data.
 func (e *editor) edited(t field) []piece {
+	if v := e.resized[t.payload.start]; v != nil {
+		data := wrapped(tensorRaw, piece{int64(v.Bytes()), e.elements[t.payload.start]})
+		return wrapped(t.number, append([]piece{literal(tensorHeader(v.Name, v.Type, v.Shape))}, data...)...)
+	}
 	external := false
 	header := e.message(t.payload, func(f field) []piece {
 		external = external || f.number == tensorLocation && f.value == locationExternal

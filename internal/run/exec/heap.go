@@ -98,6 +98,11 @@ func (e *Executor) planningCharge(program *plan.Program, terms *Terms) int64 {
 	return e.plannerCharge(r.PlanningBytes())
 }
 
+// PlanningCharge returns the part of HeapCharge that is for making and keeping the plan.
+func (e *Executor) PlanningCharge(program *plan.Program, terms Terms) int64 {
+	return e.planningCharge(program, &terms)
+}
+
 // HeapCharge returns the part of the budget that a run of a program must leave to Go's heap:
 // for the open graphs, and for making and keeping its plan.
 func (e *Executor) HeapCharge(program *plan.Program, terms Terms) int64 {

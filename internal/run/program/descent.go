@@ -32,14 +32,33 @@ func (d *Descent) Step(s *run.Scope, loss *Program, inputs []*run.Tensor) ([]*ru
 
 // Plan returns the plan that Step would use.
 func (d *Descent) Plan(s *run.Scope, loss *Program, inputs []*run.Tensor) (*report.Report, error) {
-	_, v, err := d.invoke(s, loss, inputs, planOnly)
+	return d.plan(s, loss, inputs, fromLoss)
+}
+
+// PlanApply returns the plan that Apply would use.
+func (d *Descent) PlanApply(s *run.Scope, gradients []*run.Tensor) (*report.Report, error) {
+	if err := d.checkGradients(gradients); err != nil {
+		return nil, err
+	}
+	return d.plan(s, gradientPasser(s.Runtime()), slices.Concat(gradients, d.Parameters), fromGradients)
+}
+
+func (d *Descent) plan(s *run.Scope, p *Program, inputs []*run.Tensor, mode stepMode) (*report.Report, error) {
+	_, v, err := d.invoke(s, p, inputs, mode|planOnly)
 	if err != nil {
 		return nil, err
 	}
 	return &report.Report{
 		Model: "a step of training", Budget: s.Runtime().Config.Budget, Plan: v.Plan.Plan,
-		Heap: v.HeapBytes, Inputs: v.InputBytes, InputsAre: "parameters, their state and inputs",
+		Heap: v.HeapBytes, Inputs: v.InputBytes, Parameters: bytesOf(d.Parameters), State: bytesOf(slices.Concat(d.Momenta, d.Squares)),
 	}, nil
+}
+
+func bytesOf(tensors []*run.Tensor) (bytes int64) {
+	for _, x := range tensors {
+		bytes += int64(tensor.Bytes(x.DType(), tensor.Shape(x.Shape()).Len()))
+	}
+	return bytes
 }
 
 // passGradients is the program of Apply. Its inputs are gradients and then their parameters, and its results the gradients.
@@ -49,14 +68,17 @@ func passGradients(_ *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error) {
 
 type passGradientsKey struct{}
 
+func gradientPasser(rt *run.Runtime) *Program {
+	return rt.Shared(passGradientsKey{}, func() any { return Trace(rt, passGradients) }).(*Program)
+}
+
 // Apply updates the parameters from a gradient for each.
 func (d *Descent) Apply(s *run.Scope, gradients []*run.Tensor) error {
 	if err := d.checkGradients(gradients); err != nil {
 		run.Unmove(gradients...)
 		return err
 	}
-	p := s.Runtime().Shared(passGradientsKey{}, func() any { return Trace(s.Runtime(), passGradients) }).(*Program)
-	_, _, err := d.invoke(s, p, slices.Concat(gradients, d.Parameters), fromGradients)
+	_, _, err := d.invoke(s, gradientPasser(s.Runtime()), slices.Concat(gradients, d.Parameters), fromGradients)
 	return err
 }
 
@@ -78,7 +100,7 @@ type stepMode int
 const (
 	fromLoss stepMode = iota
 	fromGradients
-	planOnly
+	planOnly // a bit that is added to either
 )
 
 // invoke runs a step as one plan. Its inputs are the program's, then the settings, and then the optimizer's state.
@@ -97,7 +119,7 @@ func (d *Descent) invoke(s *run.Scope, p *Program, inputs []*run.Tensor, mode st
 		return nil, nil, errors.New("the program returns no loss")
 	}
 	var key *run.Tensor
-	if b.takesKey && mode == planOnly { // a plan draws no random numbers
+	if b.takesKey && mode&planOnly != 0 { // a plan draws no random numbers
 		key = s.Key(0)
 	} else if b.takesKey {
 		key = s.RandomKey()
@@ -106,16 +128,16 @@ func (d *Descent) invoke(s *run.Scope, p *Program, inputs []*run.Tensor, mode st
 	defer release([]*run.Tensor{key, settings})
 
 	v := b.invocation(inputs, key)
-	v.Name, v.PlanOnly, v.Inputs = "", mode == planOnly, slices.Concat(v.Inputs, []*run.Tensor{settings}, state)
+	v.Name, v.PlanOnly, v.Inputs = "", mode&planOnly != 0, slices.Concat(v.Inputs, []*run.Tensor{settings}, state)
 	parameters, err := locate(s.Runtime(), d.Parameters, v.Inputs)
 	if err != nil {
 		return nil, nil, run.Seen(err)
 	}
 	v.Terms.Step = &autodiff.Step{
-		Parameters: parameters, Given: mode == fromGradients, ClipNorm: d.ClipNorm > 0,
+		Parameters: parameters, Given: mode&fromGradients != 0, ClipNorm: d.ClipNorm > 0,
 		Method: op.Method{Momentum: d.Momenta != nil, MeanSquare: d.Squares != nil, Nesterov: d.Nesterov, Late: d.AdamStep == 0},
 	}
-	if mode == fromGradients {
+	if mode&fromGradients != 0 {
 		v.Results = 0 // the gradients are used up, and are no outputs of the step
 	}
 	v.Updated = slices.Clone(parameters)

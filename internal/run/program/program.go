@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/ebb/ebb/internal/compile/plan"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/run"
 )
@@ -22,6 +23,8 @@ type Program struct {
 	rt *run.Runtime
 	// bodyFor is called with the lock held.
 	bodyFor func(ctx context.Context, inputs []*run.Tensor) (*body, error)
+	// dependent, if set, is a program that reads this one's tensors and files, and so closes before it.
+	dependent *Program
 
 	mu     sync.Mutex
 	closed bool
@@ -78,6 +81,9 @@ func Trace(rt *run.Runtime, f Function) *Program {
 
 // Close waits for the calls under way, and frees all that the program holds.
 func (p *Program) Close() (err error) {
+	if p.dependent != nil {
+		err = p.dependent.Close()
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, b := range p.bodies {
@@ -125,6 +131,41 @@ func (b *body) invocation(inputs []*run.Tensor, key *run.Tensor) *run.Invocation
 
 // Call runs the program. In a scope that is being traced, it adds the program's graph to the trace instead.
 func (p *Program) Call(s *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error) {
+	return p.call(s, inputs, true)
+}
+
+// CallDetached is like Call, but its results have no gradient, and it keeps nothing for one.
+func (p *Program) CallDetached(s *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error) {
+	results, err := p.call(s, inputs, false)
+	if s.Tracer() != nil {
+		for i, x := range results {
+			results[i] = s.Detach(x)
+		}
+	}
+	return results, err
+}
+
+// Plan returns the plan that CallDetached would use.
+func (p *Program) Plan(s *run.Scope, inputs []*run.Tensor) (*plan.Plan, error) {
+	b, err := p.enter(s, inputs)
+	if err != nil {
+		return nil, err
+	}
+	defer b.Leave()
+	var key *run.Tensor
+	if b.takesKey {
+		key = s.Key(0)
+		defer key.Release()
+	}
+	v := b.invocation(inputs, key)
+	v.PlanOnly = true
+	if _, err := s.Invoke(v); err != nil {
+		return nil, run.Seen(err)
+	}
+	return v.Plan.Plan, nil
+}
+
+func (p *Program) call(s *run.Scope, inputs []*run.Tensor, differentiable bool) ([]*run.Tensor, error) {
 	b, err := p.enter(s, inputs)
 	if err != nil {
 		return nil, err
@@ -139,7 +180,7 @@ func (p *Program) Call(s *run.Scope, inputs []*run.Tensor) ([]*run.Tensor, error
 		defer key.Release()
 	}
 	v := b.invocation(inputs, key)
-	v.Differentiable = true
+	v.Differentiable = differentiable
 	results, err := s.Invoke(v)
 	return results, run.Seen(explainFailure(err, b.ports, func(i int) []int { return inputs[i].Shape() }))
 }

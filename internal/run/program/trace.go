@@ -189,6 +189,11 @@ func (t *tracer) call(b *body, inputs []*run.Tensor) ([]*run.Tensor, error) {
 		tensors = append(tensors, t.RandomKey())
 	}
 	results, err := t.inline(b.Program.Graph, tensors)
+	for i, x := range b.captured { // so that a report can name the parameters
+		if v := t.values[x.Identity()]; v != nil && v.Producer == nil && !v.Constant() {
+			v.Name = b.Program.Graph.Inputs[len(inputs)+i].Name
+		}
+	}
 	for k := 0; k < len(b.assigned) && err == nil; k++ {
 		err = t.Assign(tensors[b.assigned[k]], results[b.results+k])
 	}

@@ -18,16 +18,19 @@ import (
 )
 
 // Check fails if Write could not create the file, so that a long job can fail before it starts.
+// It also removes the temporary files that killed processes have left in the same folder.
 func Check(name string) error {
 	if info, err := os.Stat(name); err == nil && info.IsDir() {
 		return fmt.Errorf("cannot write %s: it is a folder", name)
 	} else if err == nil && !info.Mode().IsRegular() {
 		return nil
 	}
-	f, _, err := createTemp(name)
+	sweep(filepath.Dir(Target(name)))
+	f, release, err := createTemp(name)
 	if err != nil {
 		return err
 	}
+	defer release()
 	return errors.Join(f.Close(), os.Remove(f.Name()))
 }
 
@@ -61,10 +64,11 @@ func Build(name string, fill func(*File) error) error {
 		}
 		return errors.Join(writeBuffered(f, fill), f.Close())
 	}
-	f, target, err := createTemp(name)
+	f, release, err := createTemp(name)
 	if err != nil {
 		return err
 	}
+	defer release()
 	err = writeBuffered(f, fill)
 	if err == nil && statErr == nil {
 		err = f.Chmod(old.Mode().Perm())
@@ -74,7 +78,7 @@ func Build(name string, fill func(*File) error) error {
 	}
 	err = errors.Join(err, f.Close())
 	if err == nil {
-		err = os.Rename(f.Name(), target)
+		err = os.Rename(f.Name(), Target(name))
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("cannot write %s: %w", name, err), os.Remove(f.Name()))
@@ -90,15 +94,31 @@ func writeBuffered(f *os.File, fill func(*File) error) error {
 	return w.Flush()
 }
 
-// createTemp follows any symbolic links from name to the target file, and creates a temporary
-// file in the target's folder, because a rename is only atomic within one file system.
-func createTemp(name string) (f *os.File, target string, err error) {
-	if target, err = filepath.EvalSymlinks(name); err != nil {
-		target = name
+// Target returns the file that Write replaces, which it finds by following any symbolic links.
+func Target(name string) string {
+	if target, err := filepath.EvalSymlinks(name); err == nil {
+		return target
 	}
-	f, err = os.OpenFile(filepath.Join(filepath.Dir(target), fmt.Sprintf(".ebb-%x", rand.Uint64())), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		err = fmt.Errorf("cannot write %s: %w", name, cause.Err)
+	return name
+}
+
+// createTemp creates a temporary file in the folder of name's target, because a rename is only
+// atomic within one file system. No sweep removes the file before release is called.
+func createTemp(name string) (f *os.File, release func(), err error) {
+	for {
+		f, err = os.OpenFile(filepath.Join(filepath.Dir(Target(name)), fmt.Sprintf(".ebb-%x", rand.Uint64())), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if cause, ok := errors.AsType[*fs.PathError](err); ok {
+			return nil, nil, fmt.Errorf("cannot write %s: %w", name, cause.Err)
+		}
+		release, err = claim(f.Name())
+		switch {
+		case err == nil:
+			return f, release, nil
+		case !errors.Is(err, fs.ErrNotExist): // the file system has no locks, so no sweep can claim the file either
+			return f, func() {}, nil
+		}
+		if err := f.Close(); err != nil { // a sweep came between creating and claiming it
+			return nil, nil, err
+		}
 	}
-	return f, target, err
 }

@@ -4,6 +4,7 @@ package training
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/ebb/ebb"
@@ -14,53 +15,87 @@ import (
 // Job describes a training run.
 type Job struct {
 	Task Task
+	// NewRuntime makes a runtime with the user's budget, threads and device.
+	NewRuntime func(more ...ebb.Option) (*ebb.Runtime, error)
 	// Group is nil if the job has one process.
 	Group     Group
 	Optimizer optim.Config
-	// Schedule, if set, returns the optimizer's schedule, given the total number of steps.
+	// Schedule, if set, returns the optimizer's schedule, given the number of steps that follow the Warmup steps.
 	Schedule func(steps int) optim.Schedule
+	Warmup   int
+	// A step averages the gradients of Accumulate batches. The last step of an epoch may have fewer.
+	Batch, Accumulate int
 	// Training stops after Steps steps or Epochs epochs, whichever comes first. A limit of 0 is ignored.
-	Batch, Steps, Epochs int
-	Shuffle              bool
-	Seed                 uint64
-	// Output, if set, is where the trained model is saved.
+	Steps, Epochs int
+	Shuffle       bool
+	Seed          uint64
+	// DryRun stops after the summary, and writes none of the files below.
+	DryRun bool
+
+	// Output, if set, is where the trained model is saved. With validation, that is the model with the lowest loss.
 	Output string
 	// Checkpoint, if set, is a file to resume from if it exists. It is saved after each Interval,
-	// when the job's context is cancelled, and after the last step.
+	// when the job has to stop early, and after the last step.
 	Checkpoint string
 	Interval   time.Duration
+	// Log, if set, is a CSV file that gets a row for each step. Its plot is saved as [PlotFile] says.
+	Log string
 
-	// Summarized is called before the first step, Planned with the plan of that step, and Stepped after each step.
-	Summarized func(Summary)
-	Planned    func(*ebb.Plan) error
+	// Summarized is called before the first step, and Planned with the plan of that step and the budget.
+	Summarized func([]Line)
+	Planned    func(plan *ebb.Plan, budget int64) error
 	Stepped    func(step, steps int, loss float32, took time.Duration)
+	Validated  func(Score)
 	Warn       func(message string)
 }
 
-// Run trains the model and saves it. It first checks that the files can be written, so that
-// a long run does not fail at its end.
-func (j *Job) Run(ctx context.Context, rt *ebb.Runtime) (err error) {
+// Result is what a job has found out.
+type Result struct {
+	Summary Summary
+	// Trained and Frozen count the numbers in the weights.
+	Trained, Frozen int64
+	LeastBudget     int64
+	// Best is the score of the saved model, or nil if there was no validation.
+	Best *Score
+	// Peak is the most of the budget that was in use.
+	Peak int64
+}
+
+// Run trains the model and saves it. Whatever can be known to fail does so before the first step.
+// If a dry run fails only because the budget is too small, there is a result beside the error.
+func (j *Job) Run(ctx context.Context) (result *Result, err error) {
 	if j.Group == nil {
 		j.Group = alone{}
 	}
-	model, err := j.Task.Load(ctx, rt, Start{Seed: j.Seed, Warn: j.Warn})
-	if err != nil {
-		return err
+	j.Warn = once(j.Warn)
+	from, err := j.findCheckpoint()
+	if from != nil {
+		defer func() { err = errors.Join(err, from.unlock()) }()
 	}
-	defer func() { err = errors.Join(err, model.Close()) }()
-	if err := j.checkFiles(model); err != nil {
-		return err
+	if err = j.agree(err); err != nil {
+		return nil, err
 	}
-	j.Summarized(model.Summary)
-	if err := j.train(ctx, rt, model); err != nil || j.Output == "" || j.Group.Rank() != 0 {
-		return err
+	result, err = j.rehearse(ctx, from)
+	if err = j.agree(err); err != nil || j.DryRun {
+		return result, err
 	}
-	return model.Save(j.Output)
+	err = j.withTraining(ctx, from, nil, func(t *training) error {
+		defer func() { result.Best, result.Peak = t.best, t.rt.Stats().Peak }()
+		return t.run(ctx, result.LeastBudget)
+	})
+	return result, err
 }
 
+// writes reports whether this process writes the job's files.
+func (j *Job) writes() bool { return j.Group.Rank() == 0 && !j.DryRun }
+
+// checkFiles checks that the results can be written, so that a long run does not fail at its end.
 func (j *Job) checkFiles(model *Model) error {
-	if j.Checkpoint != "" {
-		if err := atomicfile.Check(j.Checkpoint); err != nil {
+	if !j.writes() {
+		return nil
+	}
+	if j.Log != "" {
+		if err := errors.Join(atomicfile.Check(j.Log), atomicfile.Check(PlotFile(j.Log))); err != nil {
 			return err
 		}
 	}
@@ -72,3 +107,46 @@ func (j *Job) checkFiles(model *Model) error {
 	}
 	return atomicfile.Check(j.Output)
 }
+
+// vote returns, for each question, whether any process says yes.
+func (j *Job) vote(answers ...bool) ([]bool, error) {
+	counts := make([]float64, len(answers))
+	for i, yes := range answers {
+		if yes {
+			counts[i] = 1
+		}
+	}
+	err := j.Group.Sum(counts)
+	for i, count := range counts {
+		answers[i] = count > 0
+	}
+	return answers, err
+}
+
+// errElsewhere stands for the error of another process.
+var errElsewhere = errors.New("another process has failed")
+
+// agree returns an error on every process if any has one, so that all of them take the same way.
+func (j *Job) agree(err error) error {
+	failed, voteErr := j.vote(err != nil)
+	switch {
+	case err != nil:
+		return err
+	case voteErr == nil && failed[0]:
+		return errElsewhere
+	}
+	return voteErr
+}
+
+// once returns a function that passes on each message only the first time.
+func once(warn func(string)) func(string) {
+	given := map[string]bool{}
+	return func(message string) {
+		if !given[message] {
+			given[message] = true
+			warn(message)
+		}
+	}
+}
+
+func (j *Job) warnf(format string, args ...any) { j.Warn(fmt.Sprintf(format, args...)) }

@@ -5,63 +5,167 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/gobwas/glob"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/compile/finetune"
+	"github.com/ebb/ebb/internal/compile/rewrite"
+	"github.com/ebb/ebb/internal/format/onnx"
+	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
-
-// Loss says how a model's first output is compared with the labels.
-type Loss int
-
-// The losses. CrossEntropy takes a class for each example or each pixel, or the probability of each class.
-const (
-	CrossEntropy Loss = iota
-	BinaryCrossEntropy
-	MeanSquaredError
-)
-
-// Classes reports whether a label that is one number is a class, rather than a Float32 target.
-func (l Loss) Classes() bool { return l == CrossEntropy }
 
 // ONNX is the task of training an ONNX file.
 type ONNX struct {
 	File string
 	Open Source
 	Loss Loss
-	// Freeze lists patterns for the names of weights that are not trained. A * matches any text.
-	Freeze []string
+	// Train and Freeze list patterns for weights, as [finetune.Survey.Select] takes them. If Train is
+	// empty, it stands for all weights. Those that match Freeze are not trained, whatever Train says.
+	Train, Freeze []string
+	// NewHead replaces the last layer by one with as many outputs as the labels need.
+	NewHead bool
 
-	data *Data
+	// The first Load works these out.
+	data      *Data
+	options   ebb.TrainableOptions
+	criterion criterion
+	outline   Model // has only the fields that need no runtime
 }
 
 // Load implements [Task].
 func (o *ONNX) Load(ctx context.Context, rt *ebb.Runtime, start Start) (*Model, error) {
-	model, err := o.load(ctx, rt)
+	if o.data == nil {
+		file, err := onnx.OpenEditable(o.File)
+		if err != nil {
+			return nil, err
+		}
+		if err := errors.Join(o.prepare(file, start), file.Close()); err != nil {
+			return nil, err
+		}
+	}
+	model, err := rt.LoadTrainableWith(ctx, o.File, o.options)
 	if err != nil {
 		return nil, err
 	}
-	if o.data == nil {
-		need := Need{Start: start, Inputs: model.Inputs(), Outputs: model.Outputs(), Loss: o.Loss}
-		if o.data, err = o.Open(need); err != nil {
-			return nil, errors.Join(err, model.Close())
-		}
-	}
-	weigh := func(batch []*ebb.Tensor) (float64, error) { return float64(batch[0].Shape()[0]), nil }
-	m := &Model{
-		Weights: model.Tensors(), Training: datasetExamples{o.data.Training, weigh}, Summary: o.data.Summary,
-		Save: func(path string) error { return atomicfile.Write(path, model.Save) },
-		Loss: rt.Trace(func(s *ebb.Scope, batch ...*ebb.Tensor) ([]*ebb.Tensor, error) {
-			loss, err := o.loss(s, model, batch)
-			return []*ebb.Tensor{loss}, err
-		}),
-	}
-	m.Close = func() error { return errors.Join(m.Loss.Close(), model.Close()) }
+	m := o.outline
 	m.Parameters, _ = model.Parameters()
-	return m, nil
+	m.Weights = model.Tensors()
+	m.Loss, m.Evaluate = o.trace(rt, model, false), o.trace(rt, model, true)
+	m.Identity = func() (map[string]string, error) {
+		digest, err := model.FrozenDigest()
+		return map[string]string{"frozen weights": digest, "examples": o.data.Fingerprint, "loss settings": o.Loss.String()}, err
+	}
+	m.Save = func(path string) error { return atomicfile.Write(path, model.Save) }
+	m.Close = func() error { return errors.Join(m.Loss.Close(), m.Evaluate.Close(), model.Close()) }
+	return &m, nil
+}
+
+// prepare chooses what to train, and opens the examples.
+func (o *ONNX) prepare(file *onnx.Editable, start Start) error {
+	survey, head, err := o.survey(file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", o.File, err)
+	}
+	trained, err := o.choose(survey, head, start)
+	if err != nil {
+		return err
+	}
+	warnOfMerged(survey, trained, start.Warn)
+	metadata, err := file.ReadMetadata()
+	if err != nil {
+		return err
+	}
+	o.data, err = o.Open(Need{Start: start, Inputs: ports(file.Inputs), Outputs: ports(file.Outputs), Loss: o.Loss, NewHead: o.NewHead, Properties: metadata.Properties})
+	if err != nil {
+		return err
+	}
+	o.options = ebb.TrainableOptions{TrainNormalization: true, Seed: start.Seed, Properties: o.data.Properties}
+	o.criterion = criterion{o.Loss, activationOf(file.Graph.Outputs[0])}
+	o.outline = Model{Training: datasetExamples{o.data.Training, o.criterion.weigh}, Summary: o.data.Summary}
+	if o.data.Validation != nil {
+		o.outline.Validation = datasetExamples{o.data.Validation, o.criterion.weigh}
+	}
+	o.setFrozen(survey, trained)
+	if head == nil {
+		return nil
+	}
+	return o.setHead(head, len(file.Outputs[0].Shape))
+}
+
+func (o *ONNX) survey(file *onnx.Editable) (survey *finetune.Survey, head *finetune.Head, err error) {
+	modules, err := file.Modules()
+	if err = errors.Join(err, rewrite.Check(file.Graph)); err != nil {
+		return nil, nil, err
+	}
+	survey = finetune.Find(file.Graph, file.Stored, modules)
+	if len(survey.Weights) == 0 || len(file.Outputs) == 0 {
+		return nil, nil, errors.New("it has no float32 weights to train")
+	}
+	if o.NewHead {
+		head, err = finetune.FindHead(file.Model, file.Stored)
+	}
+	return survey, head, err
+}
+
+// setFrozen puts the choice of weights into the options and the summary.
+func (o *ONNX) setFrozen(survey *finetune.Survey, trained []bool) {
+	m, isTrained := &o.outline, map[string]bool{}
+	var trainedNames, frozenNames, normalizing []string
+	for i, w := range survey.Weights {
+		switch {
+		case trained[i]:
+			trainedNames, isTrained[w.Name] = append(trainedNames, w.Name), true
+			continue
+		case w.Normalizes:
+			normalizing = append(normalizing, w.Name)
+		}
+		frozenNames, m.FrozenNumbers = append(frozenNames, w.Name), m.FrozenNumbers+int64(w.Shape.Len())
+	}
+	m.TrainedNames, m.FrozenNames, m.FrozenTensors = listSome(trainedNames), listSome(frozenNames), len(frozenNames)
+	if normalizing != nil {
+		m.FrozenNames += fmt.Sprintf(" (the input is only normalized by %s)", listSome(normalizing))
+	}
+	o.options.Frozen = func(name string) bool { return !isTrained[name] }
+}
+
+// setHead sizes the new head for the labels. The rank is that of the model's output, or 0 if it is not declared.
+func (o *ONNX) setHead(head *finetune.Head, rank int) error {
+	columns := o.data.Training.Info().Columns
+	label := columns[len(columns)-1]
+	switch {
+	case o.Loss.Classes() && !tensor.IsFloat(label.Type):
+		o.options.Classes = len(o.data.Summary.Classes)
+		if o.options.Classes < 2 {
+			return fmt.Errorf("a new head needs at least two classes, and the examples have %d", o.options.Classes)
+		}
+	case len(label.Shape) == 0 || len(label.Shape) == rank-2: // one number for each example, position or pixel
+		o.options.Classes = 1
+	default:
+		o.options.Classes = label.Shape[classAxes(len(label.Shape) + 1)[0]-1]
+	}
+	line := Line{"New head", fmt.Sprintf("%q, with %d outputs in place of %d", head.Weight.Name, o.options.Classes, head.Classes)}
+	o.outline.Summary.Lines = append(slices.Clone(o.outline.Summary.Lines), line)
+	return nil
+}
+
+// trace returns the program of the loss, or of the loss and the accuracy in evaluation mode. Its last input is the labels.
+func (o *ONNX) trace(rt *ebb.Runtime, model *ebb.Trainable, evaluating bool) *ebb.Program {
+	call := model.Call
+	if evaluating {
+		call = model.Evaluate
+	}
+	return rt.Trace(func(s *ebb.Scope, batch ...*ebb.Tensor) ([]*ebb.Tensor, error) {
+		outputs, err := call(s, adapt(s, model.Inputs(), batch[:len(batch)-1])...)
+		if err != nil {
+			return nil, err
+		}
+		loss, accuracy, err := o.criterion.compare(s, outputs[0], batch[len(batch)-1])
+		if !evaluating || accuracy == nil {
+			return []*ebb.Tensor{loss}, err
+		}
+		return []*ebb.Tensor{loss, accuracy}, err
+	})
 }
 
 // Close implements [Task].
@@ -72,69 +176,23 @@ func (o *ONNX) Close() error {
 	return o.data.Close()
 }
 
-// compilePattern compiles a pattern in which only * is special, since the names of weights
-// may contain brackets and the other characters of glob syntax.
-func compilePattern(pattern string) (*glob.Pattern, error) {
-	return glob.Compile(strings.ReplaceAll(glob.QuoteMeta(pattern), `\*`, "*"))
+func ports(declared []graph.Port) (ports []ebb.Port) {
+	for _, p := range declared {
+		ports = append(ports, ebb.Port{Name: p.Name, Type: p.Type, Shape: p.Shape, Optional: p.Optional})
+	}
+	return ports
 }
 
-// load loads the model and freezes the weights that match o.Freeze. A pattern that matches
-// nothing is an error, because it is probably a typing mistake.
-func (o *ONNX) load(ctx context.Context, rt *ebb.Runtime) (*ebb.Trainable, error) {
-	compiled := map[string]*glob.Pattern{}
-	for _, pattern := range o.Freeze {
-		p, err := compilePattern(pattern)
-		if err != nil {
-			return nil, fmt.Errorf("the pattern %q: %w", pattern, err)
-		}
-		compiled[pattern] = p
+// activationOf returns the operator that makes probabilities of an output, or "" if there is none.
+func activationOf(output *graph.Value) string {
+	n := output.Producer
+	for n != nil && slices.Contains([]string{"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"}, n.Op) {
+		n = n.Inputs[0].Producer
 	}
-	unmatched := slices.Clone(o.Freeze)
-	var example string
-	model, err := rt.LoadTrainable(ctx, o.File, func(name string) bool {
-		matches := func(pattern string) bool { return compiled[pattern].Match(name) }
-		example, unmatched = name, slices.DeleteFunc(unmatched, matches)
-		return slices.ContainsFunc(o.Freeze, matches)
-	})
-	if err != nil {
-		return nil, err
+	if n != nil && (n.Op == "Softmax" || n.Op == "Sigmoid") {
+		return n.Op
 	}
-	switch parameters, _ := model.Parameters(); {
-	case len(unmatched) > 0:
-		err = fmt.Errorf("no weight matches %q: they have names such as %q, and * matches anything", unmatched[0], example)
-	case len(parameters) == 0 || len(model.Outputs()) == 0:
-		err = fmt.Errorf("%s has no float32 weights left to train", o.File)
-	default:
-		return model, nil
-	}
-	return nil, errors.Join(err, model.Close())
-}
-
-// loss runs the model on a batch and compares its first output with the labels, which are the last of inputs.
-func (o *ONNX) loss(s *ebb.Scope, model *ebb.Trainable, inputs []*ebb.Tensor) (*ebb.Tensor, error) {
-	outputs, err := model.Call(s, adapt(s, model.Inputs(), inputs[:len(inputs)-1])...)
-	if err != nil {
-		return nil, err
-	}
-	predicted, labels := outputs[0], inputs[len(inputs)-1]
-	shape := tensor.Shape(predicted.Shape())
-	if o.Loss.Classes() {
-		shape = shape[:max(len(shape)-1, 0)]
-	}
-	squeezed := func(shape []int) []int {
-		return slices.DeleteFunc(slices.Clone(shape), func(d int) bool { return d == 1 })
-	}
-	if !slices.Equal(squeezed(shape), squeezed(labels.Shape())) {
-		return nil, fmt.Errorf("the model gives %v for a batch, so the labels should have shape %v, but they are %v", predicted, shape, labels)
-	}
-	labels = s.Reshape(labels, shape...)
-	if o.Loss == MeanSquaredError {
-		return s.MeanSquaredError(predicted, labels), nil
-	}
-	if model.GivesProbabilities(0) {
-		predicted = s.Log(s.Add(predicted, ebb.Full[float32](s, 1e-30)))
-	}
-	return s.CrossEntropy(predicted, labels), nil
+	return ""
 }
 
 // adapt casts a batch to the floating-point types of a model's inputs. It also reshapes examples

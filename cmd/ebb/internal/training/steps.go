@@ -4,157 +4,149 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/checkpoint"
-	"github.com/ebb/ebb/internal/sys/heapcharge"
-	"github.com/ebb/ebb/internal/sys/pages"
-	"github.com/ebb/ebb/optim"
 )
 
-// A training is the state of a job while it runs.
-type training struct {
-	*Job
-	rt        *ebb.Runtime
-	model     *Model
-	scope     *ebb.Scope
-	batches   Batches
-	optimizer *optim.Optimizer
-	loss      *ebb.Program
-	steps     int
-
-	loaderBytes int64 // what the loader holds in the budget
-}
-
-func (t *training) state() checkpoint.Training {
-	return checkpoint.Training{Weights: t.model.Weights, Optimizer: t.optimizer, Runtime: t.rt, Batches: t.batches}
-}
-
-func (j *Job) train(ctx context.Context, rt *ebb.Runtime, model *Model) (err error) {
-	stepContext := ctx
-	if j.Checkpoint != "" { // let a cancelled step finish, since a checkpoint can only be saved between steps
-		stepContext = context.WithoutCancel(ctx)
-	}
-	t := &training{Job: j, rt: rt, model: model, scope: rt.Scope(stepContext)}
-	defer func() { err = errors.Join(err, t.scope.Close()) }()
-	before := rt.Stats().Used
-	t.batches, err = model.Training.Batches(t.scope, Order{Batch: j.Batch, Shuffle: j.Shuffle, Seed: j.Seed, Rank: j.Group.Rank(), Ranks: j.Group.Size()})
-	if err != nil {
+// run takes the steps that are left, and saves the results.
+func (t *training) run(ctx context.Context, leastBudget int64) error {
+	if err := t.begin(leastBudget); err != nil {
 		return err
 	}
-	defer t.batches.Close()
-	t.loaderBytes = max(rt.Stats().Used-before, 0)
-	t.steps = j.Epochs * t.batches.Batches()
-	if j.Steps > 0 && (t.steps == 0 || j.Steps < t.steps) {
-		t.steps = j.Steps
+	defer t.log.close()
+	for {
+		if err := t.validateIfDue(ctx); err != nil {
+			return t.stop(err)
+		}
+		if t.done >= t.steps {
+			return t.finish()
+		}
+		if err := t.step(ctx); err != nil {
+			return err
+		}
 	}
-	config := j.Optimizer
-	if j.Schedule != nil {
-		config.Schedule = j.Schedule(t.steps)
-	}
-	if t.optimizer, err = j.newOptimizer(rt, model.Parameters, config); err != nil {
+}
+
+func (t *training) begin(leastBudget int64) (err error) {
+	if err := t.matchProcesses(); err != nil {
 		return err
 	}
-	t.loss = model.Loss
-	return errors.Join(t.run(ctx), t.optimizer.Close())
+	if err := t.agree(errors.Join(t.chargeHeap(leastBudget), t.resume())); err != nil {
+		return err
+	}
+	if t.Log != "" && t.writes() {
+		t.log, err = openLog(t.Log, t.done, t.steps, t.Warn)
+	}
+	return t.agree(err)
 }
 
-func (t *training) run(ctx context.Context) error {
-	if t.Checkpoint != "" {
-		if err := t.state().Load(t.Checkpoint); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-	}
-	first, saved := t.optimizer.Steps(), time.Now()
-	for step := first; step < t.steps; step++ {
-		if err := t.step(step, step == first); err != nil {
-			return err
-		}
-		stopped, due, err := t.vote(ctx.Err() != nil && step+1 < t.steps, step+1 == t.steps || time.Since(saved) >= t.Interval)
-		if err != nil {
-			return err
-		}
-		if t.Checkpoint == "" || !stopped && !due {
-			continue
-		}
-		if err := t.saveCheckpoint(); err != nil {
-			return err
-		}
-		saved = time.Now()
-		if stopped {
-			return fmt.Errorf("stopped after step %d, and saved %s: the same command goes on from there", step+1, t.Checkpoint)
-		}
-	}
-	return nil
-}
+// errInterrupted is why a run stops when its context is cancelled.
+var errInterrupted = errors.New("interrupted")
 
-// vote reports whether any process wants to stop, and whether any wants to save a checkpoint.
-func (t *training) vote(stop, save bool) (stopped, due bool, err error) {
-	votes := make([]float64, 2)
-	for i, yes := range []bool{stop, save} {
-		if yes {
-			votes[i] = 1
-		}
+// step reads a batch and, unless the run has to stop, takes a step that starts with it. The processes
+// vote once in between, on whatever depends on a clock, a signal or a file.
+func (t *training) step(ctx context.Context) error {
+	if err := t.announcePlan(); err != nil {
+		return err
 	}
-	err = t.Group.Sum(votes)
-	return votes[0] > 0, votes[1] > 0, err
-}
-
-// plan charges the budget for the data set's heap memory, and plans a step beside it. If no step
-// fits that way, it warns and plans without the charge. The loader cannot decide this, as it does not know the step.
-func (t *training) plan(batch []*ebb.Tensor) (*ebb.Plan, error) {
-	rt, bytes := t.rt, heapcharge.Bytes(t.batches.HeapBytes())
-	if bytes == 0 {
-		return t.optimizer.Plan(t.scope, t.loss, batch...)
-	}
-	rt.Trim() // or the charge could be given idle pages, which are resident
-	if stats := rt.Stats(); bytes < stats.Budget-stats.Used {
-		charge := t.scope.Make(ebb.Uint8, []int{int(bytes)}, heapcharge.Untouched)
-		if charge.Err() == nil {
-			plan, err := t.optimizer.Plan(t.scope, t.loss, batch...)
-			if err == nil && plan.Peak+t.loaderBytes+pages.Round(bytes) <= stats.Budget { // a plan's peak leaves out the scope's other tensors
-				return plan, nil
-			}
-		}
-		charge.Release()
-	}
-	plan, err := t.optimizer.Plan(t.scope, t.loss, batch...)
-	if err == nil {
-		t.Warn(heapcharge.Warning(t.batches.HeapBytes()))
-	}
-	return plan, err
-}
-
-func (t *training) step(step int, first bool) error {
 	began := time.Now()
-	batch, err := t.batches.Next()
-	if err == nil && first {
-		var plan *ebb.Plan
-		plan, err = t.plan(batch.Tensors)
-		if plan != nil {
-			err = errors.Join(err, t.Planned(plan))
-		}
-	}
-	if err != nil {
+	batch, readErr := t.batches.Next()
+	took := time.Since(began)
+	votes, err := t.vote(readErr != nil, ctx.Err() != nil, t.Checkpoint != "" && time.Since(t.savedAt) >= t.Interval)
+	switch {
+	case err != nil:
 		return err
+	case readErr != nil:
+		return t.stop(readErr)
+	case votes[0]:
+		return t.stop(errElsewhere)
+	case votes[1]:
+		return t.stop(errInterrupted)
+	case votes[2]:
+		t.saveRegularly()
 	}
-	loss, stepped, err := t.descend(batch)
+
+	began = time.Now()
+	count := min(t.Accumulate, t.batches.Batches()-t.position%t.batches.Batches())
+	rate, random := t.Optimizer.Rate*t.schedule(t.optimizer.Steps()), t.rt.RandomState()
+	loss, stepped, err := t.learn(batch, count)
 	if err != nil {
-		return fmt.Errorf("step %d: %w", step+1, err)
+		t.rt.SetRandomState(random)
+		return t.failStep(err)
 	}
-	if stepped {
-		t.Stepped(step+1, t.steps, float32(loss), time.Since(began))
+	t.done, t.position = t.done+1, t.position+count
+	if !stepped {
+		t.Warn("a step changes nothing, and has no loss, when all of its labels are ignored")
+		return nil
 	}
+	t.Stepped(t.done, t.steps, float32(loss), took+time.Since(began))
+	t.log.addStep(t.done, t.epoch(), loss, rate)
 	return nil
 }
 
-// number reads a tensor of one element, and releases it.
-func number(t *ebb.Tensor) (float64, error) {
-	values, err := ebb.ToSlice[float32](t.Move())
-	if err != nil {
-		return 0, err
+func (t *training) announcePlan() error {
+	if t.planned {
+		return nil
 	}
-	return float64(values[0]), nil
+	t.planned = true
+	batch, err := t.batches.Largest()
+	if err != nil {
+		return err
+	}
+	plan, err := t.planStep(batch)
+	if plan == nil {
+		return err
+	}
+	return errors.Join(err, t.Planned(plan, t.rt.Stats().Budget))
+}
+
+// A readError is a failure to read examples that all processes know of.
+type readError struct{ error }
+
+func (e readError) Unwrap() error { return e.error }
+
+// failStep ends the run after a step that has changed no parameter.
+func (t *training) failStep(err error) error {
+	_, agreed := errors.AsType[readError](err)
+	err = fmt.Errorf("step %d: %w", t.done+1, err)
+	switch {
+	case errors.Is(err, ebb.ErrNotFinite): // these weights are worth less than those of the last checkpoint
+		return fmt.Errorf("%w: lower --lr, set --clip-norm, or scale the inputs", err)
+	case t.Group.Size() > 1 && !agreed: // saving takes all processes
+		return err
+	}
+	return t.stop(err)
+}
+
+// learn takes a step on that many batches, of which the first has been read. It returns their mean loss.
+func (t *training) learn(batch Batch, count int) (loss float64, stepped bool, err error) {
+	if t.accumulator == nil {
+		return t.descend(batch)
+	}
+	var lossSum, weight float64
+	var readErr error
+	for i := 0; i < count && readErr == nil; i++ {
+		if batch.Weight > 0 {
+			results, err := t.accumulator.Add(t.scope, t.loss, batch.Weight, batch.Tensors...)
+			if err != nil {
+				return 0, false, err
+			}
+			if loss, err = number(results...); err != nil {
+				return 0, false, err
+			}
+			lossSum, weight = lossSum+loss*batch.Weight, weight+batch.Weight
+		}
+		if i+1 < count {
+			batch, readErr = t.batches.Next()
+		}
+	}
+	if err := t.agree(readErr); err != nil {
+		return 0, false, readError{err}
+	}
+	totals := []float64{lossSum, weight}
+	if err := t.Group.Sum(totals); err != nil || totals[1] == 0 {
+		return 0, false, err
+	}
+	return totals[0] / totals[1], true, t.applyAccumulated(t.accumulator.Take(), weight)
 }

@@ -35,6 +35,8 @@ type Model struct {
 	// FrozenTensors and FrozenNumbers count the weights that are not trained.
 	FrozenTensors int
 	FrozenNumbers int64
+	// TrainedNames and FrozenNames may say for the summary which weights those are.
+	TrainedNames, FrozenNames string
 	// Identity returns what a checkpoint depends on and does not hold, by a name that suits a message:
 	// "frozen weights" with a digest of them, for example. A job that differs in any cannot resume it.
 	// It may be nil, and is called only if there is a checkpoint or there are several processes.
@@ -59,10 +61,11 @@ type Model struct {
 // Summary says what a task has read.
 type Summary struct {
 	// Examples counts those to train on.
-	Examples          int
-	Features, Classes []string
+	Examples int      `json:"examples"`
+	Features []string `json:"features"`
+	Classes  []string `json:"classes"`
 	// Lines are for people, and are printed before the job's own lines on the weights and the budget.
-	Lines []Line
+	Lines []Line `json:"-"`
 }
 
 // Line is one line of a summary, such as "Classes" and "cat (12), dog (9)".

@@ -1,4 +1,4 @@
-package training
+package finetune
 
 import "testing"
 
@@ -19,7 +19,7 @@ func TestOnlyAStarIsSpecialInAPattern(t *testing.T) {
 		{`a\*`, `a\b`, true},
 		{"", "a", false},
 	} {
-		pattern, err := compilePattern(c.pattern)
+		pattern, err := compileName(c.pattern)
 		if err != nil || pattern.Match(c.name) != c.want {
 			t.Errorf("%q against %q: want %v, with error %v", c.pattern, c.name, c.want, err)
 		}

@@ -1,0 +1,139 @@
+package training
+
+import (
+	"context"
+	"fmt"
+	"runtime/debug"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/compile/report"
+	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/run/program"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/heapcharge"
+	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/internal/sys/pages"
+)
+
+// rehearse sets the job up in a runtime whose tensors take no memory, and plans each kind of call that
+// the job will make. It gives the summary, and fails if the budget is less than the least.
+func (j *Job) rehearse(ctx context.Context, from *origin) (result *Result, err error) {
+	rehearsal := new(run.Rehearsal)
+	options := []ebb.Option{func(s *settings.Settings) { s.Rehearsal = rehearsal }}
+	err = j.withTraining(ctx, from, options, func(t *training) error {
+		if err := j.checkFiles(t.model); err != nil {
+			return err
+		}
+		if err := t.planAll(); err != nil {
+			return err
+		}
+		result = t.summarize(rehearsal.LeastBudget())
+		if j.DryRun {
+			if err := t.planForBudget(rehearsal); err != nil {
+				return err
+			}
+		}
+		if budget := rehearsal.Budget(); budget < result.LeastBudget {
+			return fmt.Errorf("%w: training needs at least %s (%d bytes), and the budget is %s. Raise --budget, lower --batch (--accumulate makes up for that), or train fewer weights",
+				ebb.ErrTooLarge, report.Size(result.LeastBudget), result.LeastBudget, report.Size(budget))
+		}
+		return nil
+	})
+	debug.FreeOSMemory() // the search for the smallest plan leaves more garbage, and touches more code, than training will
+	host.ShedCode()
+	return result, err
+}
+
+func (t *training) planAll() error {
+	batches, err := t.kindsOf(t.batches, t.steps >= t.stepsInEpoch)
+	if err != nil {
+		return err
+	}
+	for _, batch := range batches {
+		if _, err := t.planStep(batch); err != nil {
+			return err
+		}
+	}
+	if t.validation == nil {
+		return nil
+	}
+	if batches, err = t.kindsOf(t.validation, true); err != nil {
+		return err
+	}
+	for _, batch := range batches {
+		inputs := make([]*run.Tensor, len(batch))
+		for i, x := range batch {
+			inputs[i] = (*run.Tensor)(x)
+		}
+		if _, err := (*program.Program)(t.model.Evaluate).Plan((*run.Scope)(t.scope), inputs); err != nil {
+			return fmt.Errorf("validation: %w", err)
+		}
+	}
+	return nil
+}
+
+// kindsOf returns the batches to plan for: the largest, and from a loader also the short one that ends an epoch.
+// That one is traced again, which is charged if the graph is large, and a model with a fixed batch size refuses it.
+func (t *training) kindsOf(b Batches, readToEnd bool) ([][]*ebb.Tensor, error) {
+	largest, err := b.Largest()
+	loader, isLoader := b.(loaderBatches)
+	if err != nil || !isLoader || !readToEnd {
+		return [][]*ebb.Tensor{largest}, err
+	}
+	rows := divideUp(loader.set.Info().Examples%t.Batch, t.Group.Size())
+	if rows == 0 || rows == largest[0].Shape()[0] {
+		return [][]*ebb.Tensor{largest}, nil
+	}
+	short := make([]*ebb.Tensor, len(largest))
+	for i, x := range largest {
+		short[i] = t.scope.Slice(x, 0, 0, rows)
+	}
+	return [][]*ebb.Tensor{largest, short}, nil
+}
+
+// planStep returns the plan of the forward and backward passes on a batch.
+func (t *training) planStep(batch []*ebb.Tensor) (*ebb.Plan, error) {
+	if t.accumulator == nil {
+		return t.optimizer.Plan(t.scope, t.loss, batch...)
+	}
+	plan, err := t.accumulator.Plan(t.scope, t.loss, batch...)
+	if err == nil {
+		_, err = t.optimizer.PlanApply(t.scope, t.accumulator.Take()...)
+	}
+	return plan, err
+}
+
+// planForBudget gives a dry run the plan that the first step would have.
+func (t *training) planForBudget(rehearsal *run.Rehearsal) error {
+	rehearsal.Limit = rehearsal.Budget() - rehearsal.Held()
+	batch, err := t.batches.Largest()
+	if err != nil {
+		return err
+	}
+	plan, err := t.planStep(batch)
+	if err != nil {
+		return err
+	}
+	return t.Planned(plan, rehearsal.Budget())
+}
+
+// heapBytes returns the most that reading the examples takes on the Go heap.
+func (t *training) heapBytes() int64 {
+	if t.validation == nil {
+		return t.batches.HeapBytes()
+	}
+	return t.batches.HeapBytes() + t.validation.HeapBytes()
+}
+
+// chargeHeap charges the budget for reading the examples. If no step would fit beside that, it warns instead.
+func (t *training) chargeHeap(leastBudget int64) error {
+	bytes := heapcharge.Bytes(t.heapBytes())
+	switch {
+	case bytes == 0:
+		return nil
+	case leastBudget+pages.Round(bytes) > t.rt.Stats().Budget:
+		t.Warn(heapcharge.Warning(t.heapBytes()))
+		return nil
+	}
+	return (*run.Scope)(t.scope).ChargeHeap(bytes)
+}
