@@ -15,7 +15,10 @@ import (
 // Model is a loaded network. Its weights are read when a run first needs them, are shared
 // by all runs, and are evicted under pressure while none is running. So its files stay open,
 // and must not be written to.
-type Model struct{ core *program.Model }
+type Model struct {
+	core   *program.Model
+	reload func(context.Context) (*Model, error)
+}
 
 // Port is an input or an output, as a model declares it.
 type Port struct {
@@ -42,8 +45,23 @@ func (rt *Runtime) load(ctx context.Context, file string, open func(string) (*gr
 	if err != nil {
 		return nil, err
 	}
-	return &Model{core}, nil
+	return &Model{core, func(ctx context.Context) (*Model, error) { return rt.load(ctx, file, open) }}, nil
 }
+
+// Verify fails if one of the model's files has been written to since it was loaded. So does any run
+// that needs to read them. Renaming another file over one of them does no harm, and is not reported.
+func (m *Model) Verify() error { return m.core.Verify() }
+
+// Reload loads the model's file again, as a new model. It leaves m open, and refuses the result of [Model.Only].
+func (m *Model) Reload(ctx context.Context) (*Model, error) {
+	if m.reload == nil {
+		return nil, fmt.Errorf("%s: only a whole model can be loaded again", m.core.Name)
+	}
+	return m.reload(ctx)
+}
+
+// ResidentBytes returns how much of the budget the model's weights take at the moment.
+func (m *Model) ResidentBytes() int64 { return m.core.WeightBytes() }
 
 func portsOf(declared []graph.Port) []Port {
 	ports := make([]Port, len(declared))
@@ -78,7 +96,7 @@ func (m *Model) Only(outputs ...string) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Model{core}, nil
+	return &Model{core: core}, nil
 }
 
 // AxisNames returns the model's name for each axis of an input or output, such as "batch", or "" for an axis

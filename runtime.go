@@ -38,6 +38,8 @@ type Stats struct {
 	// Plans is how many plans are cached. Each miss has made one.
 	Plans                int
 	PlanHits, PlanMisses int64
+	// PlanBytes is the Go heap that the cached plans take.
+	PlanBytes int64
 	// Queued is how many callers are waiting for memory.
 	// Delays counts such waits that have ended, and Delay is their sum.
 	Queued int
@@ -49,6 +51,7 @@ type Stats struct {
 func (rt *Runtime) Stats() Stats {
 	s, waits := Stats{Stats: rt.core.Pool.Stats()}, rt.core.Admission.Waits()
 	s.Plans, s.PlanHits, s.PlanMisses = rt.core.Plans.Counts()
+	s.PlanBytes = rt.core.Plans.Bytes()
 	s.Queued, s.Delays, s.Delay = waits.Now, waits.Ended, waits.Total
 	s.Waiting, s.Waits = waits.Now, waits.Ended+int64(waits.Now)
 	return s

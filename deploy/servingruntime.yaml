@@ -12,10 +12,13 @@ spec:
   supportedModelFormats:
     - name: onnx
       version: "1"
+      autoSelect: true
+      priority: 2 # the Triton runtime that comes with KServe has 1
   containers:
     - name: kserve-container
       image: ebb:latest
       # With no --budget, ebb takes the container's memory limit less its own overhead.
+      # With a modelcar, KServe sets MODEL_INIT_MODE=async, and ebb waits for /mnt/models to appear.
       args: [serve, "{{.Name}}=/mnt/models", "--addr=:8080", --json]
       resources:
         requests: {cpu: "2", memory: 320Mi}

@@ -17,6 +17,8 @@ var (
 	ErrTooLarge = fmt.Errorf("%w: the budget is too small", ErrOutOfMemory)
 	// ErrBusy means that the request fits the budget, but too little memory came free in time.
 	ErrBusy = fmt.Errorf("%w: the budget is busy", ErrOutOfMemory)
+	// ErrRefused means that the budget had the memory, but the operating system or the device did not give it.
+	ErrRefused = errors.New("the system refused")
 	// ErrClosed means that the pool, or what owns it, was closed.
 	ErrClosed = errors.New("use after close")
 )

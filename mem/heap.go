@@ -84,7 +84,7 @@ func (h *heap) grow(n, preferred int64, from Memory) (*span, error) {
 		r, err = newRegion(n, from)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("mem: the system refused to map %d bytes: %w", n, err)
+		return nil, fmt.Errorf("mem: %w to map %d bytes: %w", ErrRefused, n, err)
 	}
 	r.first = &span{region: r, size: int64(len(r.data))}
 	h.regions = append(h.regions, r)

@@ -28,7 +28,7 @@ func (p *Pool) commit(r *region, lo, hi int64) error {
 		p.evict(limit)
 	}
 	if err := r.commit(lo, hi); err != nil {
-		return fmt.Errorf("mem: the system refused to commit %d bytes: %w", fresh, err)
+		return fmt.Errorf("mem: %w to commit %d bytes: %w", ErrRefused, fresh, err)
 	}
 	p.resident += fresh
 	return nil

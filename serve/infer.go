@@ -16,6 +16,9 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/sys/socket"
+	"github.com/ebb/ebb/mem"
 	"github.com/ebb/ebb/serve/internal/service"
 	"github.com/ebb/ebb/serve/internal/textapi"
 	"github.com/ebb/ebb/text"
@@ -51,6 +54,7 @@ func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Servic
 		if err != nil {
 			return nil, err
 		}
+		reply.Strict = reply.Strict || s.StrictJSON
 		head, size, err := reply.Sizes()
 		if err == nil && head >= 0 {
 			w.Header().Set("Content-Type", "application/octet-stream")
@@ -62,18 +66,23 @@ func (s *server) infer(w http.ResponseWriter, r *http.Request, v *service.Servic
 }
 
 // handle answers a request that runs a model, and records it in the log and the metrics.
-func (s *server) handle(x *exchange, r *http.Request, run runner) {
+func (s *server) handle(x *exchange, r *http.Request, work runner) {
 	began, status, level := time.Now(), http.StatusOK, slog.LevelInfo
-	replying, err := s.answer(x, r, run)
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	endWatch := socket.Watch(r, cancel)
+	replying, err := s.answer(ctx, x, r, work)
+	endWatch()
 	details := []any{"model", x.model}
 	if err != nil {
 		status, level, details = statusOf(err), slog.LevelWarn, append(details, "error", err.Error())
-		if r.Context().Err() != nil && status != http.StatusRequestTimeout {
+		if ctx.Err() != nil && status != http.StatusRequestTimeout {
 			status = statusClientClosed
 		}
 	}
 	took := time.Since(began)
 	s.metrics.observe(x.model, status, took)
+	s.activity.record(x.model, status, took, err)
 	s.Logger.Log(r.Context(), level, "infer", append(details, "status", status, "took", took)...)
 	if err != nil && replying {
 		panic(http.ErrAbortHandler) // break the connection, so that a partial reply cannot be taken for a whole one
@@ -84,7 +93,7 @@ func (s *server) handle(x *exchange, r *http.Request, run runner) {
 
 // answer runs a request and sends the reply. Until then it holds a place in the queue and the
 // request's memory. Replying reports whether some of the reply may have been written.
-func (s *server) answer(x *exchange, r *http.Request, run runner) (replying bool, err error) {
+func (s *server) answer(ctx context.Context, x *exchange, r *http.Request, work runner) (replying bool, err error) {
 	defer s.inFlight.Add(-1)
 	inFlight := s.inFlight.Add(1)
 	if inFlight > int64(s.Queue) {
@@ -97,10 +106,12 @@ func (s *server) answer(x *exchange, r *http.Request, run runner) (replying bool
 	if err != nil {
 		return false, err
 	}
-	x.scope = s.rt.Scope(r.Context())
+	x.scope = s.rt.Scope(ctx)
 	defer x.scope.Close() // its errors have all been returned
+	(*run.Scope)(x.scope).MarkRemote()
+	defer s.activity.track(x)()
 	x.w.Header().Set("Content-Type", "application/json")
-	write, err := run(x)
+	write, err := work(x)
 	if err != nil {
 		return false, err
 	}
@@ -121,7 +132,7 @@ func (s *server) openBody(r *http.Request, control *http.ResponseController) (bo
 	body = oip.Body{Reader: &timedIO{transfer: r.Body.Read, deadline: control.SetReadDeadline, left: s.Timeout}, Head: -1, Size: r.ContentLength}
 	if length := r.Header.Get(oip.HeadLength); length != "" {
 		body.Head, err = strconv.ParseInt(length, 10, 64)
-		if err != nil || body.Head <= 0 {
+		if err != nil || body.Head < 0 {
 			return body, fmt.Errorf("the header %s should be a number of bytes, not %.40q", oip.HeadLength, length)
 		}
 	}
@@ -133,6 +144,9 @@ func (s *server) openBody(r *http.Request, control *http.ResponseController) (bo
 		body.Reader, err = zlib.NewReader(body.Reader)
 	default:
 		err = fmt.Errorf("the body is encoded as %.40q, and %w", encoding, errEncoding)
+	}
+	if _, plain := body.Reader.(*timedIO); !plain && body.Head == 0 {
+		body.Size = -1 // the shape cannot be told from a compressed length
 	}
 	body.Reader = http.MaxBytesReader(nil, io.NopCloser(body.Reader), limit)
 	return body, err
@@ -166,7 +180,7 @@ func statusOf(err error) int {
 		return http.StatusNotFound
 	case tooLong || errors.Is(err, text.ErrTooLong) || errors.Is(err, ebb.ErrTooLarge):
 		return http.StatusRequestEntityTooLarge
-	case errors.Is(err, ebb.ErrBusy) || errors.Is(err, errQueueFull) || errors.Is(err, ebb.ErrClosed) || errors.Is(err, context.DeadlineExceeded):
+	case errors.Is(err, ebb.ErrBusy) || errors.Is(err, mem.ErrRefused) || errors.Is(err, errQueueFull) || errors.Is(err, ebb.ErrClosed) || errors.Is(err, context.DeadlineExceeded):
 		return http.StatusServiceUnavailable
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return http.StatusRequestTimeout

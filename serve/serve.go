@@ -14,8 +14,10 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -26,8 +28,8 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/internal/sys/socket"
 	"github.com/ebb/ebb/serve/internal/service"
-	"github.com/ebb/ebb/serve/internal/textapi"
 	"github.com/ebb/ebb/text"
 )
 
@@ -47,6 +49,11 @@ type Config struct {
 	// Token, if set, is the bearer token that requests must carry. Only the health checks and
 	// the status page, which holds no data itself, are served without it.
 	Token string
+	// StrictJSON writes NaN and the infinities as the strings "NaN", "Infinity" and "-Infinity". Otherwise
+	// they are bare words, which Python reads and strict parsers refuse.
+	StrictJSON bool
+	// Versions has the version of each model whose version is not 1.
+	Versions map[string]int
 	// Logger gets a line for each inference. The default is [slog.Default].
 	Logger *slog.Logger
 	// Registry gets the metrics, and is what /metrics shows. The default is a new one.
@@ -57,7 +64,10 @@ type server struct {
 	Config
 	rt       *ebb.Runtime
 	services map[string]*service.Service
-	texts    textapi.Models
+	texts    reloadingSet[*text.Model]
+	// watched has the models of all kinds. A name may be there twice.
+	watched  []watched
+	activity activity
 	budget   int64
 	inFlight atomic.Int64
 	metrics  *metrics
@@ -81,12 +91,17 @@ func NewWithText(rt *ebb.Runtime, models map[string]*ebb.Model, texts map[string
 	}
 	config.Queue, config.Timeout = cmp.Or(config.Queue, DefaultQueue), cmp.Or(config.Timeout, DefaultTimeout)
 	config.Logger, config.Registry = cmp.Or(config.Logger, slog.Default()), cmp.Or(config.Registry, prometheus.NewRegistry())
-	s := &server{Config: config, rt: rt, budget: rt.Stats().Budget, texts: maps.Clone(texts)}
+	s := &server{Config: config, rt: rt, budget: rt.Stats().Budget}
 	var err error
-	s.services, err = service.ForModels(rt, models)
+	s.services, err = service.ForModels(rt, models, config.Logger)
 	if err != nil {
 		return nil, err
 	}
+	for name, v := range s.services {
+		v.Version = strconv.Itoa(cmp.Or(config.Versions[name], 1))
+		s.watched = append(s.watched, watched{v.Model, name, func() example { return tensorExample(name, v.Model.Current()) }})
+	}
+	s.texts = watch(s, texts, textExample)
 	s.metrics, err = newMetrics(s)
 	if err != nil {
 		return nil, err
@@ -98,17 +113,15 @@ func (s *server) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{$}", statusPage)
 	mux.HandleFunc("GET /v2/health/live", constantJSON(map[string]bool{"live": true}))
-	mux.HandleFunc("GET /v2/health/ready", constantJSON(map[string]bool{"ready": true}))
-	mux.HandleFunc("GET /health", constantJSON(map[string]bool{"ready": true})) // as Text Embeddings Inference has it
+	mux.HandleFunc("GET /v2/health/ready", s.serverReady)
+	mux.HandleFunc("GET /health", s.serverReady) // as Text Embeddings Inference has it
 	guarded := func(pattern string, h http.HandlerFunc) { mux.HandleFunc(pattern, s.requireToken(h)) }
 	guarded("GET /status", s.status)
 	guarded("GET /metrics", promhttp.HandlerFor(s.Registry, promhttp.HandlerOpts{DisableCompression: true}).ServeHTTP)
 	guarded("GET /v2", constantJSON(map[string]any{"name": "ebb", "version": host.Version(), "extensions": []string{"binary_tensor_data"}}))
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		guarded("GET "+model, s.withModel(metadata))
-		guarded("GET "+model+"/ready", s.withModel(func(w http.ResponseWriter, _ *http.Request, v *service.Service) {
-			writeJSON(w, http.StatusOK, map[string]any{"name": v.Name, "ready": true})
-		}))
+		guarded("GET "+model+"/ready", s.withModel(modelReady))
 		guarded("POST "+model+"/infer", s.withModel(s.infer))
 	}
 	s.textRoutes(guarded)
@@ -119,8 +132,40 @@ func (s *server) routes() http.Handler {
 			s.refuse(w, r, http.StatusForbidden, err)
 			return
 		}
+		if handler, pattern := mux.Handler(r); pattern == "" {
+			s.noRoute(w, r, handler)
+			return
+		}
 		mux.ServeHTTP(w, r)
 	})
+}
+
+// noRoute answers in JSON what the multiplexer's own handler would answer in plain text.
+func (s *server) noRoute(w http.ResponseWriter, r *http.Request, plain http.Handler) {
+	answer := headersOnly{}
+	plain.ServeHTTP(answer, r)
+	if allowed := answer.Header().Get("Allow"); allowed != "" {
+		w.Header().Set("Allow", allowed)
+		s.refuse(w, r, http.StatusMethodNotAllowed, fmt.Errorf("the route %.100q takes only %s", r.URL.Path, allowed))
+		return
+	}
+	s.refuse(w, r, http.StatusNotFound, fmt.Errorf("%w %.100q", errNoRoute, r.URL.Path))
+}
+
+var errNoRoute = errors.New("there is no route")
+
+// headersOnly is a response of which only the headers are kept.
+type headersOnly http.Header
+
+func (h headersOnly) Header() http.Header         { return http.Header(h) }
+func (h headersOnly) Write(p []byte) (int, error) { return len(p), nil }
+func (h headersOnly) WriteHeader(int)             {}
+
+// ConfigureServer prepares a server and its listener for a handler of this package, and returns the listener to
+// serve on. It bounds the kernel's buffers for each connection, which a container counts as memory. On Linux
+// it also lets the handler notice a client that leaves while its body waits unread.
+func ConfigureServer(server *http.Server, listener net.Listener) net.Listener {
+	return socket.Configure(server, listener)
 }
 
 func (s *server) requireToken(next http.HandlerFunc) http.HandlerFunc {
@@ -144,15 +189,17 @@ func (s *server) withModel(next func(http.ResponseWriter, *http.Request, *servic
 		switch name, version := r.PathValue("model"), r.PathValue("version"); {
 		case s.services[name] == nil:
 			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("there is no model %.100q, only %q", name, s.modelNames()))
-		case version != "" && version != "1":
-			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("there is no version %.20q, only 1", version))
+		case version != "" && version != s.services[name].Version:
+			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("there is no version %.20q, only %s", version, s.services[name].Version))
 		default:
 			next(w, r, s.services[name])
 		}
 	}
 }
 
-func metadata(w http.ResponseWriter, _ *http.Request, v *service.Service) {
+func metadata(w http.ResponseWriter, r *http.Request, v *service.Service) {
+	model, done := v.Model.Use(r.Context())
+	defer done()
 	describe := func(ports []ebb.Port) []any {
 		list := []any{}
 		for _, p := range ports {
@@ -165,8 +212,8 @@ func metadata(w http.ResponseWriter, _ *http.Request, v *service.Service) {
 		return list
 	}
 	writeJSON(w, http.StatusOK, map[string]any{
-		"name": v.Name, "versions": []string{"1"}, "platform": "onnx_onnxv1",
-		"inputs": describe(v.Model.Inputs()), "outputs": describe(v.Model.Outputs()),
+		"name": v.Name, "versions": []string{v.Version}, "platform": "onnx_onnxv1",
+		"inputs": describe(model.Inputs()), "outputs": describe(model.Outputs()),
 	})
 }
 

@@ -45,7 +45,13 @@ func open(t testing.TB, budget int64, config serve.Config, options ...ebb.Option
 		models[name] = ebbtest.Load(t, rt, file)
 	}
 	config.Logger = slog.New(slog.DiscardHandler)
-	server := httptest.NewServer(ebbtest.Must(serve.New(rt, models, config)))
+	return start(t, rt, ebbtest.Must(serve.New(rt, models, config)))
+}
+
+func start(t testing.TB, rt *ebb.Runtime, handler http.Handler) site {
+	server := httptest.NewUnstartedServer(handler)
+	server.Listener = serve.ConfigureServer(server.Config, server.Listener)
+	server.Start()
 	t.Cleanup(server.Close)
 	return site{server, rt}
 }
@@ -79,6 +85,7 @@ var validRequests = []struct{ model, body, want string }{
 	{"echo", floats(`"shape":[],"data":[7]`), `"shape":[],"data":[7]`},
 	{"echo", floats(`"shape":[0,3],"data":[]`), `"shape":[0,3],"data":[]`},
 	{"echo", floats(`"shape":[3],"data":[NaN,Infinity,-Infinity]`), `"data":[NaN,Infinity,-Infinity]`},
+	{"echo", `{"parameters":{"strict_json":true},` + floats(`"shape":[4],"data":["NaN","Infinity",-Infinity,1]`)[1:], `"data":["NaN","Infinity","-Infinity",1]`},
 	{"echo", `{"id":"a\"<b>","extra":{"x":["]"]},"inputs":[{"data":[5,6],"datatype":"FP32","name":"x0","shape":[2]}]}`, `"id":"a\"\u003cb\u003e","outputs":[{"name":"y0","datatype":"FP32","shape":[2],"data":[5,6]`},
 	{"echo", floats(`"shape":[1],"parameters":{"binary_data_size":4}`) + "|\x00\x00\x80\x3f", `"data":[1]`},
 	{"pair", `{"inputs":[{"data":[[-128],[3.0]],"datatype":"INT8","name":"x0","shape":[2,1]},{"data":["a ] \"", "é"],"datatype":"BYTES","name":"x1","shape":[2]}]}`,

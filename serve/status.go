@@ -1,10 +1,13 @@
 package serve
 
 import (
+	"cmp"
 	_ "embed"
 	"io"
 	"net/http"
 	"slices"
+
+	"github.com/ebb/ebb/mem"
 )
 
 //go:embed status.html
@@ -27,13 +30,39 @@ type snapshot struct {
 	Waits    int64            `json:"waits"`
 	Plans    int              `json:"plans"`
 	Models   []string         `json:"models"`
+	// Caches has the memory that is kept only to save time, by what it holds.
+	Caches  map[string]int64 `json:"cache_bytes"`
+	Traffic trafficSummary   `json:"traffic"`
+	Details []modelSnapshot  `json:"model_details"`
 }
 
-func (s *server) status(w http.ResponseWriter, _ *http.Request) {
+type modelSnapshot struct {
+	Name string `json:"name"`
+	// Problem says why the model is not ready, if it is not.
+	Problem  string  `json:"problem,omitempty"`
+	Resident int64   `json:"resident_bytes"`
+	Example  example `json:"example"`
+	trafficSummary
+}
+
+func (s *server) status(w http.ResponseWriter, r *http.Request) {
 	stats := s.rt.Stats()
-	w.Header().Set("Cache-Control", "no-store")
-	writeJSON(w, http.StatusOK, snapshot{
+	now := snapshot{
 		Budget: stats.Budget, Peak: stats.Peak, Memory: bytesByPurpose(stats.Stats), Queued: stats.Queued,
-		InFlight: s.inFlight.Load(), Waits: stats.Delays, Plans: stats.Plans, Models: slices.Compact(slices.Sorted(slices.Values(append(s.modelNames(), s.texts.Names()...)))),
-	})
+		InFlight: s.inFlight.Load(), Waits: stats.Delays, Plans: stats.Plans, Models: []string{}, Details: []modelSnapshot{},
+		Caches:  map[string]int64{"plans": stats.PlanBytes, "idle pages": max(stats.Resident-(stats.Used-stats.Reserved), 0)},
+		Traffic: s.activity.summary(func(string) bool { return true }),
+	}
+	now.Traffic.LastError = "" // each model has its own
+	for _, model := range slices.SortedStableFunc(slices.Values(s.watched), func(a, b watched) int { return cmp.Compare(a.name, b.name) }) {
+		details := modelSnapshot{Name: model.name, Resident: model.state.ResidentBytes(), Example: model.example()}
+		details.trafficSummary = s.activity.summary(func(name string) bool { return name == model.name })
+		if err := model.state.Ready(r.Context()); err != nil {
+			details.Problem = err.Error()
+		}
+		now.Models, now.Details = slices.Compact(append(now.Models, model.name)), append(now.Details, details)
+	}
+	now.Caches["weights"] = stats.For(mem.Weights).Bytes
+	w.Header().Set("Cache-Control", "no-store")
+	writeJSON(w, http.StatusOK, now)
 }

@@ -19,6 +19,8 @@ func TestTheStatusPageShowsMemoryAndKeepsNamesAsText(t *testing.T) {
 		t.Skip("needs chromium on the PATH or in EBB_CHROMIUM, and no -short")
 	}
 	s := open(t, 8*ebb.MiB, serve.Config{})
+	s.infer("echo", validRequests[0].body)
+	s.infer("echo", "{")
 	scope := s.rt.Scope(t.Context())
 	defer scope.Close()
 	ebbtest.Check(t, ebb.Full[uint8](scope, 0, 3*ebb.MiB).Err())
@@ -29,7 +31,7 @@ func TestTheStatusPageShowsMemoryAndKeepsNamesAsText(t *testing.T) {
 		args = append(args, "--no-sandbox")
 	}
 	page := string(ebbtest.Must(exec.CommandContext(t.Context(), browser, append(args, "--user-data-dir="+profile, s.URL)...).Output()))
-	for _, want := range []string{"<title>ebb status", "budget 8.0 MiB", "activations 3.0 MiB", "119,0.625", strings.ReplaceAll(html.EscapeString(oddName), "&#39;", "'")} {
+	for _, want := range []string{"<title>ebb status", "budget 8.0 MiB", "activations 3.0 MiB", "119,0.625", "60 s ago", "idle pages", "<dd>2</dd><dt>Errors</dt><dd>1</dd>", "400: the message is cut short", "/v2/models/echo/infer", strings.ReplaceAll(html.EscapeString(oddName), "&#39;", "'")} {
 		if !strings.Contains(page, want) {
 			t.Errorf("%s is not in\n%s", want, page)
 		}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,24 +18,26 @@ func (s *server) textRoutes(handle func(pattern string, h http.HandlerFunc)) {
 		handle("POST "+path, func(w http.ResponseWriter, r *http.Request) { s.runText(w, r, route) })
 	}
 	handle("GET /v1/models", func(w http.ResponseWriter, _ *http.Request) {
-		list := []any{}
-		for _, name := range s.texts.Names() {
-			list = append(list, s.texts.Describe(name))
+		list, texts := []any{}, textapi.Models(s.texts.current())
+		for _, name := range texts.Names() {
+			list = append(list, texts.Describe(name))
 		}
 		writeJSON(w, http.StatusOK, map[string]any{"object": "list", "data": list})
 	})
 	handle("GET /v1/models/{model...}", func(w http.ResponseWriter, r *http.Request) {
-		if name := r.PathValue("model"); s.texts[name] != nil {
-			writeJSON(w, http.StatusOK, s.texts.Describe(name))
+		if name, texts := r.PathValue("model"), textapi.Models(s.texts.current()); texts[name] != nil {
+			writeJSON(w, http.StatusOK, texts.Describe(name))
 		} else {
-			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("%w: %.100q is not among %q", textapi.ErrNoModel, name, s.texts.Names()))
+			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("%w: %.100q is not among %q", textapi.ErrNoModel, name, texts.Names()))
 		}
 	})
 }
 
 func (s *server) runText(w http.ResponseWriter, r *http.Request, route textapi.Route) {
 	s.handle(&exchange{w: w}, r, func(x *exchange) (func(io.Writer) error, error) {
-		request := &textapi.Request{Models: s.texts, Scope: x.scope, Body: x.body, Size: r.ContentLength, Model: r.URL.Query().Get("model")}
+		texts, done := s.texts.use(r.Context())
+		defer done()
+		request := &textapi.Request{Models: texts, Scope: x.scope, Body: x.body, Size: r.ContentLength, Model: r.URL.Query().Get("model")}
 		if r.Header.Get("Content-Encoding") != "" {
 			request.Size = -1
 		}
@@ -58,6 +61,8 @@ func errorBody(r *http.Request, status int, err error) any {
 	}
 	details := map[string]any{"message": err.Error(), "type": "invalid_request_error", "param": nil, "code": nil}
 	switch {
+	case errors.Is(err, errNoRoute):
+		details["code"] = "unknown_url"
 	case status == http.StatusNotFound:
 		details["code"] = "model_not_found"
 	case status == http.StatusUnauthorized:

@@ -37,12 +37,16 @@ func Load(ctx context.Context, rt *ebb.Runtime, name string, options ...LoadOpti
 	if err != nil {
 		return nil, err
 	}
+	return loadFrom(ctx, rt, name, path)
+}
+
+func loadFrom(ctx context.Context, rt *ebb.Runtime, name, path string) (_ *Model, err error) {
 	scope := rt.Scope(ctx)
 	core := (*run.Scope)(scope).Runtime()
 	if err := scope.Close(); err != nil {
 		return nil, err
 	}
-	m := &Model{name: name}
+	m := &Model{name: name, reload: func(ctx context.Context) (*Model, error) { return loadFrom(ctx, rt, name, path) }}
 	m.program, err = program.Load(ctx, core, name, func(string) (*graph.Model, error) {
 		if err := m.open(path); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)

@@ -49,6 +49,7 @@ const (
 // Model is a text encoder with its tokenizer.
 type Model struct {
 	name      string
+	reload    func(context.Context) (*Model, error)
 	kind      Kind
 	maxTokens int
 	sentence  arch.Sentence
@@ -107,6 +108,15 @@ func (m *Model) MinBudget(ctx context.Context) (int64, error) {
 	}
 	return m.tableBytes.Load() + r.Inputs + r.Plan.Total(), nil
 }
+
+// Verify fails if a file of the model's weights has been written to since it was loaded.
+func (m *Model) Verify() error { return m.program.Verify() }
+
+// Reload loads the model's files again, as a new model. It leaves m open.
+func (m *Model) Reload(ctx context.Context) (*Model, error) { return m.reload(ctx) }
+
+// ResidentBytes returns how much of the budget the model's weights and tokenizer take at the moment.
+func (m *Model) ResidentBytes() int64 { return m.program.WeightBytes() + m.tableBytes.Load() }
 
 // Close fails the calls that are under way with ebb.ErrClosed, and frees all that the model holds.
 // Closing the runtime closes the model too. Closing twice is harmless.

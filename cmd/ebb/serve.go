@@ -76,6 +76,7 @@ func serveCommand(common *commonFlags) *cobra.Command {
 	flags.StringVar(&f.tokenFile, "token-file", "", "require the bearer token in a `FILE` (default: $EBB_TOKEN, if set)")
 	flags.IntVar(&f.handler.Queue, "queue", serve.DefaultQueue, "maximum number of requests that wait or run at once")
 	flags.DurationVar(&f.handler.Timeout, "timeout", serve.DefaultTimeout, "time limit for a client to send its request, and again to receive the reply")
+	flags.BoolVar(&f.handler.StrictJSON, "strict-json", false, "write NaN and infinities as strings, so that every reply is valid JSON")
 	flags.IntVar(&f.worker.Jobs, "jobs", jobs.DefaultJobs, "maximum number of NATS jobs at once")
 	flags.DurationVar(&f.worker.Lease, "lease", jobs.DefaultLease, "how long a worker may be silent before its NATS jobs go to others")
 	f.nats.register(flags)
@@ -100,6 +101,7 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedM
 	log, registry := f.handler.Logger, prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	f.handler.Registry, f.worker.Registry, f.worker.Logger = registry, registry, log
+	f.handler.Versions = models.versions
 	handler, err := serve.NewWithText(rt, models.tensors, models.texts, f.handler)
 	if err != nil {
 		return err

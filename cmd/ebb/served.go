@@ -18,18 +18,26 @@ import (
 type servedModels struct {
 	tensors map[string]*ebb.Model
 	texts   map[string]*text.Model
+	// versions has every model, and is 1 except in a Triton repository.
+	versions map[string]int
 }
 
 // loadServed loads each MODEL or NAME=MODEL, which is a file, a folder or a name on the hub.
 func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, args []string) (*servedModels, error) {
-	all := &servedModels{map[string]*ebb.Model{}, map[string]*text.Model{}}
+	all := &servedModels{tensors: map[string]*ebb.Model{}, texts: map[string]*text.Model{}, versions: map[string]int{}}
 	for _, arg := range args {
-		name, source := splitName(arg)
-		if all.tensors[name] != nil || all.texts[name] != nil {
-			return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", name, source)
-		}
-		if err := all.load(c, common, rt, name, source); err != nil {
+		found, err := findServed(c, arg)
+		if err != nil {
 			return nil, err
+		}
+		for _, model := range found {
+			if _, taken := all.versions[model.name]; taken {
+				return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", model.name, model.source)
+			}
+			all.versions[model.name] = model.version
+			if err := all.load(c, common, rt, model.name, model.source); err != nil {
+				return nil, err
+			}
 		}
 	}
 	return all, nil

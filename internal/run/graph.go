@@ -77,8 +77,8 @@ func (g *Graph) Enter() error {
 // Leave undoes Enter.
 func (g *Graph) Leave() { g.users.Done() }
 
-// verify fails if a file of its weights has changed.
-func (g *Graph) verify() error {
+// Verify fails if a file of its weights has changed.
+func (g *Graph) Verify() error {
 	for _, f := range g.Files {
 		if err := f.Verify(); err != nil {
 			return err
@@ -87,8 +87,8 @@ func (g *Graph) verify() error {
 	return nil
 }
 
-// residentWeights returns the bytes of its weights that are in memory.
-func (g *Graph) residentWeights() int64 {
+// WeightBytes returns the bytes of its weights that are in memory.
+func (g *Graph) WeightBytes() int64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.rt.ResidentWeights(g.Program)

@@ -140,7 +140,7 @@ func (v *Invocation) choosePlan(job *exec.Job, inputs []exec.Value) error {
 	if r := rt.Config.Rehearsal; r != nil && v.PlanOnly {
 		return r.plan(v, cmp.Or(v.Program, v.Graph.Program), inputs)
 	}
-	job.Verify = v.Graph.verify
+	job.Verify = v.Graph.Verify
 	if err := rt.Choose(job, cmp.Or(v.Program, v.Graph.Program), inputs, v.Terms); err != nil || !v.PlanOnly {
 		return err
 	}

@@ -21,7 +21,7 @@ func (rt *Runtime) WriteMemoryProfile(w io.Writer) error {
 		}
 	}
 	for _, g := range graphs {
-		add(g.residentWeights(), "weights", runtime.Frame{Function: "weights of " + g.Name})
+		add(g.WeightBytes(), "weights", runtime.Frame{Function: "weights of " + g.Name})
 	}
 	counted := map[*storage]bool{}
 	for _, s := range scopes {

@@ -115,6 +115,10 @@ func (s *Scope) Admit(inputBytes, runBytes int64) error {
 	return rt.Admission.Acquire(state.ctx, &call)
 }
 
+// MarkRemote says that the scope waits for another party between its calls, so that small work need not
+// queue behind those who wait for its memory. It must come before the scope's first call.
+func (s *Scope) MarkRemote() { s.state.account.Remote = true }
+
 // Usage returns the bytes of the scope's tensors, and the most that it has wanted at once since it last held nothing.
 func (s *Scope) Usage() (held, peak int64) { return s.state.rt.Admission.Usage(s.state.account) }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/oip"
+	"github.com/ebb/ebb/mem"
 	"github.com/ebb/ebb/serve/internal/service"
 )
 
@@ -87,7 +88,7 @@ func (j *job) runAndStore(ctx context.Context) (outcome string, err error) {
 		return "overtaken", nil
 	}
 	// Another worker may have a larger budget, or an intact copy of the model.
-	retryable := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
+	retryable := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, mem.ErrRefused) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
 	if retryable && metadata.NumDelivered < maxAttempts {
 		return "retried", err
 	}

@@ -67,7 +67,7 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 		return nil, fmt.Errorf("the number of jobs cannot be negative, and the lease must be at least %v", pollInterval)
 	}
 	config.Jobs, config.Lease, config.Logger = cmp.Or(config.Jobs, DefaultJobs), cmp.Or(config.Lease, DefaultLease), cmp.Or(config.Logger, slog.Default())
-	services, err := service.ForModels(rt, models)
+	services, err := service.ForModels(rt, models, config.Logger)
 	if err != nil {
 		return nil, err
 	}

@@ -57,6 +57,9 @@ var errLongString = fmt.Errorf("a string is over the limit of %d bytes", maxStri
 
 // element appends the binary form of one element, whose text starts with the byte first.
 func (s *scanner) element(dst []byte, t tensor.DType, first byte) ([]byte, error) {
+	if first == '"' && tensor.IsFloat(t) {
+		return s.quotedFloat(dst, t)
+	}
 	if (first == '"') != (t == tensor.String) || first == '{' {
 		return nil, fmt.Errorf("what starts with %q is not a valid %s", first, typeNames[t])
 	}
@@ -73,6 +76,19 @@ func (s *scanner) element(dst []byte, t tensor.DType, first byte) ([]byte, error
 	if !ok {
 		return nil, fmt.Errorf("%.40q is not a valid %s", literal, typeNames[t])
 	}
+	return binary.LittleEndian.AppendUint64(dst, bits)[:len(dst)+t.Size()], nil
+}
+
+// quotedFloat appends a float that strict JSON can spell only as a string.
+func (s *scanner) quotedFloat(dst []byte, t tensor.DType) ([]byte, error) {
+	var text string
+	if _, err := s.unmarshal(&text, maxStringBytes, errLongString); err != nil {
+		return nil, err
+	}
+	if text != "NaN" && text != "Infinity" && text != "-Infinity" {
+		return nil, fmt.Errorf("the string %.40q is not a valid %s", text, typeNames[t])
+	}
+	bits, _ := parse([]byte(text), t)
 	return binary.LittleEndian.AppendUint64(dst, bits)[:len(dst)+t.Size()], nil
 }
 
@@ -110,7 +126,7 @@ func parse(literal []byte, t tensor.DType) (uint64, bool) {
 }
 
 // writeNumbers writes elements as the items of a JSON list.
-func writeNumbers(w *bufio.Writer, t tensor.DType, data []byte) error {
+func writeNumbers(w *bufio.Writer, t tensor.DType, data []byte, strict bool) error {
 	size := t.Size()
 	for first := 0; first < len(data); first += batchElements * size {
 		part := data[first:min(len(data), first+batchElements*size)]
@@ -126,7 +142,7 @@ func writeNumbers(w *bufio.Writer, t tensor.DType, data []byte) error {
 			}
 			var bits [8]byte
 			copy(bits[:], part[i:i+wide.Size()])
-			if _, err := w.Write(format(text, binary.LittleEndian.Uint64(bits[:]), wide)); err != nil {
+			if _, err := w.Write(format(text, binary.LittleEndian.Uint64(bits[:]), wide, strict)); err != nil {
 				return err
 			}
 		}
@@ -135,7 +151,7 @@ func writeNumbers(w *bufio.Writer, t tensor.DType, data []byte) error {
 }
 
 // format appends the JSON text of the element with the given bits.
-func format(dst []byte, bits uint64, t tensor.DType) []byte {
+func format(dst []byte, bits uint64, t tensor.DType, strict bool) []byte {
 	x := math.Float64frombits(bits)
 	switch unusedBits := 64 - 8*t.Size(); {
 	case t == tensor.Bool:
@@ -147,11 +163,17 @@ func format(dst []byte, bits uint64, t tensor.DType) []byte {
 	case t == tensor.Float32:
 		x = float64(math.Float32frombits(uint32(bits)))
 	}
-	switch { // JSON has no infinities, so write them as Python does
+	word := "NaN"
+	switch {
 	case math.IsInf(x, 1):
-		return append(dst, "Infinity"...)
+		word = "Infinity"
 	case math.IsInf(x, -1):
-		return append(dst, "-Infinity"...)
+		word = "-Infinity"
+	case !math.IsNaN(x):
+		return strconv.AppendFloat(dst, x, 'g', -1, 8*t.Size())
 	}
-	return strconv.AppendFloat(dst, x, 'g', -1, 8*t.Size())
+	if strict {
+		return strconv.AppendQuote(dst, word)
+	}
+	return append(dst, word...)
 }

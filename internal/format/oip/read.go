@@ -18,6 +18,7 @@ import (
 type Body struct {
 	io.Reader
 	// Head is the length of the JSON before the binary data, and Size is the total length. Each is -1 if unknown.
+	// A request whose Head is 0 is nothing but the data of its one input.
 	Head, Size int64
 }
 
@@ -42,6 +43,7 @@ type parameters struct {
 	Size           *int64 `json:"binary_data_size,omitempty"`
 	Binary         *bool  `json:"binary_data,omitempty"`
 	AllBinary      bool   `json:"binary_data_output,omitempty"`
+	Strict         bool   `json:"strict_json,omitempty"`
 	Classification int    `json:"classification,omitempty"`
 	SharedMemory   string `json:"shared_memory_region,omitempty"`
 }

@@ -45,6 +45,13 @@ type requestReader[T feed.Tensor] struct {
 
 // ReadRequest reads an inference request. Its tensors have the types that the model wants.
 func ReadRequest[T feed.Tensor](alloc Allocator[T], body Body, options RequestOptions) (*Request[T], error) {
+	if body.Head == 0 {
+		var err error
+		body, err = withHead(body, options.Inputs)
+		if err != nil {
+			return nil, fmt.Errorf("the header %s is 0, so the body should be one input's raw data, but %w", HeadLength, err)
+		}
+	}
 	request := &Request[T]{Tensors: map[string]T{}}
 	r := &requestReader[T]{RequestOptions: options, request: request}
 	r.reader = reader[T]{
@@ -153,7 +160,7 @@ func (r *Request[T]) OutputNames() (names []string) {
 
 // Reply returns a reply that lists the requested outputs. The caller runs the model and fills in their tensors.
 func (r *Request[T]) Reply(model string, outputs []feed.Port) (*Message, error) {
-	reply, known := &Message{ID: r.id, Model: model}, portNames(outputs)
+	reply, known := &Message{ID: r.id, Model: model, Strict: r.parameters.Strict}, portNames(outputs)
 	asked := r.outputs
 	if len(asked) == 0 {
 		for _, name := range known {

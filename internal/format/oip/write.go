@@ -2,6 +2,7 @@ package oip
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
@@ -25,6 +26,11 @@ type Named struct {
 type Message struct {
 	ID, Model string
 	Tensors   []Named
+	// Version is the model's, and is 1 if it is empty.
+	Version string
+	// Strict writes NaN and the infinities as strings, as Protocol Buffers' JSON does. Otherwise
+	// they are bare words as in Python, which is not valid JSON.
+	Strict bool
 }
 
 // A counter is a writer that only counts bytes.
@@ -77,13 +83,13 @@ func (m *Message) writeHead(to io.Writer) error {
 			Model   string `json:"model_name"`
 			Version string `json:"model_version"`
 			ID      string `json:"id,omitempty"`
-		}{m.Model, "1", m.ID}))
+		}{m.Model, cmp.Or(m.Version, "1"), m.ID}))
 	}
 	for i, t := range m.Tensors {
 		if i > 0 {
 			fmt.Fprint(w, ",")
 		}
-		if err := t.writeEntry(w); err != nil {
+		if err := t.writeEntry(w, m.Strict); err != nil {
 			return err
 		}
 	}
@@ -91,7 +97,7 @@ func (m *Message) writeHead(to io.Writer) error {
 	return w.Flush()
 }
 
-func (t Named) writeEntry(w *bufio.Writer) error {
+func (t Named) writeEntry(w *bufio.Writer, strict bool) error {
 	dtype := onWire(t.Tensor.DType())
 	e := entry{Name: t.Name, Datatype: typeNames[dtype], Shape: append([]int{}, t.Tensor.Shape()...)}
 	if t.Tensor.DType() == tensor.Map {
@@ -107,7 +113,7 @@ func (t Named) writeEntry(w *bufio.Writer) error {
 	defer fmt.Fprint(w, "]}")
 	return t.Tensor.ViewBytes(func(data []byte) (err error) {
 		if dtype != tensor.String {
-			return writeNumbers(w, dtype, data)
+			return writeNumbers(w, dtype, data, strict)
 		}
 		count, at := t.strings(data)
 		for i := 0; i < count && err == nil; i++ {

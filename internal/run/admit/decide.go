@@ -4,7 +4,7 @@ import "slices"
 
 // decide makes every decision that the state allows. It follows each event.
 func (m *Machine) decide() {
-	for len(m.queue) > 0 && (m.serveNext() || m.restartYoungest() || m.serveOutOfTurn() || m.serveUnsafe() || m.breakDeadlock()) {
+	for len(m.queue) > 0 && (m.serveNext() || m.serveSmall() || m.restartYoungest() || m.serveOutOfTurn() || m.serveUnsafe() || m.breakDeadlock()) {
 		continue // one decision may allow the next
 	}
 	m.signalIdle()
@@ -39,6 +39,33 @@ func (m *Machine) serveNext() bool {
 	}
 	first := m.queue[0]
 	return !anyHolder && !first.urgent() && m.serve(first)
+}
+
+// A request is small if its scope wants at most one part in smallShare of the capacity.
+const smallShare = 4
+
+// serveSmall grants a small request out of turn while memory that the oldest one may be waiting for is held
+// for a remote party, who may be slow. Only jobs that began before the oldest request arrived count,
+// and those have time limits of their own, so it cannot starve.
+func (m *Machine) serveSmall() bool {
+	stalled := func(a *Account) bool {
+		return a.Remote && a.held > 0 && a.running+a.waiting == 0 && a.job.began < m.queue[0].arrival
+	}
+	if len(m.queue) < 2 || !slices.ContainsFunc(m.accounts, stalled) {
+		return false
+	}
+	for _, r := range m.queue[1:] {
+		if r.State != Waiting || r.growing || max(r.Account.wanted()+r.declared, r.Account.declared) > m.capacity/smallShare {
+			continue
+		}
+		r.bypassing = true
+		granted := m.tryGrant(r)
+		r.bypassing = false
+		if granted {
+			return true
+		}
+	}
+	return false
 }
 
 // serve grants a request. If nothing is running, no more memory is on its way, so a request that
@@ -88,9 +115,10 @@ func (m *Machine) tryGrant(r *Request) bool {
 		m.add(a, r.Keeps-claimed)
 		a.claim, r.promised = a.claim-claimed, r.Keeps
 	}
-	at, _ := m.position(r)
-	for _, earlier := range m.queue[:at] {
-		earlier.overtaken++
+	if at, _ := m.position(r); !r.bypassing {
+		for _, earlier := range m.queue[:at] {
+			earlier.overtaken++
+		}
 	}
 	m.dequeue(r)
 	m.setState(r, Granted)

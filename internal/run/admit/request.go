@@ -76,6 +76,8 @@ type Request struct {
 	overtaken int
 	// overdue means that its wait limit has passed, so that estimates no longer delay it.
 	overdue bool
+	// bypassing means that its grant does not count as overtaking. See [Machine.serveSmall].
+	bypassing bool
 	// exempt means that the banker's rule no longer applies to it, since that held up everybody.
 	exempt  bool
 	decided chan struct{} // set once its caller has had to wait
@@ -115,6 +117,8 @@ type Account struct {
 	// ServesHolders means that it works for callers who may hold memory until it is done, as a batch
 	// does. So it must not queue behind those who wait for that memory.
 	ServesHolders bool
+	// Remote means that between its calls it waits for another party, such as a client that reads its reply.
+	Remote bool
 
 	// held is the bytes of its tensors, of the tensors that its running calls will leave, and of claim.
 	held int64

@@ -111,6 +111,15 @@ func (s *simScope) TryAlloc() (bool, error) {
 		if !earlier.waiting() || earlier.arrived >= s.arrived || s.reserved > 0 {
 			continue
 		}
+		if s.request.bypassing {
+			stalled := func(other *simScope) bool {
+				return other.account.Remote && other.holder() && !other.running() && !other.waiting()
+			}
+			if s.held()+s.request.Need > capacity/smallShare || !slices.ContainsFunc(w.scopes, stalled) {
+				w.complain("a scope bypassed the queue although it is large, or nobody waits for a remote party")
+			}
+			break
+		}
 		if lastChance := s.request.overdue && !w.anyRunning(); !s.holder() && !lastChance {
 			w.complain("a scope that holds nothing overtook a waiter before its wait limit, or while work ran")
 		}
@@ -400,7 +409,7 @@ func fittingScript(random *rand.Rand, limit int64) ([]simCall, int64) {
 
 func (w *world) add(site uintptr, script []simCall) *simScope {
 	s := &simScope{world: w, script: script}
-	s.account.Site = site
+	s.account.Site, s.account.Remote = site, site == 1
 	w.scopes = append(w.scopes, s)
 	return s
 }

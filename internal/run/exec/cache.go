@@ -212,6 +212,13 @@ func (c *PlanCache) has(key []byte) bool {
 	return entry != nil && entry.element != nil
 }
 
+// Bytes returns the Go heap that the cached plans take.
+func (c *PlanCache) Bytes() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.bytes
+}
+
 // Counts returns how many plans are cached, and how often one was found and was not.
 func (c *PlanCache) Counts() (plans int, hits, misses int64) {
 	c.mu.Lock()

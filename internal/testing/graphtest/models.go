@@ -25,6 +25,18 @@ func Declared(g *graph.Graph, inputs, outputs []tensor.DType) []byte {
 	return file
 }
 
+// Shaped returns a model that gives back its input, which it declares to be of a shape.
+func Shaped(t tensor.DType, shape ...int) []byte {
+	g := &graph.Graph{}
+	g.Outputs = []*graph.Value{g.Add("Identity", nil, g.Input("x0"))}
+	g.Outputs[0].Name = "y0"
+	file, err := onnx.Encode(&graph.Model{Graph: g, Inputs: []graph.Port{{Type: t, Shape: shape}}, Outputs: []graph.Port{{Type: t}}}, opset)
+	if err != nil {
+		panic(err)
+	}
+	return file
+}
+
 // Echo returns a model that gives back x0, x1 and so on as y0, y1 and so on.
 func Echo(types ...tensor.DType) []byte {
 	g := &graph.Graph{}

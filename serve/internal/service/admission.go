@@ -13,6 +13,7 @@ import (
 // where requests wait for memory.
 type admission struct {
 	*Service
+	model             *ebb.Model
 	scope             *ebb.Scope
 	bodyBytes         int64
 	planned, admitted bool
@@ -33,7 +34,7 @@ func (a *admission) admit(shapes map[string][]int, inputBytes int64, complete bo
 	switch {
 	case complete && !a.planned && (a.outputsKnown || !a.tooLargeForAll):
 		p, err := a.plan(shapes)
-		if errors.Is(err, ebb.ErrTooLarge) && p != nil && p.Inputs < a.Budget && !a.outputsKnown && len(a.Model.Outputs()) > 1 {
+		if errors.Is(err, ebb.ErrTooLarge) && p != nil && p.Inputs < a.Budget && !a.outputsKnown && len(a.model.Outputs()) > 1 {
 			a.tooLargeForAll, a.admitted = true, true
 			return a.scope.Admit(p.Inputs, a.Budget-p.Inputs)
 		}
@@ -60,7 +61,7 @@ func (a *admission) plan(shapes map[string][]int) (*ebb.Plan, error) {
 	for name, shape := range shapes {
 		specs[name] = ebb.Spec{Shape: shape}
 	}
-	p, err := a.modelFor(a.outputs).PlanContext((*run.Scope)(a.scope).Context(), specs)
+	p, err := only(a.model, a.outputs).PlanContext((*run.Scope)(a.scope).Context(), specs)
 	if err == nil && a.Planned != nil {
 		a.Planned(p)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/format/feed"
@@ -17,8 +18,8 @@ import (
 
 // Service answers requests with one model.
 type Service struct {
-	Name  string
-	Model *ebb.Model
+	Name, Version string
+	Model         *Reloading[*ebb.Model]
 	// Budget is the budget of the model's runtime.
 	Budget int64
 	// Lenient accepts what NumPy files hold. See [oip.RequestOptions].
@@ -30,7 +31,7 @@ type Service struct {
 }
 
 // ForModels returns a service for each model, by name.
-func ForModels(rt *ebb.Runtime, models map[string]*ebb.Model) (map[string]*Service, error) {
+func ForModels(rt *ebb.Runtime, models map[string]*ebb.Model, log *slog.Logger) (map[string]*Service, error) {
 	services := map[string]*Service{}
 	for name, model := range models {
 		if err := oip.CheckName(name); err != nil {
@@ -42,7 +43,7 @@ func ForModels(rt *ebb.Runtime, models map[string]*ebb.Model) (map[string]*Servi
 		if err := checkTypes(model); err != nil {
 			return nil, fmt.Errorf("model %q cannot be served: %w", name, err)
 		}
-		services[name] = &Service{Name: name, Model: model, Budget: rt.Stats().Budget, peaks: new(recentPeaks)}
+		services[name] = &Service{Name: name, Version: "1", Model: NewReloading(name, model, checkTypes, log), Budget: rt.Stats().Budget, peaks: new(recentPeaks)}
 	}
 	return services, nil
 }
@@ -59,13 +60,15 @@ func checkTypes(model *ebb.Model) error {
 
 // Infer reads a request into a scope and runs it. The reply's tensors belong to the scope.
 func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
-	a := &admission{Service: v, scope: s, bodyBytes: body.Size}
-	options := oip.RequestOptions{Inputs: feed.Ports(append(v.Model.Inputs(), v.Model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit, Outputs: a.setOutputs}
+	model, done := v.Model.Use((*run.Scope)(s).Context())
+	defer done()
+	a := &admission{Service: v, model: model, scope: s, bodyBytes: body.Size}
+	options := oip.RequestOptions{Inputs: feed.Ports(append(model.Inputs(), model.Defaults()...)), Lenient: v.Lenient, Admit: a.admit, Outputs: a.setOutputs}
 	request, err := oip.ReadRequest(Allocator(s), body, options)
 	if err != nil {
 		return nil, err
 	}
-	reply, err := request.Reply(v.Name, feed.Ports(v.Model.Outputs()))
+	reply, err := request.Reply(v.Name, feed.Ports(model.Outputs()))
 	if err != nil {
 		return nil, err
 	}
@@ -74,13 +77,13 @@ func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	for _, name := range request.Names {
 		defer request.Tensors[name].Release()
 	}
-	outputs, err := v.modelFor(request.OutputNames()).Run(s, request.Tensors)
+	outputs, err := only(model, request.OutputNames()).Run(s, request.Tensors)
 	if err != nil {
 		return nil, err
 	}
 	v.peaks.add(s)
 	requested := reply.Tensors
-	reply.Tensors = nil
+	reply.Tensors, reply.Version = nil, v.Version
 	for _, t := range requested {
 		if output := outputs[t.Name]; output != nil { // an optional output may be missing
 			t.Tensor = output
@@ -90,14 +93,14 @@ func (v *Service) Infer(s *ebb.Scope, body oip.Body) (*oip.Message, error) {
 	return reply, nil
 }
 
-// modelFor returns the model that computes the outputs which a request names.
-func (v *Service) modelFor(outputs []string) *ebb.Model {
+// only returns the part of a model that computes the outputs which a request names.
+func only(model *ebb.Model, outputs []string) *ebb.Model {
 	if len(outputs) > 0 {
-		if only, err := v.Model.Only(outputs...); err == nil { // an unknown name is reported with the reply
-			return only
+		if part, err := model.Only(outputs...); err == nil { // an unknown name is reported with the reply
+			return part
 		}
 	}
-	return v.Model
+	return model
 }
 
 // Allocator returns what creates the tensors of a message in a scope.

@@ -8,10 +8,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/net/netutil"
+	"github.com/ebb/ebb/serve"
 )
 
 const (
@@ -34,10 +33,10 @@ type Config struct {
 
 // Serve serves until ctx ends, and then finishes the requests under way.
 func Serve(ctx context.Context, config Config, handler http.Handler) error {
-	var open atomic.Int64
+	open := make(chan struct{}, config.Queue+spareConnections)
 	server := &http.Server{
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if open.Load() > int64(config.Queue+spareConnections/2) { // idle connections must not crowd out new ones
+			if len(open) > config.Queue+spareConnections/2 { // idle connections must not crowd out new ones
 				w.Header().Set("Connection", "close")
 			}
 			handler.ServeHTTP(w, r)
@@ -45,9 +44,15 @@ func Serve(ctx context.Context, config Config, handler http.Handler) error {
 		ConnState: func(_ net.Conn, state http.ConnState) {
 			switch state {
 			case http.StateNew:
-				open.Add(1)
+				select { // the server accepts no more until this returns
+				case open <- struct{}{}:
+				case <-ctx.Done():
+				}
 			case http.StateClosed:
-				open.Add(-1)
+				select {
+				case <-open:
+				case <-ctx.Done():
+				}
 			}
 		},
 		// The handler sets its own deadlines for an inference.
@@ -59,7 +64,7 @@ func Serve(ctx context.Context, config Config, handler http.Handler) error {
 		return err
 	}
 	defer listener.Close()
-	scheme, accepting := "http", netutil.LimitListener(listener, config.Queue+spareConnections)
+	scheme, accepting := "http", serve.ConfigureServer(server, listener)
 	if config.Certificate != "" {
 		certificate, err := tls.LoadX509KeyPair(config.Certificate, config.Key)
 		if err != nil {
