@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"cmp"
-
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
@@ -71,6 +69,9 @@ const (
 	maxLinearSums = 2 << 10
 	// A block of rows stays in the second-level cache, and is at most so tall that reading the weights costs little.
 	linearRowsBytes, maxLinearRows = 192 << 10, 128
+	// Widened weights are multiplied a part of the depth at a time. That part of the rows and the sums must then stay
+	// in the second-level cache together.
+	maxWidenedRows, maxWidenedSums = 192, 24 << 10
 	roundingCycles                 = 3 // for each element
 )
 
@@ -88,13 +89,16 @@ func bindLinear(b *binder) {
 		b.ranges(ceilDiv(m.height, m.TileRows), b.width(m.height*m.depth*roundingCycles), m.round)
 	}
 	width := b.width(b.productCycles(m.height, m.outputs, m.depth))
-	m.rows = evenPartSize(m.height, min(max(linearRowsBytes/cmp.Or(m.roundedBytes, 4*m.depth), shortBlock), maxLinearRows), m.TileRows)
-	m.rows = min(m.rows, m.height)
+	tallest, sums := min(max(linearRowsBytes/max(m.roundedBytes, 1), shortBlock), maxLinearRows), maxLinearSums
+	if m.Widens(m.height) {
+		tallest, sums = maxWidenedRows, maxWidenedSums
+	}
+	m.rows = min(evenPartSize(m.height, tallest, m.TileRows), m.height)
 	m.down = ceilDiv(m.height, m.rows)
 	m.span = roundUp(ceilDiv(m.outputs, tasksPerProduct(width, m.down)), m.Panel)
 	m.across = ceilDiv(m.outputs, m.span)
-	m.sumsWidth = min(roundUp(ceilDiv(maxLinearSums, m.rows), m.Panel), m.span)
-	m.sums, m.spare = b.reserve(m.rows*m.sumsWidth, width), b.reserve(m.ScratchLen(), width)
+	m.sumsWidth = evenPartSize(m.span, sums/m.rows, m.Panel)
+	m.sums, m.spare = b.reserve(m.rows*m.sumsWidth, width), b.reserve(m.ScratchLen(m.rows), width)
 	b.add(m.down*m.across, width, m.compute)
 }
 

@@ -16,7 +16,7 @@ type linearGrad struct {
 	isa                     *kernel.ISA
 	height, cols            int
 	strideA, strideResidual int
-	converted, line         scratchArea
+	converted, widened      scratchArea
 }
 
 // A task converts gradDepth rows of at most gradSpan columns at a time, unless a block is longer.
@@ -36,7 +36,7 @@ func bindLinearGrad(b *binder) {
 	m.across = ceilDiv(m.cols, m.span)
 	m.rows = evenPartSize(m.height, max(m.height*m.across/tasks, 4*shortBlock), kernel.TileRows)
 	m.down = ceilDiv(m.height, m.rows)
-	m.converted, m.line = b.reserve(min(gradDepth, m.outputs)*m.span, width), b.reserve(m.span, width)
+	m.converted, m.widened = b.reserve(min(gradDepth, m.outputs)*m.span, width), b.reserve(m.WidenLen(), width)
 	b.add(m.down*m.across, width, m.compute)
 }
 
@@ -47,10 +47,9 @@ func (m *linearGrad) compute(c *target.Call, i, slot int) {
 	start, converted := kernel.Matrix{Data: optional(c, op.ResidualInput), Stride: m.strideResidual}, m.converted.floats(c, slot)
 	for k := 0; k < m.outputs; k, start = k+gradDepth, out {
 		part := panels{m.isa, min(gradDepth, m.outputs-k), cols}
-		line := m.line.floats(c, slot)[:cols]
-		for r := range part.depth {
-			m.Decode(line, m.panel(c.In[1], k+r), (k+r)%m.Panel, from)
-			part.fill(converted, line, cols, 1, r, 1)
+		for r := 0; r < part.depth; r += m.Panel {
+			widened := m.Widen(m.widened.floats(c, slot), m.panel(c.In[1], k+r)[m.Type.Bytes(from)*m.Panel:], cols)
+			part.fill(converted, widened.Data, 1, widened.Stride, r, min(m.Panel, part.depth-r))
 		}
 		for row := down * m.rows; row < end; row += shortBlock {
 			p := kernel.Product{A: a.From(row, k), Depth: part.depth, Rows: min(shortBlock, end-row)}

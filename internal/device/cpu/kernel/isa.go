@@ -70,8 +70,8 @@ type table struct {
 	quantizeBlocks uintptr
 	blockProduct   [2 * TileRows * maxBlockVectors]uintptr // for bytes, and then for nibbles
 
-	round  [storedTypes]uintptr
-	stored [storedTypes * TileRows]uintptr
+	pack, widenPanel, round [storedTypes]uintptr
+	stored                  [storedTypes * TileRows]uintptr
 
 	widenedPairs, nativePairs [TileRows * maxTileVectors]uintptr
 	tallPairs                 [maxTileVectors / 2]uintptr

@@ -17,8 +17,11 @@ type Stored struct {
 	TileRows int
 
 	units
-	table *table // nil for the portable kernels
-	index int    // in quant.Types
+	isa      *ISA   // for float32
+	table    *table // nil for the portable kernels
+	lanes    int    // of the table's vectors
+	index    int    // in quant.Types
+	integers bool   // rows are rounded, and multiplied as integers
 }
 
 const (
@@ -31,17 +34,19 @@ const (
 	roundedBytes = roundedLen + 16
 
 	maxGroupFactors = 16 // the scales and offsets in one block of weights
+
+	// WidenDepth is the most columns of a panel that are widened at a time.
+	WidenDepth = quant.MaxBlockLen
+	// From minWidenedRows on, it is faster to widen floats once in scratch than in registers for each tile.
+	minWidenedRows = 3 * TileRows
 )
 
 // Stored returns the kernels for a type.
 func (isa *ISA) Stored(t quant.Type) Stored {
-	s := Stored{Type: t, Panel: isa.Panel, TileRows: TileRows, units: unitsOf(t), table: isa.table, index: slices.Index(quant.Types[:], t)}
-	switch {
-	case t.Layout() == nil:
-	case isa.Blocks == nil:
-		s.table = nil
-	default:
-		s.table, s.Panel, s.TileRows = isa.Blocks.table, 2*isa.Blocks.Panel, quantizedRows
+	s := Stored{Type: t, Panel: isa.Panel, units: unitsOf(t), isa: isa, table: isa.table, lanes: isa.Lanes}
+	s.TileRows, s.index = TileRows, slices.Index(quant.Types[:], t)
+	if b := isa.Blocks; t.Layout() != nil && b != nil && b.table != nil {
+		s.TileRows, s.Panel, s.table, s.lanes, s.integers = quantizedRows, 2*b.Panel, b.table, b.Lanes, true
 	}
 	if t == quant.Q8_0 && s.table != nil && runtime.GOARCH == "amd64" { // whose instructions want one operand unsigned
 		s.flip = 0x80808080
@@ -51,14 +56,24 @@ func (isa *ISA) Stored(t quant.Type) Stored {
 
 // RoundedBytes returns the size of a row of that depth after Round. It is 0 if Multiply takes floats instead.
 func (s *Stored) RoundedBytes(depth int) int {
-	if s.table == nil || s.Type.Layout() == nil {
+	if !s.integers {
 		return 0
 	}
 	return depth / roundedLen * roundedBytes
 }
 
-// ScratchLen returns the number of floats that Multiply needs as scratch.
-func (s *Stored) ScratchLen() int { return maxGroupFactors * s.Panel }
+// Widens reports whether Multiply converts the weights to float32 in scratch, given that many rows.
+func (s *Stored) Widens(rows int) bool {
+	return !s.integers && (s.table == nil || s.Type.Layout() != nil || rows >= minWidenedRows)
+}
+
+// ScratchLen returns the number of floats that Multiply needs as scratch, for at most that many rows.
+func (s *Stored) ScratchLen(rows int) int {
+	if s.Widens(rows) {
+		return s.WidenLen()
+	}
+	return maxGroupFactors * s.Panel
+}
 
 type roundArgs struct {
 	dst          []byte
@@ -107,9 +122,9 @@ type storedOffsets struct{ a, weights, c int }
 func (s *Stored) Multiply(p *StoredProduct) {
 	panelBytes := s.Panel * s.Type.Bytes(p.Depth)
 	p.C.check(p.Rows, p.Panels*s.Panel)
-	_, _ = p.Weights[p.Panels*panelBytes-1], p.Scratch[s.ScratchLen()-1]
-	if s.table == nil {
-		s.multiplyPortably(p, panelBytes)
+	_, _ = p.Weights[p.Panels*panelBytes-1], p.Scratch[s.ScratchLen(p.Rows)-1]
+	if s.Widens(p.Rows) {
+		s.multiplyWidened(p, panelBytes)
 		return
 	}
 	a := storedArgs{a: p.Rounded, weights: p.Weights, c: p.C, scales: p.Scratch, strideA: p.A.Stride, steps: p.Depth / s.Type.BlockLen()}
@@ -137,22 +152,24 @@ func (s *Stored) Multiply(p *StoredProduct) {
 	}
 }
 
-// multiplyPortably decodes the weights, and so has no need to round A.
-func (s *Stored) multiplyPortably(p *StoredProduct, panelBytes int) {
-	for col := range p.Panels * s.Panel {
-		for r := range p.Rows {
-			p.C.Data[r*p.C.Stride+col] = 0
-		}
-		for k := 0; k < p.Depth; k += quant.MaxBlockLen {
-			weights := p.Scratch[:min(quant.MaxBlockLen, p.Depth-k)]
-			s.Decode(weights, p.Weights[col/s.Panel*panelBytes:], col%s.Panel, k)
-			for r := range p.Rows {
-				var sum float32
-				for i, x := range p.A.From(r, k).Data[:len(weights)] {
-					sum += x * weights[i]
-				}
-				p.C.Data[r*p.C.Stride+col] += sum
+// multiplyWidened adds the same products in the same order as the kernels that widen floats in registers.
+func (s *Stored) multiplyWidened(p *StoredProduct, panelBytes int) {
+	part := func(k, panel int) []byte {
+		return p.Weights[panel*panelBytes:][s.Type.Bytes(k)*s.Panel : s.Type.Bytes(min(k+WidenDepth, p.Depth))*s.Panel]
+	}
+	for k := 0; k < p.Depth; k += WidenDepth {
+		for panel := range p.Panels {
+			product := Product{A: p.A.From(0, k), Depth: min(WidenDepth, p.Depth-k), C: p.C.From(0, panel*s.Panel), Rows: p.Rows, Cols: s.Panel}
+			product.B = s.Widen(p.Scratch, part(k, panel), product.Depth).Data
+			if k > 0 {
+				product.Start = product.C
 			}
+			if panel+1 < p.Panels {
+				product.Ahead = tensor.As[float32](part(k, panel+1))
+			} else if k+WidenDepth < p.Depth {
+				product.Ahead = tensor.As[float32](part(k+WidenDepth, 0))
+			}
+			s.isa.Multiply(&product)
 		}
 	}
 }

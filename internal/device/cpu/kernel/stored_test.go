@@ -75,7 +75,7 @@ func unrounded(t *testing.T, s *Stored, p *StoredProduct, row int) (out []float3
 func (r trial) storedProduct(s *Stored, rows, panels, depth int) (*StoredProduct, []byte) {
 	size, cols := s.Type.Bytes(depth), panels*s.Panel
 	p := &StoredProduct{A: r.activations(rows, depth), C: r.matrix(rows, cols), Rows: rows, Panels: panels, Depth: depth}
-	p.Weights, p.Scratch = tensor.Raw(guarded(r.t, cols*size/4)), guarded(r.t, s.ScratchLen())
+	p.Weights, p.Scratch = tensor.Raw(guarded(r.t, cols*size/4)), guarded(r.t, s.ScratchLen(rows))
 	stored := r.storedRows(s.Type, cols, depth)
 	for col := 0; col < cols; {
 		n := 1 + r.IntN(s.Panel-col%s.Panel)
@@ -131,16 +131,38 @@ func TestStoredProductsAreExactOnRoundedRows(t *testing.T) {
 	})
 }
 
-func TestPanelsDecodeToTheirRows(t *testing.T) {
+func TestPanelsWidenToTheirRows(t *testing.T) {
 	eachStored(t, func(r trial, s *Stored) {
-		const depth, first = 3 * quant.MaxBlockLen, quant.MaxBlockLen
-		p, stored := r.storedProduct(s, 1, 1, depth)
-		got, want := make([]float32, depth-first), make([]float32, depth-first)
-		for lane := range s.Panel {
-			s.Decode(got, p.Weights, lane, first)
-			s.Type.Decode(want, stored[s.Type.Bytes(lane*depth+first):])
-			if !bytes.Equal(tensor.Raw(got), tensor.Raw(want)) {
-				r.t.Fatalf("lane %d differs", lane)
+		for _, count := range []int{1, 3, 8} {
+			depth := min(count*max(s.Type.BlockLen(), 2), WidenDepth)
+			p, stored := r.storedProduct(s, 1, 1, 2*depth)
+			got, want := s.Widen(guarded(r.t, s.WidenLen()), p.Weights[len(p.Weights)/2:], depth), make([]float32, depth)
+			for lane := range s.Panel {
+				s.Type.Decode(want, stored[s.Type.Bytes((2*lane+1)*depth):])
+				for k, x := range want {
+					if got.Data[k*got.Stride+lane] != x {
+						r.t.Fatalf("column %d of lane %d is %g, want %g", k, lane, got.Data[k*got.Stride+lane], x)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestPackingRowsTogetherOrAloneGivesTheSamePanel(t *testing.T) {
+	eachStored(t, func(r trial, s *Stored) {
+		for _, blocks := range []int{2, 22} {
+			size := blocks * s.Type.BlockBytes()
+			rows, together, alone := tensor.Raw(guarded(r.t, size*s.Panel/4)), tensor.Raw(guarded(r.t, size*s.Panel/4)), make([]byte, size*s.Panel)
+			for i := range rows {
+				rows[i] = byte(r.Uint32())
+			}
+			s.Pack(together, 0, rows, size)
+			for lane := range s.Panel {
+				s.Pack(alone, lane, rows[lane*size:][:size], size)
+			}
+			if !bytes.Equal(together, alone) {
+				r.t.Errorf("rows of %d bytes differ", size)
 			}
 		}
 	})

@@ -56,24 +56,47 @@ func gatherBits(spread uint32) (x uint32) {
 // taken four bytes at a time. So the unit at offset i of row r lies at i*Panel + r*(its size), and a panel is exactly
 // as large as its rows.
 func (s *Stored) Pack(panel []byte, lane int, rows []byte, rowBytes int) {
+	const window = 16 // the assembly takes floats so many bytes at a time
+	count, period := len(rows)/rowBytes, max(s.period, window)
+	if len(panel) < rowBytes*s.Panel || lane+count > s.Panel {
+		panic("kernel: the rows do not fit the panel")
+	}
+	inVectors := 0
+	for ; s.table != nil && rowBytes >= period && inVectors+s.lanes <= count; inVectors += s.lanes {
+		first := lane + inVectors
+		call(s.table.pack[s.index], &packArgs{rows[inVectors*rowBytes:], panel[4*first:], panel[2*first:], rowBytes, rowBytes / period})
+	}
+	for r := range count {
+		row, done := rows[r*rowBytes:][:rowBytes], 0
+		if r < inVectors {
+			done = rowBytes / period * period
+		}
+		s.packRow(panel[done*s.Panel:], lane+r, row[done:])
+	}
+}
+
+type packArgs struct {
+	rows, words, halves []byte
+	rowBytes, periods   int
+}
+
+func (s *Stored) packRow(panel []byte, lane int, row []byte) {
 	le := binary.LittleEndian
-	for ; len(rows) > 0; rows, lane = rows[rowBytes:], lane+1 {
-		for at := 0; at < rowBytes; at += s.period {
-			for i := at + s.halvesAt; i < at+s.halvesAt+2*s.halves; i += 2 {
-				le.PutUint16(panel[i*s.Panel+2*lane:], le.Uint16(rows[i:]))
-			}
-			for i := at + s.wordsAt; i < at+s.wordsAt+4*s.words; i += 4 {
-				le.PutUint32(panel[i*s.Panel+4*lane:], le.Uint32(rows[i:])^s.flip)
-			}
-			if i := at + s.wordsAt; s.bitString {
-				le.PutUint32(panel[i*s.Panel+4*lane:], spreadBits(le.Uint32(rows[i:])))
-			}
+	for at := 0; at < len(row); at += s.period {
+		for i := at + s.halvesAt; i < at+s.halvesAt+2*s.halves; i += 2 {
+			le.PutUint16(panel[i*s.Panel+2*lane:], le.Uint16(row[i:]))
+		}
+		for i := at + s.wordsAt; i < at+s.wordsAt+4*s.words; i += 4 {
+			le.PutUint32(panel[i*s.Panel+4*lane:], le.Uint32(row[i:])^s.flip)
+		}
+		if i := at + s.wordsAt; s.bitString {
+			le.PutUint32(panel[i*s.Panel+4*lane:], spreadBits(le.Uint32(row[i:])))
 		}
 	}
 }
 
-// unpack is the inverse of Pack, for one row.
-func (s *Stored) unpack(row, panel []byte, lane int) {
+// unpackRow is the inverse of Pack, for one row.
+func (s *Stored) unpackRow(row, panel []byte, lane int) {
 	le := binary.LittleEndian
 	for at := 0; at < len(row); at += s.period {
 		for i := at + s.halvesAt; i < at+s.halvesAt+2*s.halves; i += 2 {
@@ -88,14 +111,32 @@ func (s *Stored) unpack(row, panel []byte, lane int) {
 	}
 }
 
-// Decode sets dst, which must be whole blocks, to the elements of a lane of a panel from column first on.
-func (s *Stored) Decode(dst []float32, panel []byte, lane, first int) {
-	var aligned [quant.MaxBlockLen]float32
-	for panel = panel[s.Type.Bytes(first)*s.Panel:]; len(dst) > 0; {
-		n := min(len(dst), quant.MaxBlockLen)
-		row := tensor.Raw(aligned[:])[:s.Type.Bytes(n)]
-		s.unpack(row, panel, lane)
-		s.Type.Decode(dst[:n], row)
-		dst, panel = dst[n:], panel[len(row)*s.Panel:]
+// WidenLen returns the number of floats that Widen needs as scratch.
+func (s *Stored) WidenLen() int { return (WidenDepth + maxGroupFactors) * s.Panel }
+
+type widenArgs struct {
+	dst, scales []float32
+	panel       []byte
+	blocks      int
+}
+
+// Widen converts the first depth columns of a panel to float32, in scratch. They must be whole blocks, and at most
+// WidenDepth. The result has a row for each of those columns.
+func (s *Stored) Widen(scratch []float32, panel []byte, depth int) Matrix {
+	dst, scales := scratch[:WidenDepth*s.Panel][:depth*s.Panel], scratch[WidenDepth*s.Panel:s.WidenLen()]
+	_ = panel[s.Type.Bytes(depth)*s.Panel-1]
+	if s.table != nil {
+		call(s.table.widenPanel[s.index], &widenArgs{dst, scales, panel, depth / s.Type.BlockLen()})
+		return Matrix{dst, s.Panel}
 	}
+	var stored, decoded [WidenDepth]float32
+	for lane := range s.Panel {
+		row := tensor.Raw(stored[:])[:s.Type.Bytes(depth)]
+		s.unpackRow(row, panel, lane)
+		s.Type.Decode(decoded[:depth], row)
+		for k, x := range decoded[:depth] {
+			dst[k*s.Panel+lane] = x
+		}
+	}
+	return Matrix{dst, s.Panel}
 }

@@ -86,9 +86,9 @@ func (q quantizedType) round() {
 		q.storeFirstLane(at(dst, roundedScale), top)
 		q.storeFirstLane(at(dst, roundedSum), total)
 		for run := 0; run < roundedLen/q.run && q.centre != 0; run++ {
-			for k, start := 0, noVec; k < q.run; k, start = k+4, total {
+			for k, start := 0, group(nil); k < q.run; k, start = k+4, (group{total}) {
 				q.loadFactor(t, at(dst, run*q.run+k))
-				q.addByteProducts(total, start, centres, t, u)
+				q.addByteProducts(group{total}, start, group{centres}, t, group{u})
 			}
 			q.zero(group{t})
 			q.subtractSums(total, t, total)
@@ -123,6 +123,9 @@ type quantizedTile struct {
 	weights, offsets             group
 	factor, spare, nibbles, ones vec
 	mask                         uint32
+	// The tile reads so many vectors of the panel. It finds float16 numbers from halves, and the rest from storedWeights.
+	vectors int
+	halves  gpr
 }
 
 func newQuantizedTile(q quantizedType, rows int) *quantizedTile {
@@ -132,6 +135,7 @@ func newQuantizedTile(q quantizedType, rows int) *quantizedTile {
 		return span(next-n, n)
 	}
 	t := &quantizedTile{quantizedType: q, rows: rows, integers: take(rows * q.tile), weights: take(q.tile), offsets: take(q.tile)}
+	t.vectors, t.halves = q.tile, storedWeights
 	single := take(4)
 	t.factor, t.spare, t.nibbles, t.ones = single[0], single[1], single[2], single[3]
 	if next+rows*q.tile <= max(q.registers, 16) { // AVX2 has no tail here to keep a mask for
@@ -182,7 +186,7 @@ func (t *quantizedTile) rounded(row, element, offset int) address {
 
 // loadHalf reads vector v of the float16 numbers at an offset in a block.
 func (t *quantizedTile) loadHalf(dst vec, offset, v int) {
-	t.loadNarrow(dst, at(storedWeights, offset*t.panel()+2*v*t.lanes), "Float16")
+	t.loadNarrow(dst, at(t.halves, offset*t.panel()+2*v*t.lanes), "Float16")
 }
 
 // loadFour reads vector v of four consecutive integers, from number i on, into the four bytes of each lane.
@@ -231,7 +235,7 @@ func (t *quantizedTile) groupFactor(i, v int) address {
 func (t *quantizedTile) decodeGroupFactors() {
 	l, unit, four := t.layout, t.weights[0], t.weights[1]
 	for which, integers := range [][]quant.Integer{l.GroupScales, l.GroupOffsets} {
-		for v := 0; v < t.tile && integers != nil; v++ {
+		for v := 0; v < t.vectors && integers != nil; v++ {
 			t.loadHalf(unit, l.Floats+2*which, v)
 			if which == 1 {
 				t.splatBits(t.spare, 1<<31)
@@ -265,17 +269,15 @@ func (t *quantizedTile) multiplyRun(first int) {
 		}
 		for r := range t.rows {
 			t.loadFactor(t.factor, t.rounded(r, k, k%roundedLen))
-			start := noVec
-			if k == first && t.centre != 0 {
-				start = t.spare
-				t.splat(start, t.rounded(r, k, roundedStarts+k%roundedLen/t.run*4))
+			sums := t.integers[r*t.tile:][:t.tile]
+			starts := sums
+			if k == first && t.centre == 0 {
+				starts = nil
+			} else if k == first {
+				starts = group{t.spare}
+				t.splat(t.spare, t.rounded(r, k, roundedStarts+k%roundedLen/t.run*4))
 			}
-			for v, sum := range t.integers[r*t.tile:][:t.tile] {
-				if k > first {
-					start = sum
-				}
-				t.addByteProducts(sum, start, t.weights[v], t.factor, t.spare)
-			}
+			t.addByteProducts(sums, starts, t.weights, t.factor, group{t.spare, t.offsets[1]})
 		}
 	}
 }

@@ -24,19 +24,20 @@ func floatBits(f float32) uint32 { return math.Float32bits(f) }
 
 func (g *generator) storedKernels() {
 	for i, t := range quant.Types {
+		var widen func()
+		var product func(rows int)
 		height := tileRows
 		if l := t.Layout(); l != nil {
-			height = quantizedRows
-			g.kernel(fmt.Sprintf("round%v", t), "round", fmt.Sprint(i), g.quantizedType(l).round)
+			q := g.quantizedType(l)
+			g.kernel(fmt.Sprint("round", t), "round", fmt.Sprint(i), q.round)
+			height, widen, product = quantizedRows, newQuantizedTile(q, 1).widen, func(rows int) { newQuantizedTile(q, rows).write() }
+		} else {
+			widen, product = floatTile{g, t, 0}.widen, func(rows int) { floatTile{g, t, rows}.write() }
 		}
+		g.kernel(fmt.Sprint("pack", t), "pack", fmt.Sprint(i), func() { g.pack(t) })
+		g.kernel(fmt.Sprint("widenPanel", t), "widenPanel", fmt.Sprint(i), widen)
 		for rows := 1; rows <= height; rows++ {
-			g.kernel(fmt.Sprintf("stored%vx%d", t, rows), "stored", fmt.Sprintf("%d*const_TileRows+%d", i, rows-1), func() {
-				if l := t.Layout(); l != nil {
-					newQuantizedTile(g.quantizedType(l), rows).write()
-				} else {
-					floatTile{g, t, rows}.write()
-				}
-			})
+			g.kernel(fmt.Sprintf("stored%vx%d", t, rows), "stored", fmt.Sprintf("%d*const_TileRows+%d", i, rows-1), func() { product(rows) })
 		}
 	}
 }
@@ -92,19 +93,24 @@ type floatTile struct {
 
 func (f floatTile) row(r int) group { return span(r*f.tile, f.tile) }
 
+// together returns how many columns share a unit of the panel.
+func (f floatTile) together() int {
+	if f.stored == quant.BF16 {
+		return 2
+	}
+	return 1
+}
+
 func (f floatTile) write() {
 	const unroll = 4
-	highHalf, least := vec((f.rows+1)*f.tile+1), 1
-	if f.stored == quant.BF16 {
-		f.splatBits(highHalf, 0xffff0000)
-		least = 2
-	}
+	highHalf := vec((f.rows+1)*f.tile + 1)
+	f.splatBits(highHalf, 0xffff0000)
 	f.eachStoredTile(func() {
 		f.pointAtRows(storedA, "storedArgs_strideA", f.rows)
 		f.zero(span(0, f.rows*f.tile))
 		f.field(storedSteps, "storedArgs_steps")
 		f.clearReg(storedA)
-		for _, steps := range []int{unroll, least} {
+		for _, steps := range []int{unroll, f.together()} {
 			done := f.newLabel()
 			top := f.here()
 			f.jumpIfLess(storedSteps, steps, done)
@@ -126,7 +132,19 @@ func (f floatTile) write() {
 
 // step adds the products of column k of the panel.
 func (f floatTile) step(k int, highHalf vec) {
-	weights, factor, size := f.row(f.rows), vec((f.rows+1)*f.tile), f.stored.Bytes(f.panel())
+	weights, factor := f.row(f.rows), vec((f.rows+1)*f.tile)
+	f.loadColumn(weights, k, highHalf)
+	for r := range f.rows {
+		f.loadFactor(factor, address{gpr(1 + r), storedA, 4 * k})
+		for v, sum := range f.row(r) {
+			f.addProduct(sum, weights[v], factor)
+		}
+	}
+}
+
+// loadColumn reads column k after storedWeights as float32.
+func (f floatTile) loadColumn(weights group, k int, highHalf vec) {
+	size := f.stored.Bytes(f.panel())
 	f.prefetchWeights(k*size, (k+1)*size)
 	for v, w := range weights {
 		pair := at(storedWeights, k/2*2*size+v*f.vectorBytes())
@@ -140,12 +158,6 @@ func (f floatTile) step(k int, highHalf vec) {
 			f.shiftLanes(w, w, -16)
 		default:
 			f.loadMasked(w, pair, highHalf)
-		}
-	}
-	for r := range f.rows {
-		f.loadFactor(factor, address{gpr(1 + r), storedA, 4 * k})
-		for v, sum := range f.row(r) {
-			f.addProduct(sum, weights[v], factor)
 		}
 	}
 }

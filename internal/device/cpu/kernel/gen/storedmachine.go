@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // A storedMachine has the instructions for the matrices of package quant.
 type storedMachine interface {
 	// sumsInHalves reports whether addByteProducts keeps two sums of 16 bits in each lane, rather than one of 32.
@@ -8,9 +10,9 @@ type storedMachine interface {
 	sumsInHalves() bool
 	// unsignedWeights reports whether addByteProducts reads weights as unsigned bytes. Factors are always signed.
 	unsignedWeights() bool
-	// addByteProducts sets sum to start, which may be noVec, plus the products of each lane's four bytes with those of
-	// a factor from loadFactor. It overwrites spare only if start is sum.
-	addByteProducts(sum, start, weights, factor, spare vec)
+	// addByteProducts sets sums to starts, which may be nil, plus the products of each lane's four bytes with those of
+	// a factor from loadFactor. It overwrites spare only if starts is sums.
+	addByteProducts(sums, starts, weights group, factor vec, spare group)
 	// joinSums leaves one sum in each lane. Each half of ones is 1.
 	joinSums(sum, ones vec)
 	// subtractSums subtracts what addByteProducts gave.
@@ -26,35 +28,45 @@ type storedMachine interface {
 	loadMasked(dst vec, from address, mask vec)
 	// mulAddFrom sets dst to dst*b plus a vector in memory, rounded once.
 	mulAddFrom(dst, b vec, from address)
-}
 
-const noVec vec = -1
+	// loadColumns reads 16 bytes from each of a vector's worth of rows, and moves the address's base past those rows.
+	// Lane i of vector j of dst gets word j of row i.
+	loadColumns(dst group, from address, stride gpr, spare group)
+	// storeAsHalves writes lanes that are below 65536 in two bytes each. It overwrites src.
+	storeAsHalves(to address, src, spare vec)
+}
 
 func (m *x86) sumsInHalves() bool  { return !m.wide }
 func (*x86) unsignedWeights() bool { return true }
 
-func (m *x86) addByteProducts(sum, start, weights, factor, spare vec) {
+func (m *x86) addByteProducts(sums, starts, weights group, factor vec, spare group) {
 	if m.wide {
-		beginSum(m, sum, start)
-		m.emit("VPDPBUSD %s, %s, %s", m.v(factor), m.v(weights), m.v(sum))
+		beginSums(m, sums, starts)
+		for i, sum := range sums {
+			m.emit("VPDPBUSD %s, %s, %s", m.v(factor), m.v(weights[i]), m.v(sum))
+		}
 		return
 	}
-	products := sum
-	if start == sum {
+	products := sums
+	if slices.Equal(starts, sums) {
 		products = spare
 	}
-	m.emit("VPMADDUBSW %s, %s, %s", m.v(factor), m.v(weights), m.v(products))
-	if start != noVec {
-		m.emit("VPADDW %s, %s, %s", m.v(products), m.v(start), m.v(sum))
+	for i := range sums {
+		m.emit("VPMADDUBSW %s, %s, %s", m.v(factor), m.v(weights[i]), m.v(products[i]))
+	}
+	for i := 0; i < len(sums) && starts != nil; i++ {
+		m.emit("VPADDW %s, %s, %s", m.v(products[i]), m.v(starts.at(i)), m.v(sums[i]))
 	}
 }
 
-// beginSum prepares a sum for an instruction that can only add to it.
-func beginSum(m machine, sum, start vec) {
-	if start == noVec {
-		m.apply(bitXor, sum, sum, sum)
-	} else if start != sum {
-		m.copyVec(sum, start)
+// beginSums prepares sums for an instruction that can only add to them.
+func beginSums(m machine, sums, starts group) {
+	for i, sum := range sums {
+		if starts == nil {
+			m.apply(bitXor, sum, sum, sum)
+		} else if starts.at(i) != sum {
+			m.copyVec(sum, starts.at(i))
+		}
 	}
 }
 
@@ -116,15 +128,48 @@ func (m *x86) mulAddFrom(dst, b vec, from address) {
 	m.emit("VFMADD213PS %s, %s, %s", m.a(from), m.v(b), m.v(dst))
 }
 
+// loadColumns puts rows i, i+4 and so on into one register, which leaves a 4x4 transpose in each 128 bits.
+func (m *x86) loadColumns(dst group, from address, stride gpr, spare group) {
+	for row := range m.describe().lanes {
+		switch v := dst[row%4]; {
+		case row < 4:
+			m.emit("VMOVUPS %s, X%d", m.a(from), v)
+		case m.wide:
+			m.emit("VINSERTF32X4 $%d, %s, %s, %[3]s", row/4, m.a(from), m.v(v))
+		default:
+			m.emit("VINSERTF128 $1, %s, %s, %[2]s", m.a(from), m.v(v))
+		}
+		m.addReg(from.base, stride)
+	}
+	for i, v := range spare[:4] {
+		m.emit("%s %s, %s, %s", []string{"VUNPCKLPS", "VUNPCKHPS"}[i/2], m.v(dst[i%2*2+1]), m.v(dst[i%2*2]), m.v(v))
+	}
+	for i, v := range dst {
+		m.emit("VSHUFPS $%s, %s, %s, %s", []string{"0x44", "0xee"}[i%2], m.v(spare[i/2*2+1]), m.v(spare[i/2*2]), m.v(v))
+	}
+}
+
+func (m *x86) storeAsHalves(to address, src, spare vec) {
+	if m.wide {
+		m.emit("VPMOVDW %s, %s", m.v(src), m.a(to))
+		return
+	}
+	m.emit("VEXTRACTI128 $1, Y%d, X%d", src, spare)
+	m.emit("VPACKUSDW X%d, X%d, X%[2]d", spare, src)
+	m.emit("VMOVUPS X%d, %s", src, m.a(to))
+}
+
 func (*neon) sumsInHalves() bool                      { return false }
 func (*neon) unsignedWeights() bool                   { return false }
 func (*neon) joinSums(_, _ vec)                       {}
 func (*neon) raiseToFitHalves(vec, group, vec, group) {}
 func (m *neon) subtractSums(dst, a, b vec)            { m.encode("sub", 0x6ea08400, dst, a, b) }
 
-func (m *neon) addByteProducts(sum, start, weights, factor, _ vec) {
-	beginSum(m, sum, start)
-	m.addDot(sum, weights, factor)
+func (m *neon) addByteProducts(sums, starts, weights group, factor vec, _ group) {
+	beginSums(m, sums, starts)
+	for i, sum := range sums {
+		m.addDot(sum, weights[i], factor)
+	}
 }
 
 func (m *neon) shiftLanes(dst, src vec, bits int) {
@@ -148,4 +193,22 @@ func (m *neon) mulAddFrom(dst, b vec, from address) {
 	m.load(neonSpare, from, false)
 	m.mulAdd(neonSpare, dst, b, neonSpare)
 	m.copyVec(dst, neonSpare)
+}
+
+func (m *neon) loadColumns(dst group, from address, stride gpr, spare group) {
+	for _, v := range dst {
+		m.load(v, from, false)
+		m.addReg(from.base, stride)
+	}
+	for i, v := range spare[:4] {
+		m.emit("VTRN%d V%d.S4, V%d.S4, V%d.S4", i%2+1, dst[i/2*2+1], dst[i/2*2], v)
+	}
+	for i, v := range dst {
+		m.emit("VTRN%d V%d.D2, V%d.D2, V%d.D2", i/2+1, spare[2+i%2], spare[i%2], v)
+	}
+}
+
+func (m *neon) storeAsHalves(to address, src, _ vec) {
+	m.encode("xtn to halves", 0x0e612800, src, src, 0)
+	m.emit("FMOVD F%d, %s", src, m.a(to))
 }
