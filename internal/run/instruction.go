@@ -32,6 +32,8 @@ func (c *call) startJob() *exec.Job {
 	j.Context, j.Account = c.scope.ctx, c.scope.account
 	if c.OnWorker() {
 		j.Background, j.Worker = true, c.scope.rt.engine
+	} else if c.scope.holder != nil {
+		c.scope.holder.prepare(j)
 	}
 	return j
 }

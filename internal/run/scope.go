@@ -27,6 +27,7 @@ type scope struct {
 	stream  *engine.Stream
 	account *admit.Account
 	sited   sync.Once // sets the account's Site
+	holder  *Holder   // whose account it is on, or nil
 
 	kept bool // it exists for one kept tensor, and ends with it
 	// excused means that its tensors are no leak: they belong to a program, or it is that of a kept
@@ -71,7 +72,7 @@ func (rt *Runtime) newScope(state *scope) *Scope {
 	s := &Scope{state: state}
 	s.cleanup = runtime.AddCleanup(s, func(state *scope) {
 		state.end(true)
-		state.rt.Admission.CloseAccount(state.account)
+		state.closeAccount()
 	}, state)
 	return s
 }
@@ -132,8 +133,14 @@ func (s *Scope) Wait() error {
 // Close releases the scope's tensors, and then is like Wait.
 func (s *Scope) Close() error {
 	err := s.closeTensors()
-	s.state.rt.Admission.CloseAccount(s.state.account)
+	s.state.closeAccount()
 	return err
+}
+
+func (s *scope) closeAccount() {
+	if s.holder == nil {
+		s.rt.Admission.CloseAccount(s.account)
+	}
 }
 
 func (s *Scope) closeTensors() error {

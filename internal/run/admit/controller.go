@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"time"
 
@@ -62,14 +63,16 @@ func (c *Controller) Acquire(ctx context.Context, call *Call) error {
 	}
 	c.machine.Submit(r)
 	if r.State == Waiting && call.Waited < c.limit {
-		c.wait(ctx, call)
+		c.wait(ctx, call, c.limit-call.Waited)
 	}
-	switch {
-	case r.State != Waiting:
-	case ctx.Err() != nil:
-		c.machine.Cancel(r, context.Cause(ctx))
-	default:
+	if r.State == Waiting && ctx.Err() == nil {
 		c.machine.Expire(r)
+	}
+	if r.State == Waiting && ctx.Err() == nil { // it is patient
+		c.wait(ctx, call, math.MaxInt64)
+	}
+	if r.State == Waiting {
+		c.machine.Cancel(r, context.Cause(ctx))
 	}
 	if r.State == Failed {
 		return c.explain(r)
@@ -80,15 +83,15 @@ func (c *Controller) Acquire(ctx context.Context, call *Call) error {
 	return nil
 }
 
-// wait sleeps until the request is decided, or its context or the rest of its wait limit ends.
+// wait sleeps until the request is decided, or its context or the limit ends.
 // The lock is held on entry and on return.
-func (c *Controller) wait(ctx context.Context, call *Call) {
+func (c *Controller) wait(ctx context.Context, call *Call, limit time.Duration) {
 	decided, began := make(chan struct{}, 1), time.Now()
 	call.decided = decided
 	c.waits.Now++
 	c.mu.Unlock()
 
-	deadline := time.NewTimer(c.limit - call.Waited)
+	deadline := time.NewTimer(limit)
 	defer deadline.Stop()
 	sleep := func() {
 		select {
@@ -195,6 +198,20 @@ func (c *Controller) Held() int64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.machine.held
+}
+
+// HeldByOthers returns the bytes on all accounts but this one and the permanent ones.
+func (c *Controller) HeldByOthers(a *Account) int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machine.held - c.machine.permanent - a.held
+}
+
+// Pressed is [Machine.Pressed].
+func (c *Controller) Pressed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.machine.Pressed()
 }
 
 // Waits returns the counts so far.

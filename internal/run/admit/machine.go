@@ -146,7 +146,9 @@ func (m *Machine) Expire(r *Request) {
 	r.overdue = true
 	m.decide()
 	if r.State == Waiting {
-		m.Cancel(r, ErrExpired)
+		if !r.Patient {
+			m.Cancel(r, ErrExpired)
+		}
 		return
 	}
 	for _, a := range m.accounts {
@@ -155,6 +157,9 @@ func (m *Machine) Expire(r *Request) {
 	m.debtorsValid = false
 	m.decide()
 }
+
+// Pressed reports whether a request has been overtaken as often as it may be. Holders should then take on no new work.
+func (m *Machine) Pressed() bool { return slices.ContainsFunc(m.queue, (*Request).urgent) }
 
 // Charge adds to an account a tensor that needed no request, since it took over the memory of another.
 func (m *Machine) Charge(a *Account, bytes int64) {

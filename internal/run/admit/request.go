@@ -56,6 +56,8 @@ type Request struct {
 	HasInputs bool
 	// Background means that the caller has moved on, and may still release the account's tensors.
 	Background bool
+	// Patient means that it does not fail at the wait limit. From then on only a lack of memory delays it.
+	Patient bool
 
 	// The machine sets these.
 	State State

@@ -185,7 +185,7 @@ func (e *Executor) withEviction(size, heldBack int64, try func() error) (bool, e
 	}
 	for errors.Is(err, mem.ErrBusy) {
 		missing := pages.Round(size) + heldBack - e.unused()
-		if missing > e.evictable() || !e.callPlans.evict() && !e.Plans.evict() && !e.weights.evict(max(missing, 1)) {
+		if missing > e.evictable() || !e.evict(max(missing, 1)) {
 			return false, nil
 		}
 		err = try()
@@ -193,10 +193,14 @@ func (e *Executor) withEviction(size, heldBack int64, try func() error) (bool, e
 	return err == nil, err
 }
 
+func (e *Executor) evict(bytes int64) bool {
+	return e.caches.evict(bytes) || e.callPlans.evict() || e.Plans.evict() || e.weights.evict(bytes)
+}
+
 func (e *Executor) unused() int64 { return e.Capacity() - e.Pool.Stats().Used }
 
 func (e *Executor) evictable() int64 {
-	return e.callPlans.chargedBytes() + e.Plans.chargedBytes() + e.weights.idleBytes()
+	return e.caches.idleBytes() + e.callPlans.chargedBytes() + e.Plans.chargedBytes() + e.weights.idleBytes()
 }
 
 // free returns the most that one request could get now.

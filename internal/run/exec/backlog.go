@@ -72,7 +72,7 @@ func (j *Job) planInTurn() (*Prepared, error) {
 	if err := j.interrupted(); err != nil {
 		return nil, err
 	}
-	return j.planFor(j.limit())
+	return j.preferredPlan()
 }
 
 func (j *Job) awaitBacklog(ctx context.Context) {

@@ -225,3 +225,8 @@ func (c *PlanCache) Counts() (plans int, hits, misses int64) {
 	defer c.mu.Unlock()
 	return c.recent.Len(), c.hits, c.misses
 }
+
+// ChargeFor returns what the budget is charged if the cache is asked to keep plans of that many bytes.
+func (c *PlanCache) ChargeFor(bytes int64) int64 {
+	return c.executor.heapCharge(min(bytes, c.MaxBytes), c.allowance)
+}

@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -13,8 +14,8 @@ import (
 // model has few of them, however the free memory varies.
 const limitSteps = 16
 
-// Choose makes a job run a program, with the plan for all that its inputs leave of the budget.
-// That plan does not depend on what other callers do, so latency stays predictable.
+// Choose makes a job run a program, with the plan for all that its inputs leave of the budget, or for terms.Limit
+// if that is set and less. That plan does not depend on what other callers do, so latency stays predictable.
 // The caller must Refund the job, also after an error.
 func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms Terms) error {
 	j.begin(e, inputs)
@@ -25,13 +26,17 @@ func (e *Executor) Choose(j *Job, program *plan.Program, inputs []Value, terms T
 func (j *Job) planForWholeBudget() (err error) {
 	r := j.run
 	r.defers = true
-	r.preferred, err = j.planFor(j.limit())
+	r.preferred, err = j.preferredPlan()
 	r.defers = false
 	if errors.Is(err, errBacklog) {
 		r.preferred, err = j.planInTurn()
 	}
 	r.plan = r.preferred
 	return err
+}
+
+func (j *Job) preferredPlan() (*Prepared, error) {
+	return j.planFor(min(j.limit(), cmp.Or(j.run.terms.Limit, j.limit())))
 }
 
 // Use makes a job run one particular plan.

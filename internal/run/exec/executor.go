@@ -53,6 +53,7 @@ type Executor struct {
 	heap    heapUse
 	backlog backlog
 	weights weightCache
+	caches  cacheList
 	frames  sync.Pool
 	// reservations counts the runs that have one open, which is when the pool holds its slack back.
 	reservations atomic.Int32
