@@ -56,13 +56,19 @@ func (j *Job) fixed() int64 { return Footprint(j.inputs) + j.run.heap }
 
 // planFor returns the fastest of the cached sizes of plan that needs at most bytes, or else the smallest.
 func (j *Job) planFor(bytes int64) (*Prepared, error) {
-	r, whole := j.run, j.limit()
+	r := j.run
 	if r.program == nil {
 		return r.plan, nil
 	}
-	step, terms := max(whole/limitSteps, pages.Size), r.terms
-	terms.Limit = max(whole-(whole-bytes+step-1)/step*step, 1)
+	terms := r.terms
+	terms.Limit = RoundLimit(bytes, j.limit())
 	return j.prepare(j.Context, r.program, j.inputs, terms, j)
+}
+
+// RoundLimit rounds bytes down to one of the limits that plans are made for, if a run could get at most whole.
+func RoundLimit(bytes, whole int64) int64 {
+	step := max(whole/limitSteps, pages.Size)
+	return max(whole-(whole-bytes+step-1)/step*step, 1)
 }
 
 // ShrinkTo exchanges the job's plan for a smaller one if it needs more than bytes, and there is one.
