@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/arch"
@@ -33,7 +34,7 @@ const (
 // If there is no such path and [hub.IsName] holds, the model is fetched from the Hugging Face hub or found in its
 // cache. Only the files that are needed are fetched.
 func Load(ctx context.Context, rt *ebb.Runtime, name string, options ...LoadOption) (*Model, error) {
-	path, err := fetch(ctx, name, options)
+	path, err := fetch(ctx, name, newLoadOptions(options), arch.FetchEncoder)
 	if err != nil {
 		return nil, err
 	}
@@ -119,7 +120,7 @@ func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) 
 	m.maxTokens = cmp.Or(max(m.sentence.MaxTokens, 0), max(int(settings.MaxTokens), 0), m.encoder.MaxTokens, defaultMaxTokens)
 	m.maxTokens = min(m.maxTokens, cmp.Or(m.encoder.MaxTokens, m.maxTokens))
 
-	m.tokenizer, err = tokenizer.Load(m.sentence.Folder, m.allocator(ctx, rt))
+	m.tokenizer, err = tokenizer.Load(m.sentence.Folder, tableAllocator(ctx, rt, &m.tableBytes))
 	if err != nil {
 		return err
 	}
@@ -131,8 +132,8 @@ func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) 
 	return err
 }
 
-// allocator places the tokenizer's tables in the runtime's budget, unless that is a GPU's memory.
-func (m *Model) allocator(ctx context.Context, rt *run.Runtime) tokenizer.Allocator {
+// tableAllocator places a tokenizer's tables in the runtime's budget, unless that is a GPU's memory. It keeps their size in total.
+func tableAllocator(ctx context.Context, rt *run.Runtime, total *atomic.Int64) tokenizer.Allocator {
 	if !rt.Device.SharesHostMemory() {
 		return nil
 	}
@@ -148,9 +149,9 @@ func (m *Model) allocator(ctx context.Context, rt *run.Runtime) tokenizer.Alloca
 			return nil, nil, err
 		}
 		cost := pages.Round(size)
-		m.tableBytes.Add(cost)
+		total.Add(cost)
 		return block.Bytes(), func() {
-			m.tableBytes.Add(-cost)
+			total.Add(-cost)
 			block.Free()
 			rt.Admission.Freed()
 		}, nil

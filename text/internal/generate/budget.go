@@ -72,7 +72,9 @@ func (p *planner) planStep(ctx context.Context, size stepSize, bodyLimit, headLi
 }
 
 // statesBytes returns the size of the body's result, which the head's runs have to fit beside.
-func (p *planner) statesBytes(size stepSize) int64 { return pages.Round(int64(4 * size.rows * p.Config.Hidden)) }
+func (p *planner) statesBytes(size stepSize) int64 {
+	return pages.Round(int64(4 * size.rows * p.Config.Hidden))
+}
 
 func (p *planner) fixedBytes() int64 {
 	return p.TableBytes + p.Program.Runtime().HeapCharge(p.body, exec.Terms{})
@@ -180,6 +182,7 @@ type Plan struct {
 	Budget, MinBudget                     int64
 	ContextLength                         int
 	MaxTokens, ResidentTokens             int
+	CacheTokens                           int64
 	WeightBytes, TableBytes, WorkingBytes int64
 	TokenBytes, StreamedBytes             int64
 }
@@ -202,6 +205,7 @@ func (p *planner) Plan(ctx context.Context, budgetBytes int64) (*Plan, error) {
 		MaxTokens: p.tokensIn(b.usable-smallest, smallestStep.rows), ResidentTokens: p.tokensIn(b.residentRoom(), b.step.rows),
 		WeightBytes: b.weights, TableBytes: p.fixedBytes(), WorkingBytes: b.working, TokenBytes: p.pageBytes(1, 1) / pageTokens,
 	}
+	r.CacheTokens = max(b.residentRoom(), 0) / p.pageBytes(1, 1) * pageTokens
 	r.StreamedBytes, err = p.streamedBytes(ctx, b)
 	return r, err
 }

@@ -2,7 +2,6 @@ package generate
 
 import (
 	"context"
-	"io"
 	"time"
 
 	"github.com/ebb/ebb/text/internal/sample"
@@ -93,7 +92,7 @@ func (e *Engine) Start(ctx context.Context, r *Request) (*Sequence, error) {
 	return s, nil
 }
 
-// Next waits for the next token. After the last it returns [io.EOF].
+// Next waits for the next token. It must not be called after one whose Finish is set.
 func (s *Sequence) Next() (Token, error) {
 	e := s.engine
 	e.mu.Lock()
@@ -129,11 +128,8 @@ func (s *Sequence) deliver() {
 	}
 	clear(w.made)
 	w.made = w.made[:0]
-	switch {
-	case w.err != nil:
+	if w.finished || w.err != nil {
 		s.engine.end(s, w.err)
-	case w.finished:
-		s.engine.end(s, io.EOF)
 	}
 }
 
