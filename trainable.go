@@ -2,6 +2,8 @@ package ebb
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"maps"
 
@@ -50,6 +52,9 @@ func (rt *Runtime) LoadTrainableWith(ctx context.Context, file string, o Trainab
 	source, err := onnx.OpenEditable(file)
 	if err != nil {
 		return nil, err
+	}
+	if err := source.CheckSize(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), source.Close())
 	}
 	model, err := program.NewTrainable(ctx, rt.core, file, source.Model, program.Tuning{
 		Stored: source.Stored, Frozen: o.Frozen, TrainNormalization: o.TrainNormalization, Classes: o.Classes, Seed: o.Seed,

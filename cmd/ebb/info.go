@@ -61,6 +61,10 @@ func printSummary(w io.Writer, s *inspect.Summary) {
 	for _, weight := range s.Largest {
 		fmt.Fprintf(w, "%12s  %q %v\n", size(weight.Bytes), weight.Name, tensor.Shape(weight.Shape))
 	}
+	fmt.Fprintln(w, "All weights, with the layers that read them:")
+	for _, weight := range s.Weights {
+		fmt.Fprintf(w, "%12s  %q %s%v  %s\n", size(weight.Bytes), weight.Name, weight.Type, tensor.Shape(weight.Shape), weight.Use())
+	}
 	for _, problem := range s.Unsupported {
 		fmt.Fprintln(w, "Unsupported:", problem)
 	}

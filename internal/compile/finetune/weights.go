@@ -84,14 +84,17 @@ func Find(g *graph.Graph, stored map[*graph.Value]bool, modules map[string]strin
 
 // layerFor returns a new layer for a node, unless the node adds the bias of the layer before it.
 func (s *Survey) layerFor(n *graph.Node, layerOf map[*graph.Node]*Layer, modules map[string]string) *Layer {
-	for _, v := range n.Inputs {
-		if n.Op == "Add" && layerOf[v.Producer] != nil && v.Producer.Op != "Add" {
-			return layerOf[v.Producer]
-		}
-	}
 	l := &Layer{Number: len(s.Layers) + 1, Op: n.Op}
 	if n.Origin != nil {
 		l.Node, l.Name = n.Origin.Name, cmp.Or(modules[n.Origin.Name], pathOf(n.Origin.Name))
+	}
+	for _, v := range n.Inputs {
+		if n.Op != "Add" || layerOf[v.Producer] == nil {
+			continue
+		}
+		if before := layerOf[v.Producer]; v.Producer.Op == "MatMul" || v.Producer.Op == "Conv" && v.Producer.Input(2) == nil || v.Producer.Op == "Mul" {
+			return before
+		}
 	}
 	s.Layers = append(s.Layers, l)
 	return l
@@ -145,14 +148,21 @@ func pathOf(node string) string {
 	return strings.Join(path, ".")
 }
 
-// PyTorch numbers the later calls of one module: "cell", "cell_1", "cell_2".
+// PyTorch, whose nodes' names start with a slash, numbers the later calls of one module: "cell", "cell_1", "cell_2".
 var callNumber = regexp.MustCompile(`_\d+\b`)
+
+// module returns a name that is the same for two layers only if they are calls of one module, or "".
+func (l *Layer) module() string {
+	if strings.HasPrefix(l.Node, "/") {
+		return callNumber.ReplaceAllString(l.Name, "")
+	}
+	return l.Name
+}
 
 // Merged reports whether different layers read the weight, so that they cannot be trained apart.
 func (w *Weight) Merged() bool {
 	return slices.ContainsFunc(w.Uses, func(u Use) bool {
-		first, name := w.Uses[0], func(u Use) string { return callNumber.ReplaceAllString(u.Layer.Name, "") }
-		return u != first && (name(u) == "" || name(u) != name(first))
+		return u != w.Uses[0] && (u.Layer.module() == "" || u.Layer.module() != w.Uses[0].Layer.module())
 	})
 }
 

@@ -2,7 +2,6 @@ package onnx
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"path/filepath"
@@ -33,13 +32,6 @@ func OpenEditable(name string) (*Editable, error) {
 	if err != nil {
 		return nil, err
 	}
-	size := int64(0)
-	for _, f := range m.Files {
-		size += f.Size
-	}
-	if size > math.MaxInt32 {
-		return nil, errors.Join(fmt.Errorf("%s: with its data it is over 2 GiB, which one ONNX file cannot hold", name), m.Close())
-	}
 	e := &Editable{Model: m, Stored: map[*graph.Value]bool{}, loader: l}
 	for v, at := range l.positions {
 		if at > l.main.start && at < l.main.end { // a function's constants are shared by all its calls
@@ -47,6 +39,18 @@ func OpenEditable(name string) (*Editable, error) {
 		}
 	}
 	return e, nil
+}
+
+// CheckSize fails if the model is too large to save.
+func (e *Editable) CheckSize() error {
+	size := int64(0)
+	for _, f := range e.Files {
+		size += f.Size
+	}
+	if size > math.MaxInt32 {
+		return errors.New("with its data it is over 2 GiB, which one ONNX file cannot hold")
+	}
+	return nil
 }
 
 // Save writes the model in inference mode, as one file with no external data. A constant that is in elements

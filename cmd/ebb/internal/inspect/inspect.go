@@ -14,7 +14,6 @@ import (
 	"github.com/ebb/ebb/internal/format/onnx"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
-	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // Summary describes a model. Its operators are counted in all subgraphs, with functions expanded.
@@ -27,6 +26,7 @@ type Summary struct {
 	Operators   map[string]int   `json:"operators"`
 	WeightBytes map[string]int64 `json:"weight_bytes"` // by type, as stored
 	Largest     []Weight         `json:"largest_weights"`
+	Weights     []ListedWeight   `json:"weights"`
 	// Unsupported has a reason for each kind of node that ebb refuses, as far as can be told without inputs.
 	Unsupported []string `json:"unsupported"`
 }
@@ -91,7 +91,7 @@ func portsOf(declared []graph.Port) []Port {
 
 // File describes an ONNX file.
 func File(name string) (*Summary, error) {
-	m, err := onnx.Open(name)
+	m, err := onnx.OpenEditable(name)
 	if err != nil {
 		return nil, err
 	}
@@ -104,11 +104,19 @@ func File(name string) (*Summary, error) {
 		return nil, errors.Join(err, m.Close())
 	}
 	s.Metadata = Metadata(metadata)
+	var constants []*graph.Value
 	seen, refused := map[*graph.Value]bool{}, map[string]bool{}
+	collect := func(values []*graph.Value) {
+		for _, v := range values {
+			if v != nil && v.Constant() && !seen[v] {
+				constants, seen[v] = append(constants, v), true
+			}
+		}
+	}
 	err = m.Graph.Walk(func(g *graph.Graph) error {
-		s.addWeights(g.Outputs, seen)
+		collect(g.Outputs)
 		for _, n := range g.Nodes {
-			s.addWeights(n.Inputs, seen)
+			collect(n.Inputs)
 			s.Operators[n.Op], s.Opset = s.Operators[n.Op]+1, max(s.Opset, n.Origin.Opset)
 			if problem := whyUnsupported(n); problem != "" && !refused[n.Origin.Op] {
 				s.Unsupported, refused[n.Origin.Op] = append(s.Unsupported, problem), true
@@ -116,19 +124,16 @@ func File(name string) (*Summary, error) {
 		}
 		return nil
 	})
+	for _, v := range constants {
+		s.Largest = append(s.Largest, weightOf(v))
+		s.WeightBytes[v.Type.String()] += weightOf(v).Bytes
+	}
+	if err == nil {
+		s.Weights, err = listWeights(m, constants)
+	}
 	slices.SortStableFunc(s.Largest, func(a, b Weight) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	s.Largest = append([]Weight{}, s.Largest[:min(len(s.Largest), 5)]...)
 	return s, errors.Join(err, m.Close())
-}
-
-func (s *Summary) addWeights(values []*graph.Value, seen map[*graph.Value]bool) {
-	for _, v := range values {
-		if v != nil && v.Constant() && !seen[v] {
-			bytes := int64(v.Shape.Len()*tensor.Bits(v.Type)+7) / 8
-			seen[v], s.Largest = true, append(s.Largest, Weight{v.Name, v.Shape, bytes})
-			s.WeightBytes[v.Type.String()] += bytes
-		}
-	}
 }
 
 func whyUnsupported(n *graph.Node) string {

@@ -95,7 +95,7 @@ func (o *ONNX) prepare(file *onnx.Editable, start Start) error {
 
 func (o *ONNX) survey(file *onnx.Editable) (survey *finetune.Survey, head *finetune.Head, err error) {
 	modules, err := file.Modules()
-	if err = errors.Join(err, rewrite.Check(file.Graph)); err != nil {
+	if err = errors.Join(err, file.CheckSize(), rewrite.Check(file.Graph)); err != nil {
 		return nil, nil, err
 	}
 	survey = finetune.Find(file.Graph, file.Stored, modules)
