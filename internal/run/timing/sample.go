@@ -28,8 +28,11 @@ func (s *Sample) Add(d time.Duration) {
 // Count returns how many durations were added.
 func (s *Sample) Count() int { return s.count }
 
-// Median returns the median of the sample, which must not be empty.
+// Median returns the middle duration, or 0 if there is none.
 func (s *Sample) Median() time.Duration {
+	if len(s.kept) == 0 {
+		return 0
+	}
 	slices.Sort(s.kept)
 	return (s.kept[(len(s.kept)-1)/2] + s.kept[len(s.kept)/2]) / 2
 }
