@@ -1,6 +1,7 @@
 package training
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"runtime/debug"
@@ -24,7 +25,7 @@ func (j *Job) rehearse(ctx context.Context, from *origin) (result *Result, err e
 		if err := j.checkFiles(t.model); err != nil {
 			return err
 		}
-		if err := t.planAll(); err != nil {
+		if _, err := t.planAll(); err != nil {
 			return err
 		}
 		result = t.summarize(rehearsal.LeastBudget())
@@ -44,20 +45,28 @@ func (j *Job) rehearse(ctx context.Context, from *origin) (result *Result, err e
 	return result, err
 }
 
-func (t *training) planAll() error {
+// planAll plans each kind of call that the run will make, and returns the plan for the largest batch.
+func (t *training) planAll() (largest *ebb.Plan, err error) {
 	batches, err := t.kindsOf(t.batches, t.steps >= t.stepsInEpoch)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, batch := range batches {
-		if _, err := t.planStep(batch); err != nil {
-			return err
+		plan, err := t.planStep(batch)
+		if err != nil {
+			return nil, err
 		}
+		largest = cmp.Or(largest, plan)
 	}
 	if t.validation == nil {
-		return nil
+		return largest, nil
 	}
-	if batches, err = t.kindsOf(t.validation, true); err != nil {
+	return largest, t.planValidation()
+}
+
+func (t *training) planValidation() error {
+	batches, err := t.kindsOf(t.validation, true)
+	if err != nil {
 		return err
 	}
 	for _, batch := range batches {

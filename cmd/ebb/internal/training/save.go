@@ -15,6 +15,7 @@ func (t *training) saveOutput() error {
 	}
 	var err error
 	if t.writes() {
+		t.rt.Trim() // writing takes heap and code, which should not come on top of a step's idle pages
 		err = t.model.Save(t.Output)
 	}
 	return t.agree(err)

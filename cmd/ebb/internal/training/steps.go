@@ -85,20 +85,17 @@ func (t *training) step(ctx context.Context) error {
 	return nil
 }
 
+// announcePlan makes all the plans before the first step, while the memory that steps take is not yet resident.
 func (t *training) announcePlan() error {
 	if t.planned {
 		return nil
 	}
 	t.planned = true
-	batch, err := t.batches.Largest()
+	plan, err := t.planAll()
 	if err != nil {
 		return err
 	}
-	plan, err := t.planStep(batch)
-	if plan == nil {
-		return err
-	}
-	return errors.Join(err, t.Planned(plan, t.rt.Stats().Budget))
+	return t.Planned(plan, t.rt.Stats().Budget)
 }
 
 // A readError is a failure to read examples that all processes know of.
