@@ -23,6 +23,7 @@ import (
 	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/serve"
 	"github.com/ebb/ebb/serve/jobs"
+	"github.com/ebb/ebb/text"
 )
 
 const (
@@ -111,15 +112,17 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedM
 	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)
 	if f.nats.url != "" {
-		if len(models.tensors) == 0 {
-			return errors.New("jobs from NATS need an ONNX model: text models are served over HTTP only")
+		embedders := maps.Clone(models.texts)
+		maps.DeleteFunc(embedders, func(_ string, m *text.Model) bool { return m.Kind() != text.Embedder })
+		if len(models.tensors)+len(embedders) == 0 {
+			return errors.New("jobs from NATS need an ONNX model or an embedding model: others are served over HTTP only")
 		}
 		conn, err := f.nats.connect(log)
 		if err != nil {
 			return err
 		}
 		defer conn.Close()
-		worker, err := jobs.NewWorker(ctx, conn, rt, models.tensors, f.worker)
+		worker, err := jobs.NewWorkerWithText(ctx, conn, rt, models.tensors, embedders, f.worker)
 		if err != nil {
 			return err
 		}

@@ -57,17 +57,17 @@ func (j *job) do(ctx context.Context) {
 	if outcome == "retried" {
 		_ = j.NakWithDelay(lease / 8) // if this fails, the lease expires instead
 	} else if outcome != "overtaken" {
-		ackErr := j.DoubleAck(ctx)
-		if ackErr == nil && len(j.Data()) == 0 {
+		if len(j.Data()) == 0 { // once the job is acknowledged, the inputs under its name may be those of a new one
 			_ = j.queue.inputs.Delete(ctx, j.id()) // if this fails, the object expires instead
 		}
+		_ = j.DoubleAck(ctx) // if this fails, the next attempt finds the result
 	}
-	level, details := slog.LevelInfo, []any{"model", j.source.Name, "id", j.id(), "outcome", outcome, "took", time.Since(began)}
+	level, details := slog.LevelInfo, []any{"model", j.source.name, "id", j.id(), "outcome", outcome, "took", time.Since(began)}
 	if err != nil {
 		level, details = slog.LevelWarn, append(details, "error", err.Error())
 	}
 	j.config.Logger.Log(ctx, level, "job", details...)
-	j.ended.WithLabelValues(j.source.Name, outcome).Inc()
+	j.ended.WithLabelValues(j.source.name, outcome).Inc()
 }
 
 // runAndStore runs the job and stores its result. It stores a failure only if another attempt could not do better.
@@ -75,6 +75,9 @@ func (j *job) runAndStore(ctx context.Context) (outcome string, err error) {
 	metadata, err := j.Metadata()
 	if err != nil {
 		return "retried", err
+	}
+	if j.hasResult(ctx) {
+		return "done", nil
 	}
 	if metadata.NumDelivered > maxAttempts {
 		err = fmt.Errorf("it was given up: %d workers took it, and none finished", maxAttempts)
@@ -87,12 +90,18 @@ func (j *job) runAndStore(ctx context.Context) (outcome string, err error) {
 	if errors.Is(err, errAlreadyEnded) || j.hasEndedElsewhere(ctx, metadata) {
 		return "overtaken", nil
 	}
-	// Another worker may have a larger budget, or an intact copy of the model.
-	retryable := isTransient(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, mem.ErrRefused) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
+	if j.hasResult(ctx) {
+		return "done", nil
+	}
+	// Another worker may have a larger budget, or an intact copy of the model. Inputs may be being stored again.
+	retryable := isTransient(err) || isLost(err) || errors.Is(err, ebb.ErrOutOfMemory) || errors.Is(err, mem.ErrRefused) || errors.Is(err, ebb.ErrClosed) || service.IsServerFault(err)
 	if retryable && metadata.NumDelivered < maxAttempts {
 		return "retried", err
 	}
 	report := nats.Header{formatKey: {format}, errorKey: {fmt.Sprintf("%.1000s", err)}}
+	if isLost(err) {
+		report.Set(resendKey, "1")
+	}
 	if putErr := j.queue.results.put(ctx, j.id(), report, func(io.Writer) error { return nil }); putErr != nil {
 		return "retried", errors.Join(err, putErr)
 	}
@@ -102,8 +111,23 @@ func (j *job) runAndStore(ctx context.Context) (outcome string, err error) {
 // hasEndedElsewhere reports whether the lease expired and another attempt has ended the job. That
 // attempt has deleted the inputs, and its result must not be overwritten.
 func (j *job) hasEndedElsewhere(ctx context.Context, metadata *jetstream.MsgMetadata) bool {
-	_, err := j.queue.stream.GetMsg(ctx, metadata.Sequence.Stream)
-	return errors.Is(err, jetstream.ErrMsgNotFound)
+	if _, err := j.queue.stream.GetMsg(ctx, metadata.Sequence.Stream); err != nil {
+		return errors.Is(err, jetstream.ErrMsgNotFound)
+	}
+	pending, err := j.queue.isPending(ctx, j.source.name, metadata.Sequence.Stream)
+	return err == nil && !pending
+}
+
+// hasResult reports whether the job's inputs are gone because an earlier attempt, or a copy of the job, has stored its result.
+func (j *job) hasResult(ctx context.Context) bool {
+	if len(j.Data()) > 0 {
+		return false
+	}
+	if _, _, err := j.queue.inputs.find(ctx, j.id()); !isLost(err) {
+		return false
+	}
+	_, _, err := j.queue.results.find(ctx, j.id())
+	return err == nil
 }
 
 func (j *job) run(ctx context.Context, metadata *jetstream.MsgMetadata) error {
@@ -113,20 +137,19 @@ func (j *job) run(ctx context.Context, metadata *jetstream.MsgMetadata) error {
 	}
 	body := oip.Body{Reader: bytes.NewReader(j.Data()), Head: head, Size: int64(len(j.Data()))}
 	if body.Size == 0 {
-		info, err := j.queue.inputs.GetInfo(ctx, j.id())
+		info, _, err := j.queue.inputs.find(ctx, j.id())
 		if err != nil {
-			return fmt.Errorf("its inputs: %w", fromServer(err))
+			return fmt.Errorf("its inputs: %w", err)
 		}
 		body = j.queue.inputs.body(ctx, info, head)
 	}
-	s, v := j.rt.Scope(ctx), j.source.Service
+	s := j.rt.Scope(ctx)
 	defer s.Close() // its errors have all been returned
-	v.Planned = func(p *ebb.Plan) {
+	reply, err := j.source.answer(s, body, func(p *ebb.Plan) {
 		j.source.peak.Store(p.Peak)
 		j.reserve(p.Peak - p.Weights)
 		j.wake()
-	}
-	reply, err := v.Infer(s, body)
+	})
 	if err != nil {
 		return err
 	}

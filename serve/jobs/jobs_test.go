@@ -26,8 +26,10 @@ type yard struct {
 	lease time.Duration
 }
 
-func newYard(t *testing.T) *yard {
-	y := &yard{T: t, conn: ebbtest.Must(nats.Connect(natstest.Start(t).URL)), dir: t.TempDir()}
+func newYard(t *testing.T) *yard { return yardAt(t, natstest.Start(t).URL) }
+
+func yardAt(t *testing.T, url string, options ...nats.Option) *yard {
+	y := &yard{T: t, conn: ebbtest.Must(nats.Connect(url, options...)), dir: t.TempDir()}
 	t.Cleanup(y.conn.Close)
 	y.rt, _ = ebbtest.Open(t, 64*ebb.MiB)
 	return y

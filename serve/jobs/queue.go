@@ -1,9 +1,6 @@
 // Package jobs spreads inference over machines, through NATS JetStream. A [Worker] takes a
 // job only when its budget has enough free memory, and acknowledges it only after the result is stored.
-// [Submit] sends files as jobs, and gathers the results.
-//
-// Connect with nats.MaxReconnects(-1), to survive a restart of the server, and with
-// nats.ReconnectBufSize(-1), so that tensors do not pile up outside the budget meanwhile.
+// [Submit] sends files as jobs, and gathers the results. Connect with [ConnectOptions].
 package jobs
 
 import (
@@ -30,6 +27,7 @@ const (
 
 	formatKey = "Ebb-Format"
 	errorKey  = "Ebb-Error"
+	resendKey = "Ebb-Resend" // marks a failure that sending the job again would cure
 	format    = "1"
 )
 
@@ -39,6 +37,15 @@ const (
 	// pollInterval is the time to wait before checking an idle queue again.
 	pollInterval = 100 * time.Millisecond
 )
+
+// ConnectOptions returns what a connection needs for jobs. It then survives a restart of the server, lets no tensors pile up
+// outside the budget meanwhile, and notices within 15 seconds that it has gone silent, where the default takes six minutes.
+func ConnectOptions() []nats.Option {
+	return []nats.Option{
+		nats.MaxReconnects(-1), nats.ReconnectWait(time.Second / 4), nats.ReconnectBufSize(-1),
+		nats.PingInterval(5 * time.Second), nats.MaxPingsOutstanding(2), nats.FlusherTimeout(15 * time.Second),
+	}
+}
 
 // A queue is the stream of jobs, with the stores of large inputs and of results.
 type queue struct {
@@ -61,6 +68,7 @@ func openQueue(ctx context.Context, conn *nats.Conn) (q *queue, err error) {
 		})
 	}
 	if err == nil {
+		readFromLeader(q.stream)
 		q.inputs, err = openStore(ctx, q.js, inputsBucket)
 	}
 	if err == nil {
@@ -73,6 +81,23 @@ func openQueue(ctx context.Context, conn *nats.Conn) (q *queue, err error) {
 		return nil, fmt.Errorf("cannot open the queue of jobs: %w", err)
 	}
 	return q, nil
+}
+
+// readFromLeader makes a handle's reads see every write that has been acknowledged. Otherwise a stream that
+// allows direct reads, as object stores do, has them answered by any replica, which may be behind.
+func readFromLeader(s jetstream.Stream) { s.CachedInfo().Config.AllowDirect = false }
+
+// isPending reports whether the message with a sequence number, which is in the stream, has yet to be acknowledged.
+// Only a work queue removes a message then. In other streams the consumer's state tells.
+func (q *queue) isPending(ctx context.Context, model string, sequence uint64) (bool, error) {
+	if q.stream.CachedInfo().Config.Retention == jetstream.WorkQueuePolicy {
+		return true, nil
+	}
+	c, err := q.stream.Consumer(ctx, subjectToken(model))
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return true, nil
+	}
+	return err == nil && sequence > c.CachedInfo().AckFloor.Stream, err
 }
 
 // consumer returns the durable consumer that all the workers of a model take their jobs from.

@@ -5,6 +5,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash"
@@ -42,20 +44,51 @@ var errDamaged = errors.New("a stored object is incomplete")
 // A store is an object store that holds messages of the protocol.
 type store struct {
 	jetstream.ObjectStore
-	chunks jetstream.Stream
-	conn   *nats.Conn
+	bucket string
+	// These are the stream behind the store. Any replica answers the first, which is quicker for large messages.
+	replicas, leader jetstream.Stream
+	conn             *nats.Conn
 }
 
 func openStore(ctx context.Context, js jetstream.JetStream, bucket string) (s *store, err error) {
-	s = &store{conn: js.Conn()}
+	s = &store{bucket: bucket, conn: js.Conn()}
 	s.ObjectStore, err = js.ObjectStore(ctx, bucket)
 	if errors.Is(err, jetstream.ErrBucketNotFound) {
 		s.ObjectStore, err = js.CreateObjectStore(ctx, jetstream.ObjectStoreConfig{Bucket: bucket, TTL: maxAge, Storage: jetstream.FileStorage})
 	}
 	if err == nil {
-		s.chunks, err = js.Stream(ctx, "OBJ_"+bucket)
+		s.replicas, err = js.Stream(ctx, "OBJ_"+bucket)
+	}
+	if err == nil {
+		s.leader, err = js.Stream(ctx, "OBJ_"+bucket)
+	}
+	if err == nil {
+		readFromLeader(s.leader)
 	}
 	return s, err
+}
+
+// find returns an object's latest description. It also returns the revision of the name, which grows whenever
+// an object is stored or deleted under it, and does so even with jetstream.ErrObjectNotFound.
+func (s *store) find(ctx context.Context, name string) (info *jetstream.ObjectInfo, revision uint64, err error) {
+	message, err := s.leader.GetLastMsgForSubject(ctx, fmt.Sprintf("$O.%s.M.%s", s.bucket, base64.URLEncoding.EncodeToString([]byte(name))))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil, 0, jetstream.ErrObjectNotFound
+	} else if err != nil {
+		return nil, 0, fromServer(err)
+	}
+	info = new(jetstream.ObjectInfo)
+	if err := json.Unmarshal(message.Data, info); err != nil {
+		return nil, message.Sequence, errDamaged
+	}
+	if info.Deleted {
+		return nil, message.Sequence, jetstream.ErrObjectNotFound
+	}
+	return info, message.Sequence, nil
+}
+
+func isLost(err error) bool {
+	return errors.Is(err, jetstream.ErrObjectNotFound) || errors.Is(err, errDamaged)
 }
 
 // inlineBytes is the largest body to send in one message. It leaves space for the headers.
@@ -79,7 +112,12 @@ func (s *store) put(ctx context.Context, name string, h nats.Header, write func(
 // tens of megabytes onto the Go heap.
 func (s *store) body(ctx context.Context, info *jetstream.ObjectInfo, head int64) oip.Body {
 	r := &chunkReader{info: info, sum: sha256.New(), next: func(from uint64) (*jetstream.RawStreamMsg, error) {
-		return s.chunks.GetMsg(ctx, from, jetstream.WithGetMsgSubject(fmt.Sprintf("$O.%s.C.%s", info.Bucket, info.NUID)))
+		chunks := jetstream.WithGetMsgSubject(fmt.Sprintf("$O.%s.C.%s", info.Bucket, info.NUID))
+		chunk, err := s.replicas.GetMsg(ctx, from, chunks)
+		if err != nil { // a replica that is behind lacks the chunk, but never has another in its place
+			return s.leader.GetMsg(ctx, from, chunks)
+		}
+		return chunk, nil
 	}}
 	return oip.Body{Reader: r, Head: head, Size: int64(info.Size)}
 }

@@ -15,8 +15,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/format/oip"
 	"github.com/ebb/ebb/mem"
 	"github.com/ebb/ebb/serve/internal/service"
+	"github.com/ebb/ebb/text"
 )
 
 // The defaults of a [Config].
@@ -54,7 +56,10 @@ type Worker struct {
 
 // A source is one model's jobs.
 type source struct {
-	service.Service
+	// name is the model's, or for embedding jobs what embeddingQueue makes of it.
+	name string
+	// answer reads a job into a scope and runs it. It calls planned once it knows the job's plan, if it has one.
+	answer   func(s *ebb.Scope, body oip.Body, planned func(*ebb.Plan)) (*oip.Message, error)
 	consumer jetstream.Consumer
 	// Peak is the memory that the latest job needed. It is the estimate for the next one.
 	peak atomic.Int64
@@ -63,6 +68,11 @@ type source struct {
 // NewWorker returns a worker for some of a runtime's models, by name. The caller still has to
 // close the connection, the models and the runtime.
 func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map[string]*ebb.Model, config Config) (*Worker, error) {
+	return NewWorkerWithText(ctx, conn, rt, models, nil, config)
+}
+
+// NewWorkerWithText is like [NewWorker], and also takes the jobs that [SubmitTexts] sends for some embedding models.
+func NewWorkerWithText(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map[string]*ebb.Model, embedders map[string]*text.Model, config Config) (*Worker, error) {
 	if config.Jobs < 0 || config.Lease != 0 && config.Lease < pollInterval {
 		return nil, fmt.Errorf("the number of jobs cannot be negative, and the lease must be at least %v", pollInterval)
 	}
@@ -77,14 +87,25 @@ func NewWorker(ctx context.Context, conn *nats.Conn, rt *ebb.Runtime, models map
 		return nil, err
 	}
 	for name, v := range services {
-		from := &source{Service: *v}
-		from.Lenient = true
+		from := &source{name: name, answer: func(s *ebb.Scope, body oip.Body, planned func(*ebb.Plan)) (*oip.Message, error) {
+			lenient := *v
+			lenient.Lenient, lenient.Planned = true, planned
+			return lenient.Infer(s, body)
+		}}
 		from.peak.Store(v.Budget)
-		from.consumer, err = w.queue.consumer(ctx, name, config.Lease)
+		w.sources = append(w.sources, from)
+	}
+	for name, model := range embedders {
+		if name == "" || model == nil || model.Kind() != text.Embedder {
+			return nil, fmt.Errorf("the text model %q is nil, has no name or does not embed", name)
+		}
+		w.sources = append(w.sources, embeddingSource(name, service.NewReloading(name, model, nil, config.Logger)))
+	}
+	for _, from := range w.sources {
+		from.consumer, err = w.queue.consumer(ctx, from.name, config.Lease)
 		if err != nil {
 			return nil, err
 		}
-		w.sources = append(w.sources, from)
 	}
 	w.ended = prometheus.NewCounterVec(prometheus.CounterOpts{Name: "ebb_jobs_total", Help: "Jobs that were done, failed, were handed back or were overtaken by another try."}, []string{"model", "outcome"})
 	if config.Registry != nil {
@@ -140,7 +161,7 @@ func (w *Worker) take(ctx context.Context, from *source, need int64) jetstream.M
 	}
 	_, err = openQueue(ctx, w.conn) // the server may have restarted without its files
 	if err == nil {
-		_, err = w.queue.consumer(ctx, from.Name, w.config.Lease)
+		_, err = w.queue.consumer(ctx, from.name, w.config.Lease)
 	}
 	if err != nil && sleep(ctx, time.Second) {
 		w.config.Logger.Warn("cannot ask for a job", "error", err.Error())

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -46,6 +47,8 @@ type Server struct {
 	URL string
 
 	port, storeDir string
+	clusterFlags   []string
+	clusterAddress string
 	process        *exec.Cmd // nil while the server is stopped
 	stdin          io.Closer // closing it tells the process to shut down
 }
@@ -56,6 +59,22 @@ func Start(t *testing.T) *Server {
 	t.Cleanup(s.Stop)
 	s.Resume(t)
 	return s
+}
+
+// StartCluster starts three servers as one cluster. It may not have elected a leader yet.
+func StartCluster(t *testing.T) (members []*Server) {
+	// JetStream insists on a route to another member, which the first cannot know yet.
+	placeholder := ebbtest.Must(net.Listen("tcp", "127.0.0.1:0"))
+	t.Cleanup(func() { placeholder.Close() })
+	route := placeholder.Addr().String()
+	for _, name := range []string{"a", "b", "c"} {
+		s := &Server{port: "-1", storeDir: t.TempDir(), clusterFlags: []string{"-name", name, "-routes", "nats://" + route}}
+		t.Cleanup(s.Stop)
+		s.Resume(t)
+		members = append(members, s)
+		route = members[0].clusterAddress
+	}
+	return members
 }
 
 // Stop shuts the server down and waits for it to exit. Its files are kept.
@@ -73,7 +92,7 @@ func (s *Server) Resume(t *testing.T) {
 	t.Helper()
 	executable, err := buildServer()
 	ebbtest.Check(t, err)
-	process := exec.Command(executable, "-port", s.port, "-store", s.storeDir)
+	process := exec.Command(executable, append([]string{"-port", s.port, "-store", s.storeDir}, s.clusterFlags...)...)
 	process.Stderr = os.Stderr
 	stdin, stdout := ebbtest.Must(process.StdinPipe()), ebbtest.Must(process.StdoutPipe())
 	ebbtest.Check(t, process.Start())
@@ -82,6 +101,6 @@ func (s *Server) Resume(t *testing.T) {
 	if err != nil {
 		t.Fatal("the NATS server exited before it was ready: ", err)
 	}
-	s.URL = strings.TrimSpace(line)
+	s.URL, s.clusterAddress, _ = strings.Cut(strings.TrimSpace(line), " ")
 	s.port = ebbtest.Must(url.Parse(s.URL)).Port()
 }
