@@ -12,6 +12,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/arch"
+	"github.com/ebb/ebb/internal/format/gguf"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/admit"
@@ -49,7 +50,11 @@ func loadFrom(ctx context.Context, rt *ebb.Runtime, name, path string) (_ *Model
 	}
 	m := &Model{name: name, reload: func(ctx context.Context) (*Model, error) { return loadFrom(ctx, rt, name, path) }}
 	m.program, err = program.Load(ctx, core, name, func(string) (*graph.Model, error) {
-		if err := m.open(path); err != nil {
+		err := m.open(path)
+		if err != nil && (arch.IsDecoder(path) || gguf.Is(path)) {
+			err = fmt.Errorf("%w: it generates text, so use `ebb generate` or LoadGenerator", ErrWrongKind)
+		}
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		return m.encoder.Model, nil
