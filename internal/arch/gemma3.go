@@ -23,6 +23,10 @@ func init() {
 		names: names, gainsLessOne: true, scalesEmbeddings: true, configure: configureGemma3,
 	}
 	withPictures := text
+	withPictures.configure = func(c *DecoderConfig, s *decoderSettings) error {
+		s.LogitCap = 0 // transformers applies it only in a model without pictures
+		return configureGemma3(c, s)
+	}
 	text.architecture, text.configureGGUF = "gemma3", configureGemma3GGUF
 	decoderFamilies["gemma3_text"], decoderFamilies["gemma3"] = &text, &withPictures
 }

@@ -1,8 +1,6 @@
 package cpu
 
 import (
-	"math"
-
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
@@ -22,6 +20,8 @@ const (
 const (
 	// blockQueries is about how many heads of queries pass over a span while it is in the cache.
 	blockQueries = 8 * kernel.TileRows
+	// With minQueriesToWiden or more, it pays to convert keys and values to float32 once, and not in each product.
+	minQueriesToWiden = 3 * kernel.TileRows
 	// scoreStride is no power of two, which would put all rows in few cache sets.
 	scoreStride = spanTokens + 16
 )
@@ -38,7 +38,7 @@ type pagedAttention struct {
 	stateLength int    // of a running softmax
 
 	// Each thread has a slot of these.
-	newEntry, queries, scores, total, partial scratchArea
+	newEntry, queries, scores, widened, total, partial scratchArea
 	// shared, if the partitions are divided among threads, has a slot for each of their tasks.
 	shared scratchArea
 }
@@ -60,7 +60,10 @@ func bindPagedAttention(b *binder) {
 	a.stateLength = kernel.SoftmaxValues + roundUp(p.Size, kernel.LineElements)
 	queries := a.blockTokens * a.group
 	a.newEntry, a.queries = b.reserve(3*p.Size, b.threads), b.reserve(queries*p.Size, b.threads)
-	a.scores, a.total = b.reserve(kernel.TileRows*scoreStride, b.threads), b.reserve(queries*a.stateLength, b.threads)
+	a.scores, a.total = b.reserve(queries*scoreStride, b.threads), b.reserve(queries*a.stateLength, b.threads)
+	if queries >= minQueriesToWiden {
+		a.widened = b.reserve(max(p.Size, spanTokens)*kernel.LineElements, b.threads)
+	}
 
 	b.serial(a.checkPages)
 	// Tasks are in the order of the heads, so that a thread reads the parts of the pages that it has just written.
@@ -111,10 +114,12 @@ func (a *pagedAttention) attendWhole(c *target.Call, i, slot int) {
 		return
 	}
 	b.loadQueries(c, slot)
-	total, partial := a.states(c, a.total, slot), a.states(c, a.partial, slot)
-	b.merge(c, total, func(partition int) kernel.Matrix {
-		b.attend(c, partial, partition, slot)
-		return partial
+	area := a.total // the first partition's states become the total
+	b.merge(c, func(partition int) kernel.Matrix {
+		states := a.states(c, area, slot)
+		area = a.partial
+		b.attend(c, states, partition, slot)
+		return states
 	})
 }
 
@@ -126,9 +131,9 @@ func (a *pagedAttention) attendPartition(c *target.Call, i, slot int) {
 	}
 }
 
-func (a *pagedAttention) mergePartitions(c *target.Call, i, slot int) {
+func (a *pagedAttention) mergePartitions(c *target.Call, i, _ int) {
 	if b := a.blockAt(c, i); b.tokens > 0 {
-		b.merge(c, a.states(c, a.total, slot), func(partition int) kernel.Matrix { return a.states(c, a.shared, i*partitions+partition) })
+		b.merge(c, func(partition int) kernel.Matrix { return a.states(c, a.shared, i*partitions+partition) })
 	}
 }
 
@@ -164,11 +169,15 @@ func (b *queryBlock) loadQueries(c *target.Call, slot int) {
 	b.isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: b.scale}, queries, queries, 1, b.tokens*b.group*b.Size)
 }
 
-// merge adds up the states of the partitions that the block sees, and writes its results.
-func (b *queryBlock) merge(c *target.Call, total kernel.Matrix, stateOf func(partition int) kernel.Matrix) {
-	kernel.ResetSoftmax(total, b.tokens*b.group)
+// merge adds to the states of the first partition that the block sees those of the others, and writes its results.
+func (b *queryBlock) merge(c *target.Call, stateOf func(partition int) kernel.Matrix) {
+	var total kernel.Matrix
 	for partition := range partitions {
-		if b.sees(partition) {
+		switch {
+		case !b.sees(partition):
+		case total.Data == nil:
+			total = stateOf(partition)
+		default:
 			b.isa.MergeSoftmax(total, stateOf(partition), b.tokens*b.group)
 		}
 	}
@@ -184,65 +193,11 @@ func (a *pagedAttention) result(c *target.Call, row, head int) kernel.Matrix {
 
 // attend sets the states of the block's queries to what they are after the spans of one partition.
 func (b *queryBlock) attend(c *target.Call, states kernel.Matrix, partition, slot int) {
-	count := b.tokens * b.group
-	queries := kernel.Matrix{Data: b.queries.floats(c, slot), Stride: b.Size}
-	scores := kernel.Matrix{Data: b.scores.floats(c, slot), Stride: scoreStride}
-	kernel.ResetSoftmax(states, count)
-	height := evenPartSize(count, kernel.TileRows, 1)
+	kernel.ResetSoftmax(states, b.tokens*b.group)
 	for span, end := b.spans(partition); span < end; span += partitions {
-		for first := 0; first < count; first += height {
-			b.attendSpan(states.From(first, 0), queries.From(first, 0), scores, first, min(height, count-first), span)
-		}
-	}
-}
-
-// attendSpan extends the states of some rows of the block's queries, from the one numbered first on, by one span.
-func (b *queryBlock) attendSpan(states, queries, scores kernel.Matrix, first, rows, span int) {
-	positionOf := func(r int) int { return b.position + (first+r)/b.group }
-	from, to := max(b.firstSeen(positionOf(0)), span*spanTokens), min(positionOf(rows-1)+1, (span+1)*spanTokens)
-	if from >= to {
-		return
-	}
-	firstPage := from/op.PageTokens - b.table.First
-	pages := b.table.Pages[firstPage : ceilDiv(to, op.PageTokens)-b.table.First]
-	start, cols := from/op.PageTokens*op.PageTokens, len(pages)*op.PageTokens
-	keys, values := b.offsets(b.head)
-
-	b.isa.ScoreKeys(scores, queries, rows, b.Size, kernel.Lines{Pages: pages, Offset: keys}, kernel.Lines{Pages: pages, Offset: values})
-	for r := range rows {
-		row := scores.From(r, 0).Data[:cols]
-		hide(row[:min(max(b.firstSeen(positionOf(r))-start, 0), cols)])
-		hide(row[min(max(positionOf(r)+1-start, 0), cols):])
-	}
-	b.isa.ExtendSoftmax(states, scores, rows, cols)
-
-	ahead := b.keysAfter(span, pages)
-	for col := 0; col < b.Size; col += kernel.LineElements {
-		strip := col * kernel.LineBytes
-		b.isa.MixValues(states.From(0, kernel.SoftmaxValues+col), scores, rows, from-start, to-start,
-			kernel.Lines{Pages: pages, Offset: values + strip}, kernel.Lines{Pages: ahead.Pages, Offset: ahead.Offset + strip})
-	}
-}
-
-// keysAfter guesses which keys this thread reads after those of a span, so that they can be prefetched. The result has
-// at least as many pages as the span, and only their addresses are used.
-func (b *queryBlock) keysAfter(span int, pages [][]byte) kernel.Lines {
-	keys, _ := b.offsets(b.head)
-	_, end := b.spans(0)
-	next := span + partitions
-	switch {
-	case next < end:
-	case span%partitions+1 < min(end, partitions):
-		next = span%partitions + 1
-	default:
-		next, keys = 0, keys+b.HeadBytes()
-	}
-	first := min(max(next*spanPages-b.table.First, 0), len(b.table.Pages)-len(pages))
-	return kernel.Lines{Pages: b.table.Pages[first:], Offset: keys}
-}
-
-func hide(scores []float32) {
-	for i := range scores {
-		scores[i] = float32(math.Inf(-1))
+		pass := b.passOver(c, span, slot)
+		pass.score(kernel.Matrix{Data: b.queries.floats(c, slot), Stride: b.Size})
+		pass.weigh(states)
+		pass.mix(states)
 	}
 }

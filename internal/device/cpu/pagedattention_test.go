@@ -165,6 +165,15 @@ func TestPagedAttention(t *testing.T) {
 	}
 }
 
+func TestPagedAttentionAllocatesNothing(t *testing.T) {
+	d := cpu.New(kernel.Available()[len(kernel.Available())-1], 1)
+	defer d.Close()
+	run := newPagedCase(op.Paged{Layers: 1, Heads: 4, KeyHeads: 2, Size: 16}, 40).bind(t, d, 0, 0, 40)
+	if count := testing.AllocsPerRun(3, func() { run() }); count > 0 {
+		t.Errorf("a call allocates %v times", count)
+	}
+}
+
 // BenchmarkPagedAttention runs all the layers of a model, so that a deep token's pages come from main memory.
 func BenchmarkPagedAttention(b *testing.B) {
 	isa, err := kernel.Choose()

@@ -26460,7 +26460,7 @@ l15:
 	JGT l1
 	RET
 
-TEXT scoreKeys1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26478,9 +26478,9 @@ l1:
 	VXORPS Y3, Y3, Y3
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y4
 	VCVTPH2PS 0(R9), Y5
@@ -26511,7 +26511,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26533,9 +26533,9 @@ l1:
 	ADDQ R15, AX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y4
 	VCVTPH2PS 0(R9), Y5
@@ -26565,7 +26565,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26590,9 +26590,9 @@ l1:
 	VXORPS Y7, Y7, Y7
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y8
 	VBROADCASTSS 0(BX)(R10*1), Y9
@@ -26633,7 +26633,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26663,9 +26663,9 @@ l1:
 	ADDQ R15, BX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y8
 	VBROADCASTSS 0(BX)(R10*1), Y9
@@ -26705,7 +26705,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26737,9 +26737,9 @@ l1:
 	VXORPS Y11, Y11, Y11
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y12
 	VBROADCASTSS 0(BX)(R10*1), Y13
@@ -26790,7 +26790,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26828,9 +26828,9 @@ l1:
 	ADDQ R15, CX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Y12
 	VBROADCASTSS 0(BX)(R10*1), Y13
@@ -26880,7 +26880,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26911,9 +26911,9 @@ l1:
 	VXORPS Y7, Y7, Y7
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y8
 	VCVTPH2PS 16(R9), Y9
@@ -26956,7 +26956,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -26994,9 +26994,9 @@ l1:
 	ADDQ R15, DX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y8
 	VCVTPH2PS 16(R9), Y9
@@ -27038,7 +27038,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys5<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow5<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -27074,9 +27074,9 @@ l1:
 	VXORPS Y9, Y9, Y9
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y10
 	VCVTPH2PS 16(R9), Y11
@@ -27125,7 +27125,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues5<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow5<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -27169,9 +27169,9 @@ l1:
 	ADDQ R15, SI
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y10
 	VCVTPH2PS 16(R9), Y11
@@ -27219,7 +27219,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys6<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow6<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -27260,9 +27260,9 @@ l1:
 	VXORPS Y11, Y11, Y11
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y12
 	VCVTPH2PS 16(R9), Y13
@@ -27317,7 +27317,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues6<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow6<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -27367,9 +27367,9 @@ l1:
 	ADDQ R15, R8
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Y12
 	VCVTPH2PS 16(R9), Y13
@@ -27421,6 +27421,953 @@ l2:
 	VMOVUPS Y10, 0(R15)
 	VMOVUPS Y11, 32(R15)
 	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y4
+	VMOVUPS 0(R9), Y5
+	VFMADD231PS Y4, Y5, Y0
+	VMOVUPS 32(R9), Y5
+	VFMADD231PS Y4, Y5, Y1
+	VMOVUPS 64(R9), Y5
+	VFMADD231PS Y4, Y5, Y2
+	VMOVUPS 96(R9), Y5
+	VFMADD231PS Y4, Y5, Y3
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	VMOVUPS 64(R15), Y2
+	VMOVUPS 96(R15), Y3
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y4
+	VMOVUPS 0(R9), Y5
+	VFMADD231PS Y4, Y5, Y0
+	VMOVUPS 32(R9), Y5
+	VFMADD231PS Y4, Y5, Y1
+	VMOVUPS 64(R9), Y5
+	VFMADD231PS Y4, Y5, Y2
+	VMOVUPS 96(R9), Y5
+	VFMADD231PS Y4, Y5, Y3
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y8
+	VBROADCASTSS 0(BX)(R10*1), Y9
+	VMOVUPS 0(R9), Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y9, Y10, Y4
+	VMOVUPS 32(R9), Y10
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y9, Y10, Y5
+	VMOVUPS 64(R9), Y10
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y9, Y10, Y6
+	VMOVUPS 96(R9), Y10
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y9, Y10, Y7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	VMOVUPS Y6, 64(R15)
+	VMOVUPS Y7, 96(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	VMOVUPS 64(R15), Y2
+	VMOVUPS 96(R15), Y3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y4
+	VMOVUPS 32(R15), Y5
+	VMOVUPS 64(R15), Y6
+	VMOVUPS 96(R15), Y7
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y8
+	VBROADCASTSS 0(BX)(R10*1), Y9
+	VMOVUPS 0(R9), Y10
+	VFMADD231PS Y8, Y10, Y0
+	VFMADD231PS Y9, Y10, Y4
+	VMOVUPS 32(R9), Y10
+	VFMADD231PS Y8, Y10, Y1
+	VFMADD231PS Y9, Y10, Y5
+	VMOVUPS 64(R9), Y10
+	VFMADD231PS Y8, Y10, Y2
+	VFMADD231PS Y9, Y10, Y6
+	VMOVUPS 96(R9), Y10
+	VFMADD231PS Y8, Y10, Y3
+	VFMADD231PS Y9, Y10, Y7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	VMOVUPS Y6, 64(R15)
+	VMOVUPS Y7, 96(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y12
+	VBROADCASTSS 0(BX)(R10*1), Y13
+	VBROADCASTSS 0(CX)(R10*1), Y14
+	VMOVUPS 0(R9), Y15
+	VFMADD231PS Y12, Y15, Y0
+	VFMADD231PS Y13, Y15, Y4
+	VFMADD231PS Y14, Y15, Y8
+	VMOVUPS 32(R9), Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y13, Y15, Y5
+	VFMADD231PS Y14, Y15, Y9
+	VMOVUPS 64(R9), Y15
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y13, Y15, Y6
+	VFMADD231PS Y14, Y15, Y10
+	VMOVUPS 96(R9), Y15
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y13, Y15, Y7
+	VFMADD231PS Y14, Y15, Y11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	VMOVUPS Y6, 64(R15)
+	VMOVUPS Y7, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	VMOVUPS Y10, 64(R15)
+	VMOVUPS Y11, 96(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	VMOVUPS 64(R15), Y2
+	VMOVUPS 96(R15), Y3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y4
+	VMOVUPS 32(R15), Y5
+	VMOVUPS 64(R15), Y6
+	VMOVUPS 96(R15), Y7
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y8
+	VMOVUPS 32(R15), Y9
+	VMOVUPS 64(R15), Y10
+	VMOVUPS 96(R15), Y11
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Y12
+	VBROADCASTSS 0(BX)(R10*1), Y13
+	VBROADCASTSS 0(CX)(R10*1), Y14
+	VMOVUPS 0(R9), Y15
+	VFMADD231PS Y12, Y15, Y0
+	VFMADD231PS Y13, Y15, Y4
+	VFMADD231PS Y14, Y15, Y8
+	VMOVUPS 32(R9), Y15
+	VFMADD231PS Y12, Y15, Y1
+	VFMADD231PS Y13, Y15, Y5
+	VFMADD231PS Y14, Y15, Y9
+	VMOVUPS 64(R9), Y15
+	VFMADD231PS Y12, Y15, Y2
+	VFMADD231PS Y13, Y15, Y6
+	VFMADD231PS Y14, Y15, Y10
+	VMOVUPS 96(R9), Y15
+	VFMADD231PS Y12, Y15, Y3
+	VFMADD231PS Y13, Y15, Y7
+	VFMADD231PS Y14, Y15, Y11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	VMOVUPS Y2, 64(R15)
+	VMOVUPS Y3, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	VMOVUPS Y6, 64(R15)
+	VMOVUPS Y7, 96(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	VMOVUPS Y10, 64(R15)
+	VMOVUPS Y11, 96(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y8
+	VMOVUPS 32(R9), Y9
+	VBROADCASTSS 0(AX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y0
+	VFMADD231PS Y10, Y9, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y2
+	VFMADD231PS Y10, Y9, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y4
+	VFMADD231PS Y10, Y9, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y10, Y9, Y7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y2
+	VMOVUPS 32(R15), Y3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y4
+	VMOVUPS 32(R15), Y5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y6
+	VMOVUPS 32(R15), Y7
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y8
+	VMOVUPS 32(R9), Y9
+	VBROADCASTSS 0(AX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y0
+	VFMADD231PS Y10, Y9, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y2
+	VFMADD231PS Y10, Y9, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y4
+	VFMADD231PS Y10, Y9, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y10
+	VFMADD231PS Y10, Y8, Y6
+	VFMADD231PS Y10, Y9, Y7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide5<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y10
+	VMOVUPS 32(R9), Y11
+	VBROADCASTSS 0(AX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y0
+	VFMADD231PS Y12, Y11, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y2
+	VFMADD231PS Y12, Y11, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y4
+	VFMADD231PS Y12, Y11, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y6
+	VFMADD231PS Y12, Y11, Y7
+	VBROADCASTSS 0(SI)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y8
+	VFMADD231PS Y12, Y11, Y9
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide5<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y2
+	VMOVUPS 32(R15), Y3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y4
+	VMOVUPS 32(R15), Y5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y6
+	VMOVUPS 32(R15), Y7
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y8
+	VMOVUPS 32(R15), Y9
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y10
+	VMOVUPS 32(R9), Y11
+	VBROADCASTSS 0(AX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y0
+	VFMADD231PS Y12, Y11, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y2
+	VFMADD231PS Y12, Y11, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y4
+	VFMADD231PS Y12, Y11, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y6
+	VFMADD231PS Y12, Y11, Y7
+	VBROADCASTSS 0(SI)(R10*1), Y12
+	VFMADD231PS Y12, Y10, Y8
+	VFMADD231PS Y12, Y11, Y9
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide6<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ SI, R8
+	ADDQ R15, R8
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	ADDQ R15, R8
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	VXORPS Y10, Y10, Y10
+	VXORPS Y11, Y11, Y11
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y12
+	VMOVUPS 32(R9), Y13
+	VBROADCASTSS 0(AX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y0
+	VFMADD231PS Y14, Y13, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y2
+	VFMADD231PS Y14, Y13, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y4
+	VFMADD231PS Y14, Y13, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y6
+	VFMADD231PS Y14, Y13, Y7
+	VBROADCASTSS 0(SI)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y8
+	VFMADD231PS Y14, Y13, Y9
+	VBROADCASTSS 0(R8)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y10
+	VFMADD231PS Y14, Y13, Y11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y10, 0(R15)
+	VMOVUPS Y11, 32(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide6<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ SI, R8
+	ADDQ R15, R8
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Y0
+	VMOVUPS 32(R15), Y1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y2
+	VMOVUPS 32(R15), Y3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y4
+	VMOVUPS 32(R15), Y5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y6
+	VMOVUPS 32(R15), Y7
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y8
+	VMOVUPS 32(R15), Y9
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Y10
+	VMOVUPS 32(R15), Y11
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	ADDQ R15, R8
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Y12
+	VMOVUPS 32(R9), Y13
+	VBROADCASTSS 0(AX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y0
+	VFMADD231PS Y14, Y13, Y1
+	VBROADCASTSS 0(BX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y2
+	VFMADD231PS Y14, Y13, Y3
+	VBROADCASTSS 0(CX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y4
+	VFMADD231PS Y14, Y13, Y5
+	VBROADCASTSS 0(DX)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y6
+	VFMADD231PS Y14, Y13, Y7
+	VBROADCASTSS 0(SI)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y8
+	VFMADD231PS Y14, Y13, Y9
+	VBROADCASTSS 0(R8)(R10*1), Y14
+	VFMADD231PS Y14, Y12, Y10
+	VFMADD231PS Y14, Y13, Y11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Y0, 0(R15)
+	VMOVUPS Y1, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y2, 0(R15)
+	VMOVUPS Y3, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y4, 0(R15)
+	VMOVUPS Y5, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y6, 0(R15)
+	VMOVUPS Y7, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y8, 0(R15)
+	VMOVUPS Y9, 32(R15)
+	ADDQ R10, R15
+	VMOVUPS Y10, 0(R15)
+	VMOVUPS Y11, 32(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT widenLines<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+	MOVQ 0(R12), R15
+	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
+l2:
+	VCVTPH2PS 0(R9), Y0
+	VCVTPH2PS 16(R9), Y1
+	VCVTPH2PS 32(R9), Y2
+	VCVTPH2PS 48(R9), Y3
+	VMOVUPS Y0, 0(R14)
+	VMOVUPS Y1, 32(R14)
+	VMOVUPS Y2, 64(R14)
+	VMOVUPS Y3, 96(R14)
+	ADDQ $128, R14
+	PREFETCHT1 0(R15)
+	ADDQ $64, R9
+	ADDQ $64, R15
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
 	RET
 
 TEXT extendSoftmax<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -76508,30 +77455,56 @@ TEXT ·enterAVX2(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_normalize+8*(0))(DI)
 	LEAQ standardize<>(SB), AX
 	MOVQ AX, (table_normalize+8*(1))(DI)
-	LEAQ scoreKeys1<>(SB), AX
+	LEAQ scoreKeysNarrow1<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(0))(DI)
-	LEAQ mixValues1<>(SB), AX
+	LEAQ mixValuesNarrow1<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(0))(DI)
-	LEAQ scoreKeys2<>(SB), AX
+	LEAQ scoreKeysNarrow2<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(1))(DI)
-	LEAQ mixValues2<>(SB), AX
+	LEAQ mixValuesNarrow2<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(1))(DI)
-	LEAQ scoreKeys3<>(SB), AX
+	LEAQ scoreKeysNarrow3<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(2))(DI)
-	LEAQ mixValues3<>(SB), AX
+	LEAQ mixValuesNarrow3<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(2))(DI)
-	LEAQ scoreKeys4<>(SB), AX
+	LEAQ scoreKeysNarrow4<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(3))(DI)
-	LEAQ mixValues4<>(SB), AX
+	LEAQ mixValuesNarrow4<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(3))(DI)
-	LEAQ scoreKeys5<>(SB), AX
+	LEAQ scoreKeysNarrow5<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(4))(DI)
-	LEAQ mixValues5<>(SB), AX
+	LEAQ mixValuesNarrow5<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(4))(DI)
-	LEAQ scoreKeys6<>(SB), AX
+	LEAQ scoreKeysNarrow6<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(5))(DI)
-	LEAQ mixValues6<>(SB), AX
+	LEAQ mixValuesNarrow6<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(5))(DI)
+	LEAQ scoreKeysWide1<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(6))(DI)
+	LEAQ mixValuesWide1<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(6))(DI)
+	LEAQ scoreKeysWide2<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(7))(DI)
+	LEAQ mixValuesWide2<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(7))(DI)
+	LEAQ scoreKeysWide3<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(8))(DI)
+	LEAQ mixValuesWide3<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(8))(DI)
+	LEAQ scoreKeysWide4<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(9))(DI)
+	LEAQ mixValuesWide4<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(9))(DI)
+	LEAQ scoreKeysWide5<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(10))(DI)
+	LEAQ mixValuesWide5<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(10))(DI)
+	LEAQ scoreKeysWide6<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(11))(DI)
+	LEAQ mixValuesWide6<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(11))(DI)
+	LEAQ widenLines<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_widenLines+8*(0))(DI)
 	LEAQ extendSoftmax<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_extendSoftmax+8*(0))(DI)
 	LEAQ mergeSoftmax<>(SB), AX

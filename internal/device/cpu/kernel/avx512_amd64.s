@@ -46469,7 +46469,7 @@ l15:
 	JGT l1
 	RET
 
-TEXT scoreKeys1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46485,9 +46485,9 @@ l1:
 	VXORPS Z1, Z1, Z1
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Z2
 	VCVTPH2PS 0(R9), Z3
@@ -46512,7 +46512,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues1<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow1<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46532,9 +46532,9 @@ l1:
 	ADDQ R15, AX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VBROADCASTSS 0(AX)(R10*1), Z2
 	VCVTPH2PS 0(R9), Z3
@@ -46558,7 +46558,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46579,9 +46579,9 @@ l1:
 	VXORPS Z3, Z3, Z3
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z4
 	VCVTPH2PS 32(R9), Z5
@@ -46612,7 +46612,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues2<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow2<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46638,9 +46638,9 @@ l1:
 	ADDQ R15, BX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z4
 	VCVTPH2PS 32(R9), Z5
@@ -46670,7 +46670,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46696,9 +46696,9 @@ l1:
 	VXORPS Z5, Z5, Z5
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z6
 	VCVTPH2PS 32(R9), Z7
@@ -46735,7 +46735,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues3<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow3<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46767,9 +46767,9 @@ l1:
 	ADDQ R15, CX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z6
 	VCVTPH2PS 32(R9), Z7
@@ -46805,7 +46805,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46836,9 +46836,9 @@ l1:
 	VXORPS Z7, Z7, Z7
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z8
 	VCVTPH2PS 32(R9), Z9
@@ -46881,7 +46881,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues4<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow4<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46919,9 +46919,9 @@ l1:
 	ADDQ R15, DX
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z8
 	VCVTPH2PS 32(R9), Z9
@@ -46963,7 +46963,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys5<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow5<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -46999,9 +46999,9 @@ l1:
 	VXORPS Z9, Z9, Z9
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z10
 	VCVTPH2PS 32(R9), Z11
@@ -47050,7 +47050,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues5<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow5<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -47094,9 +47094,9 @@ l1:
 	ADDQ R15, SI
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z10
 	VCVTPH2PS 32(R9), Z11
@@ -47144,7 +47144,7 @@ l2:
 	ADDQ R10, R15
 	RET
 
-TEXT scoreKeys6<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT scoreKeysNarrow6<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -47185,9 +47185,9 @@ l1:
 	VXORPS Z11, Z11, Z11
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z12
 	VCVTPH2PS 32(R9), Z13
@@ -47242,7 +47242,7 @@ l2:
 	JGT l1
 	RET
 
-TEXT mixValues6<>(SB), NOSPLIT|NOFRAME, $0-0
+TEXT mixValuesNarrow6<>(SB), NOSPLIT|NOFRAME, $0-0
 	MOVQ (pageArgs_c)(DI), R14
 	MOVQ (pageArgs_a)(DI), AX
 	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
@@ -47292,9 +47292,9 @@ l1:
 	ADDQ R15, R8
 	MOVQ 0(R11), R9
 	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
 	MOVQ 0(R12), R15
 	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
-	MOVQ (pageArgs_negativeDepth)(DI), R10
 l2:
 	VCVTPH2PS 0(R9), Z12
 	VCVTPH2PS 32(R9), Z13
@@ -47346,6 +47346,865 @@ l2:
 	VMOVUPS Z10, 0(R15)
 	VMOVUPS Z11, 64(R15)
 	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	VMOVUPS 0(R9), Z3
+	VFMADD231PS Z2, Z3, Z0
+	VMOVUPS 64(R9), Z3
+	VFMADD231PS Z2, Z3, Z1
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide1<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VBROADCASTSS 0(AX)(R10*1), Z2
+	VMOVUPS 0(R9), Z3
+	VFMADD231PS Z2, Z3, Z0
+	VMOVUPS 64(R9), Z3
+	VFMADD231PS Z2, Z3, Z1
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VFMADD231PS Z6, Z4, Z0
+	VFMADD231PS Z6, Z5, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	VFMADD231PS Z6, Z4, Z2
+	VFMADD231PS Z6, Z5, Z3
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide2<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z2
+	VMOVUPS 64(R15), Z3
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z4
+	VMOVUPS 64(R9), Z5
+	VBROADCASTSS 0(AX)(R10*1), Z6
+	VFMADD231PS Z6, Z4, Z0
+	VFMADD231PS Z6, Z5, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z6
+	VFMADD231PS Z6, Z4, Z2
+	VFMADD231PS Z6, Z5, Z3
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z0
+	VFMADD231PS Z8, Z7, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z2
+	VFMADD231PS Z8, Z7, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z4
+	VFMADD231PS Z8, Z7, Z5
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide3<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z2
+	VMOVUPS 64(R15), Z3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z4
+	VMOVUPS 64(R15), Z5
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z6
+	VMOVUPS 64(R9), Z7
+	VBROADCASTSS 0(AX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z0
+	VFMADD231PS Z8, Z7, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z2
+	VFMADD231PS Z8, Z7, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z8
+	VFMADD231PS Z8, Z6, Z4
+	VFMADD231PS Z8, Z7, Z5
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z0
+	VFMADD231PS Z10, Z9, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z2
+	VFMADD231PS Z10, Z9, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z4
+	VFMADD231PS Z10, Z9, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z6
+	VFMADD231PS Z10, Z9, Z7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide4<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z2
+	VMOVUPS 64(R15), Z3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z4
+	VMOVUPS 64(R15), Z5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z6
+	VMOVUPS 64(R15), Z7
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z8
+	VMOVUPS 64(R9), Z9
+	VBROADCASTSS 0(AX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z0
+	VFMADD231PS Z10, Z9, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z2
+	VFMADD231PS Z10, Z9, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z4
+	VFMADD231PS Z10, Z9, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z10
+	VFMADD231PS Z10, Z8, Z6
+	VFMADD231PS Z10, Z9, Z7
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide5<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z10
+	VMOVUPS 64(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z0
+	VFMADD231PS Z12, Z11, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z2
+	VFMADD231PS Z12, Z11, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z4
+	VFMADD231PS Z12, Z11, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z6
+	VFMADD231PS Z12, Z11, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z8
+	VFMADD231PS Z12, Z11, Z9
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z8, 0(R15)
+	VMOVUPS Z9, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide5<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z2
+	VMOVUPS 64(R15), Z3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z4
+	VMOVUPS 64(R15), Z5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z6
+	VMOVUPS 64(R15), Z7
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z8
+	VMOVUPS 64(R15), Z9
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z10
+	VMOVUPS 64(R9), Z11
+	VBROADCASTSS 0(AX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z0
+	VFMADD231PS Z12, Z11, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z2
+	VFMADD231PS Z12, Z11, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z4
+	VFMADD231PS Z12, Z11, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z6
+	VFMADD231PS Z12, Z11, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z12
+	VFMADD231PS Z12, Z10, Z8
+	VFMADD231PS Z12, Z11, Z9
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z8, 0(R15)
+	VMOVUPS Z9, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT scoreKeysWide6<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ SI, R8
+	ADDQ R15, R8
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	ADDQ R15, R8
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	VXORPS Z8, Z8, Z8
+	VXORPS Z9, Z9, Z9
+	VXORPS Z10, Z10, Z10
+	VXORPS Z11, Z11, Z11
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z0
+	VFMADD231PS Z14, Z13, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z2
+	VFMADD231PS Z14, Z13, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z4
+	VFMADD231PS Z14, Z13, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z6
+	VFMADD231PS Z14, Z13, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z8
+	VFMADD231PS Z14, Z13, Z9
+	VBROADCASTSS 0(R8)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z10
+	VFMADD231PS Z14, Z13, Z11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z8, 0(R15)
+	VMOVUPS Z9, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z10, 0(R15)
+	VMOVUPS Z11, 64(R15)
+	ADDQ R10, R15
+	ADDQ $128, R14
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	RET
+
+TEXT mixValuesWide6<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_a)(DI), AX
+	MOVQ (pageArgs_a+Matrix_Stride)(DI), R15
+	SHLQ $2, R15
+	MOVQ AX, BX
+	ADDQ R15, BX
+	MOVQ BX, CX
+	ADDQ R15, CX
+	MOVQ CX, DX
+	ADDQ R15, DX
+	MOVQ DX, SI
+	ADDQ R15, SI
+	MOVQ SI, R8
+	ADDQ R15, R8
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS 0(R15), Z0
+	VMOVUPS 64(R15), Z1
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z2
+	VMOVUPS 64(R15), Z3
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z4
+	VMOVUPS 64(R15), Z5
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z6
+	VMOVUPS 64(R15), Z7
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z8
+	VMOVUPS 64(R15), Z9
+	ADDQ R10, R15
+	VMOVUPS 0(R15), Z10
+	VMOVUPS 64(R15), Z11
+	ADDQ R10, R15
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ (pageArgs_depth)(DI), R15
+	SHLQ $2, R15
+	ADDQ R15, AX
+	ADDQ R15, BX
+	ADDQ R15, CX
+	ADDQ R15, DX
+	ADDQ R15, SI
+	ADDQ R15, R8
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+l2:
+	VMOVUPS 0(R9), Z12
+	VMOVUPS 64(R9), Z13
+	VBROADCASTSS 0(AX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z0
+	VFMADD231PS Z14, Z13, Z1
+	VBROADCASTSS 0(BX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z2
+	VFMADD231PS Z14, Z13, Z3
+	VBROADCASTSS 0(CX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z4
+	VFMADD231PS Z14, Z13, Z5
+	VBROADCASTSS 0(DX)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z6
+	VFMADD231PS Z14, Z13, Z7
+	VBROADCASTSS 0(SI)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z8
+	VFMADD231PS Z14, Z13, Z9
+	VBROADCASTSS 0(R8)(R10*1), Z14
+	VFMADD231PS Z14, Z12, Z10
+	VFMADD231PS Z14, Z13, Z11
+	ADDQ $128, R9
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
+	MOVQ R14, R15
+	MOVQ (pageArgs_c+Matrix_Stride)(DI), R10
+	SHLQ $2, R10
+	VMOVUPS Z0, 0(R15)
+	VMOVUPS Z1, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z2, 0(R15)
+	VMOVUPS Z3, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z4, 0(R15)
+	VMOVUPS Z5, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z6, 0(R15)
+	VMOVUPS Z7, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z8, 0(R15)
+	VMOVUPS Z9, 64(R15)
+	ADDQ R10, R15
+	VMOVUPS Z10, 0(R15)
+	VMOVUPS Z11, 64(R15)
+	ADDQ R10, R15
+	RET
+
+TEXT widenLines<>(SB), NOSPLIT|NOFRAME, $0-0
+	MOVQ (pageArgs_c)(DI), R14
+	MOVQ (pageArgs_b)(DI), R11
+	MOVQ (pageArgs_ahead)(DI), R12
+	MOVQ (pageArgs_pages)(DI), R13
+l1:
+	MOVQ 0(R11), R9
+	ADDQ (pageArgs_b+Lines_Offset)(DI), R9
+	MOVQ (pageArgs_negativeDepth)(DI), R10
+	MOVQ 0(R12), R15
+	ADDQ (pageArgs_ahead+Lines_Offset)(DI), R15
+l2:
+	VCVTPH2PS 0(R9), Z0
+	VCVTPH2PS 32(R9), Z1
+	VMOVUPS Z0, 0(R14)
+	VMOVUPS Z1, 64(R14)
+	ADDQ $128, R14
+	PREFETCHT1 0(R15)
+	ADDQ $64, R9
+	ADDQ $64, R15
+	ADDQ $4, R10
+	JLT l2
+	ADDQ $24, R11
+	ADDQ $24, R12
+	ADDQ $-1, R13
+	JGT l1
 	RET
 
 TEXT extendSoftmax<>(SB), NOSPLIT|NOFRAME, $0-0
@@ -137849,30 +138708,56 @@ TEXT ·enterAVX512(SB), NOSPLIT|NOFRAME, $0-8
 	MOVQ AX, (table_normalize+8*(0))(DI)
 	LEAQ standardize<>(SB), AX
 	MOVQ AX, (table_normalize+8*(1))(DI)
-	LEAQ scoreKeys1<>(SB), AX
+	LEAQ scoreKeysNarrow1<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(0))(DI)
-	LEAQ mixValues1<>(SB), AX
+	LEAQ mixValuesNarrow1<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(0))(DI)
-	LEAQ scoreKeys2<>(SB), AX
+	LEAQ scoreKeysNarrow2<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(1))(DI)
-	LEAQ mixValues2<>(SB), AX
+	LEAQ mixValuesNarrow2<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(1))(DI)
-	LEAQ scoreKeys3<>(SB), AX
+	LEAQ scoreKeysNarrow3<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(2))(DI)
-	LEAQ mixValues3<>(SB), AX
+	LEAQ mixValuesNarrow3<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(2))(DI)
-	LEAQ scoreKeys4<>(SB), AX
+	LEAQ scoreKeysNarrow4<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(3))(DI)
-	LEAQ mixValues4<>(SB), AX
+	LEAQ mixValuesNarrow4<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(3))(DI)
-	LEAQ scoreKeys5<>(SB), AX
+	LEAQ scoreKeysNarrow5<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(4))(DI)
-	LEAQ mixValues5<>(SB), AX
+	LEAQ mixValuesNarrow5<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(4))(DI)
-	LEAQ scoreKeys6<>(SB), AX
+	LEAQ scoreKeysNarrow6<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(5))(DI)
-	LEAQ mixValues6<>(SB), AX
+	LEAQ mixValuesNarrow6<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_mixValues+8*(5))(DI)
+	LEAQ scoreKeysWide1<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(6))(DI)
+	LEAQ mixValuesWide1<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(6))(DI)
+	LEAQ scoreKeysWide2<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(7))(DI)
+	LEAQ mixValuesWide2<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(7))(DI)
+	LEAQ scoreKeysWide3<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(8))(DI)
+	LEAQ mixValuesWide3<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(8))(DI)
+	LEAQ scoreKeysWide4<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(9))(DI)
+	LEAQ mixValuesWide4<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(9))(DI)
+	LEAQ scoreKeysWide5<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(10))(DI)
+	LEAQ mixValuesWide5<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(10))(DI)
+	LEAQ scoreKeysWide6<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_scoreKeys+8*(11))(DI)
+	LEAQ mixValuesWide6<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_mixValues+8*(11))(DI)
+	LEAQ widenLines<>(SB), AX
+	MOVQ AX, (table_paged+pagedTable_widenLines+8*(0))(DI)
 	LEAQ extendSoftmax<>(SB), AX
 	MOVQ AX, (table_paged+pagedTable_extendSoftmax+8*(0))(DI)
 	LEAQ mergeSoftmax<>(SB), AX

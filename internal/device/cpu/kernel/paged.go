@@ -3,6 +3,8 @@ package kernel
 import (
 	"math"
 	"slices"
+
+	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
 // These kernels compute attention over pages of float16 keys and values. Both are stored as lines of LineElements
@@ -25,9 +27,38 @@ const maxWholeLineRows = 3
 type Lines struct {
 	Pages  [][]byte
 	Offset int
+	// Wide means that the elements are float32, as WidenLines writes them.
+	Wide bool
 }
 
-// pageArgs is what the products over pages read.
+// form returns 0 for float16 and 1 for float32.
+func (l *Lines) form() int {
+	if l.Wide {
+		return 1
+	}
+	return 0
+}
+
+func (l *Lines) lineBytes() int { return LineBytes << l.form() }
+
+// from returns the part that starts at a page, and at a line of each page.
+func (l *Lines) from(page, line int) Lines {
+	return Lines{l.Pages[page:], l.Offset + line*l.lineBytes(), l.Wide}
+}
+
+// read returns a line of a page as floats.
+func (l *Lines) read(page, line int) (floats [LineElements]float32) {
+	data := l.Pages[page][l.Offset+line*l.lineBytes():][:l.lineBytes()]
+	if l.Wide {
+		return [LineElements]float32(tensor.As[float32](data))
+	}
+	for i := range floats {
+		floats[i] = Float16.read(data[2*i:])
+	}
+	return floats
+}
+
+// pageArgs is what the kernels that go through pages read.
 type pageArgs struct {
 	a, c     Matrix
 	b, ahead Lines
@@ -37,74 +68,94 @@ type pageArgs struct {
 	negativeDepth int
 }
 
+// finish checks that the lines are there, and completes the arguments.
+func (a *pageArgs) finish() {
+	_ = a.ahead.Pages[a.pages-1]
+	for _, page := range a.b.Pages[:a.pages] {
+		_ = page[a.b.Offset:][a.depth*a.b.lineBytes()-1]
+	}
+	a.negativeDepth = -4 * a.depth
+}
+
+// WidenLines sets dst to the first count lines of each page in turn. Products then give the same bits from that copy,
+// and need not convert it for each tile of rows.
+//
+// This kernel and the products prefetch a line of ahead for each line of float16 that they read. So ahead has at least
+// as many pages, but they may have any length.
+func (isa *ISA) WidenLines(dst []float32, count int, lines, ahead Lines) {
+	args := pageArgs{c: Matrix{Data: dst[:len(lines.Pages)*count*LineElements]}, b: lines, ahead: ahead, pages: len(lines.Pages), depth: count}
+	args.finish()
+	if isa.table != nil {
+		call(isa.table.paged.widenLines, &args)
+		return
+	}
+	for i := range args.pages * count {
+		line := lines.read(i/count, i%count)
+		copy(dst[i*LineElements:], line[:])
+	}
+}
+
 // ScoreKeys sets the rows of scores to the products of the rows of queries with the keys of each page in turn. There
-// are at most TileRows queries, of size elements. It prefetches as many lines from ahead, which has as many pages.
+// are at most TileRows queries, of size elements.
 func (isa *ISA) ScoreKeys(scores, queries Matrix, rows, size int, keys, ahead Lines) {
 	scores.check(rows, len(keys.Pages)*LineElements)
 	queries.check(rows, size)
-	args := pageArgs{a: queries, c: scores, b: keys, ahead: ahead, pages: len(keys.Pages), depth: size}
 	if isa.table != nil {
-		isa.multiplyLines(isa.table.paged.scoreKeys[rows-1], &args, rows)
+		args := pageArgs{a: queries, c: scores, b: keys, ahead: ahead, pages: len(keys.Pages), depth: size}
+		isa.multiplyLines(isa.table.paged.scoreKeys[keys.form()][rows-1], args, rows)
 		return
 	}
-	for i, page := range keys.Pages {
-		part := scores.From(0, i*LineElements)
+	for page := range keys.Pages {
+		part := scores.From(0, page*LineElements)
 		for r := range rows {
 			clear(part.row(r, LineElements))
 		}
-		addLines(part, queries, rows, page[keys.Offset:][:size*LineBytes])
+		for k := range size {
+			addLine(part, queries.From(0, k), rows, keys.read(page, k))
+		}
 	}
 }
 
 // MixValues adds to the rows of sums, which have one line's elements, a strip's values at positions [from, to)
 // times the weights. Positions and the columns of weights count from the start of the first page. There are at most
-// TileRows rows. It prefetches like ScoreKeys.
+// TileRows rows.
 func (isa *ISA) MixValues(sums, weights Matrix, rows, from, to int, values, ahead Lines) {
 	sums.check(rows, LineElements)
 	weights.check(rows, to)
 	for from < to {
-		page, slot := from/LineElements, from%LineElements
-		args := pageArgs{a: weights.From(0, from), c: sums, pages: 1, depth: min(LineElements-slot, to-from)}
-		if args.depth == LineElements && isa.table != nil {
+		page, line := from/LineElements, from%LineElements
+		if isa.table == nil {
+			addLine(sums, weights.From(0, from), rows, values.read(page, line))
+			from++
+			continue
+		}
+		args := pageArgs{a: weights.From(0, from), c: sums, b: values.from(page, line), ahead: ahead.from(page, line)}
+		args.pages, args.depth = 1, min(LineElements-line, to-from)
+		if args.depth == LineElements {
 			args.pages = (to - from) / LineElements
 		}
-		args.b = Lines{values.Pages[page:], values.Offset + slot*LineBytes}
-		args.ahead = Lines{ahead.Pages[page:], ahead.Offset + slot*LineBytes}
 		from += args.pages * args.depth
-		if isa.table != nil {
-			isa.multiplyLines(isa.table.paged.mixValues[rows-1], &args, rows)
-		} else {
-			addLines(sums, args.a, rows, args.b.Pages[0][args.b.Offset:][:args.depth*LineBytes])
-		}
+		isa.multiplyLines(isa.table.paged.mixValues[values.form()][rows-1], args, rows)
 	}
 }
 
 // multiplyLines calls a kernel for whole lines, or once for each half of them if that is all that its registers hold.
-func (isa *ISA) multiplyLines(kernel uintptr, args *pageArgs, rows int) {
-	_ = args.ahead.Pages[args.pages-1]
-	for _, page := range args.b.Pages[:args.pages] {
-		_ = page[args.b.Offset:][args.depth*LineBytes-1]
-	}
-	args.negativeDepth = -4 * args.depth
-	callFlushing(kernel, args)
+func (isa *ISA) multiplyLines(kernel uintptr, args pageArgs, rows int) {
+	args.finish()
+	callFlushing(kernel, &args)
 	if rows > maxWholeLineRows && isa.Lanes < maxLanes {
 		args.c = args.c.From(0, LineElements/2)
-		args.b.Offset += LineBytes / 2
-		callFlushing(kernel, args)
+		args.b.Offset += args.b.lineBytes() / 2
+		callFlushing(kernel, &args)
 	}
 }
 
-func addLines(sums, factors Matrix, rows int, lines []byte) {
-	var line [LineElements]float32
-	for k := range len(lines) / LineBytes {
-		for i := range line {
-			line[i] = Float16.read(lines[k*LineBytes+2*i:])
-		}
-		for r := range rows {
-			out, factor := sums.row(r, LineElements), factors.Data[r*factors.Stride+k]
-			for i, x := range line {
-				out[i] += factor * x
-			}
+// addLine adds to each row of sums a line times the first element of that row of factors.
+func addLine(sums, factors Matrix, rows int, line [LineElements]float32) {
+	for r := range rows {
+		out, factor := sums.row(r, LineElements), factors.Data[r*factors.Stride]
+		for i, x := range line {
+			out[i] += factor * x
 		}
 	}
 }
@@ -209,6 +260,6 @@ func (isa *ISA) Rotate(dst, src Matrix, rows int, angles []float32) {
 
 // pagedTable is the part of a table for the kernels of this file.
 type pagedTable struct {
-	scoreKeys, mixValues                [TileRows]uintptr
-	extendSoftmax, mergeSoftmax, rotate uintptr
+	scoreKeys, mixValues                            [2][TileRows]uintptr // by the form of the lines
+	widenLines, extendSoftmax, mergeSoftmax, rotate uintptr
 }

@@ -18,14 +18,17 @@ func (g *generator) pagedKernels() {
 	enter := func(name, field string, index int, body func()) {
 		g.kernel(name, "paged+pagedTable_"+field, fmt.Sprint(index), body)
 	}
-	for rows := 1; rows <= tileRows; rows++ {
-		tile := lineTile{generator: g, rows: rows, vectors: lineElements / g.lanes}
-		if rows > maxWholeLineRows && tile.vectors > 2 {
-			tile.vectors /= 2
+	for form, name := range []string{"Narrow", "Wide"} {
+		for rows := 1; rows <= tileRows; rows++ {
+			tile := lineTile{generator: g, rows: rows, vectors: lineElements / g.lanes, wide: form == 1}
+			if rows > maxWholeLineRows && tile.vectors > 2 {
+				tile.vectors /= 2
+			}
+			enter(fmt.Sprint("scoreKeys", name, rows), "scoreKeys", form*tileRows+rows-1, tile.scoreKeys)
+			enter(fmt.Sprint("mixValues", name, rows), "mixValues", form*tileRows+rows-1, tile.mixValues)
 		}
-		enter(fmt.Sprint("scoreKeys", rows), "scoreKeys", rows-1, tile.scoreKeys)
-		enter(fmt.Sprint("mixValues", rows), "mixValues", rows-1, tile.mixValues)
 	}
+	enter("widenLines", "widenLines", 0, lineTile{generator: g}.widenLines)
 	enter("extendSoftmax", "extendSoftmax", 0, func() { g.eachRow(g.extendSoftmaxRow) })
 	enter("mergeSoftmax", "mergeSoftmax", 0, func() { g.eachRow(g.mergeSoftmaxRow) })
 	enter("rotate", "rotate", 0, func() { g.eachRow(g.rotateRow) })
@@ -42,10 +45,11 @@ const (
 	regSpare
 )
 
-// A lineTile keeps rows x vectors of sums in registers, while it multiplies lines of float16 by factors.
+// A lineTile keeps rows x vectors of sums in registers, while it multiplies lines by factors.
 type lineTile struct {
 	*generator
 	rows, vectors int
+	wide          bool // the lines are float32, and are in the cache
 }
 
 func (t lineTile) row(r int) group { return span(r*t.vectors, t.vectors) }
@@ -55,7 +59,7 @@ func (t lineTile) scoreKeys() {
 	t.advanceFactors()
 	t.eachPage(func() {
 		t.zero(span(0, t.rows*t.vectors))
-		t.multiplyPage()
+		t.eachLine(t.multiplyLine)
 		t.eachRowOfSums(func(r int) { t.write(regSpare, t.row(r), false) })
 		t.addConst(regSums, 4*lineElements)
 	})
@@ -66,7 +70,7 @@ func (t lineTile) mixValues() {
 	t.eachRowOfSums(func(r int) { t.read(t.row(r), regSpare, false) })
 	t.eachPage(func() {
 		t.advanceFactors()
-		t.multiplyPage()
+		t.eachLine(t.multiplyLine)
 	})
 	t.eachRowOfSums(func(r int) { t.write(regSpare, t.row(r), false) })
 }
@@ -109,19 +113,49 @@ func (t lineTile) eachPage(body func()) {
 	})
 }
 
-func (t lineTile) multiplyPage() {
+// eachLine runs body with regLine at each line of the current page.
+func (t lineTile) eachLine(body func()) {
 	const ahead = regSpare
 	t.loadInt(regLine, at(regPage, 0))
 	t.addField(regLine, "pageArgs_b+Lines_Offset")
-	t.loadInt(ahead, at(regAheadPage, 0))
-	t.addField(ahead, "pageArgs_ahead+Lines_Offset")
 	t.field(regFactor, "pageArgs_negativeDepth")
+	if !t.wide {
+		t.loadInt(ahead, at(regAheadPage, 0))
+		t.addField(ahead, "pageArgs_ahead+Lines_Offset")
+	}
 	top := t.here()
-	t.multiplyLine()
-	t.prefetch(at(ahead, 0), false)
-	t.addConst(regLine, lineBytes)
-	t.addConst(ahead, lineBytes)
+	body()
+	if t.wide {
+		t.addConst(regLine, 2*lineBytes)
+	} else {
+		t.prefetch(at(ahead, 0), false)
+		t.addConst(regLine, lineBytes)
+		t.addConst(ahead, lineBytes)
+	}
 	t.stepWhile(regFactor, 4, top)
+}
+
+func (t lineTile) loadVector(dst vec, v int) {
+	if t.wide {
+		t.load(dst, at(regLine, v*t.vectorBytes()), false)
+	} else {
+		t.loadNarrow(dst, at(regLine, v*t.vectorBytes()/2), "Float16")
+	}
+}
+
+// widenLines writes the lines of all pages to c.
+func (t lineTile) widenLines() {
+	t.field(regSums, "pageArgs_c")
+	t.eachPage(func() {
+		t.eachLine(func() {
+			line := span(0, lineElements/t.lanes)
+			for v, dst := range line {
+				t.loadVector(dst, v)
+			}
+			t.write(regSums, line, false)
+			t.addConst(regSums, 2*lineBytes)
+		})
+	})
 }
 
 // multiplyLine holds whichever are fewer, the line's vectors or the factors, and passes the others through one
@@ -130,10 +164,9 @@ func (t lineTile) multiplyLine() {
 	held := span(t.rows*t.vectors, min(t.rows, t.vectors))
 	passing := held[len(held)-1] + 1
 	loadFactor := func(dst vec, r int) { t.loadFactor(dst, address{base: gpr(1 + r), index: regFactor}) }
-	loadVector := func(dst vec, v int) { t.loadNarrow(dst, at(regLine, 2*v*t.lanes), "Float16") }
 	if t.vectors <= t.rows {
 		for v, dst := range held {
-			loadVector(dst, v)
+			t.loadVector(dst, v)
 		}
 		for r := range t.rows {
 			loadFactor(passing, r)
@@ -147,7 +180,7 @@ func (t lineTile) multiplyLine() {
 		loadFactor(dst, r)
 	}
 	for v := range t.vectors {
-		loadVector(passing, v)
+		t.loadVector(passing, v)
 		for r, factor := range held {
 			t.addProduct(t.row(r)[v], passing, factor)
 		}
