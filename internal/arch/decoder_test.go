@@ -64,14 +64,26 @@ func TestGGUFEqualsTheFolder(t *testing.T) {
 	})
 }
 
+// TestQuantizingAsItLoads compares with a GGUF file that has exact tables, an 8-bit head and quantized layers.
 func TestQuantizingAsItLoads(t *testing.T) {
 	eachFamily(t, func(t *testing.T, m *decodertest.Model) {
-		tokens, folder := randomTokens(3, 20, m.Vocabulary), writeFolder(t, m, tensor.BFloat16)
-		want := m.Logits(tokens)
-		q8 := logprobDistance(t, newStepper(t, folder, "q8", nil, ample).read(tokens, 20), want)
-		q4 := logprobDistance(t, newStepper(t, folder, "q4", nil, ample).read(tokens, 20), want)
-		if !(0.005 < q8 && q8 < 0.2 && 3*q8 < q4 && q4 < 4) {
-			t.Errorf("log-probabilities move by %v with q8 and by %v with q4", q8, q4)
+		m.Tied = false
+		folder := writeFolder(t, m, tensor.BFloat16)
+		_, exact := m.GGUF(quant.F32)
+		_, eightBits := m.GGUF(quant.Q8_0)
+		for name, stored := range map[string]quant.Type{"q8": quant.Q8_0, "q4": quant.Q4_0} {
+			metadata, tensors := m.GGUF(stored)
+			for i, x := range tensors {
+				switch x.Name {
+				case "token_embd.weight", "position_embd.weight":
+					tensors[i] = exact[i]
+				case "output.weight":
+					tensors[i] = eightBits[i]
+				}
+			}
+			tokens := randomTokens(3, 20, m.Vocabulary)
+			want := newStepper(t, writeGGUF(t, metadata, tensors), "", nil, ample).read(tokens, 20)
+			needSameBits(t, name, newStepper(t, folder, name, nil, ample).read(tokens, 20), want)
 		}
 	})
 }
