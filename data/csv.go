@@ -1,227 +1,301 @@
 package data
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
 	"math"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/format/table"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
-
-const maxClasses = 1 << 16
 
 // Table is a CSV file as a data set: each row's numbers as one vector, and its label.
 type Table struct {
 	// Mean and Deviation are the mean and standard deviation of each input column over all rows.
-	// A model can use them to standardise its input.
+	// A model can use them to standardise its input. For a column of categories they are 0 and 1.
 	Mean, Deviation []float32
 
-	described
-	layout
-	file       *os.File
-	features   []int // the indices of the input columns
-	label      int   // the index of the labels' column
-	regression bool
-	classes    map[string]int // the class of each label
+	sheet
+	features []*feature
+	blank    []int // the columns that are left out for having no name or no values
+	// amounts is set if the labels are numbers to use as they are, and lists if a cell can name several classes.
+	amounts, lists bool
+	parsed         parsedRow
+}
 
-	rows *table.Reader
-	at   int // the index of the example that rows returns next
+// A parsedRow has the values of the row that was parsed last.
+type parsedRow struct {
+	// numbers has one for each feature that is no category, and then the labels if those are amounts. A missing one is NaN.
+	numbers    []float64
+	categories []string // for each feature; "" if it is a number or missing
+	classes    []string
 }
 
 // CSV opens a table of numbers and a column of labels, and checks all its rows. It takes commas,
-// semicolons, tabs or bars, decimal commas, a byte order mark, title rows, a header or none, and
+// semicolons, tabs, bars or spaces, decimal commas, a byte order mark, title rows, a header or none, and
 // empty rows. A column with no name in the header, such as an index, is left out.
 //
 // If all labels are whole numbers from 0 up, they are used as class indices. Otherwise they are
 // the names of classes, which are numbered in sorted order.
 func CSV(file string, o Options) (*Table, error) {
+	return openTable(context.Background(), file, o.settle())
+}
+
+func openTable(ctx context.Context, file string, o *Options) (*Table, error) {
 	f, err := os.Open(file)
 	if err != nil {
 		return nil, err
 	}
-	t := &Table{file: f, regression: o.Regression}
-	t.layout, err = findLayout(f, cmp.Or(o.Label, "label"))
-	if err == nil {
-		err = t.chooseColumns(o.Label)
-	}
-	if err == nil {
-		err = t.scan()
-	}
-	if err != nil {
+	t := &Table{sheet: sheet{file: f, o: o, tally: newTally(o)}}
+	if err := t.open(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", file, err), f.Close())
 	}
-	t.info.Columns, t.info.Sequential = []Column{{Name: "x", Type: ebb.Float32, Shape: []int{len(t.features)}}, o.label()}, true
 	return t, nil
 }
 
-// chooseColumns finds the labels' column as [Options] describes, and makes the other columns inputs.
-func (t *Table) chooseColumns(label string) error {
-	names := t.header
-	if names == nil {
-		names = t.first
+func (t *Table) open(ctx context.Context) error {
+	if err := t.findLayout(); err != nil {
+		return err
 	}
-	for i, name := range names {
-		if name != "" {
-			t.features = append(t.features, i)
-		}
+	if err := t.chooseColumns(); err != nil {
+		return err
 	}
-	t.label = slices.IndexFunc(t.header, func(name string) bool { return strings.EqualFold(name, cmp.Or(label, "label")) })
-	if t.label < 0 && label != "" {
-		return fmt.Errorf("it has no column %q, only %q", label, t.header)
-	} else if t.label < 0 {
-		t.label = t.features[len(t.features)-1]
-		text := slices.DeleteFunc(slices.Clone(t.features), func(i int) bool { return i >= len(t.first) || !isText(t.first[i]) })
-		if len(text) == 1 && !t.regression {
-			t.label = text[0]
-		}
+	if t.labels != nil {
+		chances := t.o.Binary && t.o.outputClasses(nil) <= 1 && !t.couldBeClasses(t.labels[0])
+		t.amounts = t.o.Regression || len(t.labels) > 1 || chances
+		t.lists = t.o.Binary && !t.amounts && t.o.outputClasses(nil) != 1 && t.hasLists()
 	}
-	t.features = slices.DeleteFunc(t.features, func(i int) bool { return i == t.label })
-	return nil
+	t.parsed = parsedRow{numbers: make([]float64, len(t.features)+len(t.labels)), categories: make([]string, len(t.features))}
+	if err := newSurvey(t).run(ctx); err != nil {
+		return err
+	}
+	width := 0
+	for _, f := range t.features {
+		width += f.Width()
+		t.info.Source.Features = append(t.info.Source.Features, f.Feature)
+	}
+	if err := t.checkWidth(width); err != nil {
+		return err
+	}
+	t.info.Columns, t.info.Sequential, t.sample = []Column{{Name: "x", Type: ebb.Float32, Shape: []int{width}}}, true, nil
+	if t.labels == nil {
+		return nil
+	}
+	label, err := t.describeLabels()
+	t.info.Columns = append(t.info.Columns, label)
+	return err
 }
 
-// rewind goes back to the first example.
-func (t *Table) rewind() {
-	t.rows, t.at = table.NewReader(textFromStart(t.file), t.separator, table.LazyQuotes), 0
-	for range t.skipped {
-		_, _ = t.rows.Next() // findLayout has already read these rows
-	}
-}
+// listMarks separate the classes in a cell that has several. The brackets are those of a list that pandas has written.
+const listMarks = ";|,[]"
 
-func (t *Table) describeColumn(column int) string {
-	if column < len(t.header) {
-		return fmt.Sprintf("column %q", t.header[column])
-	}
-	return fmt.Sprint("column ", column+1)
-}
-
-// parse stores a row's inputs in x, and returns its label. If marks is not nil, it also
-// records the decimal mark of each number there.
-func (t *Table) parse(row []string, x []float32, marks *decimalMarks) (label string, err error) {
-	width := max(len(t.header), t.label+1, t.features[len(t.features)-1]+1)
-	if len(row) > width && table.CountFilled(row[width:]) > 0 {
-		return "", fmt.Errorf("it has %d cells, and the table has %d columns", len(row), width)
-	}
-	row = append(row, make([]string, max(width-len(row), 0))...)
-	for i, column := range t.features {
-		value, ok := parseNumber(row[column])
-		x[i] = float32(value)
-		if !ok {
-			return "", fmt.Errorf("%s has %q, which is not a number", t.describeColumn(column), row[column])
-		}
-		if marks != nil && err == nil {
-			err = marks.add(row[column])
-		}
-	}
-	switch _, ok := parseNumber(row[t.label]); {
-	case row[t.label] == "":
-		return "", fmt.Errorf("its label, in %s, is empty", t.describeColumn(t.label))
-	case t.regression && !ok:
-		return "", fmt.Errorf("%s has %q, which is not a number", t.describeColumn(t.label), row[t.label])
-	case t.regression && marks != nil && err == nil:
-		err = marks.add(row[t.label])
-	}
-	return norm.NFC.String(row[t.label]), err
-}
-
-// scan reads the file once to check and count its rows, find the classes, and compute Mean and Deviation.
-func (t *Table) scan() error {
-	x, marks, labels := make([]float32, len(t.features)), &decimalMarks{firstCell: map[rune]string{}}, map[string]int{}
-	means, squaredDeviations, variants := make([]float64, len(x)), make([]float64, len(x)), labelVariants{}
+// hasLists reports whether any label names several classes.
+func (t *Table) hasLists() bool {
 	t.rewind()
 	for {
 		row, err := t.rows.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
+		if err != nil { // the survey reports it
+			return false
 		}
-		label, err := t.parse(row, x, marks)
-		if _, known := labels[label]; !known && !t.regression && err == nil {
-			label = strings.Clone(label) // so that the map does not keep the whole row alive
-			labels[label] = 0
-			err = variants.add(label)
-		}
-		if len(labels) > maxClasses {
-			err = fmt.Errorf("%s has more classes than the limit of %d", t.describeColumn(t.label), maxClasses)
-		}
-		if err != nil {
-			return fmt.Errorf("line %d: %w", t.rows.Line(), err)
-		}
-		t.info.Examples++
-		for i, value := range x { // Welford's online algorithm
-			change := float64(value) - means[i]
-			means[i] += change / float64(t.info.Examples)
-			squaredDeviations[i] += change * (float64(value) - means[i])
+		if column := t.labels[0]; column < len(row) && strings.ContainsAny(row[column], listMarks) && !t.tally.keeps(row[column]) {
+			return true
 		}
 	}
-	for i := range x {
-		t.Mean, t.Deviation = append(t.Mean, float32(means[i])), append(t.Deviation, float32(math.Sqrt(squaredDeviations[i]/float64(t.info.Examples))))
-	}
-	t.at = t.info.Examples
-	return cmp.Or(marks.check(t.separator), t.assignClasses(labels))
 }
 
-// assignClasses sets the class index of each label in the map, and the names of the classes.
-func (t *Table) assignClasses(labels map[string]int) error {
-	names, areIndices, maxClass := slices.Sorted(maps.Keys(labels)), true, 0
-	for _, name := range names {
-		x, ok := parseNumber(name)
-		if ok && x != math.Trunc(x) {
-			return fmt.Errorf("the label %q is no class: for labels that are amounts, use a regression", name)
+// checkWidth compares the number of features with the model's input.
+func (t *Table) checkWidth(width int) error {
+	wanted := knownLen(t.o.input().Shape)
+	if !t.o.Strict || wanted == 0 || wanted == width {
+		return checkExample([]int{width})
+	}
+	var names []string
+	for _, f := range t.features {
+		names = append(names, t.reference(f.column))
+	}
+	return fmt.Errorf("the model takes %d features, and the columns %s make %d: choose others with --features, --drop or --label, or encode categories with --ordinal or --one-hot",
+		wanted, quoteSome(names), width)
+}
+
+// describeLabels finds the classes, and returns the labels' column.
+func (t *Table) describeLabels() (label Column, err error) {
+	label = t.o.label()
+	for _, column := range t.labels {
+		t.info.Source.Labels = append(t.info.Source.Labels, t.reference(column))
+	}
+	if !t.amounts {
+		err = t.tally.assign(&t.info, nil)
+		if err == nil && t.o.Binary {
+			label, err = t.o.binaryLabel(len(t.info.Classes), nil, t.lists)
 		}
-		areIndices, maxClass = areIndices && ok && x >= 0 && x < maxClasses, max(maxClass, int(x))
+		return label, err
 	}
-	for i, name := range names {
-		labels[name] = i
-		if areIndices {
-			x, _ := parseNumber(name)
-			labels[name] = int(x)
+	label.Type = ebb.Float32
+	if len(t.labels) > 1 {
+		label.Shape = []int{len(t.labels)}
+	}
+	if !t.o.Regression && len(t.labels) > 1 {
+		t.info.Classes = t.info.Source.Labels
+	}
+	if outputs := knownLen(t.o.Output); outputs > 0 && outputs != len(t.labels) && !t.o.Classes.Any {
+		err = fmt.Errorf("the model has %d outputs, and the labels are in the columns %s: name one for each output with --label", outputs, quoteSome(t.info.Source.Labels))
+	}
+	return label, err
+}
+
+// parse puts a row's values in t.parsed. Its error may be a [skippedRow].
+func (t *Table) parse(row []string) error {
+	p := &t.parsed
+	p.classes = p.classes[:0]
+	if t.labels != nil && !t.amounts {
+		label, err := t.class(row)
+		if t.lists && row[t.labels[0]] == "" && !t.o.Table.SkipMissing { // an empty list
+			label, err = "", nil
+		}
+		if err != nil {
+			return err
+		}
+		p.classes = t.splitClasses(p.classes, label)
+	}
+	for i, f := range t.features {
+		var err error
+		if f.categories != nil {
+			p.categories[i], err = t.category(row, f.column)
+		} else {
+			p.numbers[i], err = t.number(row, f.column, true)
+		}
+		if err != nil {
+			return err
 		}
 	}
-	for class := 0; areIndices && class <= maxClass && !t.regression; class++ {
-		t.info.Classes = append(t.info.Classes, fmt.Sprint(class))
-	}
-	t.classes = labels
-	if !areIndices {
-		t.info.Classes = names
+	for i := 0; t.amounts && i < len(t.labels); i++ {
+		if cell := row[t.labels[i]]; t.tally.ignores(cell) && t.o.Binary && len(t.labels) > 1 {
+			p.numbers[len(t.features)+i] = IgnoredLabel
+			continue
+		} else if t.tally.ignores(cell) {
+			return skippedRow(fmt.Sprintf("its label %q is ignored", cell))
+		}
+		value, err := t.number(row, t.labels[i], false)
+		if err != nil {
+			return err
+		}
+		p.numbers[len(t.features)+i] = value
 	}
 	return nil
+}
+
+// splitClasses appends the classes that a label names.
+func (t *Table) splitClasses(classes []string, label string) []string {
+	if !t.lists || t.tally.keeps(label) {
+		return append(classes, label)
+	}
+	for class := range strings.FieldsFuncSeq(label, func(r rune) bool { return strings.ContainsRune(listMarks, r) }) {
+		if class = strings.Trim(class, ` '"`); class != "" && !t.tally.ignores(class) {
+			classes = append(classes, class)
+		}
+	}
+	return classes
+}
+
+func (t *Table) category(row []string, column int) (string, error) {
+	cell := norm.NFC.String(row[column])
+	switch {
+	case cell != "" && (!isMissing(cell) || t.tally.keeps(cell)):
+		return cell, nil
+	case t.o.Table.MissingAsNaN:
+		return "", nil
+	case cell == "":
+		return "", t.missing(column, cell, ", or fill them in with --missing mean")
+	}
+	return "", t.missing(column, cell, fmt.Sprintf(", fill them in with --missing mean, or make it a category with --keep-label %q", cell))
+}
+
+// number reads a cell of a feature or a label.
+func (t *Table) number(row []string, column int, isFeature bool) (float64, error) {
+	cell := row[column]
+	if x, ok := parseWithMark(cell, t.o.Table.Decimal); ok {
+		return x, nil
+	}
+	if x, ok := parseTruth(cell); ok && !t.o.Version1 {
+		return x, nil
+	}
+	line, name := t.rows.Line(), t.argument(column)
+	remedy := fmt.Sprintf(": correct it, or leave the row out with --skip-lines %d", line)
+	switch {
+	case t.o.Version1:
+		remedy = ""
+	case isMissing(cell) && !isFeature:
+		return 0, t.missing(column, cell, "")
+	case isMissing(cell) && t.o.Table.MissingAsNaN:
+		return math.NaN(), nil
+	case isMissing(cell):
+		return 0, t.missing(column, cell, ", fill them in with --missing mean, or leave out the column with --drop "+name)
+	case isNumber(cell):
+		remedy = ": say which mark is for decimals, with --decimal point or --decimal comma, and the other is for thousands"
+	case isFeature && t.hasText(column):
+		remedy = fmt.Sprintf(": encode its categories with --one-hot %s or --ordinal %[1]s, or leave it out with --drop %[1]s", name)
+	}
+	return 0, fmt.Errorf("%s has %.60q, which is not a number%s", t.describe(column), cell, remedy)
 }
 
 // Read implements Dataset.
-func (t *Table) Read(example int, columns [][]byte) (err error) {
-	if example < t.at {
-		t.rewind()
+func (t *Table) Read(example int, columns [][]byte) error {
+	if err := t.seek(example, t.parse); err != nil {
+		return err
 	}
-	var row []string
-	for ; t.at <= example && err == nil; t.at++ {
-		row, err = t.rows.Next()
-	}
-	label := ""
-	if err == nil {
-		label, err = t.parse(row, tensor.As[float32](columns[0]), nil)
-	}
-	class, known := t.classes[label]
-	switch value, _ := parseNumber(label); {
-	case err != nil || !known && !t.regression:
-		return errors.Join(fmt.Errorf("%s has changed since it was opened", t.file.Name()), err)
-	case t.regression:
-		tensor.As[float32](columns[1])[0] = float32(value)
-	default:
-		setLabel(columns[1], class)
+	if !t.storeFeatures(tensor.As[float32](columns[0])) || t.labels != nil && !t.storeLabel(columns[1]) {
+		return fmt.Errorf("%s has changed since it was opened", t.file.Name())
 	}
 	return nil
 }
 
-// Close implements Dataset.
-func (t *Table) Close() error { return t.file.Close() }
+// storeFeatures encodes the parsed row's input, and reports whether all its categories are known.
+func (t *Table) storeFeatures(x []float32) bool {
+	for i, f := range t.features {
+		values, category := x[:f.Width()], t.parsed.categories[i]
+		x = x[len(values):]
+		switch index, known := f.categories[category]; {
+		case f.categories == nil:
+			values[0] = float32(t.parsed.numbers[i])
+		case category == "":
+			for k := range values {
+				values[k] = float32(math.NaN())
+			}
+		case !known:
+			return false
+		case f.OneHot:
+			clear(values)
+			values[index] = 1
+		default:
+			values[0] = float32(index)
+		}
+	}
+	return true
+}
+
+// storeLabel stores the parsed row's label, and reports whether its classes are known.
+func (t *Table) storeLabel(column []byte) bool {
+	if t.amounts {
+		for i, value := range t.parsed.numbers[len(t.features):] {
+			tensor.As[float32](column)[i] = float32(value)
+		}
+		return true
+	}
+	clear(column)
+	for _, name := range t.parsed.classes {
+		switch label := t.tally.labels[name]; {
+		case label == nil:
+			return false
+		case t.o.Binary:
+			markClass(tensor.As[float32](column), 0, 1, label.class)
+		default:
+			setLabel(column, label.class)
+		}
+	}
+	return true
+}

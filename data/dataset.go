@@ -5,10 +5,15 @@ package data
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
+	"hash/crc64"
+	"image"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/tensor"
@@ -38,7 +43,51 @@ type Info struct {
 	// HeapBytes is the most that the data set takes on the Go heap while it is read, such as for
 	// a list of files and one decoded picture. A loader charges it to the budget.
 	HeapBytes int64
+	// Source says how the files were understood.
+	Source Source
 }
+
+// Source says how a data set's files were understood, for a person to check. A format leaves out what does not apply to it.
+type Source struct {
+	// Features lists the columns of a table that make up its input.
+	Features []Feature
+	// Labels names the columns or the array that have the labels. A column with no name is given by its number, from 1.
+	Labels []string
+	// Counts has the number of labels of each of [Info.Classes].
+	Counts []int
+	// Picture is the size that pictures are given, or zero if the examples were not read as pictures.
+	Picture image.Point
+	// Skipped counts the files or rows that gave no example, and Reasons names the first few.
+	Skipped int
+	Reasons []string
+	// Notes describe what else was left out or decided, such as a title or a column of row numbers.
+	Notes []string
+	// Digest is a checksum of the examples. For a table it covers the values, and not how they were written.
+	// For a folder it covers the files' names, and for arrays the labels.
+	Digest uint64
+}
+
+// skip records a file or a row that gives no example.
+func (s *Source) skip(format string, args ...any) {
+	const maxReasons = 5
+	s.Skipped++
+	if len(s.Reasons) < maxReasons {
+		s.Reasons = append(s.Reasons, fmt.Sprintf(format, args...))
+	}
+}
+
+func (s *Source) note(format string, args ...any) {
+	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
+}
+
+var digestTable = sync.OnceValue(func() *crc64.Table { return crc64.MakeTable(crc64.ECMA) })
+
+func (s *Source) digest(content []byte) { s.Digest = crc64.Update(s.Digest, digestTable(), content) }
+
+// described implements the Info method for the data sets that embed it.
+type described struct{ info Info }
+
+func (d described) Info() Info { return d.info }
 
 // Dataset is a collection of examples that are read by index. Only one loader may use it at a time.
 type Dataset interface {
@@ -48,52 +97,52 @@ type Dataset interface {
 	Close() error
 }
 
-// Options describe the examples that a model needs. Each file format ignores those that do not apply to it.
-type Options struct {
-	// Label names the labels' array or column. The default is "label". A table that has no such
-	// column uses its only column of text, or otherwise its last column.
-	Label string
-	// Regression makes labels Float32 numbers, rather than Int64 classes.
-	Regression bool
-	// Inputs names the arrays to take from an archive, with the type of each. The Shape of the first
-	// also gives the size that pictures are resized to, as [channels, height, width], or the size of
-	// the pieces that a text is split into, as [length].
-	Inputs []Column
-}
+// Open is [OpenContext] with a context that is never cancelled.
+func Open(path string, o Options) (Dataset, error) { return OpenContext(context.Background(), path, o) }
 
-func (o Options) label() Column {
-	if o.Regression {
-		return Column{Name: o.Label, Type: ebb.Float32}
-	}
-	return Column{Name: o.Label, Type: ebb.Int64}
-}
-
-// Open opens a data set, and chooses the format from the path. That may be:
+// OpenContext opens a data set, and chooses the format from the path. That may be:
 //   - a .npz, .csv, .tsv or .txt file
 //   - a file of IDX images, or a folder of IDX files, of which the training set is opened
-//   - a folder that has a subfolder of pictures for each class
-func Open(path string, o Options) (Dataset, error) {
+//   - a folder that has a subfolder of pictures for each class, or pictures whose masks are in [PictureOptions.Masks]
+//
+// The context can stop the checking of the examples. It is not used afterwards.
+func OpenContext(ctx context.Context, path string, o Options) (Dataset, error) {
+	set, err := openFormat(ctx, path, o.settle())
+	if err != nil {
+		return nil, err
+	}
+	if columns := set.Info().Columns; !o.Binary || columns[len(columns)-1].Type != ebb.Int64 {
+		return set, nil
+	}
+	binary, err := withBinaryLabels(set, &o)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), set.Close())
+	}
+	return binary, nil
+}
+
+func openFormat(ctx context.Context, path string, o *Options) (Dataset, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	var shape []int
-	if len(o.Inputs) > 0 {
-		shape = o.Inputs[0].Shape
-	}
+	shape := o.input().Shape
 	switch name := strings.ToLower(filepath.Base(path)); {
+	case info.IsDir() && o.Pictures.Masks != "":
+		return openMasked(ctx, path, o)
+	case o.Pictures.Masks != "":
+		return nil, fmt.Errorf("%s should be a folder of pictures, to go with the masks", path)
 	case info.IsDir() && findIDX(path, "train", "images") != "":
-		return IDXSet(path, "train")
-	case info.IsDir() && len(shape) == 3:
-		return Pictures(path, shape[0], shape[1], shape[2])
+		return openIDX(ctx, findIDX(path, "train", "images"), findIDX(path, "train", "labels"), o)
 	case info.IsDir():
-		return nil, fmt.Errorf("%s: pictures need an input of shape [batch, channels, height, width]", path)
+		return openPictures(ctx, path, o)
 	case !info.Mode().IsRegular():
 		return nil, fmt.Errorf("%s cannot be read more than once: save it to a file first", path)
 	case strings.HasSuffix(name, ".npz"):
-		return NPZ(path, o)
-	case strings.HasSuffix(name, ".csv"), strings.HasSuffix(name, ".tsv"):
-		table, err := CSV(path, o)
+		return openNPZ(ctx, path, o)
+	case strings.HasSuffix(name, ".csv"), strings.HasSuffix(name, ".tsv"), strings.HasSuffix(name, ".tab"),
+		strings.HasSuffix(name, ".txt") && o.wantsTable():
+		table, err := openTable(ctx, path, o)
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +151,7 @@ func Open(path string, o Options) (Dataset, error) {
 		return Text(path, cmp.Or(max(shape[0], 0), defaultTextLength))
 	case strings.Contains(name, "images") && strings.Contains(name, "idx"):
 		set, _, _ := strings.Cut(name, "images")
-		return IDX(path, findIDX(filepath.Dir(path), set, "labels"))
+		return openIDX(ctx, path, findIDX(filepath.Dir(path), set, "labels"), o)
 	}
 	return nil, fmt.Errorf("%s should be a .npz, .csv or .tsv file, a .txt file for an input of shape [batch, length], IDX images or a folder", path)
 }

@@ -2,15 +2,18 @@ package data
 
 import (
 	"compress/gzip"
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"image"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/format/picture"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/sys/stream"
 )
@@ -69,6 +72,28 @@ func IDX(images, labels string) (Dataset, error) {
 	return d, nil
 }
 
+// openIDX opens IDX files for a model, which may need the pictures in another form.
+func openIDX(ctx context.Context, images, labels string, o *Options) (Dataset, error) {
+	opened, err := IDX(images, labels)
+	if err != nil {
+		return nil, err
+	}
+	d, set := opened.(*idx), opened
+	if o.Strict {
+		set, err = withCheckedClasses(ctx, set, o, d.readLabel, exampleNumber)
+	}
+	channels, size, channelsLast, isPicture := picture.Axes(o.input().Shape)
+	stored := image.Pt(d.images.shape[2], d.images.shape[1])
+	differs := channels != 1 || channelsLast || min(size.X, size.Y) > 0 && size != stored || o.input().Type == ebb.Uint8
+	if err == nil && (o.Pictures.given() || o.Strict && isPicture && differs) {
+		set, err = asPictures(set, o)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", images, err), d.Close())
+	}
+	return set, nil
+}
+
 func (f *idxFile) open(name string, rank int) (err error) {
 	if f.File, err = os.Open(name); err != nil {
 		return err
@@ -103,8 +128,12 @@ func (f *idxFile) read(dst []byte, example int) error {
 }
 
 func (d *idx) Read(example int, columns [][]byte) error {
-	err := errors.Join(d.images.read(columns[0], example), d.labels.read(columns[1][:1], example))
-	setLabel(columns[1], int(columns[1][0]))
+	return errors.Join(d.images.read(columns[0], example), d.readLabel(example, columns[1]))
+}
+
+func (d *idx) readLabel(example int, label []byte) error {
+	err := d.labels.read(label[:1], example)
+	setLabel(label, int(label[0]))
 	return err
 }
 

@@ -100,7 +100,7 @@ type fileFlags struct {
 }
 
 func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
-	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy or NAME=VALUE (repeatable), or a .npy, PNG, JPEG or WebP file for a model with one input")
+	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy or NAME=VALUE (repeatable), or a .npy file, a picture or a table for a model with one input")
 	flags.StringArrayVar(&f.only, "only", nil, "compute only the output with this `NAME` (repeatable)")
 	flags.Func("resize", "resize pictures to `WIDTHxHEIGHT` (default: the model's size, or else their own)", func(text string) error {
 		shape, err := feed.ParseShape(text)

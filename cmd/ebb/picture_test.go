@@ -46,7 +46,7 @@ func TestAPictureBecomesWhatTheModelTakes(t *testing.T) {
 		"open -i p --mean 123,116,103":                          "divide it by 255",
 		"flat -i p":                                             "not one picture",
 		"open -i cut.png":                                       "cut.png: the picture is damaged",
-		"open -i text.jpg":                                      "no PNG, JPEG or WebP",
+		"open -i text.jpg":                                      "no PNG, JPEG, WebP",
 		"last -i large.png --budget 1MiB":                       "too small to decode its 3000x3000 pixels",
 		"open -i large.png --budget 1MiB":                       "--resize chooses another",
 		"open --crop":                                           "no input is a picture",

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"image"
 	"os"
-	"path/filepath"
 	"runtime/debug"
 	"slices"
-	"strings"
 
 	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/internal/format/picture"
@@ -20,9 +18,6 @@ import (
 
 // This much of the memory for decoding a picture comes out of the process's fixed overhead, and is not charged.
 const overheadBytes = 4 << 20
-
-// If a file with one of these extensions cannot be read, the error is the picture decoder's and not NumPy's.
-var pictureSuffixes = []string{".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".heic", ".heif", ".avif"}
 
 // PictureOptions says how pictures become inputs.
 type PictureOptions struct {
@@ -48,18 +43,18 @@ func (o PictureOptions) newInput(file string, h *picture.Header, p Port) (*pictu
 	if s.shape == nil {
 		s.shape = []int{1, 3, -1, -1}
 	}
-	isColours := func(size int) bool { return size == 1 || size == 3 }
 	axes := s.shape[max(len(s.shape)-3, 0):]
 	if len(s.shape) == 4 && s.shape[0] < 0 {
 		s.shape[0] = 1
 	}
-	if len(axes) < 3 || tensor.Shape(s.shape[:len(s.shape)-3]).Len() != 1 || !isColours(axes[0]) && !isColours(axes[2]) || !tensor.IsFloat(p.Type) && p.Type != tensor.Uint8 {
+	channels, _, channelsLast, isPicture := picture.Axes(axes)
+	if !isPicture || tensor.Shape(s.shape[:len(s.shape)-3]).Len() != 1 || !tensor.IsFloat(p.Type) && p.Type != tensor.Uint8 {
 		return nil, fmt.Errorf("input %q is %v%v, and not one picture of floats or bytes with 1 or 3 channels", p.Name, p.Type, tensor.Shape(p.Shape))
 	}
 	sides := axes[1:]
-	s.Channels, s.channelsLast = axes[0], !isColours(axes[0])
+	s.Channels, s.channelsLast = channels, channelsLast
 	if s.channelsLast {
-		s.Channels, sides = axes[2], axes[:2]
+		sides = axes[:2]
 	}
 	for i, side := range [][2]int{{o.Size.Y, h.Size.Y}, {o.Size.X, h.Size.X}} {
 		if sides[i] < 0 {
@@ -151,8 +146,8 @@ func (in *Inputs) openPicture(name, file string) (bool, error) {
 	in.files = append(in.files, f)
 	h, err := picture.Open(f)
 	if err != nil {
-		hasPictureSuffix := slices.Contains(pictureSuffixes, strings.ToLower(filepath.Ext(file)))
-		return hasPictureSuffix || !errors.Is(err, picture.ErrFormat), fmt.Errorf("%s: %w", file, err)
+		// If the name is that of a picture, the error is the picture decoder's and not NumPy's.
+		return picture.HasSuffix(file) || !errors.Is(err, picture.ErrFormat), fmt.Errorf("%s: %w", file, err)
 	}
 	p, known := in.port(name)
 	if name == "" && in.declared == 1 {

@@ -1,6 +1,7 @@
 package picture
 
 import (
+	"errors"
 	"image"
 	"image/color"
 
@@ -14,6 +15,22 @@ type Fit struct {
 	Size     image.Point
 	// Crop keeps the picture's proportions by cropping its sides. Without it the picture is stretched.
 	Crop bool
+	// EightBits resizes a picture of 16 bits as if it had only 8.
+	EightBits bool
+}
+
+// Axes finds the channels and the sides in the shape of one picture, which has 1 or 3 channels as its
+// first axis or else as its last. The sides are those of the shape, so they are negative where it is open.
+func Axes(shape []int) (channels int, size image.Point, channelsLast, ok bool) {
+	isColours := func(size int) bool { return size == 1 || size == 3 }
+	switch {
+	case len(shape) != 3:
+	case isColours(shape[0]):
+		return shape[0], image.Pt(shape[2], shape[1]), false, true
+	case isColours(shape[2]):
+		return shape[2], image.Pt(shape[1], shape[0]), true, true
+	}
+	return 0, image.Point{}, false, false
 }
 
 // Bytes estimates the memory that Each takes for a picture.
@@ -35,17 +52,9 @@ const White = 0xffff
 // Each resizes a picture, puts white behind its transparent parts, and passes each channel of each pixel to a callback.
 // A picture of 8 bits gives multiples of 257, so the high byte of each is its 8-bit value.
 func (f Fit) Each(picture image.Image, give func(channel, pixel int, value uint16)) {
-	source, is := picture.(uprightImage)
-	if !is {
-		source.Image = picture
-	}
-	size, part := source.swapped(f.Size), source.Image.Bounds()
-	if f.Crop {
-		kept := image.Pt(min(part.Dx(), max(part.Dy()*size.X/size.Y, 1)), min(part.Dy(), max(part.Dx()*size.Y/size.X, 1)))
-		part = image.Rectangle{Max: kept}.Add(part.Min.Add(part.Size().Sub(kept).Div(2)))
-	}
+	source, size, part := f.region(picture)
 	var scaled draw.RGBA64Image
-	deep := isDeep(picture.ColorModel())
+	deep := isDeep(picture.ColorModel()) && !f.EightBits
 	if deep {
 		scaled = image.NewRGBA64(image.Rectangle{Max: size})
 	} else {
@@ -68,6 +77,48 @@ func (f Fit) Each(picture image.Image, give func(channel, pixel int, value uint1
 		}
 	}
 }
+
+// region returns a picture as it is stored, the size to give it in that orientation, and the part of it that is kept.
+func (f Fit) region(picture image.Image) (source uprightImage, size image.Point, part image.Rectangle) {
+	source, is := picture.(uprightImage)
+	if !is {
+		source.Image = picture
+	}
+	size, part = source.swapped(f.Size), source.Image.Bounds()
+	if f.Crop {
+		kept := image.Pt(min(part.Dx(), max(part.Dy()*size.X/size.Y, 1)), min(part.Dy(), max(part.Dx()*size.Y/size.X, 1)))
+		part = image.Rectangle{Max: kept}.Add(part.Min.Add(part.Size().Sub(kept).Div(2)))
+	}
+	return source, size, part
+}
+
+// Indices resizes a mask, whose pixels are palette indices or grey levels, into dst. It takes the
+// nearest pixel, since a blend of two classes would be a third. It fails for a pixel that has a colour.
+func (f Fit) Indices(mask image.Image, dst []int64) error {
+	source, size, part := f.region(mask)
+	paletted, _ := source.Image.(*image.Paletted)
+	deep := isDeep(mask.ColorModel())
+	for i := range dst {
+		at := source.stored(image.Pt(i%f.Size.X, i/f.Size.X), size)
+		x, y := part.Min.X+(2*at.X+1)*part.Dx()/(2*size.X), part.Min.Y+(2*at.Y+1)*part.Dy()/(2*size.Y)
+		if paletted != nil {
+			dst[i] = int64(paletted.ColorIndexAt(x, y))
+			continue
+		}
+		r, g, b, _ := source.Image.At(x, y).RGBA()
+		if r != g || g != b {
+			return ErrColours
+		}
+		if !deep {
+			r >>= 8
+		}
+		dst[i] = int64(r)
+	}
+	return nil
+}
+
+// ErrColours is the error for a mask that does not give its classes as numbers.
+var ErrColours = errors.New("a mask should have a class as the grey level or palette index of each pixel, and this one has colours")
 
 // luma returns a colour's grey by the weights of BT.601, rounded to the picture's own depth.
 func luma(c color.RGBA64, deep bool) uint16 {

@@ -27,6 +27,12 @@ func decodingBytes(file io.ReadSeeker, format string, config image.Config) int64
 		return pixels * pngBytesPerPixel(file, config.ColorModel)
 	case "jpeg":
 		return pixels * jpegBytesPerPixel(file, config.ColorModel)
+	case "bmp":
+		return pixels * bytesPerPixel(config.ColorModel)
+	case "gif": // an interlaced picture is copied
+		return 2 * pixels
+	case "tiff": // one strip can be the whole picture, and its buffer grows as it is decompressed
+		return 4 * pixels * bytesPerPixel(config.ColorModel)
 	}
 	size, _ := file.Seek(0, io.SeekEnd) // the WebP decoder keeps the compressed data too
 	switch config.ColorModel {
@@ -36,6 +42,18 @@ func decodingBytes(file io.ReadSeeker, format string, config image.Config) int64
 		return size + 9*pixels
 	}
 	return size + 6*pixels // a picture with a palette may be decoded at half its width, and then expanded
+}
+
+func bytesPerPixel(model color.Model) int64 {
+	switch _, paletted := model.(color.Palette); {
+	case paletted, model == color.GrayModel:
+		return 1
+	case model == color.Gray16Model:
+		return 2
+	case isDeep(model):
+		return 8
+	}
+	return 4
 }
 
 // readAt reports whether it could fill data from an offset in a file.

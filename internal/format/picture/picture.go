@@ -1,4 +1,4 @@
-// Package picture reads PNG, JPEG and WebP files, and turns them upright as an image viewer would.
+// Package picture reads PNG, JPEG, WebP, BMP, TIFF and GIF files, and turns them upright as an image viewer would.
 package picture
 
 import (
@@ -6,11 +6,17 @@ import (
 	"fmt"
 	"image"
 	"image/color"
+	_ "image/gif"  // registers the decoder
 	_ "image/jpeg" // registers the decoder
 	_ "image/png"  // registers the decoder
 	"io"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/bep/imagemeta"
+	_ "golang.org/x/image/bmp" // registers the decoder
+	"golang.org/x/image/tiff"
 	_ "golang.org/x/image/webp" // registers the decoder
 )
 
@@ -18,9 +24,16 @@ import (
 const maxPixels = 1 << 26
 
 // ErrFormat is the error for a file that does not start with the signature of a supported format.
-var ErrFormat = errors.New("it is no PNG, JPEG or WebP picture")
+var ErrFormat = errors.New("it is no PNG, JPEG, WebP, BMP, TIFF or GIF picture")
 
-var formats = map[string]imagemeta.ImageFormat{"jpeg": imagemeta.JPEG, "png": imagemeta.PNG, "webp": imagemeta.WebP}
+var formats = map[string]imagemeta.ImageFormat{"jpeg": imagemeta.JPEG, "png": imagemeta.PNG, "webp": imagemeta.WebP, "tiff": imagemeta.TIFF}
+
+var suffixes = strings.Fields(".png .jpg .jpeg .jfif .webp .gif .bmp .tif .tiff .heic .heif .avif .jxl .jp2 .ppm .pgm")
+
+// HasSuffix reports whether a file's name says that it is a picture, though perhaps of a format that cannot be read.
+func HasSuffix(file string) bool {
+	return slices.Contains(suffixes, strings.ToLower(filepath.Ext(file)))
+}
 
 // Header describes a picture that has not been decoded.
 type Header struct {
@@ -30,6 +43,8 @@ type Header struct {
 	Bytes int64
 	// Deep is set if it has 16 bits in each channel.
 	Deep bool
+	// LimitedRange is set for a lossy WebP picture, whose colours Decode expands to the full range unless it is cleared.
+	LimitedRange bool
 
 	orientation orientation
 	file        io.ReadSeeker
@@ -64,8 +79,9 @@ func (o orientation) stored(p, size image.Point) image.Point {
 }
 
 // Open reads a picture's header.
-func Open(file io.ReadSeeker) (*Header, error) {
-	config, format, err := image.DecodeConfig(file)
+func Open(file io.ReadSeeker) (_ *Header, err error) {
+	defer recoverDamage(&err)
+	config, format, err := decodeConfig(file)
 	switch pixels := int64(config.Width) * int64(config.Height); {
 	case errors.Is(err, image.ErrFormat):
 		return nil, ErrFormat
@@ -78,6 +94,7 @@ func Open(file io.ReadSeeker) (*Header, error) {
 		return nil, err
 	}
 	h := &Header{file: file, Deep: isDeep(config.ColorModel)}
+	h.LimitedRange = format == "webp" && (config.ColorModel == color.YCbCrModel || config.ColorModel == color.NYCbCrAModel)
 	_, _ = imagemeta.Decode(imagemeta.Options{ // viewers ignore damaged metadata too
 		R: file, ImageFormat: formats[format], Sources: imagemeta.EXIF,
 		ShouldHandleTag: func(tag imagemeta.TagInfo) bool { return tag.Tag == "Orientation" && tag.Namespace == "IFD0" },
@@ -90,6 +107,39 @@ func Open(file io.ReadSeeker) (*Header, error) {
 	return h, nil
 }
 
+// isTIFF reports whether a file is a TIFF that can be read at any offset. Through package image,
+// its decoder would only get a stream, and would keep the whole file in memory.
+func isTIFF(file io.Reader) bool {
+	var signature [4]byte
+	if at, is := file.(io.ReaderAt); is {
+		_, _ = at.ReadAt(signature[:], 0) // a shorter file is no TIFF
+	}
+	return string(signature[:]) == "II*\x00" || string(signature[:]) == "MM\x00*"
+}
+
+func decodeConfig(file io.Reader) (image.Config, string, error) {
+	if isTIFF(file) {
+		config, err := tiff.DecodeConfig(file)
+		return config, "tiff", err
+	}
+	return image.DecodeConfig(file)
+}
+
+func decodePixels(file io.Reader) (image.Image, error) {
+	if isTIFF(file) {
+		return tiff.Decode(file)
+	}
+	decoded, _, err := image.Decode(file)
+	return decoded, err
+}
+
+// recoverDamage turns a decoder's panic into an error, so that one file cannot end a long job.
+func recoverDamage(err *error) {
+	if cause := recover(); cause != nil {
+		*err = damaged(fmt.Errorf("%v", cause))
+	}
+}
+
 func isDeep(m color.Model) bool {
 	return m == color.Gray16Model || m == color.RGBA64Model || m == color.NRGBA64Model
 }
@@ -99,15 +149,16 @@ func damaged(err error) error {
 }
 
 // Decode returns the picture, upright.
-func (h *Header) Decode() (image.Image, error) {
+func (h *Header) Decode() (_ image.Image, err error) {
+	defer recoverDamage(&err)
 	if _, err := h.file.Seek(0, io.SeekStart); err != nil {
 		return nil, err
 	}
-	stored, format, err := image.Decode(h.file)
+	stored, err := decodePixels(h.file)
 	if err != nil {
 		return nil, damaged(err)
 	}
-	if format == "webp" {
+	if h.LimitedRange {
 		stored = withWebPColours(stored)
 	}
 	if h.orientation == (orientation{}) {

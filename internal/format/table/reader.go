@@ -13,30 +13,38 @@ import (
 // maxRowBytes keeps a quote that is never closed from pulling the rest of a file into memory.
 const maxRowBytes = 4 << 20
 
-// Quoting says what to do with a quote that breaks the rules of CSV.
-type Quoting bool
+// Quoting says what quotes mean.
+type Quoting int
 
-// The two ways to treat such a quote.
+// The ways to treat quotes.
 const (
-	StrictQuotes Quoting = false // report a [csv.ParseError]
-	LazyQuotes   Quoting = true  // keep it as part of the cell
+	StrictQuotes Quoting = iota // one that breaks the rules of CSV is a [csv.ParseError]
+	LazyQuotes                  // one that breaks them is part of the cell
+	NoQuotes                    // all are part of the cell, as in many tab-separated files
 )
+
+// hiddenQuote stands for a quote that package csv must not see. No UTF-8 text has this byte.
+const hiddenQuote = "\xff"
 
 // Reader reads a table one row at a time. Rows may differ in length.
 type Reader struct {
-	csv   *csv.Reader
-	limit *rowLimiter
+	csv     *csv.Reader
+	limit   *rowLimiter
+	quoting Quoting
 }
 
 // NewReader returns a reader of the table in text, which should come from [Text] or [ReadText].
 func NewReader(text io.Reader, separator rune, quoting Quoting) *Reader {
+	if quoting == NoQuotes {
+		text = quoteHider{text}
+	}
 	limit := &rowLimiter{text: text}
 	r := csv.NewReader(limit)
 	r.Comma = separator
 	r.FieldsPerRecord = -1
-	r.LazyQuotes = bool(quoting)
+	r.LazyQuotes = quoting == LazyQuotes
 	r.TrimLeadingSpace = separator != '\t' // trimming tabs would drop empty cells
-	return &Reader{r, limit}
+	return &Reader{r, limit, quoting}
 }
 
 // Next returns the next row that is not empty, with the space around each cell removed.
@@ -49,6 +57,9 @@ func (r *Reader) Next() ([]string, error) {
 			return nil, err
 		}
 		for i, cell := range row {
+			if r.quoting == NoQuotes {
+				cell = strings.ReplaceAll(cell, hiddenQuote, `"`)
+			}
 			row[i] = strings.TrimSpace(cell)
 		}
 		if CountFilled(row) > 0 {
@@ -71,6 +82,21 @@ func CountFilled(row []string) (count int) {
 		}
 	}
 	return count
+}
+
+type quoteHider struct{ text io.Reader }
+
+func (h quoteHider) Read(p []byte) (int, error) {
+	n, err := h.text.Read(p)
+	for i, c := range p[:n] {
+		switch c {
+		case '"':
+			p[i] = hiddenQuote[0]
+		case hiddenQuote[0]:
+			p[i]-- // still not UTF-8
+		}
+	}
+	return n, err
 }
 
 // A rowLimiter fails once more than maxRowBytes have been read for one row.

@@ -18,6 +18,11 @@ const (
 // Each call of open must return the table's text from its start. Rows that are not valid CSV
 // are left out of the sample, because a title above the table need not be.
 func Sniff(open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
+	return SniffAmong(separators, open, quoting, score)
+}
+
+// SniffAmong is like [Sniff], but tries only the given separators.
+func SniffAmong(separators string, open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
 	best := 0.0
 	for _, candidate := range separators {
 		sample := readSample(NewReader(open(), candidate, quoting))

@@ -50,3 +50,34 @@ func (r *newlineReader) Read(p []byte) (int, error) {
 	}
 	return len(kept), err
 }
+
+// WithoutLines returns text in which some lines, counted from 1, are empty. The others keep their numbers.
+func WithoutLines(text io.Reader, skip func(line int) bool) io.Reader {
+	return &lineSkipper{text: text, skip: skip, line: 1, skipping: skip(1)}
+}
+
+type lineSkipper struct {
+	text     io.Reader
+	skip     func(line int) bool
+	line     int
+	skipping bool
+}
+
+func (r *lineSkipper) Read(p []byte) (int, error) {
+	for {
+		n, err := r.text.Read(p)
+		kept := p[:0]
+		for _, c := range p[:n] {
+			if c == '\n' || !r.skipping {
+				kept = append(kept, c)
+			}
+			if c == '\n' {
+				r.line++
+				r.skipping = r.skip(r.line)
+			}
+		}
+		if len(kept) > 0 || n == 0 || err != nil {
+			return len(kept), err
+		}
+	}
+}
