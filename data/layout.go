@@ -42,7 +42,7 @@ func findLayout(open func() io.Reader, o *TableOptions, names []string) (l layou
 	}
 	body := rows[len(rows)/2:]
 	start := slices.IndexFunc(rows, func(row []string) bool { return !isHeading(row, body) })
-	if start < 0 {
+	if start < 0 || len(rows) == 1 && !o.NoHeader && !slices.ContainsFunc(rows[0], isNumber) {
 		return l, errNoRows
 	}
 	if header := findHeader(rows, start, o, names); header >= 0 {

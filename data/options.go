@@ -183,6 +183,8 @@ func (o *Options) outputClasses(labels []int) int {
 		return 1
 	case len(out) == 3 && out[0] > 0 && !slices.Equal(squeezed(out[:2]), squeezed(labels)): // the channels come first
 		return out[0]
+	case len(out) == 2 && len(labels) == 1 && out[0] > 1 && out[0] != labels[0] && labels[0] > 1: // likewise, for a sequence
+		return out[0]
 	case o.Binary && len(squeezed(out)) == len(squeezed(labels)): // one score for each label
 		return 1
 	default:

@@ -68,10 +68,19 @@ func (s *sheet) findLayout(usualNames ...string) (err error) {
 	if len(s.titles) > 0 {
 		s.info.Source.note("the %d-row title above the table is left out: %.40q", len(s.titles), s.titles[0][0])
 	}
-	if s.headerDoubt != nil {
+	if s.headerDoubt != nil && s.firstRowIsNamed() {
+		s.header, s.sample, s.headerDoubt = s.sample[0], s.sample[1:], nil
+	} else if s.headerDoubt != nil {
 		return s.o.doubt(fmt.Errorf("line %d: %w", s.firstLine(), s.headerDoubt))
 	}
 	return nil
+}
+
+// firstRowIsNamed reports whether the options name columns that the first row has, which shows a row of numbers to be a header.
+func (s *sheet) firstRowIsNamed() bool {
+	first, like := s.sample[0], s.o.Table.Like
+	hasAll := like != nil && !slices.ContainsFunc(like, func(f Feature) bool { return f.Name == "" || !slices.Contains(first, f.Name) })
+	return len(s.sample) > 1 && (hasAll || s.o.Label != "" && slices.Contains(first, s.o.Label))
 }
 
 // rewind goes back to the first example.

@@ -148,3 +148,6 @@ func (t *Texts) At(example int) (texts []string, class int, err error) {
 	}
 	return texts, t.tally.labels[label].class, nil
 }
+
+// Line returns the line on which the example that At last returned starts.
+func (t *Texts) Line() int { return t.rows.Line() }

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/data"
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/mem"
 )
@@ -94,6 +95,7 @@ type fileFlags struct {
 	inputs, only   []string
 	shapes         []feed.Shape
 	pictures       feed.PictureOptions
+	table          data.TableOptions
 	output, report string
 	labels         string
 	top            int
@@ -102,17 +104,21 @@ type fileFlags struct {
 func (f *fileFlags) registerInputs(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.inputs, "input", "i", nil, "a .npz `FILE`, NAME=FILE.npy or NAME=VALUE (repeatable), or a .npy file, a picture or a table for a model with one input")
 	flags.StringArrayVar(&f.only, "only", nil, "compute only the output with this `NAME` (repeatable)")
+	registerPictures(flags, &f.pictures)
+}
+
+func registerPictures(flags *pflag.FlagSet, pictures *feed.PictureOptions) {
 	flags.Func("resize", "resize pictures to `WIDTHxHEIGHT` (default: the model's size, or else their own)", func(text string) error {
 		shape, err := feed.ParseShape(text)
 		if sides := shape.Sizes; err == nil && len(sides) > 0 && len(sides) <= 2 && slices.Min(sides) > 0 && slices.Max(sides) <= 1<<16 {
-			f.pictures.Size = image.Pt(sides[0], sides[len(sides)-1])
+			pictures.Size = image.Pt(sides[0], sides[len(sides)-1])
 			return nil
 		}
 		return errors.New("it should be a size such as 640x480, or 224 for a square")
 	})
-	flags.BoolVar(&f.pictures.Crop, "crop", false, "keep a picture's proportions and cut off its sides, rather than stretch it")
-	flags.Func("mean", "subtract `R,G,B`, or one number, from a picture's values of 0 to 1", byChannel(&f.pictures.Mean, false))
-	flags.Func("std", "then divide them by `R,G,B`, or one number", byChannel(&f.pictures.Deviation, true))
+	flags.BoolVar(&pictures.Crop, "crop", false, "keep a picture's proportions and cut off its sides, rather than stretch it")
+	flags.Func("mean", "subtract `R,G,B`, or one number, from a picture's values of 0 to 1", byChannel(&pictures.Mean, false))
+	flags.Func("std", "then divide them by `R,G,B`, or one number", byChannel(&pictures.Deviation, true))
 }
 
 func (f *fileFlags) registerShapes(flags *pflag.FlagSet) {

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/internal/format/feed"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
@@ -19,6 +20,7 @@ type loaded struct {
 	rt     *ebb.Runtime
 	model  *ebb.Model
 	inputs *feed.Inputs
+	saved  traindata.Saved // by ebb train
 	plan   *ebb.Plan
 	took   time.Duration // to load and to plan
 }
@@ -51,8 +53,7 @@ func withModel(c *cobra.Command, common *commonFlags, name string, files fileFla
 		return err
 	}
 	l.took = time.Since(began)
-	l.inputs, err = feed.Open(l.model.Inputs(), files.inputs, files.pictures, l.model.Defaults()...)
-	if err != nil {
+	if err := l.openInputs(c, files); err != nil {
 		return err
 	}
 	defer l.inputs.Close()
@@ -95,7 +96,7 @@ func (l *loaded) withInputs(ctx context.Context, files fileFlags, use func(*ebb.
 	alloc := feed.NewAllocator(s, ebb.FromStrings)
 	tensors, err := feed.Read(l.inputs, alloc, l.rt.Stats().Budget)
 	if err == nil {
-		err = feed.Generate(l.inputs, alloc, tensors)
+		err = errors.Join(l.scale(tensors), feed.Generate(l.inputs, alloc, tensors))
 	}
 	if err != nil {
 		return err

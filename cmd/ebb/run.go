@@ -10,14 +10,17 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/cmd/ebb/internal/labels"
+	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 )
 
 type runResult struct {
 	Outputs []outputSummary `json:"outputs"`
 	Classes []labels.Class  `json:"classes,omitempty"`
-	Millis  float64         `json:"time_ms"`
-	Peak    int64           `json:"peak_bytes"`
-	Budget  int64           `json:"budget_bytes"`
+	// Predictions has the best class for each example of a batch.
+	Predictions []labels.Class `json:"predictions,omitempty"`
+	Millis      float64        `json:"time_ms"`
+	Peak        int64          `json:"peak_bytes"`
+	Budget      int64          `json:"budget_bytes"`
 }
 
 func (r *runResult) print(w io.Writer) {
@@ -26,6 +29,9 @@ func (r *runResult) print(w io.Writer) {
 	}
 	for _, c := range r.Classes {
 		fmt.Fprintf(w, "%6.2f%%  %s\n", 100*c.Probability, c.Label)
+	}
+	for i, c := range r.Predictions {
+		fmt.Fprintf(w, "%d: %6.2f%%  %s\n", i+1, 100*c.Probability, c.Label)
 	}
 	fmt.Fprintf(w, "%.1f ms with loading, peak %s of a budget of %s\n", r.Millis, size(r.Peak), size(r.Budget))
 }
@@ -66,7 +72,8 @@ func runCommand(common *commonFlags) *cobra.Command {
 	}
 	files.register(command.Flags())
 	files.registerReport(command.Flags())
-	command.Flags().StringVar(&files.labels, "labels", "", "print the top classes, with names from a `FILE`: one per line, or JSON")
+	command.Flags().StringVar(&files.labels, "labels", "", "print the top classes, with names from a `FILE`: one per line, or JSON (default: those that ebb train saved in the model)")
+	traindata.RegisterTable(command.Flags(), &files.table)
 	command.Flags().IntVar(&files.top, "top", 5, "how many classes to print")
 	return command
 }
@@ -94,6 +101,10 @@ func (l *loaded) runOnce(s *ebb.Scope, inputs ebb.Inputs, files fileFlags) (_ *r
 		result.Classes, err = topClasses(l.model, outputs, names, files.top)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", files.labels, err)
+		}
+	} else if l.saved.Classes != nil && files.only == nil {
+		if err := l.nameClasses(result, outputs, files.top); err != nil {
+			return nil, err
 		}
 	}
 	return result, errors.Join(l.save(files.output, outputs), saveReport(files.report, l.plan))

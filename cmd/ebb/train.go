@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/cmd/ebb/internal/training"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/optim"
@@ -21,7 +22,7 @@ type trainFlags struct {
 	fileFlags
 	training.Job
 	onnx      training.ONNX
-	data      trainDataFlags
+	data      traindata.Flags
 	text      trainTextFlags
 	noShuffle bool
 	momentum  float64
@@ -44,7 +45,8 @@ func choose[T any](flags *pflag.FlagSet, to *T, name, defaultName string, option
 }
 
 func (t *trainFlags) register(flags *pflag.FlagSet) {
-	t.data.register(flags)
+	t.data.Register(flags)
+	registerPictures(flags, &t.data.Pictures)
 	t.text.register(flags)
 	choose(flags, &t.onnx.Loss, "loss", "cross-entropy", map[string]training.Loss{
 		"cross-entropy": training.CrossEntropy, "mse": training.MeanSquaredError, "mean-squared-error": training.MeanSquaredError,
@@ -82,8 +84,6 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
 	const maxCount = 1 << 30
 	switch {
-	case t.data.path == "":
-		return errors.New("name the examples with --data")
 	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > maxCount:
 		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", maxCount)
 	case t.Accumulate < 1 || t.Warmup < 0 || max(t.Accumulate, t.Warmup) > maxCount:
@@ -91,12 +91,15 @@ func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
 	case t.Steps == 0 && t.Epochs == 0:
 		t.Epochs = 1
 	}
-	return errors.Join(t.data.validate(), t.checkPaths(args[0]))
+	return errors.Join(t.data.Validate(), t.checkPaths(args[0]))
 }
 
 // checkPaths refuses to write one file over another that the command names. Only the trained model may replace the model.
 func (t *trainFlags) checkPaths(model string) error {
-	files := [][2]string{{"--data", t.data.path}, {"the model", model}, {"-o", t.Output}, {"--checkpoint", t.Checkpoint}, {"--report", t.report}}
+	files := [][2]string{{"--data", t.data.Path}, {"the model", model}, {"-o", t.Output}, {"--checkpoint", t.Checkpoint}, {"--report", t.report}}
+	if t.data.ValidationPath != t.data.Path {
+		files = append(files, [2]string{"--validation-data", t.data.ValidationPath})
+	}
 	if t.Log != "" {
 		files = append(files, [2]string{"--log", t.Log}, [2]string{"the plot of --log", training.PlotFile(t.Log)})
 	}

@@ -54,7 +54,8 @@ func (t *trainFlags) task(c *cobra.Command, common *commonFlags, model string) (
 	if task != nil || err != nil {
 		return task, err
 	}
-	t.onnx.File, t.onnx.Open = modelFile(model), t.data.open
+	t.onnx.File = modelFile(model)
+	t.onnx.Open = func(need training.Need) (*training.Data, error) { return t.data.Open(c.Context(), need) }
 	return &t.onnx, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/cmd/ebb/internal/training"
 )
 
@@ -13,6 +14,6 @@ type trainTextFlags struct{}
 func (t *trainTextFlags) register(*pflag.FlagSet) {}
 
 // task returns the task of training a text model, or nil if the model is an ONNX file.
-func (t *trainTextFlags) task(*cobra.Command, *commonFlags, string, *trainDataFlags) (training.Task, error) {
+func (t *trainTextFlags) task(*cobra.Command, *commonFlags, string, *traindata.Flags) (training.Task, error) {
 	return nil, nil
 }

@@ -51,7 +51,7 @@ func Open[P ~Port](ports []P, sources []string, options PictureOptions, defaults
 			return nil, errors.Join(err, in.Close())
 		}
 	}
-	if len(in.pictures) == 0 && !reflect.ValueOf(options).IsZero() {
+	if len(in.pictures) == 0 && !options.Optional && !reflect.ValueOf(options).IsZero() {
 		return nil, errors.Join(errors.New("resizing, a mean and a deviation apply only to pictures, and no input is a picture"), in.Close())
 	}
 	return in, nil
@@ -139,6 +139,12 @@ func (in *Inputs) names() []string {
 
 func (in *Inputs) errUnnamed(file string) error {
 	return fmt.Errorf("say which input %s is for, as in -i NAME=FILE: the model takes %q", file, in.names())
+}
+
+// AddArray gives an input an array that comes from somewhere else than a NumPy file. Closing the inputs closes source.
+func (in *Inputs) AddArray(name string, a *npy.Array, source io.Closer) error {
+	in.files = append(in.files, source)
+	return in.add(name, a)
 }
 
 func (in *Inputs) add(name string, a *npy.Array) error {

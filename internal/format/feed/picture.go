@@ -26,6 +26,8 @@ type PictureOptions struct {
 	Crop bool
 	// Mean and Deviation each hold no value, one value, or one per channel. They apply to values from 0 to 1.
 	Mean, Deviation []float32
+	// Optional allows the options to be set when no input is a picture.
+	Optional bool
 }
 
 // A pictureInput is an open picture, with the shape and scaling of the input that it feeds.

@@ -59,7 +59,7 @@ func TestLossyWebPHasPillowsColours(t *testing.T) {
 				t.Fatalf("%s: pixel %d,%d is %v, want %v", name, x, y, a, b)
 			}
 		}
-		for _, fit := range []Fit{{3, size, false}, {1, size, false}, {3, image.Pt(5, 5), true}} {
+		for _, fit := range []Fit{{Channels: 3, Size: size}, {Channels: 1, Size: size}, {Channels: 3, Size: image.Pt(5, 5), Crop: true}} {
 			if a, b := values(fit, got), values(fit, want); !slices.Equal(a, b) {
 				t.Errorf("%s as %+v: got %v, want %v", name, fit, a, b)
 			}
@@ -82,7 +82,7 @@ func TestSixteenBitsAreKept(t *testing.T) {
 			c.picture.Set(i%6, i/6, c.fill)
 		}
 		h, decoded := decode(t, encode(t, c.picture))
-		for _, fit := range []Fit{{3, h.Size, false}, {1, h.Size, false}, {3, image.Pt(2, 3), false}, {1, image.Pt(9, 9), true}} {
+		for _, fit := range []Fit{{Channels: 3, Size: h.Size}, {Channels: 1, Size: h.Size}, {Channels: 3, Size: image.Pt(2, 3)}, {Channels: 1, Size: image.Pt(9, 9), Crop: true}} {
 			want := c.rgb
 			if fit.Channels == 1 {
 				want = []float64{0.299*want[0] + 0.587*want[1] + 0.114*want[2]}

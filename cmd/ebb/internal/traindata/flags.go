@@ -66,7 +66,7 @@ func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.Func("class-names", "the classes in the order of the model's outputs, as `NAMES` with commas between them or a file with one on each line", f.setClassNames)
 	flags.StringArrayVar(&o.Classes.Ignore, "ignore-label", nil, "learn nothing from the rows, folders or pixels that have this `LABEL` (repeatable)")
 	flags.StringArrayVar(&o.Classes.Keep, "keep-label", nil, "take a `LABEL` or category as it is written, although it looks like a missing value, a total or a misspelling (repeatable)")
-	f.registerTable(flags)
+	f.registerEncoding(flags)
 	flags.StringSliceVar(&f.scale, "scale", nil, "give `COLUMNS`, or all, a mean of 0 and a deviation of 1 over the training examples; none drops a scaling that the model has saved")
 
 	flags.StringVar(&o.Pictures.Masks, "masks", "", "a `FOLDER` with a mask for each picture, whose grey levels or palette indices are the pixels' classes")
@@ -79,25 +79,18 @@ func (f *Flags) Register(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.Version1, "old-reading", false, "read the data as the first release did, with none of the checks for what is ambiguous")
 }
 
-func (f *Flags) registerTable(flags *pflag.FlagSet) {
+func (f *Flags) registerEncoding(flags *pflag.FlagSet) {
 	t := &f.options.Table
-	flags.StringSliceVar(&t.Features, "features", nil, "the `COLUMNS` of a table to use, by name, number or range, such as age,3,5-9 (default: all but the label)")
-	flags.StringSliceVar(&t.Drop, "drop", nil, "leave out these `COLUMNS`")
-	flags.StringSliceVar(&t.Keep, "keep", nil, "use these `COLUMNS` although they look like row numbers")
 	flags.StringSliceVar(&t.OneHot, "one-hot", nil, "encode these `COLUMNS` as a feature of 0 or 1 for each category")
 	flags.StringSliceVar(&t.Ordinal, "ordinal", nil, "encode these `COLUMNS` as the category's number, in sorted order or as in size=S:M:L")
-	flags.BoolVar(&t.Header, "header", false, "the table's first row has the columns' names")
-	flags.BoolVar(&t.NoHeader, "no-header", false, "the table's first row is an example")
-	flags.BoolVar(&t.NoQuotes, "no-quotes", false, "quotes in the table are ordinary characters")
-	flags.Func("skip-lines", "leave out these `LINES` of the table in --data, such as 1-3,14", f.setSkippedLines)
 	oneOf(flags, "missing", "the `RULE` for a row that lacks a value: refuse, skip, or mean, which fills in a feature (default refuse)", map[string]func(){
 		"refuse": func() {}, "skip": func() { t.SkipMissing = true }, "mean": func() { t.MissingAsNaN = true },
 	})
-	RegisterSyntax(flags, t)
+	RegisterTable(flags, t)
 }
 
-// RegisterSyntax adds the flags that say how a table's cells and numbers are written.
-func RegisterSyntax(flags *pflag.FlagSet, t *data.TableOptions) {
+// RegisterTable adds the flags that say how a table is written and which of its columns to use, for training and for running a model.
+func RegisterTable(flags *pflag.FlagSet, t *data.TableOptions) {
 	runes := func(to *rune, named map[string]rune) map[string]func() {
 		choices := map[string]func(){}
 		for name, r := range named {
@@ -106,6 +99,13 @@ func RegisterSyntax(flags *pflag.FlagSet, t *data.TableOptions) {
 		}
 		return choices
 	}
+	flags.BoolVar(&t.Header, "header", false, "a table's first row has the columns' names")
+	flags.BoolVar(&t.NoHeader, "no-header", false, "a table's first row is an example")
+	flags.BoolVar(&t.NoQuotes, "no-quotes", false, "quotes in a table are ordinary characters")
+	flags.Func("skip-lines", "leave out these `LINES` of a table, such as 1-3,14", func(text string) error { return skipLines(t, text) })
+	flags.StringSliceVar(&t.Features, "features", nil, "the `COLUMNS` of a table to use, by name, number or range, such as age,3,5-9 (default: all but any label)")
+	flags.StringSliceVar(&t.Drop, "drop", nil, "leave out these `COLUMNS` of a table")
+	flags.StringSliceVar(&t.Keep, "keep", nil, "use these `COLUMNS` of a table although they look like row numbers")
 	oneOf(flags, "separator", "the `MARK` between a table's cells: comma, semicolon, tab, bar or space (default: what the first rows show)",
 		runes(&t.Separator, map[string]rune{"comma": ',', "semicolon": ';', "tab": '\t', "bar": '|', "space": ' '}))
 	oneOf(flags, "decimal", "a table's decimal `MARK`, point or comma; the other then separates thousands", runes(&t.Decimal, map[string]rune{"point": '.', "comma": ','}))
@@ -136,7 +136,7 @@ func (f *Flags) setClassNames(text string) (err error) {
 	return nil
 }
 
-func (f *Flags) setSkippedLines(text string) error {
+func skipLines(t *data.TableOptions, text string) error {
 	var ranges [][2]int
 	for word := range strings.SplitSeq(text, ",") {
 		from, to, isRange := strings.Cut(strings.TrimSpace(word), "-")
@@ -150,8 +150,8 @@ func (f *Flags) setSkippedLines(text string) error {
 		}
 		ranges = append(ranges, [2]int{first, last})
 	}
-	earlier := f.options.Table.SkipLine
-	f.options.Table.SkipLine = func(line int) bool {
+	earlier := t.SkipLine
+	t.SkipLine = func(line int) bool {
 		return earlier != nil && earlier(line) || slices.ContainsFunc(ranges, func(r [2]int) bool { return r[0] <= line && line <= r[1] })
 	}
 	return nil

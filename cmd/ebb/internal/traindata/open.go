@@ -279,7 +279,13 @@ func (o *opening) warnOfClasses() {
 func (o *opening) toSave() Saved {
 	s := Saved{Input: Input{Features: o.info.Source.Features, Scaling: o.scaling}}
 	if !areIndices(o.info.Classes) {
-		s.Classes, s.Independent = o.info.Classes, o.options.Binary
+		s.Classes = o.info.Classes
+	}
+	if s.Classes != nil && o.options.Binary {
+		s.Scores = IndependentLogits
+		if o.need.Probabilities {
+			s.Scores = IndependentProbabilities
+		}
 	}
 	if p := o.Pictures; o.info.Source.Picture != (image.Point{}) && !reflect.ValueOf(p).IsZero() {
 		s.Pictures = &Pictures{Width: p.Size.X, Height: p.Size.Y, Crop: p.Crop, Mean: p.Mean, Deviation: p.Deviation}

@@ -23,10 +23,19 @@ func IsTable(path string) bool {
 
 // OpenRows opens a table as one batch for a model's input. Its columns are chosen and encoded as they were in
 // training, and are not scaled. The array streams from the file, which must be closed after it has been read.
-func (s Saved) OpenRows(ctx context.Context, path string, input ebb.Port, syntax data.TableOptions, warn func(string)) (*npy.Array, io.Closer, error) {
+func (s Saved) OpenRows(ctx context.Context, path string, input ebb.Port, given data.TableOptions, warn func(string)) (*npy.Array, io.Closer, error) {
 	example := input.Shape[min(len(input.Shape), 1):]
-	o := data.Options{Inputs: []data.Column{{Type: ebb.Float32, Shape: example}}, Strict: true, Warn: warn, Table: syntax}
+	o := data.Options{Inputs: []data.Column{{Type: ebb.Float32, Shape: example}}, Strict: true, Warn: warn, Table: given}
 	o.Table.Like, o.Table.Unlabelled, o.Table.MissingAsNaN = s.Features, true, s.Scaling != nil && s.Scaling.Fill != nil
+	if given.Features != nil && s.Features != nil { // the same features under other names
+		if len(given.Features) != len(s.Features) {
+			return nil, nil, fmt.Errorf("--features should name a column for each of %s", describeFeatures(s.Features))
+		}
+		o.Table.Like = slices.Clone(s.Features)
+		for i, name := range given.Features {
+			o.Table.Like[i].Name = name
+		}
+	}
 	table, err := data.OpenContext(ctx, path, o)
 	if err != nil {
 		return nil, nil, err

@@ -15,14 +15,18 @@ import (
 // The keys in a model's metadata. docs/data.md describes their values.
 const classesKey, scoresKey, inputKey = "ebb.classes", "ebb.scores", "ebb.input"
 
-const independentScores = "independent"
+// The kinds of output that binary cross-entropy trains. Each score is a yes or a no of its own, or one score tells two classes apart.
+const (
+	IndependentLogits        = "independent logits"
+	IndependentProbabilities = "independent probabilities"
+)
 
 // Saved is what a trained model says about its input and its output.
 type Saved struct {
 	// Classes names the outputs. A model may have more outputs than names.
 	Classes []string
-	// Independent is set if each output is a yes or a no of its own, or one output tells two classes apart.
-	Independent bool
+	// Scores is IndependentLogits, IndependentProbabilities, or "" for classes that exclude each other.
+	Scores string
 	Input
 }
 
@@ -59,16 +63,13 @@ func (p *Pictures) Under(given feed.PictureOptions) feed.PictureOptions {
 
 // properties returns the metadata to save. A key that does not apply is empty, which removes what an earlier run saved.
 func (s Saved) properties() map[string]string {
-	properties := map[string]string{classesKey: "", scoresKey: "", inputKey: ""}
+	properties := map[string]string{classesKey: "", scoresKey: s.Scores, inputKey: ""}
 	text := func(value any) string {
 		encoded, _ := json.Marshal(value) // it has only strings and finite numbers
 		return string(encoded)
 	}
 	if s.Classes != nil {
 		properties[classesKey] = text(s.Classes)
-	}
-	if s.Independent {
-		properties[scoresKey] = independentScores
 	}
 	if s.Features != nil || s.Scaling != nil || s.Pictures != nil {
 		properties[inputKey] = text(s.Input)
@@ -78,7 +79,7 @@ func (s Saved) properties() map[string]string {
 
 // Load reads what training has saved in a model's metadata, which may be nothing.
 func Load(properties map[string]string) (s Saved, err error) {
-	s.Independent = properties[scoresKey] == independentScores
+	s.Scores = properties[scoresKey]
 	for key, to := range map[string]any{classesKey: &s.Classes, inputKey: &s.Input} {
 		if err := json.Unmarshal([]byte(cmp.Or(properties[key], "null")), to); err != nil {
 			return Saved{}, fmt.Errorf("the model's metadata %q is damaged: %w", key, err)

@@ -12,7 +12,7 @@ import (
 
 // Texts are the examples of a text classifier.
 type Texts struct {
-	// Validation is nil unless the flags ask for it.
+	// Validation is nil unless it has a path of its own. For [Flags.Split], the caller divides Train with [data.Holdout].
 	Train, Validation *data.Texts
 	// Summary has the names of the classes.
 	Summary training.Summary
@@ -27,6 +27,11 @@ func (t *Texts) Close() error {
 	}
 	return errors.Join(t.Train.Close(), t.Validation.Close())
 }
+
+// unread is texts as a data set that is only counted.
+type unread struct{ *data.Texts }
+
+func (unread) Read(int, [][]byte) error { return errors.ErrUnsupported }
 
 // OpenTexts opens a table of texts and labels, for a head that will have an output for each class. If the model
 // has such a head already, preferred names its classes: those are kept if all labels are among them.
@@ -48,8 +53,6 @@ func (f *Flags) OpenTexts(ctx context.Context, preferred []string, start trainin
 	switch {
 	case len(info.Classes) < 2:
 		err = fmt.Errorf("%s has only the class %q, and a classifier needs two", f.Path, info.Classes[0])
-	case f.Split > 0:
-		t.Train, t.Validation, err = train.Holdout(f.Split, start.Seed)
 	case f.ValidationPath != "":
 		options = like(options, info)
 		options.Table.Features, options.Table.Drop = nil, nil
@@ -65,13 +68,14 @@ func (f *Flags) OpenTexts(ctx context.Context, preferred []string, start trainin
 	if err != nil {
 		return nil, errors.Join(err, train.Close())
 	}
+	examples := info.Examples
 	if t.Validation != nil {
 		validation = t.Validation.Info()
+	} else if f.Split > 0 {
+		kept, aside := data.Holdout(unread{train}, f.Split, start.Seed)
+		examples, validation.Examples = kept.Info().Examples, aside.Info().Examples
 	}
-	if f.ValidationPath == "" {
-		validation.Source = data.Source{}
-	}
-	s := f.newSummary(info, t.Train.Info().Examples, validation.Examples, validation.Source)
+	s := f.newSummary(info, examples, validation.Examples, validation.Source)
 	s.Features = len(info.Source.Features)
 	s.add("Texts", "%s", describeFeatures(info.Source.Features))
 	s.add("Label", "column %s", info.Source.Labels[0])

@@ -15,6 +15,8 @@ type Need struct {
 	Loss            Loss
 	// NewHead means that the first output will be changed to suit the examples.
 	NewHead bool
+	// Probabilities is set if the first output comes from a Softmax or a Sigmoid.
+	Probabilities bool
 	// Properties are the model's metadata.
 	Properties map[string]string
 }
@@ -28,18 +30,21 @@ type Data struct {
 	Fingerprint string
 	// Properties are added to the metadata of the saved model. An empty value removes its key.
 	Properties map[string]string
-	Close      func() error
+	// GiveWarnings passes on the warnings that reading has raised, from the job's own goroutine. It may be nil.
+	GiveWarnings func()
+	Close        func() error
 }
 
 // datasetExamples reads a data set with a loader.
 type datasetExamples struct {
 	set data.Dataset
 	// weigh returns the weight of a batch.
-	weigh func(batch []*ebb.Tensor) (float64, error)
+	weigh        func(batch []*ebb.Tensor) (float64, error)
+	giveWarnings func()
 }
 
 func (e datasetExamples) Batches(s *ebb.Scope, order Order) (Batches, error) {
-	loader, err := data.NewLoader(s, e.set, data.Config{Batch: order.Batch, Shuffle: order.Shuffle, Seed: order.Seed, Uncharged: true})
+	loader, err := data.NewLoader(s, e.set, data.Config{Batch: order.Batch, Shuffle: order.Shuffle, Seed: order.Seed, Uncharged: true, Part: order.Rank, Parts: order.Ranks})
 	if err != nil {
 		return nil, err
 	}
@@ -58,6 +63,9 @@ func (b loaderBatches) Largest() ([]*ebb.Tensor, error) { return b.Loader.Blank(
 
 func (b loaderBatches) Next() (Batch, error) {
 	tensors, err := b.Loader.Next()
+	if b.giveWarnings != nil {
+		b.giveWarnings()
+	}
 	if err != nil {
 		return Batch{}, err
 	}

@@ -76,15 +76,18 @@ func (o *ONNX) prepare(file *onnx.Editable, start Start) error {
 	if err != nil {
 		return err
 	}
-	o.data, err = o.Open(Need{Start: start, Inputs: ports(file.Inputs), Outputs: ports(file.Outputs), Loss: o.Loss, NewHead: o.NewHead, Properties: metadata.Properties})
+	o.criterion = criterion{o.Loss, activationOf(file.Graph.Outputs[0])}
+	o.data, err = o.Open(Need{
+		Start: start, Inputs: ports(file.Inputs), Outputs: ports(file.Outputs), Loss: o.Loss, NewHead: o.NewHead,
+		Probabilities: o.criterion.activation != "", Properties: metadata.Properties,
+	})
 	if err != nil {
 		return err
 	}
 	o.options = ebb.TrainableOptions{TrainNormalization: true, Seed: start.Seed, Properties: o.data.Properties}
-	o.criterion = criterion{o.Loss, activationOf(file.Graph.Outputs[0])}
-	o.outline = Model{Training: datasetExamples{o.data.Training, o.criterion.weigh}, Summary: o.data.Summary}
+	o.outline = Model{Training: datasetExamples{o.data.Training, o.criterion.weigh, o.data.GiveWarnings}, Summary: o.data.Summary}
 	if o.data.Validation != nil {
-		o.outline.Validation = datasetExamples{o.data.Validation, o.criterion.weigh}
+		o.outline.Validation = datasetExamples{o.data.Validation, o.criterion.weigh, o.data.GiveWarnings}
 	}
 	o.setFrozen(survey, trained)
 	if head == nil {

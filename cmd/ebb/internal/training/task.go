@@ -61,9 +61,15 @@ type Model struct {
 // Summary says what a task has read.
 type Summary struct {
 	// Examples counts those to train on.
-	Examples int      `json:"examples"`
-	Features []string `json:"features"`
-	Classes  []string `json:"classes"`
+	Examples           int `json:"examples"`
+	ValidationExamples int `json:"validation_examples,omitempty"`
+	// Skipped counts the files or rows that gave no example.
+	Skipped int `json:"skipped"`
+	// Features counts the values in one example's input, and FeatureColumns names a table's columns that have them.
+	Features       int      `json:"features"`
+	FeatureColumns []string `json:"feature_columns,omitempty"`
+	Classes        []string `json:"classes"`
+	ClassCounts    []int    `json:"class_counts,omitempty"`
 	// Lines are for people, and are printed before the job's own lines on the weights and the budget.
 	Lines []Line `json:"-"`
 }
