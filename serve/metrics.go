@@ -64,4 +64,11 @@ func (m *metrics) Collect(to chan<- prometheus.Metric) {
 	send(gauge, "plan_cache_plans", float64(s.Plans), "Plans in the cache.")
 	send(counter, "plan_cache_hits_total", float64(s.PlanHits), "Plans that were found in the cache.")
 	send(counter, "plan_cache_misses_total", float64(s.PlanMisses), "Plans that had to be made.")
+	g := m.server.generatorStats()
+	send(gauge, "kv_cache_in_use_bytes", float64(g.BytesInUse), "Keys and values of the requests that language models are answering.")
+	send(gauge, "kv_cache_evictable_bytes", float64(g.BytesCached), "Keys and values that are kept only for later prompts.")
+	send(counter, "prompt_tokens_total", float64(g.PromptTokens), "Tokens of prompts that were computed.")
+	send(counter, "cached_tokens_total", float64(g.CachedTokens), "Tokens of prompts that were found in the cache.")
+	send(counter, "recomputed_tokens_total", float64(g.RecomputedTokens), "Tokens that were computed again after their pages were evicted.")
+	send(counter, "generated_tokens_total", float64(g.GeneratedTokens), "Tokens of answers.")
 }

@@ -54,6 +54,9 @@ type Config struct {
 	StrictJSON bool
 	// Versions has the version of each model whose version is not 1.
 	Versions map[string]int
+	// Generators are language models of the same runtime, by name. They are served on OpenAI's
+	// /v1/chat/completions and /v1/completions.
+	Generators map[string]*text.Generator
 	// Logger gets a line for each inference. The default is [slog.Default].
 	Logger *slog.Logger
 	// Registry gets the metrics, and is what /metrics shows. The default is a new one.
@@ -62,9 +65,10 @@ type Config struct {
 
 type server struct {
 	Config
-	rt       *ebb.Runtime
-	services map[string]*service.Service
-	texts    reloadingSet[*text.Model]
+	rt         *ebb.Runtime
+	services   map[string]*service.Service
+	texts      reloadingSet[*text.Model]
+	generators reloadingSet[*text.Generator]
 	// watched has the models of all kinds. A name may be there twice.
 	watched  []watched
 	activity activity
@@ -86,6 +90,11 @@ func NewWithText(rt *ebb.Runtime, models map[string]*ebb.Model, texts map[string
 			return nil, fmt.Errorf("the text model %q is nil or has no name", name)
 		}
 	}
+	for name, model := range config.Generators {
+		if name == "" || model == nil {
+			return nil, fmt.Errorf("the language model %q is nil or has no name", name)
+		}
+	}
 	if config.Queue < 0 || config.Timeout < 0 {
 		return nil, errors.New("the queue and the timeout cannot be negative")
 	}
@@ -102,6 +111,7 @@ func NewWithText(rt *ebb.Runtime, models map[string]*ebb.Model, texts map[string
 		s.watched = append(s.watched, watched{v.Model, name, func() example { return tensorExample(name, v.Model.Current()) }})
 	}
 	s.texts = watch(s, texts, textExample)
+	s.generators = watch(s, config.Generators, generatorExample)
 	s.metrics, err = newMetrics(s)
 	if err != nil {
 		return nil, err

@@ -62,6 +62,9 @@ func (s *server) status(w http.ResponseWriter, r *http.Request) {
 		}
 		now.Models, now.Details = slices.Compact(append(now.Models, model.name)), append(now.Details, details)
 	}
+	if len(s.generators) > 0 {
+		now.Caches["prompts"] = s.generatorStats().BytesCached
+	}
 	now.Caches["weights"] = stats.For(mem.Weights).Bytes
 	w.Header().Set("Cache-Control", "no-store")
 	writeJSON(w, http.StatusOK, now)

@@ -30,7 +30,7 @@ type Request struct {
 	// Tokens are the ids of a prompt, to which nothing is added.
 	Tokens []int32
 	// Chat is a conversation to reply to, which the model's template turns into a prompt. To split the reply into its
-	// answer, its reasoning and its tool calls, encode it with [Generator.Template] and use the prompt's parser.
+	// answer, its reasoning and its tool calls, encode it with [Generator.EncodeChat] and use the prompt's parser.
 	Chat *chat.Conversation
 
 	// MaxTokens is the most tokens of the answer. At 0, only the model's context limits it.
@@ -134,24 +134,12 @@ func (g *Generator) encode(r *Request) error {
 }
 
 func (g *Generator) encodeChat(r *Request) error {
-	template, err := g.Template()
-	if err != nil {
-		return fmt.Errorf("%w: %s: %w", ErrInput, g.name, err)
-	}
-	conversation, texts := *r.Chat, []string(nil)
-	for _, m := range conversation.Messages {
-		texts = append(texts, m.Content)
-	}
-	if err := g.checkTexts(texts...); err != nil {
-		return err
-	}
+	conversation := *r.Chat
 	conversation.SkipThinking = conversation.SkipThinking || r.Schema != nil
-	prompt, err := template.Encode(g.Tokenizer(), conversation)
+	prompt, err := g.EncodeChat(conversation)
 	switch {
-	case errors.Is(err, ebb.ErrClosed):
-		return err
 	case err != nil:
-		return fmt.Errorf("%w: %w", ErrInput, err)
+		return err
 	case prompt.Schema != nil && r.Schema != nil:
 		return fmt.Errorf("%w: a reply that must call a tool cannot follow a schema too", ErrInput)
 	case prompt.Schema != nil:

@@ -37,6 +37,7 @@ type serveFlags struct {
 	handler   serve.Config
 	worker    jobs.Config
 	nats      natsFlags
+	language  languageFlags
 	tokenFile string
 }
 
@@ -47,6 +48,7 @@ func serveCommand(common *commonFlags) *cobra.Command {
 		Short: "Serve models over HTTP, or take their jobs from NATS, inside one budget",
 		Example: "  ebb serve ocr_det.onnx resnet=models/resnet50.onnx --budget 256MiB\n" +
 			"  ebb serve sentence-transformers/all-MiniLM-L6-v2 --budget 96MiB\n" +
+			"  ebb serve HuggingFaceTB/SmolLM2-135M-Instruct --quantize q8 --budget 256MiB\n" +
 			"  ebb serve ocr_det.onnx --budget 256MiB --nats nats://localhost:4222",
 		Args: cobra.MinimumNArgs(1),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
@@ -63,9 +65,18 @@ func serveCommand(common *commonFlags) *cobra.Command {
 				return err
 			}
 			defer func() { err = errors.Join(err, rt.Close()) }()
-			models, err := loadServed(c, common, rt, args)
+			models, err := loadServed(c, common, rt, &f.language, args)
 			if err != nil {
 				return err
+			}
+			for name, g := range models.generators {
+				warning, err := g.Warning(c.Context())
+				if err != nil {
+					return fmt.Errorf("%s: %w", name, err)
+				}
+				if warning != "" {
+					f.handler.Logger.Warn(warning, "model", name)
+				}
 			}
 			return f.serve(c.Context(), rt, models)
 		}),
@@ -80,6 +91,7 @@ func serveCommand(common *commonFlags) *cobra.Command {
 	flags.BoolVar(&f.handler.StrictJSON, "strict-json", false, "write NaN and infinities as strings, so that every reply is valid JSON")
 	flags.IntVar(&f.worker.Jobs, "jobs", jobs.DefaultJobs, "maximum number of NATS jobs at once")
 	flags.DurationVar(&f.worker.Lease, "lease", jobs.DefaultLease, "how long a worker may be silent before its NATS jobs go to others")
+	f.language.register(flags)
 	f.nats.register(flags)
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
 	return command
@@ -102,14 +114,15 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedM
 	log, registry := f.handler.Logger, prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	f.handler.Registry, f.worker.Registry, f.worker.Logger = registry, registry, log
-	f.handler.Versions = models.versions
+	f.handler.Versions, f.handler.Generators = models.versions, models.generators
 	handler, err := serve.NewWithText(rt, models.tensors, models.texts, f.handler)
 	if err != nil {
 		return err
 	}
 	setGCPercent(25) // network code and connections leave less of the overhead for garbage
 	host.ShedCode()
-	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)), "budget", size(rt.Stats().Budget))
+	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)),
+		"language_models", slices.Sorted(maps.Keys(models.generators)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)
 	if f.nats.url != "" {
 		embedders := maps.Clone(models.texts)

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,20 +13,22 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/hub"
+	"github.com/ebb/ebb/internal/format/gguf"
 	"github.com/ebb/ebb/text"
 )
 
-// servedModels are a server's models by name. A name may be in both maps. The runtime closes them.
+// servedModels are a server's models by name. A name may be in the first map and in one other. The runtime closes them.
 type servedModels struct {
-	tensors map[string]*ebb.Model
-	texts   map[string]*text.Model
+	tensors    map[string]*ebb.Model
+	texts      map[string]*text.Model
+	generators map[string]*text.Generator
 	// versions has every model, and is 1 except in a Triton repository.
 	versions map[string]int
 }
 
 // loadServed loads each MODEL or NAME=MODEL, which is a file, a folder or a name on the hub.
-func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, args []string) (*servedModels, error) {
-	all := &servedModels{tensors: map[string]*ebb.Model{}, texts: map[string]*text.Model{}, versions: map[string]int{}}
+func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, language *languageFlags, args []string) (*servedModels, error) {
+	all := &servedModels{tensors: map[string]*ebb.Model{}, texts: map[string]*text.Model{}, generators: map[string]*text.Generator{}, versions: map[string]int{}}
 	for _, arg := range args {
 		found, err := findServed(c, arg)
 		if err != nil {
@@ -35,10 +39,13 @@ func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, args []s
 				return nil, fmt.Errorf("two models are called %q: name them as in NAME=%s", model.name, model.source)
 			}
 			all.versions[model.name] = model.version
-			if err := all.load(c, common, rt, model.name, model.source); err != nil {
+			if err := all.load(c, common, rt, language, model.name, model.source); err != nil {
 				return nil, err
 			}
 		}
+	}
+	if language.quantization != "" && len(all.generators) == 0 {
+		return nil, errors.New("--quantize applies to language models, and none is served")
 	}
 	return all, nil
 }
@@ -53,18 +60,29 @@ func splitName(arg string) (name, source string) {
 		return name, arg
 	}
 	full, _ := filepath.Abs(arg)
-	return strings.TrimSuffix(filepath.Base(full), ".onnx"), arg
+	return strings.TrimSuffix(strings.TrimSuffix(filepath.Base(full), ".onnx"), ".gguf"), arg
 }
 
-func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, name, source string) (err error) {
+func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, language *languageFlags, name, source string) error {
+	generates, err := text.IsGenerator(c.Context(), source, text.WithHub(common.hubClient(c)))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // a model of sentence-transformers may have no config.json at its top
+		return err
+	}
 	loadText := func() error {
+		if generates {
+			model, err := language.load(c, common, rt, source)
+			if err == nil {
+				all.generators[name] = model
+			}
+			return err
+		}
 		model, err := text.Load(c.Context(), rt, source, text.WithHub(common.hubClient(c)))
 		if err == nil {
 			all.texts[name] = model
 		}
 		return err
 	}
-	if hub.IsName(source) {
+	if hub.IsName(source) || gguf.Is(source) {
 		return loadText()
 	}
 	entries, notFolder := os.ReadDir(source)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"slices"
 
 	"github.com/ebb/ebb/text"
 )
@@ -38,8 +39,36 @@ func (r *Reply) Write(w io.Writer) error {
 	return cmp.Or(writeValue(out, r), out.Flush())
 }
 
-// writeValue writes a Reply item by item, and anything else whole.
+// An object is a JSON object whose members keep their order, and may be a [Reply].
+type object []field
+
+type field struct {
+	name  string
+	value any
+}
+
+func (o object) with(more ...field) object { return slices.Concat(o, more) }
+
+func (o object) inList() *Reply { return &Reply{length: 1, item: func(int) any { return o }} }
+
+func (o object) write(out *bufio.Writer) error {
+	_ = out.WriteByte('{') // a bufio.Writer keeps its first error for later calls
+	for i, f := range o {
+		if i > 0 {
+			_ = out.WriteByte(',')
+		}
+		if err := cmp.Or(writeValue(out, f.name), out.WriteByte(':'), writeValue(out, f.value)); err != nil {
+			return err
+		}
+	}
+	return out.WriteByte('}')
+}
+
+// writeValue writes a Reply or an object item by item, and anything else whole.
 func writeValue(out *bufio.Writer, value any) error {
+	if o, isObject := value.(object); isObject {
+		return o.write(out)
+	}
 	r, isList := value.(*Reply)
 	if !isList {
 		encoded, err := json.Marshal(value)

@@ -39,9 +39,12 @@ type Models map[string]*text.Model
 
 // Request is one request, and the memory that it holds until its reply is sent.
 type Request struct {
-	Models Models
-	Scope  *ebb.Scope
-	Body   io.Reader
+	Models     Models
+	Generators Generators
+	Scope      *ebb.Scope
+	// Reading is the scope of a [GenerationRoute] for its body. The caller closes it once the route returns.
+	Reading *ebb.Scope
+	Body    io.Reader
 	// Size is the length of the body, or -1 if that is not known.
 	Size int64
 	// Model names the model, unless the body does. Once a route has chosen one, it is that one's name.
@@ -127,6 +130,8 @@ func (r *Request) choose(name string, kinds ...text.Kind) (*text.Model, error) {
 		return nil, fmt.Errorf(`say which of the models %q to use, with "model" in the body or ?model= in the URL`, suitable)
 	case name == "":
 		return nil, fmt.Errorf("%w: this route needs one of kind %q", ErrNoModel, kinds)
+	case r.Models[name] == nil && r.Generators.baseOf(name) != "":
+		return nil, fmt.Errorf("the model %q is a language model, and this route needs one of kind %q", name, kinds)
 	case r.Models[name] == nil:
 		return nil, fmt.Errorf("%w: %.100q is not among %q", ErrNoModel, name, r.Models.Names())
 	case !slices.Contains(suitable, name):

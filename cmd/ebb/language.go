@@ -1,0 +1,32 @@
+package main
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/text"
+)
+
+// languageFlags are the flags of the commands that load a language model.
+type languageFlags struct {
+	quantization string
+}
+
+func (f *languageFlags) register(flags *pflag.FlagSet) {
+	flags.Func("quantize", "quantize a safetensors language model as it loads, to a `TYPE`: q8 or q4", func(word string) error {
+		f.quantization = strings.ToLower(word)
+		if f.quantization != "q8" && f.quantization != "q4" {
+			return errors.New("it should be q8 or q4")
+		}
+		return nil
+	})
+	flags.Lookup("quantize").Annotations = map[string][]string{choicesKey: {"q8", "q4"}}
+}
+
+func (f *languageFlags) load(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, name string) (*text.Generator, error) {
+	return text.LoadGenerator(c.Context(), rt, name, text.WithHub(common.hubClient(c)), text.WithQuantization(f.quantization))
+}

@@ -1,0 +1,175 @@
+package textapi
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+
+	"github.com/ebb/ebb/text"
+	"github.com/ebb/ebb/text/chat"
+	"github.com/ebb/ebb/tokenizer"
+)
+
+// chatBody has the parameters of /v1/chat/completions.
+type chatBody struct {
+	settings
+	messages                list[chat.Message]
+	tools                   short[list[chat.Tool]]
+	toolChoice              toolChoice
+	parallelCalls, logprobs bool
+	topLogprobs             int
+	completionTokens        *int
+	switches                short[map[string]json.RawMessage]
+	effort                  string
+}
+
+// A toolChoice has the kind "none", "auto" or "required", or else the name of a tool.
+type toolChoice struct{ kind, name string }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *toolChoice) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &c.kind) == nil && (c.kind == "none" || c.kind == "auto" || c.kind == "required") {
+		return nil
+	}
+	err := json.Unmarshal(data, &members{"type": &only{`"function"`}, "function": &members{"name": &c.name}})
+	if err != nil || c.name == "" {
+		return errors.New(`it must be "none", "auto", "required", or {"type": "function", "function": {"name": …}}`)
+	}
+	return nil
+}
+
+// ChatCompletions is OpenAI's POST /v1/chat/completions.
+func ChatCompletions(r *Request) (*Generation, error) {
+	b := &chatBody{parallelCalls: true}
+	places := members{
+		"messages": &b.messages, "tools": &b.tools, "tool_choice": &b.toolChoice, "parallel_tool_calls": &b.parallelCalls,
+		"logprobs": &b.logprobs, "top_logprobs": &b.topLogprobs, "max_completion_tokens": &b.completionTokens,
+		"chat_template_kwargs": &b.switches, "reasoning_effort": &b.effort,
+		"modalities": &only{`["text"]`}, "prediction": &ignored{},
+	}
+	return r.prepare(&b.settings, places, func(g *Generation, request text.Request) error {
+		conversation, err := b.conversation()
+		if err != nil {
+			return err
+		}
+		prompt, err := g.model.EncodeChat(conversation)
+		if err != nil {
+			return tooLong("messages", err)
+		}
+		request.Tokens, request.Logprobs, request.TopLogprobs = prompt.IDs, b.logprobs, b.topLogprobs
+		if prompt.Schema != nil { // the format is that of the content, which a forced call has none of
+			request.Schema = prompt.Schema
+		}
+		override(&request.MaxTokens, cmp.Or(b.completionTokens, b.maxTokens))
+		g.prompts = []text.Request{request}
+		g.setHeads("chatcmpl-", "chat.completion", "chat.completion.chunk")
+		prompt.Text = "" // which the parser has no use for
+		parallelCalls := b.parallelCalls
+		g.newChoice = func(int) choice {
+			return &chatChoice{tokenizer: g.model.Tokenizer(), parser: prompt.NewParser(), scores: request.Logprobs, parallelCalls: parallelCalls}
+		}
+		return tooLong("messages", g.model.Check(r.context(), request))
+	})
+}
+
+func (b *chatBody) conversation() (chat.Conversation, error) {
+	c := chat.Conversation{
+		Messages: b.messages, Tools: b.tools.value, Switches: map[string]any{},
+		MustCall: b.toolChoice.kind == "required" || b.toolChoice.name != "", CallOnly: b.toolChoice.name,
+		SkipThinking: b.format.schema != nil || b.effort == "none",
+	}
+	if b.toolChoice.kind == "none" {
+		c.Tools = nil
+	}
+	for name, value := range b.switches.value {
+		c.Switches[name] = value
+	}
+	for i, m := range c.Messages {
+		switch m.Role {
+		case "developer":
+			c.Messages[i].Role = "system"
+		case "system", "user", "assistant", "tool":
+		default:
+			return c, invalid("messages", `message %d has the role %.40q, and not "system", "developer", "user", "assistant" or "tool"`, i+1, m.Role)
+		}
+	}
+	switch limit := cmp.Or(b.completionTokens, b.maxTokens); {
+	case len(c.Messages) == 0:
+		return c, invalid("messages", `the request has no "messages"`)
+	case limit != nil && *limit < 1:
+		return c, invalid("max_tokens", "max_tokens is %d, but must be at least 1", *limit)
+	case b.topLogprobs != 0 && !b.logprobs:
+		return c, invalid("top_logprobs", "top_logprobs needs logprobs to be true")
+	case b.effort != "" && b.effort != "none":
+		return c, invalid("reasoning_effort", `reasoning_effort is implemented only for "none": pass a template's own switches in chat_template_kwargs`)
+	case b.format.schema != nil && len(c.Tools) > 0 && !c.MustCall:
+		return c, invalid("response_format", `response_format is not implemented for a reply that may also call a tool: set tool_choice to "none" or "required"`)
+	}
+	return c, nil
+}
+
+// A chatChoice is a choice of /v1/chat/completions.
+type chatChoice struct {
+	tokenizer             *tokenizer.Tokenizer
+	parser                *chat.Parser
+	scores, parallelCalls bool
+	announced             bool
+}
+
+func (c *chatChoice) add(t text.Token) part {
+	p := part{Message: c.parser.Add(t.ID, t.Text), finish: finishReason(t.Finish)}
+	if c.scores {
+		p.scored = score(c.tokenizer, t, 0)
+	}
+	if t.Finish == "" {
+		return p
+	}
+	rest := c.parser.Finish()
+	p.Content, p.Reasoning, p.ToolCalls = p.Content+rest.Content, p.Reasoning+rest.Reasoning, rest.ToolCalls
+	if !c.parallelCalls {
+		p.ToolCalls = p.ToolCalls[:min(len(p.ToolCalls), 1)]
+	}
+	if len(p.ToolCalls) > 0 && t.Finish == text.FinishStop {
+		p.finish = "tool_calls"
+	}
+	return p
+}
+
+func (c *chatChoice) members(name string, message any, p part) object {
+	var logprobs any
+	if c.scores && (name == "message" || p.scored != nil) {
+		logprobs = chatLogprobs(c.tokenizer, p.scored)
+	}
+	return object{{name, message}, {"logprobs", logprobs}, {"finish_reason", orNull(p.finish)}}
+}
+
+func (c *chatChoice) whole(p part) object {
+	p.Role = "assistant"
+	return c.members("message", p.Message, p)
+}
+
+// chunks sends the role first and the reason for finishing last, each in a chunk of its own, as OpenAI does.
+func (c *chatChoice) chunks(p part) (chunks []object) {
+	if !c.announced {
+		c.announced = true
+		chunks = append(chunks, c.members("delta", object{{"role", "assistant"}, {"content", ""}}, part{}))
+	}
+	delta := object{}
+	if p.Reasoning != "" {
+		delta = append(delta, field{"reasoning_content", p.Reasoning})
+	}
+	if p.Content != "" {
+		delta = append(delta, field{"content", p.Content})
+	}
+	if len(delta) > 0 || p.scored != nil {
+		chunks = append(chunks, c.members("delta", delta, part{scored: p.scored}))
+	}
+	for i, call := range p.ToolCalls {
+		described := object{{"index", i}, {"id", call.ID}, {"type", "function"}, {"function", object{{"name", call.Name}, {"arguments", call.Arguments}}}}
+		chunks = append(chunks, c.members("delta", object{{"tool_calls", described.inList()}}, part{}))
+	}
+	if p.finish != "" {
+		chunks = append(chunks, c.members("delta", object{}, part{finish: p.finish}))
+	}
+	return chunks
+}
