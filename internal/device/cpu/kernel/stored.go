@@ -28,13 +28,6 @@ const (
 	storedTypes   = len(quant.Types)
 	quantizedRows = 4 // in a tile of a quantized type
 
-	// A rounded block is roundedLen signed bytes, their scale and their scaled sum as float32s, and for each half of it
-	// the four bytes that the kernel starts its integer sums from.
-	roundedLen   = 32
-	roundedBytes = roundedLen + 16
-
-	maxGroupFactors = 16 // the scales and offsets in one block of weights
-
 	// WidenDepth is the most columns of a panel that are widened at a time.
 	WidenDepth = quant.MaxBlockLen
 	// From minWidenedRows on, it is faster to widen floats once in scratch than in registers for each tile.
@@ -59,8 +52,10 @@ func (s *Stored) RoundedBytes(depth int) int {
 	if !s.integers {
 		return 0
 	}
-	return depth / roundedLen * roundedBytes
+	return depth / s.Type.BlockLen() * s.roundedBlock()
 }
+
+func (s *Stored) roundedBlock() int { return s.Type.BlockLen()*5/4 + 8 }
 
 // Widens reports whether Multiply converts the weights to float32 in scratch, given that many rows.
 func (s *Stored) Widens(rows int) bool {
@@ -72,7 +67,7 @@ func (s *Stored) ScratchLen(rows int) int {
 	if s.Widens(rows) {
 		return s.WidenLen()
 	}
-	return maxGroupFactors * s.Panel
+	return quantizedRows * s.Panel
 }
 
 type roundArgs struct {
@@ -81,15 +76,18 @@ type roundArgs struct {
 	blocks, step int
 }
 
-// Round turns rows of floats into signed bytes, with a scale for each block of 32. A row's numbers depend on no other
-// row, but the rows of each tile have their blocks interleaved. So Multiply must be given whole tiles, or the last rows.
+// Round turns rows of floats into signed bytes, in blocks as long as those of the weights. A block's bytes are followed
+// by their scale and their scaled sum as float32s, and then by the sums of its parts in the form that the kernel needs.
+//
+// A row's numbers depend on no other row, but the rows of each tile have their blocks interleaved. So Multiply must be
+// given whole tiles, or the last rows.
 func (s *Stored) Round(dst []byte, src Matrix, rows, depth int) {
-	size := s.RoundedBytes(depth)
+	size, block := s.RoundedBytes(depth), s.roundedBlock()
 	dst = dst[:rows*size]
 	for r := range rows {
 		first := r - r%s.TileRows
 		height := min(s.TileRows, rows-first)
-		a := roundArgs{dst[first*size+(r-first)*roundedBytes:], src.row(r, depth), depth / roundedLen, height * roundedBytes}
+		a := roundArgs{dst[first*size+(r-first)*block:], src.row(r, depth), size / block, height * block}
 		callFlushing(s.table.round[s.index], &a)
 	}
 }
@@ -110,7 +108,7 @@ type StoredProduct struct {
 type storedArgs struct {
 	a, weights            []byte
 	c                     Matrix
-	scales                []float32
+	scratch               []float32
 	strideA, steps, tiles int
 	at, step              storedOffsets
 }
@@ -127,7 +125,7 @@ func (s *Stored) Multiply(p *StoredProduct) {
 		s.multiplyWidened(p, panelBytes)
 		return
 	}
-	a := storedArgs{a: p.Rounded, weights: p.Weights, c: p.C, scales: p.Scratch, strideA: p.A.Stride, steps: p.Depth / s.Type.BlockLen()}
+	a := storedArgs{a: p.Rounded, weights: p.Weights, c: p.C, scratch: p.Scratch, strideA: p.A.Stride, steps: p.Depth / s.Type.BlockLen()}
 	rowBytes := s.RoundedBytes(p.Depth)
 	if rowBytes == 0 {
 		p.A.check(p.Rows, p.Depth)

@@ -36,10 +36,13 @@ func (r trial) storedRows(t quant.Type, rows, depth int) []byte {
 
 // activations returns rows whose blocks are normal, or of equal magnitudes, or have outliers, or are zero.
 func (r trial) activations(rows, depth int) Matrix {
-	m := r.matrix(rows, depth)
+	m, kind := r.matrix(rows, depth), r.IntN(8)
 	for row := range rows {
-		for block := range slices.Chunk(m.row(row, depth), roundedLen) {
-			for i, kind := 0, r.IntN(8); i < len(block); i++ {
+		for block := range slices.Chunk(m.row(row, depth), 32) {
+			if r.IntN(2) == 0 { // the same kind for longer, so that all sums of a long block are large
+				kind = r.IntN(8)
+			}
+			for i := range block {
 				x := block[i]
 				block[i] = []float32{0, 3, -3, float32(math.Copysign(3, float64(x))), x * x * x * x * x, x}[min(kind, 5)]
 			}
@@ -51,9 +54,9 @@ func (r trial) activations(rows, depth int) Matrix {
 // unrounded returns the floats that a row stands for after Round, and checks that they are near the original ones.
 func unrounded(t *testing.T, s *Stored, p *StoredProduct, row int) (out []float32) {
 	first := row - row%s.TileRows
-	for i, in := range slices.Collect(slices.Chunk(p.A.row(row, p.Depth), roundedLen)) {
-		block := p.Rounded[first*s.RoundedBytes(p.Depth)+(i*min(s.TileRows, p.Rows-first)+row-first)*roundedBytes:]
-		scale, levels := tensor.As[float32](block[roundedLen:])[0], float32(127)
+	for i, in := range slices.Collect(slices.Chunk(p.A.row(row, p.Depth), s.Type.BlockLen())) {
+		block := p.Rounded[first*s.RoundedBytes(p.Depth)+(i*min(s.TileRows, p.Rows-first)+row-first)*s.roundedBlock():]
+		scale, levels := tensor.As[float32](block[len(in):])[0], float32(127)
 		if s.Type == quant.Q8_0 {
 			levels = 251.0 / 8 // at worst, on AVX2
 		}

@@ -112,21 +112,21 @@ func (s *Stored) unpackRow(row, panel []byte, lane int) {
 }
 
 // WidenLen returns the number of floats that Widen needs as scratch.
-func (s *Stored) WidenLen() int { return (WidenDepth + maxGroupFactors) * s.Panel }
+func (s *Stored) WidenLen() int { return WidenDepth * s.Panel }
 
 type widenArgs struct {
-	dst, scales []float32
-	panel       []byte
-	blocks      int
+	dst    []float32
+	panel  []byte
+	blocks int
 }
 
 // Widen converts the first depth columns of a panel to float32, in scratch. They must be whole blocks, and at most
 // WidenDepth. The result has a row for each of those columns.
 func (s *Stored) Widen(scratch []float32, panel []byte, depth int) Matrix {
-	dst, scales := scratch[:WidenDepth*s.Panel][:depth*s.Panel], scratch[WidenDepth*s.Panel:s.WidenLen()]
+	dst := scratch[:depth*s.Panel]
 	_ = panel[s.Type.Bytes(depth)*s.Panel-1]
 	if s.table != nil {
-		call(s.table.widenPanel[s.index], &widenArgs{dst, scales, panel, depth / s.Type.BlockLen()})
+		call(s.table.widenPanel[s.index], &widenArgs{dst, panel, depth / s.Type.BlockLen()})
 		return Matrix{dst, s.Panel}
 	}
 	var stored, decoded [WidenDepth]float32

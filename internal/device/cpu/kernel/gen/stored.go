@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/ebb/ebb/internal/ir/quant"
 )
@@ -12,15 +11,13 @@ const (
 	storedA gpr = tileRows + 1 + iota
 	storedWeights
 	storedSteps
-	storedScales
+	storedScratch
 	storedT
 	storedU
 )
 
 // A row alone is bound by memory, so weights are prefetched this many bytes ahead.
 const storedPrefetch = 2048
-
-func floatBits(f float32) uint32 { return math.Float32bits(f) }
 
 func (g *generator) storedKernels() {
 	for i, t := range quant.Types {

@@ -1,6 +1,9 @@
 package main
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 // A storedMachine has the instructions for the matrices of package quant.
 type storedMachine interface {
@@ -15,6 +18,9 @@ type storedMachine interface {
 	addByteProducts(sums, starts, weights group, factor vec, spare group)
 	// joinSums leaves one sum in each lane. Each half of ones is 1.
 	joinSums(sum, ones vec)
+	// scaleSums is like joinSums, and also multiplies by a scale that byteToScale has taken from one of four bytes.
+	scaleSums(sum, scale vec)
+	byteToScale(dst, four vec, i int, signed bool)
 	// subtractSums subtracts what addByteProducts gave.
 	subtractSums(dst, a, b vec)
 	// raiseToFitHalves raises each lane of top, the magnitudes in a block x of 32 floats. If x is then scaled so that
@@ -26,6 +32,8 @@ type storedMachine interface {
 	shiftRightSigned(dst, src vec, bits int)
 	// loadMasked sets dst to a vector in memory and mask.
 	loadMasked(dst vec, from address, mask vec)
+	// addIntegersFrom adds a vector in memory to dst.
+	addIntegersFrom(dst vec, from address)
 	// mulAddFrom sets dst to dst*b plus a vector in memory, rounded once.
 	mulAddFrom(dst, b vec, from address)
 
@@ -76,6 +84,44 @@ func (m *x86) joinSums(sum, ones vec) {
 	}
 }
 
+func (m *x86) scaleSums(sum, scale vec) {
+	if m.wide {
+		m.apply(multiplyInteger, sum, sum, scale)
+	} else {
+		m.joinSums(sum, scale)
+	}
+}
+
+// byteToScale repeats the byte in both halves of a lane on AVX2.
+func (m *x86) byteToScale(dst, four vec, i int, signed bool) {
+	if m.wide {
+		extendByte(m, dst, four, i)
+		return
+	}
+	const zero = 0x80 // as an index of the shuffle
+	order := make([]uint32, 8)
+	for lane := range order {
+		half := uint32(4*(lane%4)+i) | zero<<8
+		if signed {
+			half = half<<8&0xff00 | zero
+		}
+		order[lane] = half<<16 | half
+	}
+	m.emit("VPSHUFB constants<>+%d(SB), %s, %s", 4*m.constantVector(order), m.v(four), m.v(dst))
+	if signed {
+		m.shift("VPSRAW", 8, dst, dst)
+	}
+}
+
+// extendByte sets each lane of dst to byte i of that lane of src, which is signed.
+func extendByte(m machine, dst, src vec, i int) {
+	if i < 3 {
+		m.shiftLanes(dst, src, 8*(i-3))
+		src = dst
+	}
+	m.shiftRightSigned(dst, src, 24)
+}
+
 func (m *x86) subtractSums(dst, a, b vec) {
 	name := "VPSUBW"
 	if m.wide {
@@ -104,7 +150,7 @@ func (m *x86) raiseToFitHalves(top vec, x group, magnitude vec, spare group) {
 			m.emit(swap, m.v(sum), m.v(t))
 			m.apply(add, sum, sum, t)
 		}
-		m.splatBits(t, floatBits(127.0/251))
+		m.splatBits(t, math.Float32bits(127.0/251))
 		m.apply(multiply, sum, sum, t)
 		m.apply(largest, top, sum, top)
 	}
@@ -122,6 +168,10 @@ func (m *x86) shiftRightSigned(dst, src vec, bits int) { m.shift("VPSRAD", bits,
 
 func (m *x86) loadMasked(dst vec, from address, mask vec) {
 	m.emit("VANDPS %s, %s, %s", m.a(from), m.v(mask), m.v(dst))
+}
+
+func (m *x86) addIntegersFrom(dst vec, from address) {
+	m.emit("VPADDD %s, %s, %[2]s", m.a(from), m.v(dst))
 }
 
 func (m *x86) mulAddFrom(dst, b vec, from address) {
@@ -159,11 +209,13 @@ func (m *x86) storeAsHalves(to address, src, spare vec) {
 	m.emit("VMOVUPS X%d, %s", src, m.a(to))
 }
 
-func (*neon) sumsInHalves() bool                      { return false }
-func (*neon) unsignedWeights() bool                   { return false }
-func (*neon) joinSums(_, _ vec)                       {}
-func (*neon) raiseToFitHalves(vec, group, vec, group) {}
-func (m *neon) subtractSums(dst, a, b vec)            { m.encode("sub", 0x6ea08400, dst, a, b) }
+func (*neon) sumsInHalves() bool                         { return false }
+func (*neon) unsignedWeights() bool                      { return false }
+func (*neon) joinSums(_, _ vec)                          {}
+func (*neon) raiseToFitHalves(vec, group, vec, group)    {}
+func (m *neon) scaleSums(sum, scale vec)                 { m.apply(multiplyInteger, sum, sum, scale) }
+func (m *neon) byteToScale(dst, four vec, i int, _ bool) { extendByte(m, dst, four, i) }
+func (m *neon) subtractSums(dst, a, b vec)               { m.encode("sub", 0x6ea08400, dst, a, b) }
 
 func (m *neon) addByteProducts(sums, starts, weights group, factor vec, _ group) {
 	beginSums(m, sums, starts)
@@ -187,6 +239,11 @@ func (m *neon) shiftRightSigned(dst, src vec, bits int) {
 func (m *neon) loadMasked(dst vec, from address, mask vec) {
 	m.load(dst, from, false)
 	m.apply(bitAnd, dst, dst, mask)
+}
+
+func (m *neon) addIntegersFrom(dst vec, from address) {
+	m.load(neonSpare, from, false)
+	m.apply(addInteger, dst, dst, neonSpare)
 }
 
 func (m *neon) mulAddFrom(dst, b vec, from address) {

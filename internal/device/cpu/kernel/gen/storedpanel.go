@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math"
 	"slices"
 
 	"github.com/ebb/ebb/internal/ir/quant"
@@ -113,10 +114,9 @@ func (t *quantizedTile) widen() {
 	const dst, halves, vector, bytesLeft = gpr(1), gpr(2), gpr(3), gpr(4)
 	l := t.layout
 	scale, four, offset, centre, x := t.weights[0], t.weights[1], t.offsets[1], t.ones, t.integers[0]
-	t.halves, t.vectors = halves, 1
+	t.halves = halves
 	t.splatBits(t.nibbles, 0x0f0f0f0f)
-	t.splatBits(centre, floatBits(float32(t.centre)))
-	t.field(storedScales, "widenArgs_scales")
+	t.splatBits(centre, math.Float32bits(float32(t.centre)))
 	t.clearReg(vector) // counts in halves of a vector's bytes
 	top := t.here()
 	t.field(halves, "widenArgs_panel")
@@ -127,16 +127,9 @@ func (t *quantizedTile) widen() {
 	t.addReg(dst, vector)
 	t.addReg(dst, vector)
 	t.repeat(storedSteps, "widenArgs_blocks", func() {
-		if l.GroupScales != nil {
-			t.decodeGroupFactors()
-		}
 		for k := 0; k < l.Len; k += 4 {
 			if k%l.GroupLen() == 0 {
-				t.loadFactors(group{scale}, 0, k)
-				t.zero(group{offset})
-				if l.HasOffset {
-					t.loadFactors(group{offset}, 1, k)
-				}
+				t.loadFloatFactors(scale, offset, k/l.GroupLen())
 			}
 			t.loadFour(four, l.Elements, k, 0)
 			t.clearReg(bytesLeft)
@@ -161,4 +154,28 @@ func (t *quantizedTile) widen() {
 	})
 	t.addConst(vector, 2*t.lanes)
 	t.jumpIfLess(vector, 2*t.panel(), top)
+}
+
+// loadFloatFactors reads the first vector of a group's scales and offsets, as floats.
+func (t *quantizedTile) loadFloatFactors(scale, offset vec, i int) {
+	l := t.layout
+	integer := func(integers []quant.Integer) vec {
+		t.loadFour(t.factor, integers, i-i%4, 0)
+		extendByte(t.machine, t.factor, t.factor, i%4)
+		t.toFloat(t.factor, t.factor)
+		return t.factor
+	}
+	t.loadHalf(scale, l.Floats, 0)
+	if l.GroupScales != nil {
+		t.apply(multiply, scale, scale, integer(l.GroupScales))
+	}
+	t.zero(group{offset})
+	if l.GroupOffsets != nil {
+		x := integer(l.GroupOffsets)
+		t.loadHalf(t.spare, l.Floats+2, 0)
+		t.apply(multiply, x, x, t.spare)
+		t.apply(subtract, offset, offset, x)
+	} else if l.HasOffset {
+		t.loadHalf(offset, l.Floats+2, 0)
+	}
 }
