@@ -17,7 +17,9 @@ import (
 	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
-func normal(shape ...int) *tensor.Dense { return graphtest.Normal(rand.New(rand.NewPCG(1, 2)), 1, shape...) }
+func normal(shape ...int) *tensor.Dense {
+	return graphtest.Normal(rand.New(rand.NewPCG(1, 2)), 1, shape...)
+}
 
 func elementsOf(m *quant.Matrix) []float32 {
 	return tensor.As[float32](ebbtest.Must(m.Floats().Dense()).Data)
