@@ -1,4 +1,4 @@
-// Package text embeds, reranks and classifies strings with published models, inside a runtime's memory budget.
+// Package text embeds, reranks, classifies and generates strings with published models, inside a runtime's memory budget.
 //
 //	rt, err := ebb.New(ebb.WithBudget(64 << 20))
 //	defer rt.Close()
@@ -9,6 +9,8 @@
 // A model is safe for concurrent use, and puts the texts of all its callers into shared batches. A text's result
 // has the same bits whatever shares its batch, and in any budget. The methods whose names end in Seq take any
 // number of texts in flat memory.
+//
+// A language model is a [Generator], which [LoadGenerator] opens.
 package text
 
 import (

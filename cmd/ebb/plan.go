@@ -28,16 +28,20 @@ func planCommand(common *commonFlags) *cobra.Command {
 		files    fileFlags
 		buffers  string
 		capacity int64
+		quantize string
 	)
 	command := &cobra.Command{
 		Use:   "plan MODEL",
-		Short: "Say how much memory a run would take, without running",
+		Short: "Say how much memory a run would take, or how many tokens a budget holds",
 		Example: "  ebb plan ocr_det.onnx --shape x=1x3x960x960 --budget 56MiB --report memory.html\n" +
+			"  ebb plan HuggingFaceTB/SmolLM2-135M-Instruct --quantize q8 --budget 192MiB\n" +
 			"  ebb plan --buffers buffers.csv --capacity 1MiB -o placed.csv",
 		Args: func(c *cobra.Command, args []string) error {
 			switch {
-			case buffers != "" && (len(args) > 0 || files.inputs != nil || files.shapes != nil || files.only != nil || files.report != ""):
+			case buffers != "" && (len(args) > 0 || files.describeRun()):
 				return errors.New("--buffers takes no model, inputs or report")
+			case quantize != "" && (buffers != "" || files.describeRun()):
+				return errors.New("--quantize is for a language model, which takes no inputs, buffers or report")
 			case buffers != "":
 				return nil
 			case capacity != 0 || files.output != "":
@@ -48,6 +52,9 @@ func planCommand(common *commonFlags) *cobra.Command {
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			if buffers != "" {
 				return planBuffers(c, common, buffers, capacity, files.output)
+			}
+			if quantize != "" || plansContext(c, common, args[0], files) {
+				return planContext(c, common, args[0], quantize)
 			}
 			return withModel(c, common, args[0], files, func(l *loaded) error {
 				if err := l.inputs.Assume(files.shapes); err != nil {
@@ -61,6 +68,8 @@ func planCommand(common *commonFlags) *cobra.Command {
 	files.registerInputs(flags)
 	files.registerReport(flags)
 	files.registerShapes(flags)
+	flags.StringVar(&quantize, "quantize", "", "plan for a language model whose safetensors are quantized to `TYPE` q8 or q4")
+	flags.Lookup("quantize").Annotations = map[string][]string{choicesKey: {"q8", "q4"}}
 	flags.StringVar(&buffers, "buffers", "", "in place of a model, place the id,lower,upper,size rows of a CSV `FILE`")
 	flags.Func("capacity", "the `SIZE` that the buffers must fit (default: the smallest that the search finds)", func(text string) (err error) {
 		capacity, err = parseSize(text)
@@ -68,6 +77,11 @@ func planCommand(common *commonFlags) *cobra.Command {
 	})
 	flags.StringVarP(&files.output, "output", "o", "", "save the buffers with their offsets to a CSV `FILE`")
 	return command
+}
+
+// describeRun reports whether any flag is set that only the run of an ONNX model has.
+func (f *fileFlags) describeRun() bool {
+	return f.inputs != nil || f.shapes != nil || f.only != nil || f.report != ""
 }
 
 // planModel prints the plan. If none fits the budget, it prints the smallest one and then fails.

@@ -1,8 +1,10 @@
 package generate
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
+	"slices"
 	"sort"
 	"sync/atomic"
 
@@ -105,7 +107,7 @@ func (p *planner) divide(ctx context.Context, capacity int64) (*budget, error) {
 		}
 		headNeed := head.Need + p.statesBytes(b.step)
 		b.weights, b.working = weightBytes(body, head), max(body.Need, headNeed)
-		b.plans = rt.Plans.ChargeFor(2 * int64(bits.Len(uint(b.step.rows))) * (body.Bytes() + head.Bytes()))
+		b.plans = rt.Plans.ChargeFor(int64(slices.Index(stepRows, b.step.rows)+1) * (body.Bytes() + head.Bytes()))
 		share := b.usable / (2 * workingShare)
 		if left := b.usable - b.weights; left > workingShare*p.pageBytes(1, 1) {
 			share = left / workingShare
@@ -201,12 +203,14 @@ func (p *planner) Plan(ctx context.Context, budgetBytes int64) (*Plan, error) {
 		return nil, err
 	}
 	r := &Plan{
-		Budget: b.capacity, MinBudget: p.fixedBytes() + smallest + p.pageBytes(1, 1), ContextLength: p.Config.Positions,
+		Budget: cmp.Or(budgetBytes, p.Program.Runtime().Config.Budget), MinBudget: p.fixedBytes() + smallest + p.pageBytes(1, 1), ContextLength: p.Config.Positions,
 		MaxTokens: p.tokensIn(b.usable-smallest, smallestStep.rows), ResidentTokens: p.tokensIn(b.residentRoom(), b.step.rows),
 		WeightBytes: b.weights, TableBytes: p.fixedBytes(), WorkingBytes: b.working, TokenBytes: p.pageBytes(1, 1) / pageTokens,
 	}
 	r.CacheTokens = max(b.residentRoom(), 0) / p.pageBytes(1, 1) * pageTokens
-	r.StreamedBytes, err = p.streamedBytes(ctx, b)
+	if r.MaxTokens > 0 {
+		r.StreamedBytes, err = p.streamedBytes(ctx, b)
+	}
 	return r, err
 }
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math/bits"
+	"slices"
 
 	"github.com/ebb/ebb/internal/arch"
 	"github.com/ebb/ebb/internal/compile/plan"
@@ -144,14 +144,16 @@ func bodyInputs(rows, wanted int) *stepInputs {
 // fewWanted is the most rows that a step usually needs logits for. The last layer skips the rest.
 const fewWanted = 16
 
-// Each number of rows needs a plan, so steps come only in the sizes 1, 2, 3, 4, 6, 8, 12, 16, 24 and so on.
+// stepRows are the sizes that steps come in, since each size needs a plan. An empty row costs as much as any other, so
+// the small sizes, which answers need, lie close together. A prompt can be divided to fill the large ones.
+var stepRows = []int{1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 48, 64, 96, 128, 192, 256, 384, limitRows}
 
 func roundRowsUp(rows int) int {
-	step := max(1<<bits.Len(uint(rows-1))/4, 1)
-	return (rows + step - 1) / step * step
+	at, _ := slices.BinarySearch(stepRows, rows)
+	return stepRows[at]
 }
 
 func roundRowsDown(rows int) int {
-	step := max(1<<bits.Len(uint(rows))/4, 1)
-	return rows / step * step
+	at, _ := slices.BinarySearch(stepRows, rows+1)
+	return stepRows[at-1]
 }

@@ -14,8 +14,8 @@ const (
 	// A sequence starts if there is room for all that are running to write this many more tokens, or to reach their
 	// limits. Most answers end long before their limit, so room for the worst case would mostly stay empty.
 	horizon = 256
-	// maxPadding is how many empty rows cost about as much as another step.
-	maxPadding = 8
+	// maxPadding is how many empty rows cost about as much as another step, while the weights are in memory.
+	maxPadding = 2
 )
 
 // A scheduler is what the worker has learned since it last had nothing to do.
@@ -211,20 +211,22 @@ func (e *Engine) giveWay() {
 // compose returns the chunks of the next step: a row for each sequence that is writing, and the rest for prompts.
 func (e *Engine) compose() (chunks []chunk) {
 	var readers []*Sequence
-	maxRows, rows := 0, 0
+	var b *budget
+	rows := 0
 	for _, s := range e.sequences {
 		if s.state != running {
 			continue
 		}
-		maxRows, rows = e.stepSize(s.budget).rows, rows+s.pending()
+		b, rows = s.budget, rows+s.pending()
 		if s.pending() == 1 {
 			chunks = append(chunks, chunk{Sequence: s, rows: 1})
 		} else {
 			readers = append(readers, s)
 		}
 	}
-	rows = min(rows, maxRows)
-	if fewer := roundRowsDown(rows); roundRowsUp(rows)-rows > maxPadding && fewer > len(chunks) {
+	rows = min(rows, e.stepSize(b).rows)
+	resident := e.cache.bytesInUse() <= b.residentRoom()
+	if fewer := roundRowsDown(rows); resident && roundRowsUp(rows)-rows > maxPadding && fewer > len(chunks) {
 		rows = fewer
 	}
 	// The oldest prompt and the shortest take turns, so that neither a long one nor many short ones hold up the rest.
