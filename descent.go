@@ -23,6 +23,12 @@ type Descent struct {
 	// AdamStep, counted from 1, makes the momenta a mean too, and corrects both means as Adam
 	// does. At 0 any momentum applies after dividing by the root of the squares, as in RMSProp.
 	AdamStep int
+
+	// Group, if it has several ranks, makes all of them take the step together, on the mean of their gradients.
+	// Momenta and Squares are then vectors as long as this rank's [Group.Shard] of each parameter.
+	// Weight is how much this rank's gradients count in the mean. At 0 they and its loss are ignored.
+	Group  *Group
+	Weight float64
 }
 
 func (d *Descent) core() *program.Descent {
@@ -30,6 +36,7 @@ func (d *Descent) core() *program.Descent {
 		Parameters: inner(d.Parameters), Momenta: inner(d.Momenta), Squares: inner(d.Squares),
 		Rate: d.Rate, Penalty: d.Penalty, Decay: d.Decay, ClipNorm: d.ClipNorm, ClipValue: d.ClipValue,
 		Momentum: d.Momentum, Smoothing: d.Smoothing, Epsilon: d.Epsilon, Nesterov: d.Nesterov, AdamStep: d.AdamStep,
+		Group: d.Group.core(), Weight: d.Weight,
 	}
 }
 

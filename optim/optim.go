@@ -68,6 +68,7 @@ type Config struct {
 type Optimizer struct {
 	config Config
 	scope  *ebb.Scope
+	group  *ebb.Group
 
 	mu                           sync.Mutex
 	parameters, momenta, squares []*ebb.Tensor
@@ -76,11 +77,13 @@ type Optimizer struct {
 }
 
 // New returns an optimizer, which must be closed. Its state is charged to the runtime's budget.
+//
+// If the runtime is one of several ranks, their optimizers take each step together, and each holds only its shard of the state.
 func New(rt *ebb.Runtime, parameters []*ebb.Tensor, config Config) (*Optimizer, error) {
 	if config.Method == nil {
 		config.Method = SGD{}
 	}
-	o := &Optimizer{config: config, parameters: slices.Clone(parameters)}
+	o := &Optimizer{config: config, group: rt.Group(), parameters: slices.Clone(parameters)}
 	d := o.descent()
 	for name, x := range map[string]float64{
 		"rate": config.Rate, "weight decay": config.WeightDecay, "norm limit": config.ClipNorm, "value limit": config.ClipValue, "epsilon": d.Epsilon,
@@ -94,11 +97,16 @@ func New(rt *ebb.Runtime, parameters []*ebb.Tensor, config Config) (*Optimizer, 
 	}
 	o.scope = rt.Scope(context.Background())
 	for _, p := range parameters {
+		shape := p.Shape()
+		if o.group.Size() > 1 {
+			first, end := o.group.Shard(shape)
+			shape = []int{end - first}
+		}
 		if d.Momentum > 0 {
-			o.momenta = append(o.momenta, ebb.Full[float32](o.scope, 0, p.Shape()...))
+			o.momenta = append(o.momenta, ebb.Full[float32](o.scope, 0, shape...))
 		}
 		if d.Smoothing > 0 {
-			o.squares = append(o.squares, ebb.Full[float32](o.scope, 0, p.Shape()...))
+			o.squares = append(o.squares, ebb.Full[float32](o.scope, 0, shape...))
 		}
 	}
 	if err := o.scope.Wait(); err != nil {
@@ -110,7 +118,7 @@ func New(rt *ebb.Runtime, parameters []*ebb.Tensor, config Config) (*Optimizer, 
 func (o *Optimizer) descent() *ebb.Descent {
 	c := &o.config
 	d := &ebb.Descent{
-		Parameters: o.parameters, Momenta: o.momenta, Squares: o.squares,
+		Parameters: o.parameters, Momenta: o.momenta, Squares: o.squares, Group: o.group,
 		Rate: c.Rate, Penalty: c.WeightDecay, ClipNorm: c.ClipNorm, ClipValue: c.ClipValue,
 	}
 	c.Method.configure(d, o.steps)
@@ -137,8 +145,25 @@ func (o *Optimizer) withDescent(steps int, use func(*ebb.Descent) error) error {
 
 // Step runs a program whose first result is the loss, and updates the parameters, all as one
 // plan that fits the budget. It returns the program's results. See [ebb.Descent.Step].
+//
+// On several ranks, the inputs are this rank's part of the batch, which counts by the length of the first
+// input's first axis and may be empty. The first result is then the mean loss of the whole batch.
 func (o *Optimizer) Step(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor) (results []*ebb.Tensor, err error) {
+	return o.StepWeighted(s, loss, examples(inputs), inputs...)
+}
+
+func examples(inputs []*ebb.Tensor) float64 {
+	if len(inputs) == 0 || len(inputs[0].Shape()) == 0 {
+		return 1
+	}
+	return float64(inputs[0].Shape()[0])
+}
+
+// StepWeighted is like Step, for a loss that is a mean over something other than examples, such as tokens.
+// The weight is how many of those this rank's part of the batch has. A process that works alone ignores it.
+func (o *Optimizer) StepWeighted(s *ebb.Scope, loss *ebb.Program, weight float64, inputs ...*ebb.Tensor) (results []*ebb.Tensor, err error) {
 	err = o.withDescent(1, func(d *ebb.Descent) (err error) {
+		d.Weight = weight
 		results, err = d.Step(s, loss, inputs...)
 		return err
 	})
@@ -148,6 +173,7 @@ func (o *Optimizer) Step(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor)
 // Plan returns the plan that Step would follow, without running it.
 func (o *Optimizer) Plan(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor) (plan *ebb.Plan, err error) {
 	err = o.withDescent(0, func(d *ebb.Descent) (err error) {
+		d.Weight = examples(inputs)
 		plan, err = d.Plan(s, loss, inputs...)
 		return err
 	})
@@ -155,8 +181,17 @@ func (o *Optimizer) Plan(s *ebb.Scope, loss *ebb.Program, inputs ...*ebb.Tensor)
 }
 
 // Apply updates the parameters from a gradient for each, as [ebb.Scope.Grad] returns them.
+// On several ranks, it takes the plain mean of their gradients.
 func (o *Optimizer) Apply(s *ebb.Scope, gradients ...*ebb.Tensor) error {
-	return o.withDescent(1, func(d *ebb.Descent) error { return d.Apply(s, gradients...) })
+	return o.ApplyWeighted(s, 1, gradients...)
+}
+
+// ApplyWeighted is like Apply, with the weight of this rank's gradients in the mean, as in [Optimizer.StepWeighted].
+func (o *Optimizer) ApplyWeighted(s *ebb.Scope, weight float64, gradients ...*ebb.Tensor) error {
+	return o.withDescent(1, func(d *ebb.Descent) error {
+		d.Weight = weight
+		return d.Apply(s, gradients...)
+	})
 }
 
 // PlanApply returns the plan that Apply would follow, without running it.
@@ -176,7 +211,7 @@ func (o *Optimizer) Steps() int {
 }
 
 // State returns the parameters with their momenta and mean squares, for a checkpoint. The momenta or the mean
-// squares are nil if the method has none.
+// squares are nil if the method has none. On several ranks they are vectors with this rank's [ebb.Group.Shard].
 func (o *Optimizer) State() (parameters, momenta, squares []*ebb.Tensor) {
 	return slices.Clone(o.parameters), slices.Clone(o.momenta), slices.Clone(o.squares)
 }

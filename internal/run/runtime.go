@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,6 +24,7 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run/engine"
 	"github.com/ebb/ebb/internal/run/exec"
+	"github.com/ebb/ebb/internal/sys/ranks"
 )
 
 const (
@@ -48,6 +48,8 @@ type Config struct {
 	Seed                    uint64
 	Synchronous, TrackLeaks bool
 	Precision               Precision
+	// Group is nil unless the runtime is one of several ranks.
+	Group *ranks.Group
 	// Operators are the user's own.
 	Operators []op.Custom
 	// Rehearsal, if set, makes the runtime one that only finds the least budget.
@@ -98,13 +100,13 @@ func New(config Config) (*Runtime, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Threads = cmp.Or(config.Threads, runtime.GOMAXPROCS(0))
+	config.Threads = cmp.Or(config.Threads, defaultThreads(config.Group))
 	d, err := openDevice(&config)
 	if err != nil {
 		return nil, err
 	}
 	if config.Budget == 0 {
-		config.Budget = d.Free()
+		config.Budget = defaultBudget(d, config.Group)
 	}
 	config.Slack = min(config.Slack, config.Budget/4)
 	limits := config.Config

@@ -38,7 +38,7 @@ func (s *Scope) RandomKey() *Tensor {
 	if t := s.state.tracer; t != nil {
 		return t.RandomKey()
 	}
-	return s.Key(s.state.rt.RandomState.Add(1))
+	return s.Key(s.state.rt.randomKey(s.state.rt.RandomState.Add(1)))
 }
 
 // Key returns a random key of a given value.

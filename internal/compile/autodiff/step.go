@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/ebb/ebb/internal/compile/collective"
 	"github.com/ebb/ebb/internal/compile/rewrite"
 	"github.com/ebb/ebb/internal/compile/target"
 	"github.com/ebb/ebb/internal/ir/graph"
@@ -21,6 +22,8 @@ type Step struct {
 	Given    bool
 	Method   op.Method
 	ClipNorm bool
+	// Ranks has a Trainer if several ranks take the step together. Each has state for only its shard of a parameter.
+	Ranks collective.Terms
 }
 
 // Training is a step's graph, before it is decided which values are kept for the backward pass.
@@ -39,34 +42,69 @@ func Train(d target.Target, g *graph.Graph, step *Step) (*Training, error) {
 			return nil, err
 		}
 	}
-	input := func(shape tensor.Shape) value {
-		v := g.Input("")
-		v.Type, v.Shape = tensor.Float32, shape
-		return v
+	u := &updater{Builder: b, graph: g, step: step}
+	u.numbers = u.input(tensor.Shape{op.Numbers})
+	add := u.addUpdates
+	if step.Ranks.Trainer != nil {
+		add = u.addCollectives
 	}
-	numbers, scale := input(tensor.Shape{op.Numbers}), value(nil)
-	err := b.Build(graph.Backward, &graph.Node{}, func() {
-		if step.ClipNorm {
-			scale = clipping(b, found, op.Slice(b, numbers, 0, op.ClipNorm, op.ClipNorm+1))
-		}
-	})
-	for i, at := range step.Parameters {
-		inputs := []value{op.UpdateParameter: g.Inputs[at], op.UpdateGradient: found[i], op.UpdateNumbers: numbers, op.UpdateScale: scale, op.UpdateRows: nil}
-		for range step.Method.States() {
-			inputs = append(inputs, input(g.Inputs[at].Shape))
-		}
-		if sparse := found[i].Producer; sparse != nil && sparse.Op == "ScatterRows" {
-			inputs[op.UpdateGradient], inputs[op.UpdateRows] = sparse.Inputs[0], sparse.Inputs[1]
-		}
-		named := &graph.Node{Origin: &graph.Origin{Op: "the update of", Name: cmp.Or(g.Inputs[at].Name, fmt.Sprint("parameter ", i))}}
-		err = cmp.Or(err, b.Build(graph.Optimize, named, func() { b.Add("Update", graph.Of("rule", step.Method), inputs...) }))
+	if err := add(found); err != nil {
+		return nil, err
 	}
-	err = cmp.Or(err, rewrite.Lower(d, g))
-	if err != nil {
+	if err := rewrite.Lower(d, g); err != nil {
 		return nil, err
 	}
 	copyAliases(g, step.Parameters)
 	return &Training{newCheckpointer(g, true)}, nil
+}
+
+// An updater adds what follows the gradients.
+type updater struct {
+	*rewrite.Builder
+	graph   *graph.Graph
+	step    *Step
+	numbers value
+}
+
+func (u *updater) input(shape tensor.Shape) value {
+	v := u.graph.Input("")
+	v.Type, v.Shape = tensor.Float32, shape
+	return v
+}
+
+// stateInputs adds the inputs for the optimizer's state of the next parameter.
+func (u *updater) stateInputs(shape tensor.Shape) (state []value) {
+	for range u.step.Method.States() {
+		state = append(state, u.input(shape))
+	}
+	return state
+}
+
+func (u *updater) normLimit() value { return op.Slice(u, u.numbers, 0, op.ClipNorm, op.ClipNorm+1) }
+
+func (u *updater) origin(parameter int) *graph.Origin {
+	return &graph.Origin{Op: "the update of", Name: cmp.Or(u.graph.Inputs[u.step.Parameters[parameter]].Name, fmt.Sprint("parameter ", parameter))}
+}
+
+func (u *updater) addUpdates(gradients []value) error {
+	g, step, scale := u.graph, u.step, value(nil)
+	if !step.Given {
+		addLossCheck(g)
+	}
+	err := u.Build(graph.Backward, &graph.Node{}, func() {
+		if step.ClipNorm {
+			scale = clipping(u.Builder, gradients, u.normLimit())
+		}
+	})
+	for i, at := range step.Parameters {
+		inputs := []value{op.UpdateParameter: g.Inputs[at], op.UpdateGradient: gradients[i], op.UpdateNumbers: u.numbers, op.UpdateScale: scale, op.UpdateRows: nil}
+		inputs = append(inputs, u.stateInputs(g.Inputs[at].Shape)...)
+		if sparse := gradients[i].Producer; sparse != nil && sparse.Op == "ScatterRows" {
+			inputs[op.UpdateGradient], inputs[op.UpdateRows] = sparse.Inputs[0], sparse.Inputs[1]
+		}
+		err = cmp.Or(err, u.Build(graph.Optimize, &graph.Node{Origin: u.origin(i)}, func() { u.Add("Update", graph.Of("rule", step.Method), inputs...) }))
+	}
+	return err
 }
 
 // copyAliases copies a gradient that is itself a parameter, which another update would change.
@@ -76,24 +114,36 @@ func copyAliases(g *graph.Graph, parameters []int) {
 		isParameter[at] = true
 	}
 	for _, n := range g.Nodes {
-		if n.Op != "Update" {
-			continue
-		}
-		gradient := n.Inputs[op.UpdateGradient]
-		root := gradient
-		for root.Producer != nil && isView(root.Producer) {
-			root = root.Producer.Inputs[0]
-		}
-		if root.Producer == nil && !root.Constant() && isParameter[root.ID] {
-			copied := g.Add("Map", graph.Of("then", []op.Func{op.Affine(1, 0)}), gradient)
-			copied.Type, copied.Shape, copied.Producer.Role, n.Inputs[op.UpdateGradient] = gradient.Type, gradient.Shape, graph.Backward, copied
+		gradients := gradientInputs(n)
+		for i, gradient := range gradients {
+			root := gradient
+			for root.Producer != nil && isView(root.Producer) {
+				root = root.Producer.Inputs[0]
+			}
+			if root.Producer == nil && !root.Constant() && isParameter[root.ID] {
+				copied := g.Add("Map", graph.Of("then", []op.Func{op.Affine(1, 0)}), gradient)
+				copied.Type, copied.Shape, copied.Producer.Role, gradients[i] = gradient.Type, gradient.Shape, graph.Backward, copied
+			}
 		}
 	}
 	slices.SortStableFunc(g.Nodes, func(a, b *graph.Node) int { return updates(a) - updates(b) })
 }
 
+// gradientInputs returns the part of a node's inputs that are gradients of parameters.
+func gradientInputs(n *graph.Node) []value {
+	switch n.Op {
+	case "Update":
+		return n.Inputs[op.UpdateGradient:][:1]
+	case op.SparseReduceStart:
+		return n.Inputs[:1]
+	case op.ReduceScatterStart:
+		return n.Inputs
+	}
+	return nil
+}
+
 func updates(n *graph.Node) int {
-	if n.Op == "Update" {
+	if isOrdered(n) {
 		return 1
 	}
 	return 0
@@ -104,16 +154,15 @@ func lossGradients(b *rewrite.Builder, g *graph.Graph, parameters []int) ([]valu
 	if loss.Known() && (loss.Type != tensor.Float32 || loss.Shape.Len() != 1) {
 		return nil, fmt.Errorf("the loss is %v%v, and should be one float32", loss.Type, loss.Shape)
 	}
-	found, err := gradientsOrZeros(b, g, parameters, []value{graph.Const("", tensor.Of[float32](loss.Shape, 1))})
-	if err != nil {
-		return nil, err
-	}
-	// The check comes after the whole forward pass, so that whatever can fail does so before any update.
-	check := &graph.Node{Op: "Finite", Inputs: []value{loss}, Role: graph.Optimize}
+	return gradientsOrZeros(b, g, parameters, []value{graph.Const("", tensor.Of[float32](loss.Shape, 1))})
+}
+
+// addLossCheck puts the check after the whole forward pass, so that whatever can fail does so before any update.
+func addLossCheck(g *graph.Graph) {
+	check := &graph.Node{Op: "Finite", Inputs: []value{g.Outputs[0]}, Role: graph.Optimize}
 	check.Produce(&graph.Value{Type: tensor.Bool, Shape: tensor.Shape{}})
 	at := slices.IndexFunc(append(g.Nodes, check), func(n *graph.Node) bool { return n.Role != graph.Forward })
 	g.Nodes = slices.Insert(g.Nodes, at, check)
-	return found, nil
 }
 
 // clipping returns the factor that brings the norm of all gradients together down to a limit.
@@ -126,38 +175,48 @@ func clipping(b *rewrite.Builder, gradients []value, limit value) value {
 }
 
 // hoistUpdates moves each update to just after its gradient is ready and the last reader of
-// its parameter has run, so that the gradient is freed at once.
+// its parameter has run, so that the gradient is freed at once. Collectives move likewise.
 func hoistUpdates(g *graph.Graph) {
 	root, lastUse, made := map[value]value{}, map[value]int{}, map[value]int{}
-	var rest []*graph.Node
-	after, check := map[int][]*graph.Node{}, -1
+	var rest, moved []*graph.Node
+	check, forwardEnd := 0, 0
 	for _, n := range g.Nodes {
-		if n.Op == "Update" {
+		if isOrdered(n) {
+			moved = append(moved, n)
 			continue
 		}
+		rest = append(rest, n)
 		for _, v := range n.Inputs {
-			lastUse[cmp.Or(root[v], v)] = len(rest) + 1
+			lastUse[cmp.Or(root[v], v)] = len(rest)
 		}
 		for _, v := range n.Outputs {
-			made[v] = len(rest) + 1
+			made[v] = len(rest)
 			if isView(n) || n.Op == "Gather" {
 				root[v] = cmp.Or(root[n.Inputs[0]], n.Inputs[0])
 			}
 		}
-		rest = append(rest, n)
 		if n.Op == "Finite" {
 			check = len(rest)
+		} else if n.Role == graph.Forward {
+			forwardEnd = len(rest)
 		}
 	}
-	for _, n := range g.Nodes {
-		if n.Op != "Update" {
-			continue
+	positions := make([]int, len(moved)) // how many of the rest run before each
+	for i, n := range moved {
+		positions[i] = check
+		for k, v := range n.Inputs {
+			positions[i] = max(positions[i], made[v])
+			if n.Op == op.AllGatherStart || n.Op == "Update" && k == op.UpdateParameter {
+				positions[i] = max(positions[i], lastUse[v])
+			}
 		}
-		at := max(check, lastUse[n.Inputs[op.UpdateParameter]], 0)
-		for _, v := range n.Inputs {
-			at = max(at, made[v])
-		}
-		after[at] = append(after[at], n)
+	}
+	if len(moved) > 0 && moved[0].Op == op.VoteStart {
+		keepInOrder(moved, positions, forwardEnd)
+	}
+	after := map[int][]*graph.Node{}
+	for i, n := range moved {
+		after[positions[i]] = append(after[positions[i]], n)
 	}
 	g.Nodes = after[0]
 	for i, n := range rest {

@@ -36,8 +36,8 @@ func (p *planner) planKernel(n *graph.Node) error {
 
 	s, refs := p.addStep(n.Op, n), make([]Ref, len(in)+len(n.Outputs))
 	s.Run, s.Flops, s.then, s.In, s.Out = b.Run, b.Flops, op.Then(n), refs[:len(in)], refs[len(in):]
-	s.Commits, s.OnHost = n.Op == "Update", b.OnHost
-	if s.Commits {
+	s.Commits, s.OnHost = n.Op == "Update" || n.Op == op.VoteStart, b.OnHost
+	if n.Op == "Update" {
 		p.nameGradient(n)
 	}
 	s.tiled, s.recomputed, s.bfloat16 = n.Attrs.Has(tile.Tiled), n.Attrs.Has(autodiff.Recomputed), n.Attrs.Has(op.BFloat16)

@@ -198,7 +198,7 @@ type Step struct {
 	Run     target.Kernel
 	In, Out []Ref
 	Flops   int64
-	// Commits means that the step changes its inputs, so that from here on the run must finish.
+	// Commits means that the step changes its inputs or promises other ranks that it will, so that from here on the run must finish.
 	Commits bool
 	// OnHost means that it runs on the CPU, for a device that has no kernel for it.
 	OnHost bool

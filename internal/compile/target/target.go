@@ -96,7 +96,8 @@ type Binding struct {
 	Flops int64
 	// ReadsFile means that Run reads a weight from the model's file.
 	ReadsFile bool
-	// OnHost means that the device has no kernel for it, so that Run uses the CPU.
+	// OnHost means that the device has no kernel for it, so that Run uses the CPU, on copies of the operands.
+	// That device sets it before it asks the CPU to bind the node.
 	OnHost bool
 }
 

@@ -28,10 +28,12 @@ type update struct {
 	op.Method
 	isa  *kernel.ISA
 	work scratchArea
+	// offset is where the part of the parameter that it changes starts. Its gradient and state cover only that part.
+	offset int
 }
 
 func bindUpdate(b *binder) {
-	size := b.In[op.UpdateParameter].Layout.Shape.Len()
+	offset, size := op.UpdatedRange(b.Node)
 	for i, in := range b.In {
 		if (i == op.UpdateParameter || i >= op.UpdateState) && !in.Layout.IsRowMajor() {
 			b.reject("a parameter must be row-major, not a view in another order")
@@ -39,9 +41,9 @@ func bindUpdate(b *binder) {
 	}
 	b.rowMajor(op.UpdateGradient, op.UpdateRows)
 	width := b.width(size)
-	u := &update{graph.Get(b.Node.Attrs, "rule", op.Method{}), b.isa, b.reserve(3*formulaTile, width)}
+	u := &update{graph.Get(b.Node.Attrs, "rule", op.Method{}), b.isa, b.reserve(3*formulaTile, width), offset}
 	if b.has(op.UpdateRows) {
-		u.bindSparse(b, width)
+		u.bindSparse(b, size, width)
 		return
 	}
 	b.ranges(ceilDiv(size, formulaTile), width, func(c *target.Call, first, end, slot int) {
@@ -53,9 +55,9 @@ func bindUpdate(b *binder) {
 
 // bindSparse applies a gradient that is given for some rows only, without ever building the dense
 // gradient. It skips the other rows, unless optimizer state or weight decay changes them too.
-func (u *update) bindSparse(b *binder, width int) {
+func (u *update) bindSparse(b *binder, size, width int) {
 	count, cols := b.In[op.UpdateGradient].Layout.Shape[0], b.In[op.UpdateGradient].Layout.Shape[1]
-	rows, indexType := b.In[op.UpdateParameter].Layout.Shape.Len()/cols, b.Node.Inputs[op.UpdateRows].Type
+	rows, indexType := size/cols, b.Node.Inputs[op.UpdateRows].Type
 	sorted := b.reserve(4*count, 1)
 	entries := func(c *target.Call) [][2]int64 { return tensor.As[[2]int64](sorted.bytes(c, 0))[:count] } // row and position
 	order := func(a, b [2]int64) int { return cmp.Or(cmp.Compare(a[0], b[0]), cmp.Compare(a[1], b[1])) }
@@ -93,7 +95,7 @@ func (u *update) bindSparse(b *binder, width int) {
 func (u *update) apply(c *target.Call, slot, at int, gradient []float32) {
 	isa, n, numbers := u.isa, len(gradient), floats(c.In[op.UpdateNumbers])
 	input := func(i int) kernel.Matrix { return kernel.Matrix{Data: floats(c.In[i])[at:]} }
-	p, g := input(op.UpdateParameter), kernel.Matrix{Data: u.work.floats(c, slot)}
+	p, g := input(op.UpdateParameter).From(0, u.offset), kernel.Matrix{Data: u.work.floats(c, slot)}
 	t := g.From(0, formulaTile)
 	affine := func(dst, x kernel.Matrix, alpha, beta float32) {
 		isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: alpha, Beta: beta}, dst, x, 1, n)

@@ -12,6 +12,7 @@ import (
 	"github.com/ebb/ebb/internal/device"
 	"github.com/ebb/ebb/internal/device/gpu/card"
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/ir/weight"
 	"github.com/ebb/ebb/internal/sys/host"
@@ -96,10 +97,12 @@ func (d *GPU) Bind(binding *target.Binding) error {
 		*binding = attempt
 		return nil
 	}
+	binding.OnHost = true
 	if err := d.cpu.Bind(binding); err != nil || binding.View {
+		binding.OnHost = false
 		return err
 	}
-	binding.Run, binding.Scratch, binding.OnHost = d.onHost(binding.Run, binding.Scratch, binding.Node.Op == "Update"), 0, true
+	binding.Run, binding.Scratch = d.onHost(binding.Run, binding.Scratch, op.ChangesInputs(binding.Node)), 0
 	return nil
 }
 

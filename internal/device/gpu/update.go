@@ -43,7 +43,8 @@ func bindUpdate(b *binder) bool {
 		}
 	}
 	method, gradient := graph.Get(b.Node.Attrs, "rule", op.Method{}), b.dense(op.UpdateGradient)
-	size, cols := b.In[op.UpdateParameter].Layout.Shape.Len(), 1
+	offset, size := op.UpdatedRange(b.Node)
+	cols := 1
 	var first, next, momentum, square ref
 	if b.has(op.UpdateRows) {
 		cols = gradient.Shape[1]
@@ -55,7 +56,7 @@ func bindUpdate(b *binder) bool {
 	if method.MeanSquare {
 		square = b.in(len(b.In) - 1)
 	}
-	operands := []ref{b.in(op.UpdateParameter), gradient.ref, first, next, b.in(op.UpdateNumbers), b.in(op.UpdateScale), momentum, square}
+	operands := []ref{b.in(op.UpdateParameter).plus(offset), gradient.ref, first, next, b.in(op.UpdateNumbers), b.in(op.UpdateScale), momentum, square}
 	b.launch(kernelOf("update"), size, operands, size, cols, method.Nesterov, method.Late)
 	return true
 }

@@ -40,6 +40,11 @@ func (t *Terms) appendKey(key []byte) []byte {
 	key = binary.AppendUvarint(appendList(key, t.Gradients), uint64(t.Results))
 	if s := t.Step; s != nil {
 		key = appendFlags(appendList(key, s.Parameters), s.Given, s.ClipNorm, s.Method.Momentum, s.Method.Nesterov, s.Method.MeanSquare, s.Method.Late)
+		if r := s.Ranks; r.Trainer != nil {
+			key = appendFlags(binary.AppendUvarint(binary.AppendUvarint(key, r.Trainer.ID), uint64(r.SparseRows)), r.Plain, r.LateRelease)
+		} else {
+			key = append(key, 0)
+		}
 	}
 	return key
 }

@@ -55,6 +55,9 @@ func (j *Job) execute(p *Prepared, inputs, outputs []Value, outermost bool) erro
 	}
 	f := j.newFrame(p.Slots)
 	defer j.leave(f, inputs)
+	if step := j.run.terms.Step; outermost && step != nil && step.Ranks.Trainer != nil {
+		defer step.Ranks.Trainer.Abandon()
+	}
 	if err := j.enter(f, p, inputs); err != nil {
 		return err
 	}

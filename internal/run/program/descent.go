@@ -8,10 +8,12 @@ import (
 	"slices"
 
 	"github.com/ebb/ebb/internal/compile/autodiff"
+	"github.com/ebb/ebb/internal/compile/collective"
 	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run"
+	"github.com/ebb/ebb/internal/sys/ranks"
 )
 
 // Descent is one step of gradient descent. The fields are those of package ebb's Descent.
@@ -22,11 +24,14 @@ type Descent struct {
 	Momentum, Smoothing, Epsilon              float64
 	Nesterov                                  bool
 	AdamStep                                  int
+
+	Group  *ranks.Group
+	Weight float64
 }
 
 // Step runs a program whose first result is a loss, updates the parameters, and returns the results.
 func (d *Descent) Step(s *run.Scope, loss *Program, inputs []*run.Tensor) ([]*run.Tensor, error) {
-	results, _, err := d.invoke(s, loss, inputs, fromLoss)
+	results, _, err := d.take(s, loss, inputs, fromLoss)
 	return results, err
 }
 
@@ -44,7 +49,7 @@ func (d *Descent) PlanApply(s *run.Scope, gradients []*run.Tensor) (*report.Repo
 }
 
 func (d *Descent) plan(s *run.Scope, p *Program, inputs []*run.Tensor, mode stepMode) (*report.Report, error) {
-	_, v, err := d.invoke(s, p, inputs, mode|planOnly)
+	_, v, err := d.take(s, p, inputs, mode|planOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -76,9 +81,9 @@ func gradientPasser(rt *run.Runtime) *Program {
 func (d *Descent) Apply(s *run.Scope, gradients []*run.Tensor) error {
 	if err := d.checkGradients(gradients); err != nil {
 		run.Unmove(gradients...)
-		return err
+		return collective.Refuse(d.Group, err)
 	}
-	_, _, err := d.invoke(s, gradientPasser(s.Runtime()), slices.Concat(gradients, d.Parameters), fromGradients)
+	_, _, err := d.take(s, gradientPasser(s.Runtime()), slices.Concat(gradients, d.Parameters), fromGradients)
 	return err
 }
 
@@ -102,6 +107,13 @@ const (
 	fromGradients
 	planOnly // a bit that is added to either
 )
+
+func (d *Descent) take(s *run.Scope, p *Program, inputs []*run.Tensor, mode stepMode) ([]*run.Tensor, *run.Invocation, error) {
+	if d.Group.Size() > 1 {
+		return d.together(s, p, inputs, mode)
+	}
+	return d.invoke(s, p, inputs, mode)
+}
 
 // invoke runs a step as one plan. Its inputs are the program's, then the settings, and then the optimizer's state.
 func (d *Descent) invoke(s *run.Scope, p *Program, inputs []*run.Tensor, mode stepMode) ([]*run.Tensor, *run.Invocation, error) {
@@ -127,23 +139,31 @@ func (d *Descent) invoke(s *run.Scope, p *Program, inputs []*run.Tensor, mode st
 	settings := s.Borrow("Borrow", tensor.Float32, []int{op.Numbers}, tensor.Raw(d.numbers()))
 	defer release([]*run.Tensor{key, settings})
 
-	v := b.invocation(inputs, key)
-	v.Name, v.PlanOnly, v.Inputs = "", mode&planOnly != 0, slices.Concat(v.Inputs, []*run.Tensor{settings}, state)
-	parameters, err := locate(s.Runtime(), d.Parameters, v.Inputs)
+	operands := slices.Concat(b.invocation(inputs, key).Inputs, []*run.Tensor{settings}, state)
+	parameters, err := locate(s.Runtime(), d.Parameters, operands)
 	if err != nil {
 		return nil, nil, run.Seen(err)
 	}
-	v.Terms.Step = &autodiff.Step{
-		Parameters: parameters, Given: mode&fromGradients != 0, ClipNorm: d.ClipNorm > 0,
-		Method: op.Method{Momentum: d.Momenta != nil, MeanSquare: d.Squares != nil, Nesterov: d.Nesterov, Late: d.AdamStep == 0},
+	newInvocation := func() *run.Invocation {
+		v := b.invocation(inputs, key)
+		v.Name, v.PlanOnly, v.Inputs = "", mode&planOnly != 0, operands
+		v.Terms.Step = &autodiff.Step{
+			Parameters: parameters, Given: mode&fromGradients != 0, ClipNorm: d.ClipNorm > 0,
+			Method: op.Method{Momentum: d.Momenta != nil, MeanSquare: d.Squares != nil, Nesterov: d.Nesterov, Late: d.AdamStep == 0},
+		}
+		if mode&fromGradients != 0 {
+			v.Results = 0 // the gradients are used up, and are no outputs of the step
+		}
+		v.Updated = slices.Clone(parameters)
+		for i := range state {
+			v.Updated = append(v.Updated, len(v.Inputs)-1-i)
+		}
+		return v
 	}
-	if mode&fromGradients != 0 {
-		v.Results = 0 // the gradients are used up, and are no outputs of the step
+	if d.Group.Size() > 1 {
+		return d.runTogether(s, newInvocation)
 	}
-	v.Updated = slices.Clone(parameters)
-	for i := range state {
-		v.Updated = append(v.Updated, len(v.Inputs)-1-i)
-	}
+	v := newInvocation()
 	results, err := s.Invoke(v)
 	return results, v, run.Seen(err)
 }
@@ -176,7 +196,7 @@ func (d *Descent) state() (state []*run.Tensor, err error) {
 			return nil, cmp.Or(p.Err(), fmt.Errorf("parameter %d is %v, and should be float32", i, p))
 		}
 		for _, all := range [][]*run.Tensor{d.Momenta, d.Squares} {
-			if all != nil && (len(all) != len(d.Parameters) || all[i].String() != p.String()) {
+			if all != nil && (len(all) != len(d.Parameters) || all[i].DType() != tensor.Float32 || !slices.Equal(all[i].Shape(), d.stateShape(p))) {
 				return nil, fmt.Errorf("parameter %d has no state like it", i)
 			} else if all != nil {
 				state = append(state, all[i])

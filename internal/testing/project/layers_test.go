@@ -22,7 +22,7 @@ var layers = []string{
 	"text",
 	"tokenizer hub",
 	"checkpoint",
-	"nn optim data cuda",
+	"nn optim data cuda mpi",
 	".",
 	"internal/arch",
 	"internal/format",
@@ -95,7 +95,7 @@ func importProblem(from, to string) string {
 }
 
 func TestImportsPointDown(t *testing.T) {
-	for _, p := range list(t, "-tags=cuda", module+"/...") {
+	for _, p := range list(t, "-tags=cuda,mpi", module+"/...") {
 		from := folderOf(p.ImportPath)
 		if _, line := stageOf(from); line < 0 && !within(from, forTests) && !within(from, forGenerators) {
 			t.Errorf("%s is in no stage", from)
