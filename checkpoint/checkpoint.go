@@ -23,7 +23,6 @@ import (
 	"github.com/ebb/ebb/internal/format/safetensors"
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run"
-	"github.com/ebb/ebb/internal/sys/atomicfile"
 	"github.com/ebb/ebb/optim"
 )
 
@@ -67,10 +66,10 @@ func (t Training) batches() Batches {
 	return t.Batches
 }
 
-func (t Training) tensors() (map[string]*ebb.Tensor, error) {
-	all, names := map[string]*ebb.Tensor{}, map[*ebb.Tensor]string{}
+func (t Training) tensors() (map[string]stored, error) {
+	all, names := map[string]stored{}, map[*ebb.Tensor]string{}
 	for name, w := range t.Weights {
-		all[name], names[w] = w, max(names[w], name)
+		all[name], names[w] = stored{w, w.Shape(), nil}, max(names[w], name)
 		if strings.HasPrefix(name, statePrefix) {
 			return nil, fmt.Errorf("a weight cannot be called %q", name)
 		}
@@ -84,14 +83,21 @@ func (t Training) tensors() (map[string]*ebb.Tensor, error) {
 			if names[parameters[i]] == "" {
 				return nil, fmt.Errorf("the optimizer's parameter %d is not among the weights", i)
 			}
-			all[statePrefix+kind+names[parameters[i]]] = s
+			all[statePrefix+kind+names[parameters[i]]] = stored{s, parameters[i].Shape(), t.group()}
 		}
 	}
 	return all, nil
 }
 
 // Save writes a checkpoint. The file is replaced whole or not at all, even if the process is killed.
+//
+// If the optimizer is one of several ranks', all of them must call Save, and rank 0 writes the file.
+// Any number of ranks can load it, each by itself.
 func (t Training) Save(file string) error {
+	return t.group().Agree("finishing a checkpoint", t.save(file))
+}
+
+func (t Training) save(file string) error {
 	tensors, err := t.tensors()
 	header := safetensors.Header{Tensors: map[string]safetensors.Entry{}, Metadata: map[string]string{versionKey: version}}
 	if t.Optimizer != nil {
@@ -110,18 +116,15 @@ func (t Training) Save(file string) error {
 	}
 	names := slices.Sorted(maps.Keys(tensors))
 	for _, name := range names {
-		err = cmp.Or(err, tensors[name].Err(), header.Add(name, tensors[name].DType(), tensors[name].Shape()))
+		err = cmp.Or(err, tensors[name].Err(), header.Add(name, tensors[name].DType(), tensors[name].shape))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
-	return atomicfile.Write(file, func(w io.Writer) error {
+	return t.writeOnRankZero(file, func(w io.Writer) error {
 		err := header.Write(w)
 		for i := 0; i < len(names) && err == nil; i++ {
-			err = tensors[names[i]].ViewBytes(func(data []byte) error {
-				_, err := w.Write(data)
-				return err
-			})
+			err = tensors[names[i]].write(w)
 		}
 		return err
 	})
@@ -146,10 +149,7 @@ func (t Training) load(f *os.File, header *safetensors.Header) error {
 		return err
 	}
 	for name, x := range tensors {
-		if err := x.Overwrite(func(data []byte) error {
-			_, err := io.ReadFull(io.NewSectionReader(f, header.Start+header.Tensors[name].Offsets[0], int64(len(data))), data)
-			return err
-		}); err != nil {
+		if err := x.read(f, header.Start+header.Tensors[name].Offsets[0]); err != nil {
 			return fmt.Errorf("tensor %q: %w", name, err)
 		}
 	}
@@ -198,20 +198,20 @@ func (t Training) counts(metadata map[string]string) (counts map[string]uint64, 
 	return counts, nil
 }
 
-func (t Training) match(header *safetensors.Header, tensors map[string]*ebb.Tensor) error {
+func (t Training) match(header *safetensors.Header, tensors map[string]stored) error {
 	for _, name := range slices.Sorted(maps.Keys(tensors)) {
 		x := tensors[name]
 		switch e, found := header.Tensors[name]; {
 		case !found:
 			return fmt.Errorf("it has no tensor %q, so it is for another model, optimizer or choice of frozen weights", name)
-		case e.Type != safetensors.TypeName(x.DType()) || !slices.Equal(e.Shape, x.Shape()):
-			return errors.Join(fmt.Errorf("its tensor %q is %q%v, and should be %v", name, e.Type, e.Shape, x), x.Err())
+		case e.Type != safetensors.TypeName(x.DType()) || !slices.Equal(e.Shape, x.shape):
+			return errors.Join(fmt.Errorf("its tensor %q is %q%v, and should be %v%v", name, e.Type, e.Shape, x.DType(), tensor.Shape(x.shape)), x.Err())
 		case e.Offsets[1]-e.Offsets[0] != int64(tensor.Bytes(x.DType(), tensor.Shape(e.Shape).Len())):
 			return fmt.Errorf("its entry %q is damaged", name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(header.Tensors)) {
-		if tensors[name] == nil && (t.Optimizer != nil || !strings.HasPrefix(name, statePrefix)) {
+		if tensors[name].Tensor == nil && (t.Optimizer != nil || !strings.HasPrefix(name, statePrefix)) {
 			return fmt.Errorf("it also has a tensor %q, so it is for another model, optimizer or choice of frozen weights", name)
 		}
 	}

@@ -216,6 +216,9 @@ func (o *Optimizer) State() (parameters, momenta, squares []*ebb.Tensor) {
 	return slices.Clone(o.parameters), slices.Clone(o.momenta), slices.Clone(o.squares)
 }
 
+// Group returns the ranks that take each step together, or nil.
+func (o *Optimizer) Group() *ebb.Group { return o.group }
+
 // SetSteps restores what Steps returned.
 func (o *Optimizer) SetSteps(steps int) {
 	o.mu.Lock()

@@ -27,6 +27,7 @@ type commonFlags struct {
 	json      bool
 	device    []ebb.Option
 	precision ebb.Precision
+	group     *ebb.Group
 }
 
 func (c *commonFlags) register(flags *pflag.FlagSet) {
@@ -73,7 +74,7 @@ func (c *commonFlags) setPrecision(text string) error {
 }
 
 func (c *commonFlags) runtime(more ...ebb.Option) (*ebb.Runtime, error) {
-	common := []ebb.Option{ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait), ebb.WithPrecision(c.precision)}
+	common := []ebb.Option{ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait), ebb.WithPrecision(c.precision), ebb.WithGroup(c.group)}
 	return ebb.New(slices.Concat(more, c.device, common)...)
 }
 

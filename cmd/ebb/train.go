@@ -15,18 +15,20 @@ import (
 	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/cmd/ebb/internal/training"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
+	"github.com/ebb/ebb/internal/sys/ranks"
 	"github.com/ebb/ebb/optim"
 )
 
 type trainFlags struct {
 	fileFlags
 	training.Job
-	onnx      training.ONNX
-	data      traindata.Flags
-	text      trainTextFlags
-	noShuffle bool
-	momentum  float64
-	method    func(momentum float64) optim.Method
+	onnx        training.ONNX
+	data        traindata.Flags
+	text        trainTextFlags
+	noShuffle   bool
+	momentum    float64
+	rankTimeout time.Duration
+	method      func(momentum float64) optim.Method
 }
 
 // choose registers a flag whose value is one of some names.
@@ -78,6 +80,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&t.Log, "log", "", "write the losses to a CSV `FILE`, and their plot to an SVG file beside it")
 	flags.StringVar(&t.Checkpoint, "checkpoint", "", "resume from a safetensors `FILE` if it exists, and save to it now and then, on Ctrl-C and at the end")
 	flags.DurationVar(&t.Interval, "checkpoint-every", 5*time.Minute, "how often to save the checkpoint")
+	flags.DurationVar(&t.rankTimeout, "rank-timeout", ranks.DefaultTimeout, "under mpirun, end the job if a process is silent for this long, or keeps the others waiting for 20 times as long")
 	t.registerReport(flags)
 }
 
@@ -88,6 +91,8 @@ func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
 		return fmt.Errorf("--batch, --steps and --epochs should be from 1 to %d", maxCount)
 	case t.Accumulate < 1 || t.Warmup < 0 || max(t.Accumulate, t.Warmup) > maxCount:
 		return fmt.Errorf("--accumulate should be from 1, and --warmup from 0, to %d", maxCount)
+	case t.rankTimeout < time.Second:
+		return errors.New("--rank-timeout should be at least 1s")
 	case t.Steps == 0 && t.Epochs == 0:
 		t.Epochs = 1
 	}
@@ -126,10 +131,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
 		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
-			return withRanks(c, common, func(group training.Group) error {
-				t.Group = group
-				return t.run(c, common, args[0])
-			})
+			return t.withRanks(c, common, func() error { return t.run(c, common, args[0]) })
 		}),
 	}
 	t.register(command.Flags())

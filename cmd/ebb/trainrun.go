@@ -27,6 +27,8 @@ type trainResult struct {
 	Peak       int64            `json:"peak_bytes"`
 	Resident   int64            `json:"peak_resident_bytes,omitempty"`
 	Recomputed int              `json:"recomputed_operators"`
+	StateBytes int64            `json:"optimizer_state_bytes"`
+	ranksResult
 }
 
 func (t *trainFlags) print(w io.Writer, r *trainResult) {
@@ -77,6 +79,7 @@ func (t *trainFlags) run(c *cobra.Command, common *commonFlags, model string) (e
 	}
 	r.Summary, r.Trained, r.Frozen, r.MinBudget, r.Best = result.Summary, result.Trained, result.Frozen, result.LeastBudget, result.Best
 	r.Ranks, r.Median, r.Peak, r.Resident = t.Group.Size(), milliseconds(times.Median()), result.Peak, host.PeakResident()
+	r.StateBytes, r.ranksResult = result.StateBytes, t.ranksResult()
 	return errors.Join(err, common.report(c, r, func(w io.Writer) { t.print(w, r) }))
 }
 

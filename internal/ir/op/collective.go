@@ -36,7 +36,9 @@ type Collective struct {
 }
 
 // CollectiveOf returns what a node does, or nil if it is no collective.
-func CollectiveOf(n *graph.Node) *Collective { return graph.Get[*Collective](n.Attrs, "collective", nil) }
+func CollectiveOf(n *graph.Node) *Collective {
+	return graph.Get[*Collective](n.Attrs, "collective", nil)
+}
 
 // ChangesInputs reports whether a node writes to the parameters that it reads.
 func ChangesInputs(n *graph.Node) bool { return n.Op == "Update" || n.Op == AllGatherStart }

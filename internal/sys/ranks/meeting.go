@@ -1,6 +1,7 @@
 package ranks
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,10 +27,17 @@ const (
 type Failure struct {
 	error
 	// Own means that it began on this rank.
-	Own bool
+	Own   bool
+	final bool // some rank is leaving
 }
 
 func (f *Failure) Unwrap() error { return f.error }
+
+// Final reports whether an error means that the ranks can do nothing more together.
+func Final(err error) bool {
+	failure, told := errors.AsType[*Failure](err)
+	return told && failure.final || errors.Is(err, ErrBroken)
+}
 
 // Shared marks an error that all ranks have derived from the same payloads, so that none tells the others again.
 func Shared(err error) error { return &Failure{error: err} }
@@ -81,6 +89,8 @@ type note struct {
 	payload []byte
 }
 
+func (n note) leaves() bool { return n.topic == leaveTopic }
+
 func (m *Meeting) notes() ([]note, error) {
 	if err := m.exchange.Wait(); err != nil {
 		return nil, err
@@ -106,20 +116,23 @@ func (m *Meeting) Wait() ([][]byte, error) {
 		return nil, errors.Join(m.failure, err)
 	case err != nil:
 		return nil, err
-	case m.failure != nil:
-		return nil, &Failure{m.failure, true}
 	}
-	if err := m.firstFailure(notes); err != nil {
-		return nil, err
+	if err := cmp.Or(m.failure, m.firstFailure(notes), outOfStep(notes)); err != nil {
+		return nil, &Failure{err, m.failure != nil, slices.ContainsFunc(notes, note.leaves)}
 	}
 	payloads := make([][]byte, len(notes))
 	for rank, n := range notes {
-		if n.topic != notes[0].topic {
-			return nil, &Failure{error: fmt.Errorf("the ranks are out of step: rank 0 is %s, and rank %d is %s", notes[0].topic, rank, n.topic)}
-		}
 		payloads[rank] = n.payload
 	}
 	return payloads, nil
+}
+
+func outOfStep(notes []note) error {
+	rank := slices.IndexFunc(notes, func(n note) bool { return n.topic != notes[0].topic })
+	if rank < 0 {
+		return nil
+	}
+	return fmt.Errorf("the ranks are out of step: rank 0 is %s, and rank %d is %s", notes[0].topic, rank, notes[rank].topic)
 }
 
 func (m *Meeting) firstFailure(notes []note) error {
@@ -131,14 +144,14 @@ func (m *Meeting) firstFailure(notes []note) error {
 		if kind := n.status - firstKind; kind >= 0 && kind < len(m.kinds) {
 			remote.kind = m.kinds[kind]
 		}
-		return &Failure{error: remote}
+		return remote
 	}
 	return nil
 }
 
-// Known reports whether there is no point in telling the other ranks of an error, because they
+// known reports whether there is no point in telling the other ranks of an error, because they
 // have been told or cannot be reached.
-func Known(err error) bool {
+func known(err error) bool {
 	_, told := errors.AsType[*Failure](err)
 	return told || errors.Is(err, ErrBroken)
 }
@@ -146,7 +159,7 @@ func Known(err error) bool {
 // Agree returns an error on all ranks if any has one. An error from an earlier meeting is returned as it is,
 // so a function whose ranks meet several times can end with one call of Agree, wherever it failed.
 func (g *Group) Agree(topic string, err error, kinds ...error) error {
-	if g.Size() == 1 || Known(err) {
+	if g.Size() == 1 || known(err) {
 		return err
 	}
 	_, err = g.StartMeeting(topic, nil, err, kinds...).Wait()
@@ -173,7 +186,7 @@ func (g *Group) Leave(cause error) error {
 			return cause
 		case err != nil:
 			return errors.Join(cause, err)
-		case slices.ContainsFunc(notes, func(n note) bool { return n.topic != leaveTopic }):
+		case slices.ContainsFunc(notes, func(n note) bool { return !n.leaves() }):
 			continue
 		case cause == nil:
 			cause = m.firstFailure(notes)

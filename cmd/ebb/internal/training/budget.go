@@ -81,23 +81,34 @@ func (t *training) planValidation() error {
 	return nil
 }
 
-// kindsOf returns the batches to plan for: the largest, and from a loader also the short one that ends an epoch.
-// That one is traced again, which is charged if the graph is large, and a model with a fixed batch size refuses it.
+// kindsOf returns the batches to plan for: the largest, and from a loader also this process's part of a full
+// batch and of the short one that ends an epoch. Each size is traced again, which is charged if the graph is large, and a
+// model with a fixed batch size refuses it.
 func (t *training) kindsOf(b Batches, readToEnd bool) ([][]*ebb.Tensor, error) {
 	largest, err := b.Largest()
 	loader, isLoader := b.(loaderBatches)
-	if err != nil || !isLoader || !readToEnd {
-		return [][]*ebb.Tensor{largest}, err
+	kinds := [][]*ebb.Tensor{largest}
+	if err != nil || !isLoader {
+		return kinds, err
 	}
-	rows := divideUp(loader.set.Info().Examples%t.Batch, t.Group.Size())
-	if rows == 0 || rows == largest[0].Shape()[0] {
-		return [][]*ebb.Tensor{largest}, nil
+	examples := loader.set.Info().Examples
+	sizes := []int{min(t.Batch, examples)}
+	if readToEnd && examples%t.Batch > 0 {
+		sizes = append(sizes, examples%t.Batch)
 	}
-	short := make([]*ebb.Tensor, len(largest))
-	for i, x := range largest {
-		short[i] = t.scope.Slice(x, 0, 0, rows)
+	for _, size := range sizes {
+		rank, ranks := t.Group.Rank(), t.Group.Size()
+		rows := max(size*(rank+1)/ranks-size*rank/ranks, 1) // a rank with no example runs a blank one
+		if rows == largest[0].Shape()[0] {
+			continue
+		}
+		short := make([]*ebb.Tensor, len(largest))
+		for i, x := range largest {
+			short[i] = t.scope.Slice(x, 0, 0, rows)
+		}
+		kinds = append(kinds, short)
 	}
-	return [][]*ebb.Tensor{largest, short}, nil
+	return kinds, nil
 }
 
 // planStep returns the plan of the forward and backward passes on a batch.

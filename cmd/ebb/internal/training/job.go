@@ -18,7 +18,7 @@ type Job struct {
 	// NewRuntime makes a runtime with the user's budget, threads and device.
 	NewRuntime func(more ...ebb.Option) (*ebb.Runtime, error)
 	// Group is nil if the job has one process.
-	Group     Group
+	Group     *ebb.Group
 	Optimizer optim.Config
 	// Schedule, if set, returns the optimizer's schedule, given the number of steps that follow the Warmup steps.
 	Schedule func(steps int) optim.Schedule
@@ -59,14 +59,13 @@ type Result struct {
 	Best *Score
 	// Peak is the most of the budget that was in use.
 	Peak int64
+	// StateBytes is the size of the optimizer's state in this process.
+	StateBytes int64
 }
 
 // Run trains the model and saves it. Whatever can be known to fail does so before the first step.
 // If a dry run fails only because the budget is too small, there is a result beside the error.
 func (j *Job) Run(ctx context.Context) (result *Result, err error) {
-	if j.Group == nil {
-		j.Group = alone{}
-	}
 	j.Warn = once(j.Warn)
 	from, err := j.findCheckpoint()
 	if from != nil {
@@ -81,6 +80,7 @@ func (j *Job) Run(ctx context.Context) (result *Result, err error) {
 	}
 	err = j.withTraining(ctx, from, nil, func(t *training) error {
 		defer func() { result.Best, result.Peak = t.best, t.rt.Stats().Peak }()
+		result.StateBytes = t.stateBytes()
 		return t.run(ctx, result.LeastBudget)
 	})
 	return result, err
@@ -106,36 +106,6 @@ func (j *Job) checkFiles(model *Model) error {
 		return model.CheckOutput(j.Output)
 	}
 	return atomicfile.Check(j.Output)
-}
-
-// vote returns, for each question, whether any process says yes.
-func (j *Job) vote(answers ...bool) ([]bool, error) {
-	counts := make([]float64, len(answers))
-	for i, yes := range answers {
-		if yes {
-			counts[i] = 1
-		}
-	}
-	err := j.Group.Sum(counts)
-	for i, count := range counts {
-		answers[i] = count > 0
-	}
-	return answers, err
-}
-
-// errElsewhere stands for the error of another process.
-var errElsewhere = errors.New("another process has failed")
-
-// agree returns an error on every process if any has one, so that all of them take the same way.
-func (j *Job) agree(err error) error {
-	failed, voteErr := j.vote(err != nil)
-	switch {
-	case err != nil:
-		return err
-	case voteErr == nil && failed[0]:
-		return errElsewhere
-	}
-	return voteErr
 }
 
 // once returns a function that passes on each message only the first time.

@@ -2,56 +2,47 @@ package training
 
 import (
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/optim"
+	"github.com/ebb/ebb/internal/sys/ranks"
 )
 
-// Group is the processes that run a job together. Every process calls its methods in the same order.
-type Group interface {
-	// Rank is this process's number, from 0 to below Size. Only rank 0 prints and writes.
-	Rank() int
-	Size() int
-	// Sum replaces each value by its sum over the processes.
-	Sum(values []float64) error
-	// Match fails on every process unless all have the same settings.
-	Match(settings map[string]string) error
+// This file is how the processes of a job decide things together. All call these methods in the same order,
+// except that one which has failed calls agree in place of whatever the others call next, which then fails.
+
+// vote returns, for each question, whether any process says yes.
+func (j *Job) vote(answers ...bool) ([]bool, error) {
+	counts := make([]float64, len(answers))
+	for i, yes := range answers {
+		if yes {
+			counts[i] = 1
+		}
+	}
+	err := j.Group.Sum(counts)
+	for i, count := range counts {
+		answers[i] = count > 0
+	}
+	return answers, err
 }
 
-// alone is the group of a job that has one process.
-type alone struct{}
-
-func (alone) Rank() int                     { return 0 }
-func (alone) Size() int                     { return 1 }
-func (alone) Sum([]float64) error           { return nil }
-func (alone) Match(map[string]string) error { return nil }
-
-// newOptimizer returns the optimizer of this process.
-func (j *Job) newOptimizer(rt *ebb.Runtime, parameters []*ebb.Tensor, config optim.Config) (*optim.Optimizer, error) {
-	return optim.New(rt, parameters, config)
+// agree returns an error on every process if any has one, so that all of them take the same way.
+func (j *Job) agree(err error) error {
+	return (*ranks.Group)(j.Group).Agree("checking for errors", err, ebb.ErrNotFinite)
 }
 
-// descend takes a step on one batch, and returns the mean loss. It takes none if the batch has no weight,
+// endsJob reports whether an error means that some process has gone. Nothing can be saved then, since each
+// holds a part of the optimizer's state.
+func endsJob(err error) bool { return ranks.Final(err) }
+
+// descend takes a step on one batch, and returns the mean loss. It takes none if the whole batch has no weight,
 // and then reports false.
 func (t *training) descend(batch Batch) (loss float64, stepped bool, err error) {
-	if batch.Weight == 0 {
-		return 0, false, nil
+	weighs, err := t.vote(batch.Weight > 0)
+	if err != nil || !weighs[0] {
+		return 0, false, err
 	}
-	results, err := t.optimizer.Step(t.scope, t.loss, batch.Tensors...)
+	results, err := t.optimizer.StepWeighted(t.scope, t.loss, batch.Weight, batch.Tensors...)
 	if err != nil {
 		return 0, false, err
 	}
-	loss, err = number(results[0])
+	loss, err = number(results...)
 	return loss, true, err
-}
-
-// applyAccumulated takes a step on mean gradients, given the weight of the batches that this process took them from.
-func (t *training) applyAccumulated(gradients []*ebb.Tensor, _ float64) error {
-	return t.optimizer.Apply(t.scope, gradients...)
-}
-
-// saveCheckpoint is called on every process.
-func (t *training) saveCheckpoint() error {
-	if t.Group.Rank() != 0 {
-		return nil
-	}
-	return t.state().Save(t.Checkpoint)
 }

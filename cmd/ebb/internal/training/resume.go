@@ -229,13 +229,14 @@ func (t *training) matchProcesses() error {
 	}
 	o := t.Optimizer
 	settings := map[string]string{
-		"weights":    fmt.Sprintf("%x", hash.Sum(nil)[:16]),
-		"batches":    t.batches.Order(),
-		"optimizer":  fmt.Sprintf("%T%+v, rate %v, weight decay %v, clipping %v", o.Method, o.Method, o.Rate, o.WeightDecay, o.ClipNorm),
-		"steps":      fmt.Sprintf("%d, with a warm-up of %d and %v of the rate in the last", t.steps, t.Warmup, t.schedule(t.steps-1)),
-		"seed":       fmt.Sprint(t.Seed),
-		"files":      fmt.Sprintf("output %t, checkpoint %t, resuming %t", t.Output != "", t.Checkpoint != "", t.from.exists()),
-		"validation": fmt.Sprint(t.validation != nil),
+		"weights":                                fmt.Sprintf("%x", hash.Sum(nil)[:16]),
+		"batches":                                t.batches.Order(),
+		"optimizer":                              fmt.Sprintf("%T%+v, rate %v, weight decay %v, clipping %v", o.Method, o.Method, o.Rate, o.WeightDecay, o.ClipNorm),
+		"steps":                                  fmt.Sprintf("%d, with a warm-up of %d and %v of the rate in the last", t.steps, t.Warmup, t.schedule(t.steps-1)),
+		"seed":                                   fmt.Sprint(t.Seed),
+		"files":                                  fmt.Sprintf("output %t, checkpoint %t", t.Output != "", t.Checkpoint != ""),
+		"the checkpoint is there to resume from": fmt.Sprint(t.from.exists()),
+		"validation":                             fmt.Sprint(t.validation != nil),
 	}
 	maps.Copy(settings, t.identity)
 	return t.Group.Match(settings)

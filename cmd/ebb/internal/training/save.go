@@ -27,7 +27,7 @@ func (t *training) saveTo(file string) error {
 		return err
 	}
 	t.Checkpoint = file
-	err := t.agree(t.saveCheckpoint())
+	err := t.state().Save(file)
 	if err == nil {
 		t.saved = t.progress
 	}
@@ -39,7 +39,7 @@ func (t *training) saveRegularly() {
 	if t.progress == t.saved {
 		return
 	}
-	if err := t.saveTo(t.Checkpoint); err != nil {
+	if err := t.saveTo(t.Checkpoint); err != nil && !endsJob(err) { // the step will find that out too
 		t.warnf("the checkpoint is not saved, and training goes on: %v", err)
 	}
 	t.savedAt = time.Now()
@@ -72,7 +72,7 @@ func (t *training) stop(cause error) error {
 	if errors.Is(cause, errInterrupted) {
 		cause = fmt.Errorf("stopped after step %d", t.done)
 	}
-	if t.done == 0 || !t.keepsAnything() {
+	if t.done == 0 || !t.keepsAnything() || endsJob(cause) {
 		return cause
 	}
 	file, next := t.Checkpoint, "the same command goes on from there"
@@ -103,6 +103,9 @@ func (t *training) freeCheckpoint() string {
 
 // saveElsewhere is the last resort: the folder for temporary files may be on another disk.
 func (t *training) saveElsewhere(cause error) error {
+	if endsJob(cause) {
+		return cause
+	}
 	var folder string
 	var err error
 	if t.writes() {

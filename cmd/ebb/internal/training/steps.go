@@ -53,17 +53,16 @@ func (t *training) step(ctx context.Context) error {
 	began := time.Now()
 	batch, readErr := t.batches.Next()
 	took := time.Since(began)
-	votes, err := t.vote(readErr != nil, ctx.Err() != nil, t.Checkpoint != "" && time.Since(t.savedAt) >= t.Interval)
+	if readErr != nil {
+		return t.stop(t.agree(readErr))
+	}
+	votes, err := t.vote(ctx.Err() != nil, t.Checkpoint != "" && time.Since(t.savedAt) >= t.Interval)
 	switch {
 	case err != nil:
-		return err
-	case readErr != nil:
-		return t.stop(readErr)
+		return t.stop(err)
 	case votes[0]:
-		return t.stop(errElsewhere)
-	case votes[1]:
 		return t.stop(errInterrupted)
-	case votes[2]:
+	case votes[1]:
 		t.saveRegularly()
 	}
 
@@ -98,20 +97,11 @@ func (t *training) announcePlan() error {
 	return t.Planned(plan, t.rt.Stats().Budget)
 }
 
-// A readError is a failure to read examples that all processes know of.
-type readError struct{ error }
-
-func (e readError) Unwrap() error { return e.error }
-
 // failStep ends the run after a step that has changed no parameter.
 func (t *training) failStep(err error) error {
-	_, agreed := errors.AsType[readError](err)
-	err = fmt.Errorf("step %d: %w", t.done+1, err)
-	switch {
-	case errors.Is(err, ebb.ErrNotFinite): // these weights are worth less than those of the last checkpoint
+	err = fmt.Errorf("step %d: %w", t.done+1, t.agree(err))
+	if errors.Is(err, ebb.ErrNotFinite) { // these weights are worth less than those of the last checkpoint
 		return fmt.Errorf("%w: lower --lr, set --clip-norm, or scale the inputs", err)
-	case t.Group.Size() > 1 && !agreed: // saving takes all processes
-		return err
 	}
 	return t.stop(err)
 }
@@ -138,12 +128,12 @@ func (t *training) learn(batch Batch, count int) (loss float64, stepped bool, er
 			batch, readErr = t.batches.Next()
 		}
 	}
-	if err := t.agree(readErr); err != nil {
-		return 0, false, readError{err}
+	if readErr != nil {
+		return 0, false, readErr
 	}
 	totals := []float64{lossSum, weight}
 	if err := t.Group.Sum(totals); err != nil || totals[1] == 0 {
 		return 0, false, err
 	}
-	return totals[0] / totals[1], true, t.applyAccumulated(t.accumulator.Take(), weight)
+	return totals[0] / totals[1], true, t.optimizer.ApplyWeighted(t.scope, weight, t.accumulator.Take()...)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/optim"
 )
 
@@ -77,7 +78,7 @@ func (j *Job) withTraining(ctx context.Context, from *origin, options []ebb.Opti
 	t.countSteps()
 	config := j.Optimizer
 	config.Schedule = t.schedule
-	if t.optimizer, err = j.newOptimizer(t.rt, t.model.Parameters, config); err != nil {
+	if t.optimizer, err = optim.New(t.rt, t.model.Parameters, config); err != nil {
 		return err
 	}
 	defer closing(t.optimizer.Close)
@@ -108,6 +109,14 @@ func (t *training) countSteps() {
 		afterWarmup = t.Schedule(t.steps - t.Warmup)
 	}
 	t.schedule = optim.Warmup(t.Warmup, afterWarmup)
+}
+
+func (t *training) stateBytes() (bytes int64) {
+	_, momenta, squares := t.optimizer.State()
+	for _, x := range append(momenta, squares...) {
+		bytes += int64(tensor.Bytes(x.DType(), tensor.Shape(x.Shape()).Len()))
+	}
+	return bytes
 }
 
 // epoch returns the epoch that the last step belonged to, counting from 1.

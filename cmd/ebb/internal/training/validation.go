@@ -54,16 +54,14 @@ func (t *training) validate(ctx context.Context) (Score, error) {
 	var sum totals
 	t.validation.Seek(0)
 	for range t.validation.Batches() {
-		err := t.evaluateNext(&sum)
-		votes, voteErr := t.vote(err != nil, ctx.Err() != nil)
+		if err := t.evaluateNext(&sum); err != nil {
+			return Score{}, t.agree(fmt.Errorf("validation: %w", err))
+		}
+		interrupted, err := t.vote(ctx.Err() != nil)
 		switch {
-		case voteErr != nil:
-			return Score{}, voteErr
 		case err != nil:
-			return Score{}, fmt.Errorf("validation: %w", err)
-		case votes[0]:
-			return Score{}, errElsewhere
-		case votes[1]:
+			return Score{}, err
+		case interrupted[0]:
 			return Score{}, errInterrupted
 		}
 	}
