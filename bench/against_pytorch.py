@@ -1,8 +1,9 @@
 """Print a Markdown table of ebb beside PyTorch, for the networks of networks.py.
 
 The two take turns, and the best round of each counts. PyTorch's memory leaves out Python and
-the library, while ebb's is the whole process. On a GPU, both use float32 without TF32, and
-memory is first that of the tensors and then all that the process takes of the device. Needs Linux, numpy, torch and onnx.
+the library, while ebb's is the whole process. On a GPU, PyTorch is measured twice: in
+float32 as ebb computes, and with TF32, which is faster and which many of its users have on. Memory there is first
+that of the tensors and then all that the process takes of the device. Needs Linux, numpy, torch and onnx.
 """
 
 import argparse
@@ -46,8 +47,8 @@ def watched(device: str, run: Callable[[], Figures]) -> Figures:
     return figures | {"device": free[0] - min(free)}
 
 
-def pytorch(name: str, threads: int, device: str) -> Figures:
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+def pytorch(name: str, threads: int, device: str, tf32: bool) -> Figures:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
     torch.set_num_threads(threads)
     torch.optim.SGD([torch.zeros(1, requires_grad=True)])  # it imports much on first use
     library = peak_resident()
@@ -88,9 +89,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--peer", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--tf32", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.peer:
-        json.dump(pytorch(args.names[0], args.threads, args.device), sys.stdout)
+        json.dump(pytorch(args.names[0], args.threads, args.device, args.tf32), sys.stdout)
         return
     columns = [("ms", 1, "Time, ms"), ("bytes", 1 << 20, "Peak memory, MiB"), ("device", 1 << 20, "Of the device, MiB")][: 2 if args.device == "cpu" else 3]
     print("| Network |", *(f"{title} | Ratio |" for _, _, title in columns), "\n|---|" + "--:|--:|" * len(columns))
@@ -99,14 +101,18 @@ def main() -> None:
             trains = networks.export(name, Path(case))
             peer = [sys.executable, __file__, "-", name, "--peer", f"--threads={args.threads}", f"--device={args.device}"]
             sides = [partial(ours, args.binary, Path(case), trains, args.threads, args.device), partial(measured, peer)]
+            if args.device != "cpu":
+                sides.append(partial(measured, [*peer, "--tf32"]))
             rounds = [[watched(args.device, side) for side in sides] for _ in range(args.rounds)]
         if abs(rounds[0][0]["loss"] - rounds[0][1]["loss"]) > 0.01 * rounds[0][1]["loss"]:
             sys.exit(f"{name}: the last losses differ: {rounds[0]}")
-        cells = [name]
-        for key, unit, _ in columns:
-            a, b = (min(run[key] for run in side) / unit for side in zip(*rounds))
-            cells += [f"{a:.4g} / {b:.4g}", f"{a / b:.2f}"]
-        print("|", " | ".join(cells), "|", flush=True)
+        own, *peers = zip(*rounds)
+        for title, theirs in zip([name, f"{name}, PyTorch with TF32"], peers):
+            cells = [title]
+            for key, unit, _ in columns:
+                a, b = (min(run[key] for run in side) / unit for side in (own, theirs))
+                cells += [f"{a:.4g} / {b:.4g}", f"{a / b:.2f}"]
+            print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

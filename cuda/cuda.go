@@ -26,6 +26,9 @@ import (
 // the CPU, and [ebb.Plan.OnCPU] lists it.
 func WithDevice(ordinal int) ebb.Option {
 	config := gpu.Config{Config: card.Config{Ordinal: ordinal, Folders: filepath.SplitList(os.Getenv("EBB_CUDA_PATH"))}}
+	if cache, err := os.UserCacheDir(); err == nil {
+		config.CacheFolder = filepath.Join(cache, "ebb", "kernels")
+	}
 	return func(s *settings.Settings) {
 		s.Open = func(cpu device.Device) (device.Device, error) { return gpu.Open(config, cpu) }
 	}

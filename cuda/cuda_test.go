@@ -1,6 +1,8 @@
 package cuda_test
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -27,6 +29,26 @@ func TestWithDeviceRunsTheWorkOnTheGPU(t *testing.T) {
 	}
 	if n := productsOnGPU(cuda.WithDevice(0)); n != 1 {
 		t.Errorf("with the option, %d products ran on the GPU, want 1", n)
+	}
+}
+
+func TestCompiledKernelsAreKeptBetweenRuntimes(t *testing.T) {
+	folder, gauges := standin.Build(t)
+	cache := t.TempDir()
+	t.Setenv("EBB_CUDA_PATH", folder)
+	t.Setenv("XDG_CACHE_HOME", cache)
+	compilations := func() int64 {
+		before := gauges.Compilations()
+		_, s := ebbtest.Open(t, ebb.GiB, cuda.WithDevice(0))
+		ebbtest.Near(t, "the negation", ebbtest.Must(ebb.ToSlice[float32](s.Neg(ebb.FromSlice(s, []float32{1, 2}, 2)))), []float32{-1, -2}, 0)
+		return gauges.Compilations() - before
+	}
+	cold, warm := compilations(), compilations()
+	for _, file := range ebbtest.Must(filepath.Glob(cache + "/ebb/kernels/*")) {
+		ebbtest.Check(t, os.Truncate(file, 40))
+	}
+	if damaged := compilations(); cold == 0 || warm != 0 || damaged != cold {
+		t.Errorf("%d kernels were compiled at first, %d with the cache, and %d once that was damaged", cold, warm, damaged)
 	}
 }
 

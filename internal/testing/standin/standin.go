@@ -41,6 +41,8 @@ type Gauges struct {
 	Overlaps func() int64 `c:"standinOverlaps"`
 	// Products are the cuBLAS products that have run.
 	Products func() int64 `c:"standinProducts"`
+	// Compilations are the kernels that NVRTC has been asked to compile.
+	Compilations func() int64 `c:"standinCompilations"`
 }
 
 var built struct {

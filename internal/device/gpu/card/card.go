@@ -16,17 +16,27 @@ import (
 
 // What a card holds besides its tensors, in bytes.
 const (
-	workspaceBytes = 4 << 20 // for cuBLAS
-	constantBytes  = 2 << 20
-	bufferBytes    = 2 << 20 // pinned, for one copy
-	buffers        = 6
+	constantBytes = 2 << 20
+	bufferBytes   = 2 << 20 // pinned, for one copy
+	buffers       = 6
 )
+
+// workspaceBytes returns the workspace that cuBLAS recommends for a compute capability.
+// With less, it has to pass over its fastest kernels on Hopper and later GPUs.
+func workspaceBytes(capability int) int64 {
+	if capability >= 90 {
+		return 32 << 20
+	}
+	return 4 << 20
+}
 
 // Config describes a card.
 type Config struct {
 	Ordinal int
 	// Folders are searched for the libraries first.
 	Folders []string
+	// CacheFolder, if set, keeps compiled kernels between processes.
+	CacheFolder string
 
 	// Compiling, if set, is called with each kernel's source.
 	Compiling func(source string)
@@ -64,10 +74,13 @@ type Card struct {
 // Open loads the libraries and opens a GPU.
 func Open(config Config) (*Card, error) {
 	c := &Card{config: config}
-	if err := errors.Join(driver.Load(&c.cuda, config.Folders), driver.Load(&c.nvrtc, config.Folders), driver.Load(&c.blas, config.Folders)); err != nil {
+	if err := errors.Join(driver.Load(&c.cuda, config.Folders), driver.Load(&c.blas, config.Folders)); err != nil {
 		return nil, err
 	}
 	if err := c.find(); err != nil {
+		return nil, err
+	}
+	if err := c.nvrtc.LoadFor(c.capability, config.Folders); err != nil {
 		return nil, err
 	}
 	if err := c.cuda.Check("make a context", c.cuda.RetainContext(&c.context, c.device)); err != nil {
@@ -124,7 +137,8 @@ func (c *Card) createResources() error {
 	if err := c.queryGranularity(); err != nil {
 		return err
 	}
-	internal, err := c.Reserve(workspaceBytes + constantBytes)
+	workspace := workspaceBytes(c.capability)
+	internal, err := c.Reserve(workspace + constantBytes)
 	if err != nil {
 		return err
 	}
@@ -132,13 +146,13 @@ func (c *Card) createResources() error {
 	if err := cmp.Or(c.Commit(internal), c.pin()); err != nil {
 		return err
 	}
-	c.constants.device, c.constants.known, c.queue.card = driver.AddressOf(internal[workspaceBytes:]), map[string]driver.Address{}, c
+	c.constants.device, c.constants.known, c.queue.card = driver.AddressOf(internal[workspace:]), map[string]driver.Address{}, c
 	if err := blasError(c.blas.Create(&c.products)); err != nil {
 		return err
 	}
 	c.undo = append(c.undo, func() error { return blasError(c.blas.Destroy(c.products)) })
 	// In this order, since setting the stream resets the workspace.
-	return blasError(cmp.Or(c.blas.SetStream(c.products, c.compute.handle), c.blas.SetWorkspace(c.products, driver.Pointer(driver.AddressOf(internal)), workspaceBytes)))
+	return blasError(cmp.Or(c.blas.SetStream(c.products, c.compute.handle), c.blas.SetWorkspace(c.products, driver.Pointer(driver.AddressOf(internal)), uint64(workspace))))
 }
 
 func blasError(s driver.Status) error {

@@ -29,7 +29,7 @@ func (c *Card) compile(source string) (function driver.Handle, err error) {
 	if c.config.Compiling != nil {
 		c.config.Compiling(source)
 	}
-	cubin, err := c.nvrtc.Build(source, c.capability)
+	cubin, err := c.machineCode(source)
 	if err != nil {
 		return 0, err
 	}

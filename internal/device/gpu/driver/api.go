@@ -95,6 +95,7 @@ type CUDA struct {
 
 // NVRTC is the compiler.
 type NVRTC struct {
+	Version   func(major, minor *int32) Status                                                        `c:"nvrtcVersion"`
 	Create    func(program *Handle, source, name *byte, headers int32, contents, names **byte) Status `c:"nvrtcCreateProgram"`
 	Destroy   func(program *Handle) Status                                                            `c:"nvrtcDestroyProgram"`
 	Compile   func(program Handle, count int32, options **byte) Status                                `c:"nvrtcCompileProgram"`

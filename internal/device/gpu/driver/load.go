@@ -2,7 +2,6 @@ package driver
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"reflect"
@@ -20,11 +19,16 @@ func Load(functions any, folders []string) error {
 	case *BLAS:
 		what, files = "cuBLAS", []string{"libcublas.so.12", "libcublas.so.13"}
 	}
+	return load(functions, what, files, folders)
+}
+
+func load(functions any, what string, files, folders []string) error {
 	var first error
 	for _, folder := range append(folders[:len(folders):len(folders)], "") {
 		for _, file := range files {
 			library, err := open(filepath.Join(folder, file))
 			if err == nil {
+				loadBuiltins(folder, file)
 				return bindAll(reflect.ValueOf(functions).Elem(), library, file)
 			}
 			if first == nil || strings.Contains(first.Error(), "No such file") && !strings.Contains(err.Error(), "No such file") {
@@ -66,27 +70,4 @@ func (c *CUDA) Check(doing string, s Status) error {
 		text += string(*name)
 	}
 	return fmt.Errorf("the GPU failed to %s: %s", doing, cmp.Or(text, fmt.Sprint("status ", s)))
-}
-
-// Build compiles CUDA C++ to machine code for a compute capability, such as 90.
-func (n *NVRTC) Build(source string, capability int) ([]byte, error) {
-	var program Handle
-	var size uint64
-	if s := n.Create(&program, Text(source), Text("kernel.cu"), 0, nil, nil); s != 0 {
-		return nil, fmt.Errorf("NVRTC failed to start, with status %d", s)
-	}
-	defer n.Destroy(&program)
-	options := []*byte{Text(fmt.Sprint("--gpu-architecture=sm_", capability)), Text("--std=c++17")}
-	if s := n.Compile(program, int32(len(options)), &options[0]); s != 0 {
-		n.LogSize(program, &size)
-		log := make([]byte, size+1)
-		n.Log(program, &log[0])
-		return nil, fmt.Errorf("NVRTC cannot compile for sm_%d, with status %d: %s", capability, s, strings.TrimRight(string(log), "\x00\n"))
-	}
-	s := n.CubinSize(program, &size)
-	cubin := make([]byte, size+1)
-	if s != 0 || size == 0 || n.Cubin(program, &cubin[0]) != 0 {
-		return nil, errors.New("NVRTC gave no machine code")
-	}
-	return cubin, nil
 }

@@ -48,7 +48,8 @@ cublasStatus_t cublasDestroy(cublasHandle_t h) {
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t h, cudaStream_t stream) { return h->stream = stream, CUBLAS_STATUS_SUCCESS; }
-cublasStatus_t cublasSetWorkspace(cublasHandle_t, void* at, size_t) { return (size_t)at % 256 ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS; }
+// The stand-in says that it is a Hopper GPU, for which cuBLAS recommends 32 MiB.
+cublasStatus_t cublasSetWorkspace(cublasHandle_t, void* at, size_t size) { return (size_t)at % 256 || size < 32 << 20 ? CUBLAS_STATUS_INVALID_VALUE : CUBLAS_STATUS_SUCCESS; }
 
 cublasStatus_t cublasSgemmStridedBatched(cublasHandle_t h, cublasOperation_t opA, cublasOperation_t opB, int m, int n, int k, const float* alpha, const float* a, int lda,
                                          long long strideA, const float* b, int ldb, long long strideB, const float* beta, float* c, int ldc, long long strideC, int count) {

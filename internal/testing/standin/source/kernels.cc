@@ -1,6 +1,7 @@
 // NVRTC and the driver's calls for kernels. The machine code is the name of a library that g++ has made.
 
 #include <dlfcn.h>
+#include <atomic>
 #include <nvrtc.h>
 #include <unistd.h>
 
@@ -88,7 +89,14 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const 
   return *program = new _nvrtcProgram{source}, NVRTC_SUCCESS;
 }
 
+// Its machine code is good only for this build of the stand-in, so each has a version of its own.
+nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = (int)std::hash<std::string>{}(FOLDER), NVRTC_SUCCESS; }
+
+static std::atomic<int64_t> compilations;
+int64_t standinCompilations() { return compilations; }
+
 nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int, const char* const*) {
+  compilations++;
   static std::mutex one;
   std::lock_guard<std::mutex> held(one);
   std::string name = FOLDER "/" + std::to_string(std::hash<std::string>()(p->source)), own = name + "-" + std::to_string(getpid());
