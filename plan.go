@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 
 	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/internal/run"
@@ -43,8 +44,11 @@ type Plan struct {
 	Exact bool
 	// OnCPU names the operators that run on the CPU because the GPU has no kernel for them.
 	OnCPU []string
+	// MinBudget is 0 unless the caller sets it for [Plan.WriteReport] to show. The report of a model that is still open finds it itself.
+	MinBudget int64
 
-	report *report.Report
+	report        *report.Report
+	findMinBudget func() (int64, error) // or nil
 }
 
 // Plan says what a run with such inputs would take, without running or allocating anything.
@@ -59,7 +63,12 @@ func (m *Model) Plan(inputs map[string]Spec) (*Plan, error) {
 func (m *Model) PlanContext(ctx context.Context, inputs map[string]Spec) (*Plan, error) {
 	rt := m.core.Runtime()
 	r, err := m.core.Plan(ctx, innerSpecs(inputs), rt.Capacity())
-	return newPlan(rt, r, err)
+	p, err := newPlan(rt, r, err)
+	if p != nil {
+		inputs = maps.Clone(inputs)
+		p.findMinBudget = func() (int64, error) { return m.MinBudget(inputs) }
+	}
+	return p, err
 }
 
 // MinBudget returns the smallest budget that admits a run with such inputs. A run in that
@@ -112,5 +121,9 @@ func (p *Plan) WriteReport(w io.Writer) error {
 	if p.report == nil {
 		return errors.New("the plan did not come from a model")
 	}
-	return p.report.WriteHTML(w)
+	minBudget := p.MinBudget
+	if minBudget == 0 && p.findMinBudget != nil {
+		minBudget, _ = p.findMinBudget() // the page is of use without it
+	}
+	return p.report.WriteHTML(w, minBudget)
 }

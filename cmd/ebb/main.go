@@ -54,6 +54,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 		pullCommand(common), tokenizeCommand(common), embedCommand(common), rerankCommand(common), classifyCommand(common),
 		serveCommand(common), submitCommand(common), versionCommand(common))
 	complete(root)
+	root.SetUsageFunc(writeUsage)
 	return root
 }
 

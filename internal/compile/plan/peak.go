@@ -19,6 +19,9 @@ func (p *Plan) LiveBytes() []int64 { return p.liveBytes(func(Value) bool { retur
 // GradientBytes is like LiveBytes for the gradients of parameters.
 func (p *Plan) GradientBytes() []int64 { return p.liveBytes(func(v Value) bool { return v.Gradient }) }
 
+// StreamedBytes is like LiveBytes for streamed weights.
+func (p *Plan) StreamedBytes() []int64 { return p.liveBytes(func(v Value) bool { return v.Weight }) }
+
 // BackwardStart returns the first step of Work in the backward pass, or 0 if there is none.
 func (p *Plan) BackwardStart() int {
 	return max(slices.IndexFunc(p.Work(), func(s Step) bool { return s.backward }), 0)

@@ -33,14 +33,18 @@ func (p page) printf(format string, args ...any) {
 	fmt.Fprintf(p, format, args...)
 }
 
-// WriteHTML writes the report as one page that loads nothing and has no script.
-func (r *Report) WriteHTML(w io.Writer) error {
+// WriteHTML writes the report as one page that loads nothing and has no script. It shows minBudget unless that is 0.
+func (r *Report) WriteHTML(w io.Writer, minBudget int64) error {
 	p := page{bufio.NewWriter(w)}
 	p.printf(`<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">`+
 		`<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'"><title>Memory of %s</title>`, r.Model)
 	fmt.Fprintf(p, "<style>%s</style>\n", style)
-	p.printf("<h1>Memory of %s</h1>\n<pre>%s</pre>\n", r.Model, r.Text())
-	r.drawTimeline(p)
+	text := r.Text()
+	if minBudget > 0 {
+		text += r.MinBudgetText(minBudget)
+	}
+	p.printf("<h1>Memory of %s</h1>\n<pre>%s</pre>\n", r.Model, text)
+	r.drawTimeline(p, minBudget)
 	r.drawArena(p)
 	p.printf("</html>\n")
 	return p.Flush()
@@ -59,7 +63,7 @@ func (p page) chart(title string, steps int, maxBytes int64, legend ...string) c
 	for i := 0; i < len(legend); i += 2 {
 		p.printf(`<span><i class="%s"></i>%s</span>`, legend[i], legend[i+1])
 	}
-	p.printf(`</p><svg viewBox="0 0 %.0f %.0f" role="img" aria-label="%s">`, left+width+20, top+height+bottom, title)
+	p.printf(`</p><div class="scroll"><svg viewBox="0 0 %.0f %.0f" role="img" aria-label="%s">`, left+width+20, top+height+bottom, title)
 	tick := int64(1) << max(int(math.Log2(float64(c.maxBytes)))-2, 10)
 	for bytes := int64(0); bytes <= c.maxBytes; bytes += tick {
 		p.printf(`<path class="grid" d="M%.0f %.1fh%.0f"/><text class="y" x="%.0f" y="%.1f">%s</text>`, left, c.y(bytes), width, left-8, c.y(bytes)+4, Size(bytes))
@@ -83,8 +87,8 @@ func (c chart) box(class string, first, last int, low, high int64, hover string)
 	}
 }
 
-func (r *Report) drawTimeline(p page) {
-	plan, live, gradients := r.Plan, r.Plan.LiveBytes(), r.Plan.GradientBytes()
+func (r *Report) drawTimeline(p page, minBudget int64) {
+	plan, live, gradients, streamed := r.Plan, r.Plan.LiveBytes(), r.Plan.GradientBytes(), r.Plan.StreamedBytes()
 	peak := r.Peak()
 	budgetShown := r.Budget <= 4*peak // otherwise the run would be too flat to see
 	maxBytes := peak
@@ -118,26 +122,34 @@ func (r *Report) drawTimeline(p page) {
 		}
 		held := r.Inputs + r.Heap + plan.WeightBytes + need
 		hover := fmt.Sprintf("step %d, %s of %s\n%s in use, %s held", at, step.Describe(), step.Label(), Size(floor+live[at]), Size(held))
-		c.box("gradient", at, at, floor, floor+gradients[at], hover)
-		c.box("value", at, at, floor+gradients[at], floor+live[at], hover)
+		c.box("streamed", at, at, floor, floor+streamed[at], hover)
+		c.box("gradient", at, at, floor+streamed[at], floor+streamed[at]+gradients[at], hover)
+		c.box("value", at, at, floor+streamed[at]+gradients[at], floor+live[at], hover)
 		c.box("reserved", at, at, floor+live[at], held, hover)
 		at++
 	}
 	r.markPasses(c)
+	if minBudget > 0 && minBudget <= maxBytes {
+		p.printf(`<path class="minimum" d="M%.0f %.1fh%.0f"/><text class="halo" x="%.0f" y="%.1f">minimum budget: %s</text>`,
+			left, c.y(minBudget), width, left+6, c.y(minBudget)-5, Size(minBudget))
+	}
 	label, y := "budget: "+Size(r.Budget), c.y(r.Budget)
 	if budgetShown {
 		p.printf(`<path class="budget" d="M%.0f %.1fh%.0f"/>`, left, y, width)
 	} else {
 		label, y = label+", far above", top+8
 	}
-	p.printf(`<text class="limit" x="%.0f" y="%.1f">%s</text></svg>`+"\n", left+width, y-5, label)
+	p.printf(`<text class="limit" x="%.0f" y="%.1f">%s</text></svg></div>`+"\n", left+width, y-5, label)
 }
 
-func (r *Report) valueLegend() []string {
-	if r.Parameters > 0 {
-		return []string{"gradient", "gradients of parameters", "value", "activations and their gradients"}
+func (r *Report) valueLegend() (legend []string) {
+	if r.Plan.Tradeoffs.Streamed > 0 {
+		legend = []string{"streamed", "streamed weights"}
 	}
-	return []string{"value", "values in use"}
+	if r.Parameters > 0 {
+		return append(legend, "gradient", "gradients of parameters", "value", "activations and their gradients")
+	}
+	return append(legend, "value", "values in use")
 }
 
 // markPasses draws the line between the forward and the backward pass of a step of training.
@@ -151,11 +163,11 @@ func (r *Report) markPasses(c chart) {
 
 func (r *Report) drawArena(p page) {
 	plan := r.Plan
-	c := p.chart("The arena: where each value lies, and when", len(plan.Work()), plan.Arena, append(r.valueLegend(), "weights", "streamed weight")...)
+	c := p.chart("The arena: where each value lies, and when", len(plan.Work()), plan.Arena, r.valueLegend()...)
 	for _, v := range plan.Values {
 		class := "value edged"
 		if v.Weight {
-			class = "weights edged"
+			class = "streamed edged"
 		} else if v.Gradient {
 			class = "gradient edged"
 		}
@@ -164,5 +176,5 @@ func (r *Report) drawArena(p page) {
 		}
 	}
 	r.markPasses(c)
-	p.printf("</svg>\n<p>Point at a box for its name and size. Outputs have blocks of their own, outside the arena.</p>\n")
+	p.printf("</svg></div>\n<p>Point at a box for its name and size. Outputs have blocks of their own, outside the arena.</p>\n")
 }

@@ -91,6 +91,15 @@ func (r *Report) Text() string {
 	return text.String()
 }
 
+// MinBudgetText is the sentence that gives the smallest budget for a run like the report's.
+func (r *Report) MinBudgetText(minBudget int64) string {
+	atLeast := ""
+	if r.Plan.Dynamic {
+		atLeast = "at least "
+	}
+	return fmt.Sprintf("The minimum budget is %s%s (%d bytes).\n", atLeast, Size(minBudget), minBudget)
+}
+
 // passOf says which pass a step of the plan's work belongs to, if the plan is for training.
 func (r *Report) passOf(step int) string {
 	switch {
@@ -128,7 +137,7 @@ func (r *Report) writeTradeoffs(text *strings.Builder) {
 		fmt.Fprintf(text, "  recomputes %d forward operators in the backward pass\n", t.Recomputed)
 	}
 	if t.Streamed > 0 {
-		fmt.Fprintf(text, "  reads %s of weights from the file in each run\n", Size(t.Streamed))
+		fmt.Fprintf(text, "  reads %s of streamed weights from the file in each run\n", Size(t.Streamed))
 	}
 	for i, c := range t.Tiled {
 		switch {
