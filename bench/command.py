@@ -31,9 +31,9 @@ def mebibytes(process: int | str, field: str) -> float:
 
 
 @contextmanager
-def serving(binary: str, model: str | Path, budget: str) -> Iterator[tuple[int, int]]:
-    """Serve a model under the name "model", and yield the server's process id and port."""
-    command = [binary, "serve", f"model={model}", "--addr", "127.0.0.1:0", "--budget", budget, "--wait", "120s"]
+def serving(binary: str, model: str | Path, budget: str, *more: str) -> Iterator[tuple[int, int]]:
+    """Serve a model under the name "model", with any more arguments, and yield the server's process id and port."""
+    command = [binary, "serve", f"model={model}", "--addr", "127.0.0.1:0", "--budget", budget, "--wait", "120s", *more]
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log) as server:
         try:
             while not (listening := re.search(r"127.0.0.1:(\d+)", said := Path(log.name).read_text())):
