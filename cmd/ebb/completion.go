@@ -20,8 +20,10 @@ func complete(root *cobra.Command) {
 			}
 		})
 		switch c.Name() {
-		case "run", "bench", "plan", "info", "train", "serve":
+		case "run", "bench", "plan", "info", "train":
 			c.ValidArgsFunction = cobra.FixedCompletions([]string{"onnx"}, cobra.ShellCompDirectiveFilterFileExt)
+		case "serve":
+			c.ValidArgsFunction = cobra.FixedCompletions([]string{"onnx", "gguf"}, cobra.ShellCompDirectiveFilterFileExt)
 		case "check", "submit":
 			c.ValidArgsFunction = cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 		}

@@ -1,5 +1,5 @@
 // Command ebb runs, times, plans, checks, trains and serves ONNX models inside a memory budget.
-// It also embeds, reranks and classifies texts with models from the Hugging Face hub.
+// It also embeds, reranks, classifies and generates texts with models from the Hugging Face hub.
 package main
 
 import (
@@ -52,7 +52,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	common.register(root.PersistentFlags())
 	root.AddCommand(runCommand(common), benchCommand(common), planCommand(common), checkCommand(common), infoCommand(common), trainCommand(common),
 		pullCommand(common), tokenizeCommand(common), embedCommand(common), rerankCommand(common), classifyCommand(common),
-		serveCommand(common), submitCommand(common), versionCommand(common))
+		generateCommand(common), chatCommand(common), serveCommand(common), submitCommand(common), versionCommand(common))
 	complete(root)
 	root.SetUsageFunc(writeUsage)
 	return root

@@ -16,12 +16,17 @@ type progress struct {
 	first        int // the steps that were already done when this run resumed
 }
 
-func newProgress(w io.Writer, quiet bool) *progress {
-	p := &progress{w: w, began: time.Now()}
-	if f, ok := w.(*os.File); ok {
-		info, err := f.Stat()
-		p.terminal = err == nil && info.Mode()&os.ModeCharDevice != 0
+func isTerminal(stream any) bool {
+	f, ok := stream.(*os.File)
+	if !ok {
+		return false
 	}
+	info, err := f.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+func newProgress(w io.Writer, quiet bool) *progress {
+	p := &progress{w: w, terminal: isTerminal(w), began: time.Now()}
 	if quiet && !p.terminal {
 		p.w = io.Discard
 	}

@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +25,7 @@ func pullCommand(common *commonFlags) *cobra.Command {
 	command := &cobra.Command{
 		Use:     "pull MODEL...",
 		Short:   "Fetch models from the Hugging Face hub, so that they work without a network",
-		Example: "  ebb pull sentence-transformers/all-MiniLM-L6-v2\n  ebb pull openai-community/gpt2 --tokenizer",
+		Example: "  ebb pull sentence-transformers/all-MiniLM-L6-v2\n  ebb pull openai-community/gpt2 --tokenizer\n  ebb pull Qwen/Qwen3-0.6B-GGUF:Q8_0",
 		Args: cobra.MatchAll(cobra.MinimumNArgs(1), func(*cobra.Command, []string) error {
 			if tokenizerOnly && onnxOnly {
 				return errors.New("choose --tokenizer or --onnx, not both")
@@ -67,7 +69,13 @@ func chooseONNX(get arch.Get) error {
 
 // chooseModel chooses what the text commands need or, for a model with no configuration or no tokenizer, its ONNX file.
 func chooseModel(get arch.Get) error {
-	notText := arch.FetchEncoder(get)
+	fetchText := arch.FetchEncoder
+	if config, err := get(arch.ConfigFile); err == nil {
+		if _, err := get(arch.ModulesFile); errors.Is(err, fs.ErrNotExist) && arch.IsDecoder(filepath.Dir(config)) {
+			fetchText = arch.FetchDecoder
+		}
+	}
+	notText := fetchText(get)
 	if !errors.Is(notText, fs.ErrNotExist) {
 		return notText
 	}
@@ -114,6 +122,9 @@ func (c *commonFlags) fetch(command *cobra.Command, word string, choice hub.Choi
 
 // fetchONNX is like fetch, and returns the path of a model's ONNX file.
 func (c *commonFlags) fetchONNX(command *cobra.Command, word string) (string, error) {
+	if hub.IsName(word) && strings.Contains(word, ":") {
+		return "", fmt.Errorf("%s names a GGUF file, and this command needs an ONNX model", word)
+	}
 	file := modelFile(word)
 	_, err := c.fetch(command, word, func(get arch.Get) (err error) {
 		file, err = arch.FetchONNX(get)

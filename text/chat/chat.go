@@ -39,6 +39,8 @@ type Tool struct {
 	Name, Description string
 	// Parameters is the JSON schema of an object. If it is nil, the function takes none.
 	Parameters json.RawMessage
+	// Strict asks that the arguments follow the schema even where the model was free to answer: see [Prompt.Correction].
+	Strict bool
 	// Definition, if set, is the JSON that the template gets, in place of OpenAI's form of the other fields.
 	Definition json.RawMessage
 }

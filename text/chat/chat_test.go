@@ -206,7 +206,7 @@ func FuzzParser(f *testing.F) {
 			return // a special token is dropped, where its text would not be
 		}
 		parser := p.NewParser()
-		atOnce, last := parser.Add(0, reply), parser.Finish()
+		atOnce, last := parser.Add(' ', reply), parser.Finish()
 		last.Content, last.Reasoning = atOnce.Content+last.Content, atOnce.Reasoning+last.Reasoning
 		if streamed, _ := parse(p, reply); describe(streamed) != describe(last) {
 			t.Errorf("a stream gave %q, and the whole text %q", describe(streamed), describe(last))

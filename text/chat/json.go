@@ -100,6 +100,7 @@ func (t *Tool) UnmarshalJSON(data []byte) error {
 		Function struct {
 			Name, Description string
 			Parameters        json.RawMessage
+			Strict            bool
 		}
 	}
 	switch err := json.Unmarshal(data, &wire); {
@@ -110,7 +111,7 @@ func (t *Tool) UnmarshalJSON(data []byte) error {
 	case wire.Function.Name == "":
 		return errors.New(`a tool has no "function" with a "name"`)
 	}
-	*t = Tool{wire.Function.Name, wire.Function.Description, wire.Function.Parameters, bytes.Clone(data)}
+	*t = Tool{wire.Function.Name, wire.Function.Description, wire.Function.Parameters, wire.Function.Strict, bytes.Clone(data)}
 	return nil
 }
 

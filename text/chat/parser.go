@@ -6,7 +6,13 @@ import (
 	"unicode"
 )
 
-var thinkingMarks = []struct{ start, end string }{{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}}
+// A markPair stands around a model's reasoning.
+type markPair struct{ start, end string }
+
+// ending is the end with the white space that models put around it.
+func (m markPair) ending() string { return "\n" + m.end + "\n\n" }
+
+var thinkingMarks = []markPair{{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}}
 
 var callStarts = []string{hermesStart, llamaStart, mistralStart}
 
@@ -26,7 +32,8 @@ type Parser struct {
 	// thinkingEnd is the mark that ends the reasoning.
 	thinkingEnd string
 	// trimming means that white space is dropped until something else comes.
-	trimming, hasThought bool
+	trimming          bool
+	begun, hasThought bool
 }
 
 type stage uint8
@@ -49,7 +56,12 @@ func (p *Prompt) NewParser() *Parser {
 
 // Add takes the next token with its text, which is empty for a special token, and returns the text that it settles.
 func (p *Parser) Add(id int32, text string) Message {
-	p.held = append(p.held, text...)
+	if !p.begun && strings.HasPrefix(text, " ") { // SentencePiece puts a space before a text, and takes it off again
+		if alone, err := p.prompt.tokenizer.Decode([]int32{id}, false); err == nil && !strings.HasPrefix(alone, " ") {
+			text = text[1:]
+		}
+	}
+	p.held, p.begun = append(p.held, text...), true
 	if p.prompt.tokenizer.IsSpecial(id) {
 		token, _ := p.prompt.tokenizer.Token(id)
 		if p.isMark(token) && !strings.HasSuffix(text, token) {

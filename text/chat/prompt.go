@@ -22,6 +22,7 @@ type Prompt struct {
 
 	tokenizer *tokenizer.Tokenizer
 	tools     []string
+	strict    []Tool
 	form      callForm
 	// thinks means that the model may reason first, and opening is the part of the reply that the prompt ends with.
 	thinks  bool
@@ -60,6 +61,10 @@ func (t *Template) render(c Conversation, now time.Time) (_ *Prompt, trusted []t
 	if err != nil {
 		return nil, nil, err
 	}
+	p.strict, err = strictTools(c.Tools)
+	if err != nil {
+		return nil, nil, err
+	}
 	p.form = callFormOf(v)
 	variables, err := t.variables(v, c)
 	if err != nil {
@@ -93,7 +98,7 @@ func (p *Prompt) noteThinking(v *variant, rendered jinja.Text, skip bool) (endin
 			continue
 		}
 		if skip {
-			return "\n" + marks.end + "\n\n"
+			return marks.ending()
 		}
 		p.opening = marks.start
 	}

@@ -40,11 +40,12 @@ func toolDefinitions(tools []Tool) (definitions []json.RawMessage, err error) {
 		Name        string          `json:"name"`
 		Description string          `json:"description"`
 		Parameters  json.RawMessage `json:"parameters"`
+		Strict      bool            `json:"strict,omitempty"`
 	}
 	for _, tool := range tools {
 		definition := tool.Definition
 		if definition == nil {
-			definition = fmt.Appendf(nil, `{"type":"function","function":%s}`, compactJSON(function{tool.Name, tool.Description, tool.parameters()}))
+			definition = fmt.Appendf(nil, `{"type":"function","function":%s}`, compactJSON(function{tool.Name, tool.Description, tool.parameters(), tool.Strict}))
 		}
 		if !json.Valid(definition) || !json.Valid(tool.parameters()) {
 			return nil, fmt.Errorf("the tool %q is not valid JSON", tool.Name)

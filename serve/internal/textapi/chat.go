@@ -2,12 +2,12 @@ package textapi
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 
 	"github.com/ebb/ebb/text"
 	"github.com/ebb/ebb/text/chat"
-	"github.com/ebb/ebb/tokenizer"
 )
 
 // chatBody has the parameters of /v1/chat/completions.
@@ -65,8 +65,8 @@ func ChatCompletions(r *Request) (*Generation, error) {
 		g.setHeads("chatcmpl-", "chat.completion", "chat.completion.chunk")
 		prompt.Text = "" // which the parser has no use for
 		parallelCalls := b.parallelCalls
-		g.newChoice = func(int) choice {
-			return &chatChoice{tokenizer: g.model.Tokenizer(), parser: prompt.NewParser(), scores: request.Logprobs, parallelCalls: parallelCalls}
+		g.newChoice = func(_ int, request text.Request) choice {
+			return &chatChoice{model: g.model, request: request, prompt: prompt, parser: prompt.NewParser(), parallelCalls: parallelCalls}
 		}
 		return tooLong("messages", g.model.Check(r.context(), request))
 	})
@@ -110,35 +110,72 @@ func (b *chatBody) conversation() (chat.Conversation, error) {
 
 // A chatChoice is a choice of /v1/chat/completions.
 type chatChoice struct {
-	tokenizer             *tokenizer.Tokenizer
-	parser                *chat.Parser
-	scores, parallelCalls bool
-	announced             bool
+	model                    *text.Generator
+	request                  text.Request
+	prompt                   *chat.Prompt
+	parser                   *chat.Parser
+	parallelCalls, announced bool
 }
 
-func (c *chatChoice) add(t text.Token) part {
+func (c *chatChoice) add(ctx context.Context, t text.Token) (part, error) {
 	p := part{Message: c.parser.Add(t.ID, t.Text), finish: finishReason(t.Finish)}
-	if c.scores {
-		p.scored = score(c.tokenizer, t, 0)
+	if c.request.Logprobs {
+		p.scored = score(c.model.Tokenizer(), t, 0)
 	}
 	if t.Finish == "" {
-		return p
+		return p, nil
 	}
 	rest := c.parser.Finish()
-	p.Content, p.Reasoning, p.ToolCalls = p.Content+rest.Content, p.Reasoning+rest.Reasoning, rest.ToolCalls
+	p.Content, p.Reasoning = p.Content+rest.Content, p.Reasoning+rest.Reasoning
 	if !c.parallelCalls {
-		p.ToolCalls = p.ToolCalls[:min(len(p.ToolCalls), 1)]
+		rest.ToolCalls = rest.ToolCalls[:min(len(rest.ToolCalls), 1)]
 	}
-	if len(p.ToolCalls) > 0 && t.Finish == text.FinishStop {
+	for _, call := range rest.ToolCalls {
+		if err := c.addCall(ctx, &p, call, t.Usage.CompletionTokens); err != nil {
+			return p, err
+		}
+	}
+	if len(p.ToolCalls) > 0 && p.finish == string(text.FinishStop) {
 		p.finish = "tool_calls"
 	}
-	return p
+	return p, nil
+}
+
+// addCall adds a call to the part that ends an answer of some tokens. If it breaks the schema of a strict tool, the model writes it again.
+func (c *chatChoice) addCall(ctx context.Context, p *part, call chat.ToolCall, tokens int) error {
+	correction, err := c.prompt.Correction(call)
+	if err != nil || correction == nil {
+		p.ToolCalls = append(p.ToolCalls, call)
+		return err
+	}
+	request := c.request
+	request.Tokens, request.Schema, request.Logprobs, request.TopLogprobs = correction.IDs, correction.Schema, false, 0
+	if request.MaxTokens > 0 {
+		request.MaxTokens -= tokens + p.rewritten
+	}
+	if c.request.MaxTokens > 0 && request.MaxTokens <= 0 {
+		p.finish = string(text.FinishLength)
+		return nil
+	}
+	answer, err := c.model.Complete(ctx, request)
+	if err != nil {
+		return err
+	}
+	parser := correction.NewParser()
+	for _, t := range answer.Tokens {
+		parser.Add(t.ID, t.Text)
+	}
+	p.ToolCalls, p.rewritten = append(p.ToolCalls, parser.Finish().ToolCalls...), p.rewritten+len(answer.Tokens)
+	if answer.Finish != text.FinishStop {
+		p.finish = string(text.FinishLength)
+	}
+	return nil
 }
 
 func (c *chatChoice) members(name string, message any, p part) object {
 	var logprobs any
-	if c.scores && (name == "message" || p.scored != nil) {
-		logprobs = chatLogprobs(c.tokenizer, p.scored)
+	if c.request.Logprobs && (name == "message" || p.scored != nil) {
+		logprobs = chatLogprobs(c.model.Tokenizer(), p.scored)
 	}
 	return object{{name, message}, {"logprobs", logprobs}, {"finish_reason", orNull(p.finish)}}
 }

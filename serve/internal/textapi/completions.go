@@ -2,6 +2,7 @@ package textapi
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"strings"
 	"unicode/utf8"
@@ -65,7 +66,7 @@ func Completions(r *Request) (*Generation, error) {
 			g.prompts = append(g.prompts, request)
 		}
 		g.setHeads("cmpl-", "text_completion", "text_completion")
-		g.newChoice = func(i int) choice {
+		g.newChoice = func(i int, request text.Request) choice {
 			c := &completion{tokenizer: g.model.Tokenizer(), echo: echo, scores: request.Logprobs}
 			if given.texts != nil {
 				c.unread = given.texts[i]
@@ -101,10 +102,10 @@ type completion struct {
 	promptLength, echoed, written int
 }
 
-func (c *completion) add(t text.Token) (p part) {
+func (c *completion) add(_ context.Context, t text.Token) (p part, _ error) {
 	p.finish = finishReason(t.Finish)
 	if t.InPrompt && !c.echo { // a request for no tokens
-		return p
+		return p, nil
 	}
 	if t.InPrompt {
 		p.Content, c.prompt = c.prompt, ""
@@ -114,7 +115,7 @@ func (c *completion) add(t text.Token) (p part) {
 	if c.scores {
 		p.scored = score(c.tokenizer, t, c.advance(t))
 	}
-	return p
+	return p, nil
 }
 
 // advance returns the offset of a token, and moves past it.

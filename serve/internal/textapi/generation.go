@@ -38,7 +38,7 @@ type Generation struct {
 	prompts []text.Request
 	choices int
 	// newChoice starts the answer to one of the prompts.
-	newChoice func(prompt int) choice
+	newChoice func(prompt int, request text.Request) choice
 	// These are the members that start a whole reply and a chunk of a stream.
 	wholeHead, chunkHead object
 	usage                text.TokenCounts
@@ -47,7 +47,7 @@ type Generation struct {
 // A choice turns the tokens of one answer into the form of its route.
 type choice interface {
 	// add returns what a token adds to the answer.
-	add(text.Token) part
+	add(context.Context, text.Token) (part, error)
 	// whole returns the members of the choice in a reply that is not streamed. Chunks returns them for each chunk of a part.
 	whole(part) object
 	chunks(part) []object
@@ -58,6 +58,8 @@ type part struct {
 	chat.Message
 	scored []scoredToken
 	finish string
+	// rewritten counts the tokens of tool calls that had to be written again.
+	rewritten int
 }
 
 // finishReason is "" until the last token.
@@ -148,15 +150,21 @@ func (g *Generation) run(use func(index int, c choice, p part) (kept int, err er
 	group, ctx := errgroup.WithContext(g.request.context())
 	group.SetLimit(maxChoicesAtOnce)
 	for index := 0; index < len(g.prompts)*g.choices && ctx.Err() == nil; index++ {
-		request, c, isFirst := g.prompts[index/g.choices], g.newChoice(index/g.choices), index%g.choices == 0
+		request, isFirst := g.prompts[index/g.choices], index%g.choices == 0
 		if request.Seed != nil {
 			request.Seed = new(*request.Seed + uint64(index%g.choices))
 		}
+		c := g.newChoice(index/g.choices, request)
 		take := func(token text.Token) error {
+			p, err := c.add(ctx, token)
+			if err != nil {
+				return err
+			}
 			mu.Lock()
 			defer mu.Unlock()
+			token.Usage.CompletionTokens += p.rewritten
 			g.count(token, isFirst)
-			kept, err := use(index, c, c.add(token))
+			kept, err := use(index, c, p)
 			if err != nil {
 				return err
 			}
