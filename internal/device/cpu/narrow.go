@@ -161,19 +161,19 @@ func (w *narrowWeights) widen(c *target.Call, buffer []float32, k, depth, col in
 	isa, width := w.isa, w.isa.Padded(min(w.isa.Panel, w.cols-col))
 	var zeroOffsets [maxPanel]float32
 	for end := k + depth; k < end; {
-		rows, scales, offsets := end-k, noScales, noOffsets
+		rows, shift, scales, offsets := end-k, w.shift, noScales, noOffsets
 		if w.block > 0 {
 			rows, scales = min(rows, w.block-k%w.block), w.table.at(w.scales.floats(c), k/w.block, col).Data
 		}
-		if w.zeros.input != 0 {
-			offsets = zeroOffsets[:]
+		if w.zeros.input != 0 { // without them, shift * scale is exact, so it makes no difference where that is added
+			shift, offsets = 0, zeroOffsets[:]
 			both := kernel.Matrix{Data: offsets}
-			isa.Zip(kernel.Mul, kernel.NoBroadcast, both, kernel.Matrix{Data: scales}, w.table.at(w.zeros.floats(c), k/w.block, col), 1, width)
-			isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: -1}, both, both, 1, width)
+			isa.Map(&kernel.Func{Op: kernel.Affine, Alpha: -1, Beta: w.shift}, both, w.table.at(w.zeros.floats(c), k/w.block, col), 1, width)
+			isa.Zip(kernel.Mul, kernel.NoBroadcast, both, both, kernel.Matrix{Data: scales}, 1, width)
 		}
 		if src := w.line(w.bytes(c), k, col); w.nibbles {
-			isa.Widen(kernel.LowNibble, kernel.Matrix{Data: buffer, Stride: 2 * width}, src, w.shift, scales, offsets, rows/2, width)
-			isa.Widen(kernel.HighNibble, kernel.Matrix{Data: buffer[width:], Stride: 2 * width}, src, w.shift, scales, offsets, rows/2, width)
+			isa.Widen(kernel.LowNibble, kernel.Matrix{Data: buffer, Stride: 2 * width}, src, shift, scales, offsets, rows/2, width)
+			isa.Widen(kernel.HighNibble, kernel.Matrix{Data: buffer[width:], Stride: 2 * width}, src, shift, scales, offsets, rows/2, width)
 		} else {
 			isa.Widen(w.kind, kernel.Matrix{Data: buffer, Stride: width}, src, 0, scales, offsets, rows, width)
 		}

@@ -34884,26 +34884,25 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Y12
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Y13
+	VBROADCASTSS constants<>+268(SB), Y13
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
 	VMOVUPS 0(BX), Y4
 	VMOVUPS 32(BX), Y5
 	ADDQ $64, BX
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
+	VMOVAPS Y12, Y6
+	VMOVAPS Y12, Y7
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Y2
 	VMOVUPS 32(CX), Y3
 	ADDQ $64, CX
-	VMULPS Y4, Y2, Y2
-	VMULPS Y5, Y3, Y3
 	VSUBPS Y2, Y6, Y6
 	VSUBPS Y3, Y7, Y7
 l6:
+	VMULPS Y4, Y6, Y6
+	VMULPS Y5, Y7, Y7
 l8:
 	VBROADCASTSS 0(AX), Y10
 	VPMOVZXBD 0(R9), Y8
@@ -35004,26 +35003,25 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Y12
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Y13
+	VBROADCASTSS constants<>+268(SB), Y13
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
 	VMOVUPS 0(BX), Y4
 	VMOVUPS 32(BX), Y5
 	ADDQ $64, BX
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
+	VMOVAPS Y12, Y6
+	VMOVAPS Y12, Y7
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Y2
 	VMOVUPS 32(CX), Y3
 	ADDQ $64, CX
-	VMULPS Y4, Y2, Y2
-	VMULPS Y5, Y3, Y3
 	VSUBPS Y2, Y6, Y6
 	VSUBPS Y3, Y7, Y7
 l6:
+	VMULPS Y4, Y6, Y6
+	VMULPS Y5, Y7, Y7
 l8:
 	VBROADCASTSS 0(AX), Y10
 	VPMOVSXBD 0(R9), Y8
@@ -35124,49 +35122,42 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Y12
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Y13
+	VBROADCASTSS constants<>+268(SB), Y13
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
 	VMOVUPS 0(BX), Y4
 	VMOVUPS 32(BX), Y5
 	ADDQ $64, BX
-	VXORPS Y6, Y6, Y6
-	VXORPS Y7, Y7, Y7
+	VMOVAPS Y12, Y6
+	VMOVAPS Y12, Y7
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Y2
 	VMOVUPS 32(CX), Y3
 	ADDQ $64, CX
-	VMULPS Y4, Y2, Y2
-	VMULPS Y5, Y3, Y3
 	VSUBPS Y2, Y6, Y6
 	VSUBPS Y3, Y7, Y7
 l6:
+	VMULPS Y4, Y6, Y6
+	VMULPS Y5, Y7, Y7
 l8:
 	VBROADCASTSS 0(AX), Y10
 	VBROADCASTSS 4(AX), Y11
 	VPMOVZXBD 0(R9), Y8
 	VPSRLD $4, Y8, Y9
-	VBROADCASTSS constants<>+268(SB), Y13
 	VANDPS Y13, Y8, Y8
 	VCVTDQ2PS Y8, Y8
-	VADDPS Y12, Y8, Y8
 	VCVTDQ2PS Y9, Y9
-	VADDPS Y12, Y9, Y9
 	VFMADD213PS Y6, Y4, Y8
 	VFMADD231PS Y10, Y8, Y0
 	VFMADD213PS Y6, Y4, Y9
 	VFMADD231PS Y11, Y9, Y0
 	VPMOVZXBD 8(R9), Y8
 	VPSRLD $4, Y8, Y9
-	VBROADCASTSS constants<>+268(SB), Y13
 	VANDPS Y13, Y8, Y8
 	VCVTDQ2PS Y8, Y8
-	VADDPS Y12, Y8, Y8
 	VCVTDQ2PS Y9, Y9
-	VADDPS Y12, Y9, Y9
 	VFMADD213PS Y7, Y5, Y8
 	VFMADD231PS Y10, Y8, Y1
 	VFMADD213PS Y7, Y5, Y9
@@ -35261,8 +35252,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Y12
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Y13
+	VBROADCASTSS constants<>+268(SB), Y13
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -35362,8 +35352,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Y12
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Y13
+	VBROADCASTSS constants<>+268(SB), Y13
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:

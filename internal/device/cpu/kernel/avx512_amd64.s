@@ -71481,8 +71481,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Z20
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Z21
+	VMOVUPS constants<>+292(SB), Z21
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -71491,10 +71490,10 @@ l5:
 	VMOVUPS 128(BX), Z10
 	VMOVUPS 192(BX), Z11
 	ADDQ $256, BX
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
+	VMOVAPS Z20, Z12
+	VMOVAPS Z20, Z13
+	VMOVAPS Z20, Z14
+	VMOVAPS Z20, Z15
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Z4
@@ -71502,15 +71501,15 @@ l5:
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
 	ADDQ $256, CX
-	VMULPS Z8, Z4, Z4
-	VMULPS Z9, Z5, Z5
-	VMULPS Z10, Z6, Z6
-	VMULPS Z11, Z7, Z7
 	VSUBPS Z4, Z12, Z12
 	VSUBPS Z5, Z13, Z13
 	VSUBPS Z6, Z14, Z14
 	VSUBPS Z7, Z15, Z15
 l6:
+	VMULPS Z8, Z12, Z12
+	VMULPS Z9, Z13, Z13
+	VMULPS Z10, Z14, Z14
+	VMULPS Z11, Z15, Z15
 l8:
 	VBROADCASTSS 0(AX), Z18
 	VPMOVZXBD 0(R9), Z16
@@ -71643,8 +71642,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Z20
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Z21
+	VMOVUPS constants<>+292(SB), Z21
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -71653,10 +71651,10 @@ l5:
 	VMOVUPS 128(BX), Z10
 	VMOVUPS 192(BX), Z11
 	ADDQ $256, BX
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
+	VMOVAPS Z20, Z12
+	VMOVAPS Z20, Z13
+	VMOVAPS Z20, Z14
+	VMOVAPS Z20, Z15
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Z4
@@ -71664,15 +71662,15 @@ l5:
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
 	ADDQ $256, CX
-	VMULPS Z8, Z4, Z4
-	VMULPS Z9, Z5, Z5
-	VMULPS Z10, Z6, Z6
-	VMULPS Z11, Z7, Z7
 	VSUBPS Z4, Z12, Z12
 	VSUBPS Z5, Z13, Z13
 	VSUBPS Z6, Z14, Z14
 	VSUBPS Z7, Z15, Z15
 l6:
+	VMULPS Z8, Z12, Z12
+	VMULPS Z9, Z13, Z13
+	VMULPS Z10, Z14, Z14
+	VMULPS Z11, Z15, Z15
 l8:
 	VBROADCASTSS 0(AX), Z18
 	VPMOVSXBD 0(R9), Z16
@@ -71805,8 +71803,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Z20
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Z21
+	VMOVUPS constants<>+292(SB), Z21
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -71815,10 +71812,10 @@ l5:
 	VMOVUPS 128(BX), Z10
 	VMOVUPS 192(BX), Z11
 	ADDQ $256, BX
-	VXORPS Z12, Z12, Z12
-	VXORPS Z13, Z13, Z13
-	VXORPS Z14, Z14, Z14
-	VXORPS Z15, Z15, Z15
+	VMOVAPS Z20, Z12
+	VMOVAPS Z20, Z13
+	VMOVAPS Z20, Z14
+	VMOVAPS Z20, Z15
 	TESTQ CX, CX
 	JEQ l6
 	VMOVUPS 0(CX), Z4
@@ -71826,15 +71823,15 @@ l5:
 	VMOVUPS 128(CX), Z6
 	VMOVUPS 192(CX), Z7
 	ADDQ $256, CX
-	VMULPS Z8, Z4, Z4
-	VMULPS Z9, Z5, Z5
-	VMULPS Z10, Z6, Z6
-	VMULPS Z11, Z7, Z7
 	VSUBPS Z4, Z12, Z12
 	VSUBPS Z5, Z13, Z13
 	VSUBPS Z6, Z14, Z14
 	VSUBPS Z7, Z15, Z15
 l6:
+	VMULPS Z8, Z12, Z12
+	VMULPS Z9, Z13, Z13
+	VMULPS Z10, Z14, Z14
+	VMULPS Z11, Z15, Z15
 l8:
 	VBROADCASTSS 0(AX), Z18
 	VBROADCASTSS 4(AX), Z19
@@ -71984,8 +71981,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Z20
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Z21
+	VMOVUPS constants<>+292(SB), Z21
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -72113,8 +72109,7 @@ l3:
 	MOVQ (NarrowProduct_Scales)(DI), BX
 	MOVQ (NarrowProduct_Zeros)(DI), CX
 	VBROADCASTSS (NarrowProduct_Shift)(DI), Z20
-	MOVQ (NarrowProduct_values)(DI), R14
-	VMOVUPS 0(R14), Z21
+	VMOVUPS constants<>+292(SB), Z21
 	MOVQ (NarrowProduct_firstSteps)(DI), R10
 	MOVQ (NarrowProduct_blocks)(DI), DX
 l5:
@@ -72207,9 +72202,9 @@ l9:
 	RET
 
 TEXT quantizeBlocks<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+292(SB), Z31
+	VBROADCASTSS constants<>+356(SB), Z31
 	VMOVAPS Z31, Z5
-	VBROADCASTSS constants<>+296(SB), Z30
+	VBROADCASTSS constants<>+360(SB), Z30
 	VMOVAPS Z30, Z7
 	VBROADCASTSS constants<>+132(SB), Z6
 	MOVQ (quantizeBlocksArgs_src)(DI), BX
@@ -72348,7 +72343,7 @@ l10:
 	MOVQ R9, (Product_atStart)(DI)
 l11:
 l4:
-	VBROADCASTSS constants<>+300(SB), Z5
+	VBROADCASTSS constants<>+364(SB), Z5
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -72539,7 +72534,7 @@ l10:
 	MOVQ R9, (Product_atStart)(DI)
 l11:
 l4:
-	VBROADCASTSS constants<>+300(SB), Z9
+	VBROADCASTSS constants<>+364(SB), Z9
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -72773,7 +72768,7 @@ l11:
 	MOVQ R9, (Product_atStart)(DI)
 l12:
 l5:
-	VBROADCASTSS constants<>+300(SB), Z7
+	VBROADCASTSS constants<>+364(SB), Z7
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -73023,7 +73018,7 @@ l11:
 	MOVQ R9, (Product_atStart)(DI)
 l12:
 l5:
-	VBROADCASTSS constants<>+300(SB), Z13
+	VBROADCASTSS constants<>+364(SB), Z13
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -73327,7 +73322,7 @@ l12:
 	MOVQ R9, (Product_atStart)(DI)
 l13:
 l6:
-	VBROADCASTSS constants<>+300(SB), Z9
+	VBROADCASTSS constants<>+364(SB), Z9
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -73636,7 +73631,7 @@ l12:
 	MOVQ R9, (Product_atStart)(DI)
 l13:
 l6:
-	VBROADCASTSS constants<>+300(SB), Z17
+	VBROADCASTSS constants<>+364(SB), Z17
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -74010,7 +74005,7 @@ l13:
 	MOVQ R9, (Product_atStart)(DI)
 l14:
 l7:
-	VBROADCASTSS constants<>+300(SB), Z11
+	VBROADCASTSS constants<>+364(SB), Z11
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -74378,7 +74373,7 @@ l13:
 	MOVQ R9, (Product_atStart)(DI)
 l14:
 l7:
-	VBROADCASTSS constants<>+300(SB), Z21
+	VBROADCASTSS constants<>+364(SB), Z21
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -74822,7 +74817,7 @@ l14:
 	MOVQ R9, (Product_atStart)(DI)
 l15:
 l8:
-	VBROADCASTSS constants<>+300(SB), Z13
+	VBROADCASTSS constants<>+364(SB), Z13
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -75249,7 +75244,7 @@ l14:
 	MOVQ R9, (Product_atStart)(DI)
 l15:
 l8:
-	VBROADCASTSS constants<>+300(SB), Z25
+	VBROADCASTSS constants<>+364(SB), Z25
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -75763,7 +75758,7 @@ l15:
 	MOVQ R9, (Product_atStart)(DI)
 l16:
 l9:
-	VBROADCASTSS constants<>+300(SB), Z15
+	VBROADCASTSS constants<>+364(SB), Z15
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -76249,7 +76244,7 @@ l15:
 	MOVQ R9, (Product_atStart)(DI)
 l16:
 l9:
-	VBROADCASTSS constants<>+300(SB), Z29
+	VBROADCASTSS constants<>+364(SB), Z29
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -76701,7 +76696,7 @@ l10:
 	MOVQ R9, (Product_atStart)(DI)
 l11:
 l4:
-	VBROADCASTSS constants<>+304(SB), Z5
+	VBROADCASTSS constants<>+368(SB), Z5
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -76892,7 +76887,7 @@ l10:
 	MOVQ R9, (Product_atStart)(DI)
 l11:
 l4:
-	VBROADCASTSS constants<>+304(SB), Z9
+	VBROADCASTSS constants<>+368(SB), Z9
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -77126,7 +77121,7 @@ l11:
 	MOVQ R9, (Product_atStart)(DI)
 l12:
 l5:
-	VBROADCASTSS constants<>+304(SB), Z7
+	VBROADCASTSS constants<>+368(SB), Z7
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -77376,7 +77371,7 @@ l11:
 	MOVQ R9, (Product_atStart)(DI)
 l12:
 l5:
-	VBROADCASTSS constants<>+304(SB), Z13
+	VBROADCASTSS constants<>+368(SB), Z13
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -77680,7 +77675,7 @@ l12:
 	MOVQ R9, (Product_atStart)(DI)
 l13:
 l6:
-	VBROADCASTSS constants<>+304(SB), Z9
+	VBROADCASTSS constants<>+368(SB), Z9
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -77989,7 +77984,7 @@ l12:
 	MOVQ R9, (Product_atStart)(DI)
 l13:
 l6:
-	VBROADCASTSS constants<>+304(SB), Z17
+	VBROADCASTSS constants<>+368(SB), Z17
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -78363,7 +78358,7 @@ l13:
 	MOVQ R9, (Product_atStart)(DI)
 l14:
 l7:
-	VBROADCASTSS constants<>+304(SB), Z11
+	VBROADCASTSS constants<>+368(SB), Z11
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -78731,7 +78726,7 @@ l13:
 	MOVQ R9, (Product_atStart)(DI)
 l14:
 l7:
-	VBROADCASTSS constants<>+304(SB), Z21
+	VBROADCASTSS constants<>+368(SB), Z21
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -79175,7 +79170,7 @@ l14:
 	MOVQ R9, (Product_atStart)(DI)
 l15:
 l8:
-	VBROADCASTSS constants<>+304(SB), Z13
+	VBROADCASTSS constants<>+368(SB), Z13
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -79602,7 +79597,7 @@ l14:
 	MOVQ R9, (Product_atStart)(DI)
 l15:
 l8:
-	VBROADCASTSS constants<>+304(SB), Z25
+	VBROADCASTSS constants<>+368(SB), Z25
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -80116,7 +80111,7 @@ l15:
 	MOVQ R9, (Product_atStart)(DI)
 l16:
 l9:
-	VBROADCASTSS constants<>+304(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z15
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -80602,7 +80597,7 @@ l15:
 	MOVQ R9, (Product_atStart)(DI)
 l16:
 l9:
-	VBROADCASTSS constants<>+304(SB), Z29
+	VBROADCASTSS constants<>+368(SB), Z29
 	MOVQ (NarrowProduct_Weights)(DI), R9
 	MOVQ (NarrowProduct_Scales)(DI), R11
 	MOVQ (NarrowProduct_Zeros)(DI), R12
@@ -80979,7 +80974,7 @@ l28:
 	RET
 
 TEXT packF32<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -82374,7 +82369,7 @@ l6:
 	RET
 
 TEXT packF16<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -83723,7 +83718,7 @@ l6:
 	RET
 
 TEXT packBF16<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -85285,15 +85280,15 @@ l6:
 
 TEXT roundQ8_0<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
-	VBROADCASTSS constants<>+300(SB), Z12
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+364(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -85308,7 +85303,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -85362,7 +85357,7 @@ l1:
 	RET
 
 TEXT packQ8_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -85519,8 +85514,8 @@ l1:
 	RET
 
 TEXT widenPanelQ8_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+316(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+380(SB), Z15
 	XORQ CX, CX
 l1:
 	MOVQ (widenArgs_panel)(DI), BX
@@ -85656,8 +85651,8 @@ l10:
 	RET
 
 TEXT storedQ8_0x1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -85831,8 +85826,8 @@ l3:
 	RET
 
 TEXT storedQ8_0x2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -86074,8 +86069,8 @@ l3:
 	RET
 
 TEXT storedQ8_0x3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -86397,8 +86392,8 @@ l3:
 	RET
 
 TEXT storedQ8_0x4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -86793,15 +86788,15 @@ l3:
 
 TEXT roundQ4_0<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
-	VBROADCASTSS constants<>+324(SB), Z12
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+388(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -86816,7 +86811,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -86870,7 +86865,7 @@ l1:
 	RET
 
 TEXT packQ4_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -86974,7 +86969,7 @@ l1:
 	RET
 
 TEXT widenPanelQ4_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
+	VBROADCASTSS constants<>+368(SB), Z14
 	VBROADCASTSS constants<>+120(SB), Z15
 	XORQ CX, CX
 l1:
@@ -87119,8 +87114,8 @@ l10:
 	RET
 
 TEXT storedQ4_0x1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -87310,8 +87305,8 @@ l3:
 	RET
 
 TEXT storedQ4_0x2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -87569,8 +87564,8 @@ l3:
 	RET
 
 TEXT storedQ4_0x3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -87908,8 +87903,8 @@ l3:
 	RET
 
 TEXT storedQ4_0x4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -88320,15 +88315,15 @@ l3:
 
 TEXT roundQ4_1<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
 	VBROADCASTSS constants<>+0(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -88343,7 +88338,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -88377,7 +88372,7 @@ l1:
 	RET
 
 TEXT packQ4_1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -88483,7 +88478,7 @@ l1:
 	RET
 
 TEXT widenPanelQ4_1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
+	VBROADCASTSS constants<>+368(SB), Z14
 	VBROADCASTSS constants<>+0(SB), Z15
 	XORQ CX, CX
 l1:
@@ -88629,8 +88624,8 @@ l10:
 	RET
 
 TEXT storedQ4_1x1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -88830,8 +88825,8 @@ l3:
 	RET
 
 TEXT storedQ4_1x2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -89103,8 +89098,8 @@ l3:
 	RET
 
 TEXT storedQ4_1x3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -89460,8 +89455,8 @@ l3:
 	RET
 
 TEXT storedQ4_1x4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -89894,15 +89889,15 @@ l3:
 
 TEXT roundQ5_0<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -89917,7 +89912,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -89971,7 +89966,7 @@ l1:
 	RET
 
 TEXT packQ5_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -90019,28 +90014,28 @@ l1:
 	VSHUFPS $0xee, Z5, Z4, Z1
 	VSHUFPS $0x44, Z7, Z6, Z2
 	VSHUFPS $0xee, Z7, Z6, Z3
-	VBROADCASTSS constants<>+332(SB), Z5
+	VBROADCASTSS constants<>+396(SB), Z5
 	VPSRLD $3, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $3, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z5
 	VPSRLD $6, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $6, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VPSRLD $12, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $12, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+408(SB), Z5
 	VPSRLD $8, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
@@ -90145,8 +90140,8 @@ l1:
 	RET
 
 TEXT widenPanelQ5_0<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+348(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+412(SB), Z15
 	XORQ CX, CX
 l1:
 	MOVQ (widenArgs_panel)(DI), BX
@@ -90161,7 +90156,7 @@ l2:
 	VCVTPH2PS 0(BX), Z4
 	VXORPS Z9, Z9, Z9
 	VANDPS 384(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 128(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -90321,8 +90316,8 @@ l10:
 	RET
 
 TEXT storedQ5_0x1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -90345,7 +90340,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 384(R10), Z14, Z4
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 128(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -90637,8 +90632,8 @@ l3:
 	RET
 
 TEXT storedQ5_0x2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -90667,7 +90662,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 384(R10), Z18, Z8
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS 128(R10), Z17
 	VPSLLD $4, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -91021,8 +91016,8 @@ l3:
 	RET
 
 TEXT storedQ5_0x3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -91069,7 +91064,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 384(R10), Z22, Z12
-	VBROADCASTSS constants<>+328(SB), Z16
+	VBROADCASTSS constants<>+392(SB), Z16
 	VMOVUPS 128(R10), Z21
 	VPSLLD $4, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -91485,8 +91480,8 @@ l3:
 	RET
 
 TEXT storedQ5_0x4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -91543,7 +91538,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 384(R10), Z26, Z16
-	VBROADCASTSS constants<>+328(SB), Z20
+	VBROADCASTSS constants<>+392(SB), Z20
 	VMOVUPS 128(R10), Z25
 	VPSLLD $4, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -92022,15 +92017,15 @@ l3:
 
 TEXT roundQ5_1<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
 	VBROADCASTSS constants<>+0(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -92045,7 +92040,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -92079,7 +92074,7 @@ l1:
 	RET
 
 TEXT packQ5_1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -92127,28 +92122,28 @@ l1:
 	VSHUFPS $0xee, Z5, Z4, Z1
 	VSHUFPS $0x44, Z7, Z6, Z2
 	VSHUFPS $0xee, Z7, Z6, Z3
-	VBROADCASTSS constants<>+332(SB), Z5
+	VBROADCASTSS constants<>+396(SB), Z5
 	VPSRLD $3, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $3, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+336(SB), Z5
+	VBROADCASTSS constants<>+400(SB), Z5
 	VPSRLD $6, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $6, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+340(SB), Z5
+	VBROADCASTSS constants<>+404(SB), Z5
 	VPSRLD $12, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
 	VXORPS Z4, Z0, Z0
 	VPSLLD $12, Z4, Z4
 	VXORPS Z4, Z0, Z0
-	VBROADCASTSS constants<>+344(SB), Z5
+	VBROADCASTSS constants<>+408(SB), Z5
 	VPSRLD $8, Z0, Z4
 	VXORPS Z0, Z4, Z4
 	VANDPS Z5, Z4, Z4
@@ -92255,7 +92250,7 @@ l1:
 	RET
 
 TEXT widenPanelQ5_1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
+	VBROADCASTSS constants<>+368(SB), Z14
 	VBROADCASTSS constants<>+0(SB), Z15
 	XORQ CX, CX
 l1:
@@ -92272,7 +92267,7 @@ l2:
 	VXORPS Z9, Z9, Z9
 	VCVTPH2PS 128(BX), Z9
 	VANDPS 512(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -92432,8 +92427,8 @@ l10:
 	RET
 
 TEXT storedQ5_1x1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -92456,7 +92451,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 512(R10), Z14, Z4
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -92758,8 +92753,8 @@ l3:
 	RET
 
 TEXT storedQ5_1x2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -92788,7 +92783,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 512(R10), Z18, Z8
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS 256(R10), Z17
 	VPSLLD $4, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -93156,8 +93151,8 @@ l3:
 	RET
 
 TEXT storedQ5_1x3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -93204,7 +93199,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 512(R10), Z22, Z12
-	VBROADCASTSS constants<>+328(SB), Z16
+	VBROADCASTSS constants<>+392(SB), Z16
 	VMOVUPS 256(R10), Z21
 	VPSLLD $4, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -93638,8 +93633,8 @@ l3:
 	RET
 
 TEXT storedQ5_1x4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -93696,7 +93691,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 512(R10), Z26, Z16
-	VBROADCASTSS constants<>+328(SB), Z20
+	VBROADCASTSS constants<>+392(SB), Z20
 	VMOVUPS 256(R10), Z25
 	VPSLLD $4, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -94197,15 +94192,15 @@ l3:
 
 TEXT roundQ4_K<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
 	VBROADCASTSS constants<>+0(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -94262,7 +94257,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -94289,7 +94284,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 276(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 264(BX)
 	VMOVUPS 128(AX), Z0
@@ -94315,7 +94310,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 277(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 265(BX)
 	VMOVUPS 256(AX), Z0
@@ -94341,7 +94336,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 278(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 266(BX)
 	VMOVUPS 384(AX), Z0
@@ -94367,7 +94362,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 279(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 267(BX)
 	VMOVUPS 512(AX), Z0
@@ -94393,7 +94388,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 280(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 268(BX)
 	VMOVUPS 640(AX), Z0
@@ -94419,7 +94414,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 281(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 269(BX)
 	VMOVUPS 768(AX), Z0
@@ -94445,7 +94440,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 282(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 270(BX)
 	VMOVUPS 896(AX), Z0
@@ -94471,7 +94466,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 283(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 271(BX)
 	VSHUFF32X4 $0x4e, Z4, Z4, Z6
@@ -94494,7 +94489,7 @@ l1:
 	RET
 
 TEXT packQ4_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -94959,7 +94954,7 @@ l1:
 	RET
 
 TEXT widenPanelQ4_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
+	VBROADCASTSS constants<>+368(SB), Z14
 	VBROADCASTSS constants<>+0(SB), Z15
 	XORQ CX, CX
 l1:
@@ -94973,7 +94968,7 @@ l1:
 	MOVQ (widenArgs_blocks)(DI), R11
 l2:
 	VCVTPH2PS 0(BX), Z4
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z12
 	VPSLLD $24, Z12, Z12
 	VPSRAD $24, Z12, Z12
@@ -95509,7 +95504,7 @@ l34:
 	JGT l34
 	VCVTPH2PS 0(BX), Z4
 	VANDPS 768(R10), Z14, Z12
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -96092,8 +96087,8 @@ l66:
 	RET
 
 TEXT storedQ4_Kx1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -96206,7 +96201,7 @@ l2:
 	VPDPBUSD Z12, Z5, Z1
 	VPDPBUSD Z12, Z6, Z2
 	VPDPBUSD Z12, Z7, Z3
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z24
 	VPSLLD $24, Z24, Z4
 	VPSRAD $24, Z4, Z4
@@ -96776,7 +96771,7 @@ l2:
 	VPDPBUSD Z12, Z6, Z2
 	VPDPBUSD Z12, Z7, Z3
 	VANDPS 768(R10), Z14, Z24
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -97283,7 +97278,7 @@ l2:
 	VFMADD231PS Z5, Z1, Z21
 	VFMADD231PS Z6, Z2, Z22
 	VFMADD231PS Z7, Z3, Z23
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 512(R10), Z8, Z4
 	VANDPS 576(R10), Z8, Z5
 	VANDPS 640(R10), Z8, Z6
@@ -97300,7 +97295,7 @@ l2:
 	VMOVUPS 768(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 512(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -97339,7 +97334,7 @@ l2:
 	VMOVUPS Z2, 128(R12)
 	VPSLLD $6, Z3, Z3
 	VMOVUPS Z3, 192(R12)
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 512(R10), Z8, Z4
 	VANDPS 576(R10), Z8, Z5
 	VANDPS 640(R10), Z8, Z6
@@ -97356,7 +97351,7 @@ l2:
 	VMOVUPS 768(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 512(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -97435,8 +97430,8 @@ l3:
 	RET
 
 TEXT storedQ4_Kx2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -97607,7 +97602,7 @@ l2:
 	VPDPBUSD Z16, Z9, Z5
 	VPDPBUSD Z16, Z10, Z6
 	VPDPBUSD Z16, Z11, Z7
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 256(R10), Z12, Z28
 	VPSLLD $24, Z28, Z8
 	VPSRAD $24, Z8, Z8
@@ -98385,7 +98380,7 @@ l2:
 	VPDPBUSD Z16, Z10, Z6
 	VPDPBUSD Z16, Z11, Z7
 	VANDPS 768(R10), Z18, Z28
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 256(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -99077,7 +99072,7 @@ l2:
 	VMOVUPS Z5, 64(BX)
 	VMOVUPS Z6, 128(BX)
 	VMOVUPS Z7, 192(BX)
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 512(R10), Z12, Z8
 	VANDPS 576(R10), Z12, Z9
 	VANDPS 640(R10), Z12, Z10
@@ -99103,7 +99098,7 @@ l2:
 	VMOVUPS 768(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 512(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -99155,7 +99150,7 @@ l2:
 	VMOVUPS Z6, 384(R12)
 	VPSLLD $6, Z7, Z7
 	VMOVUPS Z7, 448(R12)
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 512(R10), Z12, Z8
 	VANDPS 576(R10), Z12, Z9
 	VANDPS 640(R10), Z12, Z10
@@ -99181,7 +99176,7 @@ l2:
 	VMOVUPS 768(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 512(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -99286,8 +99281,8 @@ l3:
 	RET
 
 TEXT storedQ4_Kx3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -99512,7 +99507,7 @@ l2:
 	VPDPBUSD Z20, Z13, Z9
 	VPDPBUSD Z20, Z14, Z10
 	VPDPBUSD Z20, Z15, Z11
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 256(R10), Z16, Z24
 	VPSLLD $24, Z24, Z12
 	VPSRAD $24, Z12, Z12
@@ -100534,7 +100529,7 @@ l2:
 	VPDPBUSD Z20, Z14, Z10
 	VPDPBUSD Z20, Z15, Z11
 	VANDPS 768(R10), Z22, Z24
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 256(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -101443,7 +101438,7 @@ l2:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 512(R10), Z16, Z12
 	VANDPS 576(R10), Z16, Z13
 	VANDPS 640(R10), Z16, Z14
@@ -101478,7 +101473,7 @@ l2:
 	VMOVUPS 768(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 512(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -101543,7 +101538,7 @@ l2:
 	VMOVUPS Z10, 640(R12)
 	VPSLLD $6, Z11, Z11
 	VMOVUPS Z11, 704(R12)
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 512(R10), Z16, Z12
 	VANDPS 576(R10), Z16, Z13
 	VANDPS 640(R10), Z16, Z14
@@ -101578,7 +101573,7 @@ l2:
 	VMOVUPS 768(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 512(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -101709,8 +101704,8 @@ l3:
 	RET
 
 TEXT storedQ4_Kx4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -101989,7 +101984,7 @@ l2:
 	VPDPBUSD Z24, Z17, Z13
 	VPDPBUSD Z24, Z18, Z14
 	VPDPBUSD Z24, Z19, Z15
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 256(R10), Z20, Z28
 	VPSLLD $24, Z28, Z16
 	VPSRAD $24, Z16, Z16
@@ -103231,7 +103226,7 @@ l2:
 	VPDPBUSD Z24, Z18, Z14
 	VPDPBUSD Z24, Z19, Z15
 	VANDPS 768(R10), Z26, Z28
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 256(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -104333,7 +104328,7 @@ l2:
 	VMOVUPS Z13, 64(DX)
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 512(R10), Z20, Z16
 	VANDPS 576(R10), Z20, Z17
 	VANDPS 640(R10), Z20, Z18
@@ -104377,7 +104372,7 @@ l2:
 	VMOVUPS 768(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 512(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -104455,7 +104450,7 @@ l2:
 	VMOVUPS Z14, 896(R12)
 	VPSLLD $6, Z15, Z15
 	VMOVUPS Z15, 960(R12)
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 512(R10), Z20, Z16
 	VANDPS 576(R10), Z20, Z17
 	VANDPS 640(R10), Z20, Z18
@@ -104499,7 +104494,7 @@ l2:
 	VMOVUPS 768(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 512(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -104657,15 +104652,15 @@ l3:
 
 TEXT roundQ5_K<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
 	VBROADCASTSS constants<>+0(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -104722,7 +104717,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -104749,7 +104744,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 276(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 264(BX)
 	VMOVUPS 128(AX), Z0
@@ -104775,7 +104770,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 277(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 265(BX)
 	VMOVUPS 256(AX), Z0
@@ -104801,7 +104796,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 278(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 266(BX)
 	VMOVUPS 384(AX), Z0
@@ -104827,7 +104822,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 279(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 267(BX)
 	VMOVUPS 512(AX), Z0
@@ -104853,7 +104848,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 280(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 268(BX)
 	VMOVUPS 640(AX), Z0
@@ -104879,7 +104874,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 281(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 269(BX)
 	VMOVUPS 768(AX), Z0
@@ -104905,7 +104900,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 282(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 270(BX)
 	VMOVUPS 896(AX), Z0
@@ -104931,7 +104926,7 @@ l1:
 	VCVTPS2DQ Z5, Z5
 	VPSRAD $6, Z5, Z6
 	VMOVSS X6, 283(BX)
-	VBROADCASTSS constants<>+352(SB), Z6
+	VBROADCASTSS constants<>+416(SB), Z6
 	VANDPS Z6, Z5, Z5
 	VMOVSS X5, 271(BX)
 	VSHUFF32X4 $0x4e, Z4, Z4, Z6
@@ -104954,7 +104949,7 @@ l1:
 	RET
 
 TEXT packQ5_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -105509,7 +105504,7 @@ l1:
 	RET
 
 TEXT widenPanelQ5_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
+	VBROADCASTSS constants<>+368(SB), Z14
 	VBROADCASTSS constants<>+0(SB), Z15
 	XORQ CX, CX
 l1:
@@ -105523,7 +105518,7 @@ l1:
 	MOVQ (widenArgs_blocks)(DI), R11
 l2:
 	VCVTPH2PS 0(BX), Z4
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z12
 	VPSLLD $24, Z12, Z12
 	VPSRAD $24, Z12, Z12
@@ -105538,7 +105533,7 @@ l2:
 	VMULPS Z13, Z12, Z12
 	VSUBPS Z12, Z9, Z9
 	VANDPS 3072(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -105683,7 +105678,7 @@ l10:
 	ADDQ $-1, DX
 	JGT l10
 	VCVTPH2PS 0(BX), Z4
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z12
 	VPSLLD $16, Z12, Z12
 	VPSRAD $24, Z12, Z12
@@ -105700,7 +105695,7 @@ l10:
 	VMOVUPS 3072(R10), Z5
 	VPSRLD $4, Z5, Z5
 	VANDPS Z14, Z5, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $3, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -105859,7 +105854,7 @@ l18:
 	ADDQ $-1, DX
 	JGT l18
 	VCVTPH2PS 0(BX), Z4
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z12
 	VPSLLD $8, Z12, Z12
 	VPSRAD $24, Z12, Z12
@@ -105874,7 +105869,7 @@ l18:
 	VMULPS Z13, Z12, Z12
 	VSUBPS Z12, Z9, Z9
 	VANDPS 5120(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106019,7 +106014,7 @@ l26:
 	ADDQ $-1, DX
 	JGT l26
 	VCVTPH2PS 0(BX), Z4
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z12
 	VPSRAD $24, Z12, Z12
 	VCVTDQ2PS Z12, Z12
@@ -106034,7 +106029,7 @@ l26:
 	VMOVUPS 5120(R10), Z5
 	VPSRLD $4, Z5, Z5
 	VANDPS Z14, Z5, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $1, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106194,7 +106189,7 @@ l34:
 	JGT l34
 	VCVTPH2PS 0(BX), Z4
 	VANDPS 768(R10), Z14, Z12
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106218,7 +106213,7 @@ l34:
 	VMULPS Z13, Z12, Z12
 	VSUBPS Z12, Z9, Z9
 	VANDPS 7168(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VANDPS 1024(R10), Z8, Z13
 	VORPS Z13, Z5, Z5
 	XORQ DX, DX
@@ -106348,7 +106343,7 @@ l42:
 	JGT l42
 	VCVTPH2PS 0(BX), Z4
 	VANDPS 768(R10), Z14, Z12
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106374,7 +106369,7 @@ l42:
 	VMOVUPS 7168(R10), Z5
 	VPSRLD $4, Z5, Z5
 	VANDPS Z14, Z5, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSRLD $1, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106534,7 +106529,7 @@ l50:
 	JGT l50
 	VCVTPH2PS 0(BX), Z4
 	VANDPS 768(R10), Z14, Z12
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106558,7 +106553,7 @@ l50:
 	VMULPS Z13, Z12, Z12
 	VSUBPS Z12, Z9, Z9
 	VANDPS 9216(R10), Z14, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106704,7 +106699,7 @@ l58:
 	JGT l58
 	VCVTPH2PS 0(BX), Z4
 	VANDPS 768(R10), Z14, Z12
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106728,7 +106723,7 @@ l58:
 	VMOVUPS 9216(R10), Z5
 	VPSRLD $4, Z5, Z5
 	VANDPS Z14, Z5, Z5
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSRLD $3, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -106896,8 +106891,8 @@ l66:
 	RET
 
 TEXT storedQ5_Kx1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -106920,7 +106915,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 3072(R10), Z14, Z4
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -107143,7 +107138,7 @@ l2:
 	VPDPBUSD Z12, Z5, Z1
 	VPDPBUSD Z12, Z6, Z2
 	VPDPBUSD Z12, Z7, Z3
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 256(R10), Z8, Z24
 	VPSLLD $24, Z24, Z4
 	VPSRAD $24, Z4, Z4
@@ -107170,7 +107165,7 @@ l2:
 	VMOVUPS 3072(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSLLD $3, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -108178,7 +108173,7 @@ l2:
 	VPDPBUSD Z12, Z6, Z2
 	VPDPBUSD Z12, Z7, Z3
 	VANDPS 768(R10), Z14, Z24
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 256(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -108220,7 +108215,7 @@ l2:
 	VMOVUPS 7168(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+328(SB), Z8
+	VBROADCASTSS constants<>+392(SB), Z8
 	VMOVUPS 1024(R10), Z13
 	VPSRLD $1, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -109082,7 +109077,7 @@ l2:
 	VFMADD231PS Z5, Z1, Z21
 	VFMADD231PS Z6, Z2, Z22
 	VFMADD231PS Z7, Z3, Z23
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 512(R10), Z8, Z4
 	VANDPS 576(R10), Z8, Z5
 	VANDPS 640(R10), Z8, Z6
@@ -109099,7 +109094,7 @@ l2:
 	VMOVUPS 768(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 512(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -109138,7 +109133,7 @@ l2:
 	VMOVUPS Z2, 128(R12)
 	VPSLLD $6, Z3, Z3
 	VMOVUPS Z3, 192(R12)
-	VBROADCASTSS constants<>+356(SB), Z8
+	VBROADCASTSS constants<>+420(SB), Z8
 	VANDPS 512(R10), Z8, Z4
 	VANDPS 576(R10), Z8, Z5
 	VANDPS 640(R10), Z8, Z6
@@ -109155,7 +109150,7 @@ l2:
 	VMOVUPS 768(R10), Z4
 	VPSRLD $4, Z4, Z4
 	VANDPS Z14, Z4, Z4
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 512(R10), Z13
 	VPSRLD $2, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -109234,8 +109229,8 @@ l3:
 	RET
 
 TEXT storedQ5_Kx2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -109272,7 +109267,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 3072(R10), Z18, Z8
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS 1024(R10), Z17
 	VPSLLD $4, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -109539,7 +109534,7 @@ l2:
 	VPDPBUSD Z16, Z9, Z5
 	VPDPBUSD Z16, Z10, Z6
 	VPDPBUSD Z16, Z11, Z7
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 256(R10), Z12, Z28
 	VPSLLD $24, Z28, Z8
 	VPSRAD $24, Z8, Z8
@@ -109574,7 +109569,7 @@ l2:
 	VMOVUPS 3072(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS 1024(R10), Z17
 	VPSLLD $3, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -110782,7 +110777,7 @@ l2:
 	VPDPBUSD Z16, Z10, Z6
 	VPDPBUSD Z16, Z11, Z7
 	VANDPS 768(R10), Z18, Z28
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 256(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -110832,7 +110827,7 @@ l2:
 	VMOVUPS 7168(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+328(SB), Z12
+	VBROADCASTSS constants<>+392(SB), Z12
 	VMOVUPS 1024(R10), Z17
 	VPSRLD $1, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -111871,7 +111866,7 @@ l2:
 	VMOVUPS Z5, 64(BX)
 	VMOVUPS Z6, 128(BX)
 	VMOVUPS Z7, 192(BX)
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 512(R10), Z12, Z8
 	VANDPS 576(R10), Z12, Z9
 	VANDPS 640(R10), Z12, Z10
@@ -111897,7 +111892,7 @@ l2:
 	VMOVUPS 768(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 512(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -111949,7 +111944,7 @@ l2:
 	VMOVUPS Z6, 384(R12)
 	VPSLLD $6, Z7, Z7
 	VMOVUPS Z7, 448(R12)
-	VBROADCASTSS constants<>+356(SB), Z12
+	VBROADCASTSS constants<>+420(SB), Z12
 	VANDPS 512(R10), Z12, Z8
 	VANDPS 576(R10), Z12, Z9
 	VANDPS 640(R10), Z12, Z10
@@ -111975,7 +111970,7 @@ l2:
 	VMOVUPS 768(R10), Z8
 	VPSRLD $4, Z8, Z8
 	VANDPS Z18, Z8, Z8
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 512(R10), Z17
 	VPSRLD $2, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -112080,8 +112075,8 @@ l3:
 	RET
 
 TEXT storedQ5_Kx3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -112128,7 +112123,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 3072(R10), Z22, Z12
-	VBROADCASTSS constants<>+328(SB), Z16
+	VBROADCASTSS constants<>+392(SB), Z16
 	VMOVUPS 1024(R10), Z21
 	VPSLLD $4, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -112439,7 +112434,7 @@ l2:
 	VPDPBUSD Z20, Z13, Z9
 	VPDPBUSD Z20, Z14, Z10
 	VPDPBUSD Z20, Z15, Z11
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 256(R10), Z16, Z24
 	VPSLLD $24, Z24, Z12
 	VPSRAD $24, Z12, Z12
@@ -112482,7 +112477,7 @@ l2:
 	VMOVUPS 3072(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+328(SB), Z16
+	VBROADCASTSS constants<>+392(SB), Z16
 	VMOVUPS 1024(R10), Z21
 	VPSLLD $3, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -113926,7 +113921,7 @@ l2:
 	VPDPBUSD Z20, Z14, Z10
 	VPDPBUSD Z20, Z15, Z11
 	VANDPS 768(R10), Z22, Z24
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 256(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -113996,7 +113991,7 @@ l2:
 	VMOVUPS 7168(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+328(SB), Z16
+	VBROADCASTSS constants<>+392(SB), Z16
 	VMOVUPS 1024(R10), Z21
 	VPSRLD $1, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -115232,7 +115227,7 @@ l2:
 	VMOVUPS Z9, 64(CX)
 	VMOVUPS Z10, 128(CX)
 	VMOVUPS Z11, 192(CX)
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 512(R10), Z16, Z12
 	VANDPS 576(R10), Z16, Z13
 	VANDPS 640(R10), Z16, Z14
@@ -115267,7 +115262,7 @@ l2:
 	VMOVUPS 768(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 512(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -115332,7 +115327,7 @@ l2:
 	VMOVUPS Z10, 640(R12)
 	VPSLLD $6, Z11, Z11
 	VMOVUPS Z11, 704(R12)
-	VBROADCASTSS constants<>+356(SB), Z16
+	VBROADCASTSS constants<>+420(SB), Z16
 	VANDPS 512(R10), Z16, Z12
 	VANDPS 576(R10), Z16, Z13
 	VANDPS 640(R10), Z16, Z14
@@ -115367,7 +115362,7 @@ l2:
 	VMOVUPS 768(R10), Z12
 	VPSRLD $4, Z12, Z12
 	VANDPS Z22, Z12, Z12
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 512(R10), Z21
 	VPSRLD $2, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -115498,8 +115493,8 @@ l3:
 	RET
 
 TEXT storedQ5_Kx4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -115556,7 +115551,7 @@ l2:
 	PREFETCHT0 2112(R10)
 	PREFETCHT0 2176(R10)
 	VANDPS 3072(R10), Z26, Z16
-	VBROADCASTSS constants<>+328(SB), Z20
+	VBROADCASTSS constants<>+392(SB), Z20
 	VMOVUPS 1024(R10), Z25
 	VPSLLD $4, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -115911,7 +115906,7 @@ l2:
 	VPDPBUSD Z24, Z17, Z13
 	VPDPBUSD Z24, Z18, Z14
 	VPDPBUSD Z24, Z19, Z15
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 256(R10), Z20, Z28
 	VPSLLD $24, Z28, Z16
 	VPSRAD $24, Z16, Z16
@@ -115962,7 +115957,7 @@ l2:
 	VMOVUPS 3072(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+328(SB), Z20
+	VBROADCASTSS constants<>+392(SB), Z20
 	VMOVUPS 1024(R10), Z25
 	VPSLLD $3, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -117618,7 +117613,7 @@ l2:
 	VPDPBUSD Z24, Z18, Z14
 	VPDPBUSD Z24, Z19, Z15
 	VANDPS 768(R10), Z26, Z28
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 256(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -117700,7 +117695,7 @@ l2:
 	VMOVUPS 7168(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+328(SB), Z20
+	VBROADCASTSS constants<>+392(SB), Z20
 	VMOVUPS 1024(R10), Z25
 	VPSRLD $1, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -119117,7 +119112,7 @@ l2:
 	VMOVUPS Z13, 64(DX)
 	VMOVUPS Z14, 128(DX)
 	VMOVUPS Z15, 192(DX)
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 512(R10), Z20, Z16
 	VANDPS 576(R10), Z20, Z17
 	VANDPS 640(R10), Z20, Z18
@@ -119161,7 +119156,7 @@ l2:
 	VMOVUPS 768(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 512(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -119239,7 +119234,7 @@ l2:
 	VMOVUPS Z14, 896(R12)
 	VPSLLD $6, Z15, Z15
 	VMOVUPS Z15, 960(R12)
-	VBROADCASTSS constants<>+356(SB), Z20
+	VBROADCASTSS constants<>+420(SB), Z20
 	VANDPS 512(R10), Z20, Z16
 	VANDPS 576(R10), Z20, Z17
 	VANDPS 640(R10), Z20, Z18
@@ -119283,7 +119278,7 @@ l2:
 	VMOVUPS 768(R10), Z16
 	VPSRLD $4, Z16, Z16
 	VANDPS Z26, Z16, Z16
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 512(R10), Z25
 	VPSRLD $2, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -119441,15 +119436,15 @@ l3:
 
 TEXT roundQ6_K<>(SB), NOSPLIT|NOFRAME, $0-0
 	VBROADCASTSS constants<>+132(SB), Z8
-	VBROADCASTSS constants<>+292(SB), Z9
-	VBROADCASTSS constants<>+308(SB), Z11
-	VBROADCASTSS constants<>+364(SB), Z12
+	VBROADCASTSS constants<>+356(SB), Z9
+	VBROADCASTSS constants<>+372(SB), Z11
+	VBROADCASTSS constants<>+428(SB), Z12
 	VMOVUPS constants<>+0(SB), Z10
 	MOVQ (roundArgs_src)(DI), AX
 	MOVQ (roundArgs_dst)(DI), BX
 	MOVQ (roundArgs_blocks)(DI), CX
 l1:
-	VBROADCASTSS constants<>+312(SB), Z2
+	VBROADCASTSS constants<>+376(SB), Z2
 	VMOVUPS 0(AX), Z0
 	VMOVUPS 64(AX), Z1
 	VANDPS Z8, Z0, Z0
@@ -119506,7 +119501,7 @@ l1:
 	VMAXPS Z6, Z2, Z2
 	VPERMILPS $0xb1, Z2, Z6
 	VMAXPS Z6, Z2, Z2
-	VBROADCASTSS constants<>+296(SB), Z7
+	VBROADCASTSS constants<>+360(SB), Z7
 	VDIVPS Z2, Z7, Z3
 	VDIVPS Z7, Z2, Z2
 	VXORPS Z4, Z4, Z4
@@ -119802,7 +119797,7 @@ l1:
 	RET
 
 TEXT packQ6_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+300(SB), Z8
+	VBROADCASTSS constants<>+364(SB), Z8
 	MOVQ (packArgs_rows)(DI), AX
 	MOVQ (packArgs_rowBytes)(DI), BX
 	MOVQ (packArgs_words)(DI), CX
@@ -120445,8 +120440,8 @@ l1:
 	RET
 
 TEXT widenPanelQ6_K<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+368(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+432(SB), Z15
 	XORQ CX, CX
 l1:
 	MOVQ (widenArgs_panel)(DI), BX
@@ -120466,7 +120461,7 @@ l2:
 	VMULPS Z12, Z4, Z4
 	VXORPS Z9, Z9, Z9
 	VANDPS 0(R10), Z14, Z5
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 8192(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -121761,8 +121756,8 @@ l66:
 	RET
 
 TEXT storedQ6_Kx1<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z14
-	VBROADCASTSS constants<>+320(SB), Z15
+	VBROADCASTSS constants<>+368(SB), Z14
+	VBROADCASTSS constants<>+384(SB), Z15
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -121786,7 +121781,7 @@ l2:
 	PREFETCHT0 2176(R10)
 	PREFETCHT0 2240(R10)
 	VANDPS 0(R10), Z14, Z4
-	VBROADCASTSS constants<>+360(SB), Z8
+	VBROADCASTSS constants<>+424(SB), Z8
 	VMOVUPS 8192(R10), Z13
 	VPSLLD $4, Z13, Z13
 	VANDPS Z8, Z13, Z13
@@ -124100,8 +124095,8 @@ l3:
 	RET
 
 TEXT storedQ6_Kx2<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z18
-	VBROADCASTSS constants<>+320(SB), Z19
+	VBROADCASTSS constants<>+368(SB), Z18
+	VBROADCASTSS constants<>+384(SB), Z19
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -124139,7 +124134,7 @@ l2:
 	PREFETCHT0 2176(R10)
 	PREFETCHT0 2240(R10)
 	VANDPS 0(R10), Z18, Z8
-	VBROADCASTSS constants<>+360(SB), Z12
+	VBROADCASTSS constants<>+424(SB), Z12
 	VMOVUPS 8192(R10), Z17
 	VPSLLD $4, Z17, Z17
 	VANDPS Z12, Z17, Z17
@@ -126998,8 +126993,8 @@ l3:
 	RET
 
 TEXT storedQ6_Kx3<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z22
-	VBROADCASTSS constants<>+320(SB), Z23
+	VBROADCASTSS constants<>+368(SB), Z22
+	VBROADCASTSS constants<>+384(SB), Z23
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -127047,7 +127042,7 @@ l2:
 	PREFETCHT0 2176(R10)
 	PREFETCHT0 2240(R10)
 	VANDPS 0(R10), Z22, Z12
-	VBROADCASTSS constants<>+360(SB), Z16
+	VBROADCASTSS constants<>+424(SB), Z16
 	VMOVUPS 8192(R10), Z21
 	VPSLLD $4, Z21, Z21
 	VANDPS Z16, Z21, Z21
@@ -130619,8 +130614,8 @@ l3:
 	RET
 
 TEXT storedQ6_Kx4<>(SB), NOSPLIT|NOFRAME, $0-0
-	VBROADCASTSS constants<>+304(SB), Z26
-	VBROADCASTSS constants<>+320(SB), Z27
+	VBROADCASTSS constants<>+368(SB), Z26
+	VBROADCASTSS constants<>+384(SB), Z27
 	MOVQ (storedArgs_scratch)(DI), R12
 l1:
 	MOVQ (storedArgs_a)(DI), R9
@@ -130678,7 +130673,7 @@ l2:
 	PREFETCHT0 2176(R10)
 	PREFETCHT0 2240(R10)
 	VANDPS 0(R10), Z26, Z16
-	VBROADCASTSS constants<>+360(SB), Z20
+	VBROADCASTSS constants<>+424(SB), Z20
 	VMOVUPS 8192(R10), Z25
 	VPSLLD $4, Z25, Z25
 	VANDPS Z20, Z25, Z25
@@ -135667,24 +135662,40 @@ DATA constants<>+276(SB)/4, $0xbd922279
 DATA constants<>+280(SB)/4, $0xbfcc422a
 DATA constants<>+284(SB)/4, $0xffff0000
 DATA constants<>+288(SB)/4, $0x00007fff
-DATA constants<>+292(SB)/4, $0x4b400000
-DATA constants<>+296(SB)/4, $0x42fe0000
-DATA constants<>+300(SB)/4, $0x80808080
-DATA constants<>+304(SB)/4, $0x0f0f0f0f
-DATA constants<>+308(SB)/4, $0x000000ff
-DATA constants<>+312(SB)/4, $0x0554ad2e
-DATA constants<>+316(SB)/4, $0x43000000
-DATA constants<>+320(SB)/4, $0x00010001
-DATA constants<>+324(SB)/4, $0x08080808
-DATA constants<>+328(SB)/4, $0x10101010
-DATA constants<>+332(SB)/4, $0x0a0a0a0a
-DATA constants<>+336(SB)/4, $0x00cc00cc
-DATA constants<>+340(SB)/4, $0x0000f0f0
-DATA constants<>+344(SB)/4, $0x0000ff00
-DATA constants<>+348(SB)/4, $0x41800000
-DATA constants<>+352(SB)/4, $0x0000003f
-DATA constants<>+356(SB)/4, $0x3f3f3f3f
-DATA constants<>+360(SB)/4, $0x30303030
-DATA constants<>+364(SB)/4, $0x20202020
-DATA constants<>+368(SB)/4, $0x42000000
-GLOBL constants<>(SB), RODATA|NOPTR, $372
+DATA constants<>+292(SB)/4, $0x00000000
+DATA constants<>+296(SB)/4, $0x3f800000
+DATA constants<>+300(SB)/4, $0x40000000
+DATA constants<>+304(SB)/4, $0x40400000
+DATA constants<>+308(SB)/4, $0x40800000
+DATA constants<>+312(SB)/4, $0x40a00000
+DATA constants<>+316(SB)/4, $0x40c00000
+DATA constants<>+320(SB)/4, $0x40e00000
+DATA constants<>+324(SB)/4, $0x41000000
+DATA constants<>+328(SB)/4, $0x41100000
+DATA constants<>+332(SB)/4, $0x41200000
+DATA constants<>+336(SB)/4, $0x41300000
+DATA constants<>+340(SB)/4, $0x41400000
+DATA constants<>+344(SB)/4, $0x41500000
+DATA constants<>+348(SB)/4, $0x41600000
+DATA constants<>+352(SB)/4, $0x41700000
+DATA constants<>+356(SB)/4, $0x4b400000
+DATA constants<>+360(SB)/4, $0x42fe0000
+DATA constants<>+364(SB)/4, $0x80808080
+DATA constants<>+368(SB)/4, $0x0f0f0f0f
+DATA constants<>+372(SB)/4, $0x000000ff
+DATA constants<>+376(SB)/4, $0x0554ad2e
+DATA constants<>+380(SB)/4, $0x43000000
+DATA constants<>+384(SB)/4, $0x00010001
+DATA constants<>+388(SB)/4, $0x08080808
+DATA constants<>+392(SB)/4, $0x10101010
+DATA constants<>+396(SB)/4, $0x0a0a0a0a
+DATA constants<>+400(SB)/4, $0x00cc00cc
+DATA constants<>+404(SB)/4, $0x0000f0f0
+DATA constants<>+408(SB)/4, $0x0000ff00
+DATA constants<>+412(SB)/4, $0x41800000
+DATA constants<>+416(SB)/4, $0x0000003f
+DATA constants<>+420(SB)/4, $0x3f3f3f3f
+DATA constants<>+424(SB)/4, $0x30303030
+DATA constants<>+428(SB)/4, $0x20202020
+DATA constants<>+432(SB)/4, $0x42000000
+GLOBL constants<>(SB), RODATA|NOPTR, $436

@@ -18,7 +18,6 @@ type NarrowProduct struct {
 	Block         int
 
 	// For the assembly.
-	values                        *[16]float32
 	blocks, firstSteps, lastSteps int
 }
 
@@ -55,17 +54,12 @@ func (p *NarrowProduct) sumFrom(r, col int) (sum float32) {
 	return sum
 }
 
-var (
-	unsignedNibbles = [16]float32{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
-	signedNibbles   = [16]float32{-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 7}
-)
-
 // MultipliesNarrowRows reports whether MultiplyNarrowRow exists. Its portable equivalent is Widen and then Multiply.
 func (isa *ISA) MultipliesNarrowRows() bool { return isa.table != nil }
 
-// MultiplyNarrowRow multiplies one row by a whole panel, with the same bits as Widen and then Multiply. The panel
-// has a row of weights for each element of A, or of bytes for each two if they are nibbles. Shift is then 0 or -8,
-// and Depth and Block are even. Then must be nil or apply in registers.
+// MultiplyNarrowRow multiplies one row by a whole panel, with the same bits as Multiply after a Widen that has no shift
+// and the offsets (Shift - zero) * scale. The panel has a row of weights for each element of A, or of bytes for each
+// two if they are nibbles. Depth and Block are then even. Then must be nil or apply in registers.
 func (isa *ISA) MultiplyNarrowRow(p *NarrowProduct) {
 	together, block := 1, p.Depth
 	if p.Kind == LowNibble {
@@ -74,10 +68,7 @@ func (isa *ISA) MultiplyNarrowRow(p *NarrowProduct) {
 	if p.Kind.Size() == 1 {
 		block = min(p.Block, block)
 	}
-	p.Rows, p.Cols, p.values = 1, isa.Panel, &unsignedNibbles
-	if p.Shift != 0 {
-		p.values = &signedNibbles
-	}
+	p.Rows, p.Cols = 1, isa.Panel
 	p.blocks = (p.Depth + block - 1) / block
 	p.firstSteps, p.lastSteps = block/together, (p.Depth-(p.blocks-1)*block)/together
 	if p.lastSteps == 0 || p.firstSteps == 0 {

@@ -33,10 +33,14 @@ func TestANarrowRowHasTheBitsOfAWidenedPanel(t *testing.T) {
 				if p.Scales != nil {
 					scales = p.Scales[k/p.Block*cols:]
 				}
-				for i := 0; p.Zeros != nil && i < cols; i++ {
-					offsets[i] = -scales[i] * p.Zeros[k/p.Block*cols+i]
+				for i := range offsets {
+					shift := p.Shift
+					if p.Zeros != nil {
+						shift -= p.Zeros[k/p.Block*cols+i]
+					}
+					offsets[i] = shift * scales[i]
 				}
-				isa.Widen(half, Matrix{Data: want.B[k*cols:]}, Bytes{Data: p.Weights[src:]}, p.Shift, scales, offsets, 1, cols)
+				isa.Widen(half, Matrix{Data: want.B[k*cols:]}, Bytes{Data: p.Weights[src:]}, 0, scales, offsets, 1, cols)
 			}
 			isa.Multiply(&want)
 			isa.MultiplyNarrowRow(&p)

@@ -1,12 +1,16 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // A blockMachine has the instructions for weights that are quantized in blocks.
 type blockMachine interface {
 	storeFirstLane(to address, src vec)
-	// nibblesToFloats reads a vector's worth of bytes, and adds shift to each half. values has the 16 possible results.
-	nibblesToFloats(low, high vec, from address, shift, values vec)
+	// nibblesToFloats reads the halves of a vector's worth of bytes, with the help of what loadNibbleConstant gave.
+	nibblesToFloats(low, high vec, from address, constant vec)
+	loadNibbleConstant(dst vec)
 	// blockRows returns the height of a blockTile.
 	blockRows() int
 	// loadBlockConstants fills the register that the next two take as mask.
@@ -19,20 +23,30 @@ type blockMachine interface {
 
 func (m *x86) storeFirstLane(to address, src vec) { m.emit("VMOVSS X%d, %s", src, m.a(to)) }
 
-func (m *x86) nibblesToFloats(low, high vec, from address, shift, values vec) {
+// loadNibbleConstant gives AVX-512 the 16 possible values, and AVX2 a mask.
+func (m *x86) loadNibbleConstant(dst vec) {
+	if !m.wide {
+		m.splatBits(dst, 15)
+		return
+	}
+	values := make([]uint32, 16)
+	for i := range values {
+		values[i] = math.Float32bits(float32(i))
+	}
+	m.emit("VMOVUPS constants<>+%d(SB), %s", 4*m.constantVector(values), m.v(dst))
+}
+
+func (m *x86) nibblesToFloats(low, high vec, from address, constant vec) {
 	m.emit("VPMOVZXBD %s, %s", m.a(from), m.v(low))
 	m.shift("VPSRLD", 4, high, low)
 	if m.wide { // the permutation reads only the low four bits of an index
-		m.emit("VPERMPS %s, %s, %[2]s", m.v(values), m.v(low))
-		m.emit("VPERMPS %s, %s, %[2]s", m.v(values), m.v(high))
+		m.emit("VPERMPS %s, %s, %[2]s", m.v(constant), m.v(low))
+		m.emit("VPERMPS %s, %s, %[2]s", m.v(constant), m.v(high))
 		return
 	}
-	m.splatBits(values, 15)
-	m.apply(bitAnd, low, low, values)
-	for _, v := range []vec{low, high} {
-		m.toFloat(v, v)
-		m.apply(add, v, v, shift)
-	}
+	m.apply(bitAnd, low, low, constant)
+	m.toFloat(low, low)
+	m.toFloat(high, high)
 }
 
 func (m *x86) blockRows() int {
@@ -88,11 +102,11 @@ func (m *x86) addBlockDot(sum, weights, second, factor vec, nibbles bool) {
 
 func (m *neon) storeFirstLane(to address, src vec) { m.emit("FMOVS F%d, %s", src, m.a(to)) }
 
-func (m *neon) nibblesToFloats(low, high vec, from address, shift, _ vec) {
+func (*neon) loadNibbleConstant(vec) {}
+
+func (m *neon) nibblesToFloats(low, high vec, from address, _ vec) {
 	m.loadNarrow(low, from, "LowNibble")
 	m.loadNarrow(high, from, "HighNibble")
-	m.apply(add, low, low, shift)
-	m.apply(add, high, high, shift)
 }
 
 func (*neon) blockRows() int { return tileRows }
@@ -130,7 +144,7 @@ func (g *generator) narrowRow(kind string) {
 	const a, scale, zero, left = gpr(1), gpr(2), gpr(3), gpr(4)
 	p, n := productTile{generator: g, rows: 1, vectors: g.tile}, g.tile
 	sums, scales, offsets := p.sums(), span(2*n, n), span(3*n, n)
-	weights, factors, shift, values := span(4*n, 2), span(4*n+2, 2), vec(4*n+4), vec(4*n+5)
+	weights, factors, shift, constant := span(4*n, 2), span(4*n+2, 2), vec(4*n+4), vec(4*n+5)
 	size, scaled := 2, kind != "Float16" && kind != "BFloat16"
 	if scaled {
 		size = 1
@@ -144,20 +158,19 @@ func (g *generator) narrowRow(kind string) {
 	g.field(scale, "NarrowProduct_Scales")
 	g.field(zero, "NarrowProduct_Zeros")
 	g.splatField(shift, "NarrowProduct_Shift")
-	g.field(regT, "NarrowProduct_values")
-	g.load(values, at(regT, 0), false)
+	g.loadNibbleConstant(constant)
 	g.field(regDepth, "NarrowProduct_firstSteps")
 	g.repeat(left, "NarrowProduct_blocks", func() {
 		if scaled {
 			g.read(scales, scale, false)
 			g.addConst(scale, p.panelRowBytes())
-			g.zero(offsets)
+			g.each(g.copyVec, offsets, group{shift})
 			g.ifNonZero(zero, func() {
 				g.read(p.operands(), zero, false)
 				g.addConst(zero, p.panelRowBytes())
-				g.do(multiply, p.operands(), p.operands(), scales)
 				g.do(subtract, offsets, offsets, p.operands())
 			}, nil)
+			g.do(multiply, offsets, offsets, scales)
 		}
 		top := g.here()
 		for i, factor := range factors {
@@ -165,7 +178,7 @@ func (g *generator) narrowRow(kind string) {
 		}
 		for v, sum := range sums {
 			if from := at(regB, v*g.lanes*size); len(weights) == 2 {
-				g.nibblesToFloats(weights[0], weights[1], from, shift, values)
+				g.nibblesToFloats(weights[0], weights[1], from, constant)
 			} else {
 				g.loadNarrow(weights[0], from, kind)
 			}
