@@ -11,13 +11,10 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ebb/ebb/internal/format/table"
+	"github.com/ebb/ebb/cmd/ebb/internal/textfile"
 	"github.com/ebb/ebb/text"
 	"github.com/ebb/ebb/text/chat"
 )
-
-// maxPromptBytes bounds a prompt or a schema, which is read onto Go's heap.
-const maxPromptBytes = 4 << 20
 
 // answerFlags are the flags that generate and chat share.
 type answerFlags struct {
@@ -98,11 +95,11 @@ func (f *answerFlags) readSchema() ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
-	schema, err := table.ReadText(file, maxPromptBytes)
+	schema, err := textfile.ReadWhole(file)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", f.schema, err)
 	}
-	return schema, nil
+	return []byte(schema), nil
 }
 
 // conversation returns one that has only the system message, if there is one.

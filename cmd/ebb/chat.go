@@ -128,7 +128,7 @@ func (s *chatSession) nextMessage(ctx context.Context, lines *textfile.Reader) (
 
 func readMessage(lines *textfile.Reader) (string, error) {
 	var message strings.Builder
-	for message.Len() <= maxPromptBytes {
+	for message.Len() <= textfile.MaxWholeBytes {
 		next, err := lines.Next(1, 1)
 		if err != nil || len(next) == 0 && message.Len() == 0 {
 			return "", cmp.Or(err, io.EOF)
@@ -140,7 +140,7 @@ func readMessage(lines *textfile.Reader) (string, error) {
 		}
 		message.WriteByte('\n')
 	}
-	return "", fmt.Errorf("a message is over the limit of %d bytes", maxPromptBytes)
+	return "", fmt.Errorf("a message is over the limit of %d bytes", textfile.MaxWholeBytes)
 }
 
 // turn answers one message. If that is refused, the conversation stays as it was.

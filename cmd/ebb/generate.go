@@ -4,11 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/format/table"
+	"github.com/ebb/ebb/cmd/ebb/internal/textfile"
 	"github.com/ebb/ebb/text"
 	"github.com/ebb/ebb/text/chat"
 )
@@ -38,11 +37,11 @@ func generateCommand(common *commonFlags) *cobra.Command {
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			prompt := args[1]
 			if prompt == "-" {
-				read, err := table.ReadText(c.InOrStdin(), maxPromptBytes)
+				read, err := textfile.ReadWhole(c.InOrStdin())
 				if err != nil {
 					return fmt.Errorf("standard input: %w", err)
 				}
-				prompt = strings.TrimSuffix(string(read), "\n")
+				prompt = read
 			}
 			f.request.Logprobs = common.json
 			return f.withAnswerer(c, common, args[0], func(a *answerer) error {

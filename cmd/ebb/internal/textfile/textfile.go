@@ -84,3 +84,12 @@ func (r *Reader) parse(line []byte) (string, error) {
 	}
 	return *record.Text, nil
 }
+
+// MaxWholeBytes bounds a text that is read whole, which is outside the budget.
+const MaxWholeBytes = maxLineBytes
+
+// ReadWhole returns all of a file as one text, without the line break at its end.
+func ReadWhole(file io.Reader) (string, error) {
+	text, err := table.ReadText(file, MaxWholeBytes)
+	return string(bytes.TrimSuffix(text, []byte("\n"))), err
+}
