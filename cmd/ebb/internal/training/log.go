@@ -38,11 +38,11 @@ type stepLog struct {
 }
 
 // openLog starts a log. If the run resumes after some steps, it keeps the rows that the file has for those.
-func openLog(name string, done, steps int, warn func(string)) (*stepLog, error) {
-	l := &stepLog{plot: newPlot(max(steps, done)), drawnAt: time.Now(), warn: warn}
+func openLog(name string, from progress, steps int, warn func(string)) (*stepLog, error) {
+	l := &stepLog{plot: newPlot(max(steps, from.done)), drawnAt: time.Now(), warn: warn}
 	err := atomicfile.Write(name, func(w io.Writer) error {
 		l.rows = csv.NewWriter(w)
-		err := errors.Join(l.rows.Write(logHeader), l.copyRows(name, done))
+		err := errors.Join(l.rows.Write(logHeader), l.copyRows(name, from))
 		l.rows.Flush()
 		return errors.Join(err, l.rows.Error())
 	})
@@ -56,9 +56,9 @@ func openLog(name string, done, steps int, warn func(string)) (*stepLog, error) 
 	return l, nil
 }
 
-// copyRows adds the rows of an old log up to a step. A row that a killed run left unfinished ends them.
-func (l *stepLog) copyRows(name string, lastStep int) error {
-	if info, err := os.Stat(name); lastStep == 0 || err != nil || !info.Mode().IsRegular() {
+// copyRows adds the rows of an old log that are not going to be written again. A row that a killed run left unfinished ends them.
+func (l *stepLog) copyRows(name string, from progress) error {
+	if info, err := os.Stat(name); from.done == 0 || err != nil || !info.Mode().IsRegular() {
 		return nil //nolint:nilerr // there is no old log
 	}
 	f, err := os.Open(name)
@@ -71,7 +71,8 @@ func (l *stepLog) copyRows(name string, lastStep int) error {
 		return errors.New("it is not a log of ebb train, so the run cannot add to it")
 	}
 	for row, err := old.Read(); err == nil; row, err = old.Read() {
-		if step, err := strconv.Atoi(row[stepColumn]); err == nil && step >= 1 && step <= lastStep {
+		step, err := strconv.Atoi(row[stepColumn])
+		if err == nil && step >= 1 && (step < from.done || step == from.done && (row[lossColumn] != "" || step == from.validated)) {
 			l.add(step, row)
 		}
 	}

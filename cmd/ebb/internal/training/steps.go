@@ -36,7 +36,7 @@ func (t *training) begin(leastBudget int64) (err error) {
 		return err
 	}
 	if t.Log != "" && t.writes() {
-		t.log, err = openLog(t.Log, t.done, t.steps, t.Warn)
+		t.log, err = openLog(t.Log, t.progress, t.steps, t.Warn)
 	}
 	return t.agree(err)
 }
