@@ -25,14 +25,14 @@ class Net(nn.Module):
 
     def __init__(self, classes, by_pixel=False):
         super().__init__()
-        self.register_buffer("mean", torch.rand(1, 3, 1, 1))
+        self.register_buffer("centre", torch.rand(1, 3, 1, 1))
         self.register_buffer("std", torch.rand(1, 3, 1, 1) + 0.5)
         self.body = nn.Sequential(nn.Conv2d(3, 6, 3, 2, 1), nn.Tanh())
         self.mixer = nn.Linear(4, 4, bias=False)  # exporters transpose this weight, and lose its name
         self.head = nn.Conv2d(6, classes, 1) if by_pixel else nn.Linear(6, classes)
 
     def forward(self, x):
-        y = self.mixer(self.body((x - self.mean) / self.std)).tanh()
+        y = self.mixer(self.body((x - self.centre) / self.std)).tanh()
         if isinstance(self.head, nn.Linear):
             return self.head(y.mean((2, 3)))
         return F.interpolate(self.head(y), size=x.shape[2:], mode="bilinear")

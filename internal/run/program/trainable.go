@@ -143,7 +143,7 @@ func (t *Trainable) evaluator(g *graph.Graph) *Program {
 		p.bodies, g = []*body{b}, nil
 		return b, nil
 	}
-	t.Program.dependent = p
+	t.dependent = p
 	return p
 }
 

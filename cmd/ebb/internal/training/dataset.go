@@ -59,7 +59,7 @@ type loaderBatches struct {
 func (b loaderBatches) Batches() int     { return b.Loader.Batches() }
 func (b loaderBatches) HeapBytes() int64 { return b.set.Info().HeapBytes }
 
-func (b loaderBatches) Largest() ([]*ebb.Tensor, error) { return b.Loader.Blank(), nil }
+func (b loaderBatches) Largest() ([]*ebb.Tensor, error) { return b.Blank(), nil }
 
 func (b loaderBatches) Next() (Batch, error) {
 	tensors, err := b.Loader.Next()

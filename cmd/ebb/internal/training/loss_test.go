@@ -55,8 +55,7 @@ func binaryCrossEntropy(scores, labels []float64) (loss, accuracy float64) {
 }
 
 func TestLossesAndTheirGradientsFollowTheDefinitions(t *testing.T) {
-	classes := func(shape tensor.Shape, labels ...int64) *tensor.Dense { return tensor.Of(shape, labels...) }
-	numbers := func(shape tensor.Shape, labels ...float32) *tensor.Dense { return tensor.Of(shape, labels...) }
+	classes, numbers := tensor.Of[int64], tensor.Of[float32]
 	for name, c := range map[string]struct {
 		criterion
 		shape  []int

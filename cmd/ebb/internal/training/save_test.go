@@ -155,7 +155,7 @@ func TestAFileOfWeightsStartsARunAndIsKept(t *testing.T) {
 
 	want := succeed(t, func(r *trial) { r.task.File = "trained.onnx" }).losses
 	first := succeed(t, func(r *trial) { r.Checkpoint, r.Steps = "w.safetensors", 4 })
-	got := append(first.losses, succeed(t, files("", "w.safetensors")).losses...)
+	got := slices.Concat(first.losses, succeed(t, files("", "w.safetensors")).losses)
 	if !slices.Equal(got, want) || contents("w.safetensors") != before || !strings.Contains(strings.Join(first.warnings, ""), `"unknown"`) {
 		t.Errorf("the losses are %v, want %v, and the warnings are %q", got, want, first.warnings)
 	}
