@@ -22,7 +22,12 @@ func setGCPercent(percent int) {
 func freePlanningMemory(p *ebb.Plan, budget int64) {
 	const planningBytes = 8 * ebb.MiB
 	if p.Peak+planningBytes >= budget {
-		debug.FreeOSMemory()
-		host.ShedCode()
+		freeGarbage()
 	}
+}
+
+// freeGarbage returns Go's garbage and the program's code pages to the system.
+func freeGarbage() {
+	debug.FreeOSMemory()
+	host.ShedCode()
 }

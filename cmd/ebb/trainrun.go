@@ -68,7 +68,7 @@ func (t *trainFlags) run(c *cobra.Command, common *commonFlags, model string) (e
 	defer func() { err = errors.Join(err, t.Task.Close()) }()
 	t.Shuffle, t.Optimizer.Method = !t.noShuffle, t.method(t.momentum) // after task, which may set other defaults
 	common.precision = ebb.PrecisionFloat32                            // for validation too
-	t.NewRuntime = common.runtime
+	t.NewRuntime, t.FreeGarbage = common.runtime, freeGarbage
 
 	r, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
 	t.follow(bar, c.ErrOrStderr(), r, times)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime/debug"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/compile/report"
@@ -12,7 +11,6 @@ import (
 	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/run/settings"
 	"github.com/ebb/ebb/internal/sys/heapcharge"
-	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/internal/sys/pages"
 )
 
@@ -30,7 +28,7 @@ func (j *Job) rehearse(ctx context.Context, from *origin) (result *Result, err e
 		}
 		result = t.summarize(rehearsal.LeastBudget())
 		if j.DryRun {
-			if err := t.planForBudget(rehearsal); err != nil {
+			if err := t.planForBudget(rehearsal, result.LeastBudget); err != nil {
 				return err
 			}
 		}
@@ -40,9 +38,14 @@ func (j *Job) rehearse(ctx context.Context, from *origin) (result *Result, err e
 		}
 		return nil
 	})
-	debug.FreeOSMemory() // the search for the smallest plan leaves more garbage, and touches more code, than training will
-	host.ShedCode()
+	j.freeGarbage()
 	return result, err
+}
+
+func (j *Job) freeGarbage() {
+	if j.FreeGarbage != nil {
+		j.FreeGarbage()
+	}
 }
 
 // planAll plans each kind of call that the run will make, and returns the plan for the largest batch.
@@ -52,6 +55,7 @@ func (t *training) planAll() (largest *ebb.Plan, err error) {
 		return nil, err
 	}
 	for _, batch := range batches {
+		t.freeGarbage()
 		plan, err := t.planStep(batch)
 		if err != nil {
 			return nil, err
@@ -70,6 +74,7 @@ func (t *training) planValidation() error {
 		return err
 	}
 	for _, batch := range batches {
+		t.freeGarbage()
 		inputs := make([]*run.Tensor, len(batch))
 		for i, x := range batch {
 			inputs[i] = (*run.Tensor)(x)
@@ -124,7 +129,7 @@ func (t *training) planStep(batch []*ebb.Tensor) (*ebb.Plan, error) {
 }
 
 // planForBudget gives a dry run the plan that the first step would have.
-func (t *training) planForBudget(rehearsal *run.Rehearsal) error {
+func (t *training) planForBudget(rehearsal *run.Rehearsal, leastBudget int64) error {
 	rehearsal.Limit = rehearsal.Budget() - rehearsal.Held()
 	batch, err := t.batches.Largest()
 	if err != nil {
@@ -134,6 +139,7 @@ func (t *training) planForBudget(rehearsal *run.Rehearsal) error {
 	if err != nil {
 		return err
 	}
+	plan.MinBudget = leastBudget
 	return t.Planned(plan, rehearsal.Budget())
 }
 

@@ -41,6 +41,9 @@ type Job struct {
 	// Log, if set, is a CSV file that gets a row for each step. Its plot is saved as [PlotFile] says.
 	Log string
 
+	// FreeGarbage, if set, is called around the searches for plans. They and opening the examples touch more heap
+	// and code than steps do, which must not add up to more than the process is allowed beyond its budget.
+	FreeGarbage func()
 	// Summarized is called before the first step, and Planned with the plan of that step and the budget.
 	Summarized func([]Line)
 	Planned    func(plan *ebb.Plan, budget int64) error
@@ -95,7 +98,7 @@ func (j *Job) checkFiles(model *Model) error {
 		return nil
 	}
 	if j.Log != "" {
-		if err := errors.Join(atomicfile.Check(j.Log), atomicfile.Check(PlotFile(j.Log))); err != nil {
+		if err := atomicfile.Check(j.Log); err != nil {
 			return err
 		}
 	}

@@ -118,6 +118,9 @@ func (l *stepLog) addNow(step int, row []string) {
 
 func (l *stepLog) draw() {
 	l.drawnAt = time.Now()
+	if info, err := l.file.Stat(); err != nil || !info.Mode().IsRegular() { // a terminal or a pipe has no place beside it
+		return
+	}
 	if atomicfile.Write(PlotFile(l.file.Name()), l.plot.write) != nil {
 		l.warn("cannot write the plot " + PlotFile(l.file.Name()))
 	}

@@ -15,6 +15,11 @@ func (t *training) run(ctx context.Context, leastBudget int64) error {
 		return err
 	}
 	defer t.log.close()
+	if t.done < t.steps {
+		if err := t.announcePlan(leastBudget); err != nil {
+			return err
+		}
+	}
 	for {
 		if err := t.validateIfDue(ctx); err != nil {
 			return t.stop(err)
@@ -47,9 +52,6 @@ var errInterrupted = errors.New("interrupted")
 // step reads a batch and, unless the run has to stop, takes a step that starts with it. The processes
 // vote once in between, on whatever depends on a clock, a signal or a file.
 func (t *training) step(ctx context.Context) error {
-	if err := t.announcePlan(); err != nil {
-		return err
-	}
 	began := time.Now()
 	batch, readErr := t.batches.Next()
 	took := time.Since(began)
@@ -85,15 +87,12 @@ func (t *training) step(ctx context.Context) error {
 }
 
 // announcePlan makes all the plans before the first step, while the memory that steps take is not yet resident.
-func (t *training) announcePlan() error {
-	if t.planned {
-		return nil
-	}
-	t.planned = true
+func (t *training) announcePlan(leastBudget int64) error {
 	plan, err := t.planAll()
 	if err != nil {
 		return err
 	}
+	plan.MinBudget = leastBudget
 	return t.Planned(plan, t.rt.Stats().Budget)
 }
 

@@ -28,7 +28,6 @@ type training struct {
 	progress
 	identity map[string]string // nil until it is needed
 	log      *stepLog
-	planned  bool
 	// saved is the progress that the checkpoint has, and savedAt is when that was last tried.
 	saved   progress
 	savedAt time.Time
