@@ -85,6 +85,9 @@ func TestLinearGivesARowTheSameBitsInAnyBatch(t *testing.T) {
 	const height, outputs, cols = 110, 83, 512
 	random := rand.New(rand.NewPCG(3, 4))
 	x := graphtest.Normal(random, 1, height, cols)
+	for range height { // outliers, whose blocks are rounded twice
+		tensor.As[float32](x.Data)[random.IntN(height*cols)] = 100
+	}
 	for _, stored := range quant.Types {
 		data, _ := randomMatrix(random, stored, outputs, cols)
 		for _, isa := range kernel.Available() {
@@ -94,6 +97,26 @@ func TestLinearGivesARowTheSameBitsInAnyBatch(t *testing.T) {
 				if got := evaluateStored(t, isa, 1+rows%3, "Linear", stored, some, data); !bytes.HasPrefix(all.Data[4*first*outputs:], got.Data) {
 					t.Errorf("%v on %s: %d rows differ from the same rows among %d", stored, isa.Name, rows, height)
 				}
+			}
+		}
+	}
+}
+
+func TestAnOutlierDoesNotDrownTheRestOfItsBlock(t *testing.T) {
+	const rows, outputs, cols, outlier = 5, 40, 768, 300
+	random := rand.New(rand.NewPCG(5, 6))
+	for _, stored := range []quant.Type{quant.Q8_0, quant.Q4_0, quant.Q6_K} { // in which a weight can be exactly zero
+		x := graphtest.Normal(random, 1, rows, cols)
+		data, w := randomMatrix(random, stored, outputs, cols)
+		for i := outlier; i < len(w); i += cols {
+			w[i], tensor.As[float32](x.Data)[i%(rows*cols)] = 0, 400
+		}
+		stored.Encode(data.Data, w)
+		stored.Decode(w, data.Data)
+		want := definedProduct(x, w, 1, cols, tensor.NewDense(tensor.Float32, tensor.Shape{rows, outputs}))
+		for _, isa := range kernel.Available() {
+			if err := graphtest.Compare(evaluateStored(t, isa, 1, "Linear", stored, x, data), want, 2e-2); err != nil {
+				t.Errorf("%v on %s: %v", stored, isa.Name, err)
 			}
 		}
 	}

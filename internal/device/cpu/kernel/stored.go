@@ -47,16 +47,6 @@ func (isa *ISA) Stored(t quant.Type) Stored {
 	return s
 }
 
-// RoundedBytes returns the size of a row of that depth after Round. It is 0 if Multiply takes floats instead.
-func (s *Stored) RoundedBytes(depth int) int {
-	if !s.integers {
-		return 0
-	}
-	return depth / s.Type.BlockLen() * s.roundedBlock()
-}
-
-func (s *Stored) roundedBlock() int { return s.Type.BlockLen()*5/4 + 8 }
-
 // Widens reports whether Multiply converts the weights to float32 in scratch, given that many rows.
 func (s *Stored) Widens(rows int) bool {
 	return !s.integers && (s.table == nil || s.Type.Layout() != nil || rows >= minWidenedRows)
@@ -68,28 +58,6 @@ func (s *Stored) ScratchLen(rows int) int {
 		return s.WidenLen()
 	}
 	return quantizedRows * s.Panel
-}
-
-type roundArgs struct {
-	dst          []byte
-	src          []float32
-	blocks, step int
-}
-
-// Round turns rows of floats into signed bytes, in blocks as long as those of the weights. A block's bytes are followed
-// by their scale and their scaled sum as float32s, and then by the sums of its parts in the form that the kernel needs.
-//
-// A row's numbers depend on no other row, but the rows of each tile have their blocks interleaved. So Multiply must be
-// given whole tiles, or the last rows.
-func (s *Stored) Round(dst []byte, src Matrix, rows, depth int) {
-	size, block := s.RoundedBytes(depth), s.roundedBlock()
-	dst = dst[:rows*size]
-	for r := range rows {
-		first := r - r%s.TileRows
-		height := min(s.TileRows, rows-first)
-		a := roundArgs{dst[first*size+(r-first)*block:], src.row(r, depth), size / block, height * block}
-		callFlushing(s.table.round[s.index], &a)
-	}
 }
 
 // StoredProduct describes C = A times the transpose of some whole panels. None of its sizes may be 0.
@@ -109,7 +77,7 @@ type storedArgs struct {
 	a, weights            []byte
 	c                     Matrix
 	scratch               []float32
-	strideA, steps, tiles int
+	strideA, depth, tiles int
 	at, step              storedOffsets
 }
 
@@ -125,7 +93,7 @@ func (s *Stored) Multiply(p *StoredProduct) {
 		s.multiplyWidened(p, panelBytes)
 		return
 	}
-	a := storedArgs{a: p.Rounded, weights: p.Weights, c: p.C, scratch: p.Scratch, strideA: p.A.Stride, steps: p.Depth / s.Type.BlockLen()}
+	a := storedArgs{a: p.Rounded, weights: p.Weights, c: p.C, scratch: p.Scratch, strideA: p.A.Stride, depth: p.Depth}
 	rowBytes := s.RoundedBytes(p.Depth)
 	if rowBytes == 0 {
 		p.A.check(p.Rows, p.Depth)

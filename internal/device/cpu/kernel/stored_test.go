@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
@@ -47,28 +48,38 @@ func (r trial) activations(rows, depth int) Matrix {
 				block[i] = []float32{0, 3, -3, float32(math.Copysign(3, float64(x))), x * x * x * x * x, x}[min(kind, 5)]
 			}
 		}
+		if r.IntN(2) == 0 {
+			m.row(row, depth)[r.IntN(depth)] = 500
+		}
 	}
 	return m
 }
 
 // unrounded returns the floats that a row stands for after Round, and checks that they are near the original ones.
-func unrounded(t *testing.T, s *Stored, p *StoredProduct, row int) (out []float32) {
-	first := row - row%s.TileRows
-	for i, in := range slices.Collect(slices.Chunk(p.A.row(row, p.Depth), s.Type.BlockLen())) {
-		block := p.Rounded[first*s.RoundedBytes(p.Depth)+(i*min(s.TileRows, p.Rows-first)+row-first)*s.roundedBlock():]
-		scale, levels := tensor.As[float32](block[len(in):])[0], float32(127)
+func unrounded(t *testing.T, s *Stored, p *StoredProduct, row int) []float32 {
+	first, length, in := row-row%s.TileRows, s.Type.BlockLen(), p.A.row(row, p.Depth)
+	out, steps := make([]float32, p.Depth), make([]float32, p.Depth/length)
+	for blocks, next := p.Rounded[first*s.RoundedBytes(p.Depth):], 0; next >= 0; {
+		i, block := next/(s.Type.BlockBytes()*s.Panel), blocks[(row-first)*s.roundedBlock():]
+		scale := tensor.As[float32](block[length+roundedScale:])[0]
+		for k, q := range block[:length] {
+			out[i*length+k] += scale * float32(int8(q))
+		}
+		steps[i] = cmp.Or(scale, steps[i])
+		next, blocks = tensor.As[int](blocks[length+roundedNext:])[0], blocks[min(s.TileRows, p.Rows-first)*s.roundedBlock():]
+	}
+	var mean float32
+	for _, x := range in {
+		mean += max(x, -x) / float32(len(in))
+	}
+	for k, x := range in {
+		block, step, levels := in[k/length*length:][:length], steps[k/length], float32(127)
 		if s.Type == quant.Q8_0 {
 			levels = 251.0 / 8 // at worst, on AVX2
 		}
-		if largest := max(slices.Max(in), -slices.Min(in), 1e-35); scale > 1.001*largest/levels {
-			t.Fatalf("%v: a block that reaches %g has the scale %g", s.Type, largest, scale)
-		}
-		for k, x := range in {
-			rounded := scale * float32(int8(block[k]))
-			if max(rounded-x, x-rounded) > 0.501*scale {
-				t.Fatalf("%v: %g is rounded to %g, in steps of %g", s.Type, x, rounded, scale)
-			}
-			out = append(out, rounded)
+		largest := max(slices.Max(block), -slices.Min(block))
+		if limit := min(largest/levels, outlierRatio*mean/127); step > 1.001*limit+1e-36 || max(out[k]-x, x-out[k]) > 0.51*step {
+			t.Fatalf("%v: %g is rounded to %g, in steps of %g, where the most is %g", s.Type, x, out[k], step, limit)
 		}
 	}
 	return out

@@ -57,7 +57,7 @@ func (t *quantizedTile) write() {
 			t.zero(t.integers)
 			t.storeRows(t.integers)
 		}
-		t.repeat(storedSteps, "storedArgs_steps", func() {
+		t.eachRoundedBlock(func() {
 			for first := 0; first < l.Len; first += t.run {
 				t.multiplyRun(first)
 				t.addToTotals(first)
@@ -67,13 +67,25 @@ func (t *quantizedTile) write() {
 				t.multiplyGroupOffsets()
 				t.addToSums(l.Floats+2, false)
 			}
-			t.addConst(storedWeights, l.Bytes*t.panel())
-			t.addConst(storedA, t.rows*t.roundedBytes())
 		})
 		if t.sums != nil {
 			t.storeRows(t.sums)
 		}
 	})
+}
+
+// eachRoundedBlock runs body with storedA at each of the tile's rounded blocks, and storedWeights at the weights for it.
+func (t *quantizedTile) eachRoundedBlock(body func()) {
+	const panel = storedSteps
+	t.move(panel, storedWeights)
+	top := t.here()
+	body()
+	t.loadInt(storedT, t.rounded(0, t.layout.Len+roundedNext))
+	t.addConst(storedA, t.rows*t.roundedBytes())
+	t.move(storedWeights, panel)
+	t.addReg(storedWeights, storedT)
+	t.addConst(storedT, 2)
+	t.stepWhile(storedT, -1, top) // unless it was -1
 }
 
 func (t *quantizedTile) storeRows(all group) {

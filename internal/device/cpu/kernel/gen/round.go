@@ -9,11 +9,12 @@ import (
 // A rounded block has as many signed bytes as a block of weights has elements. These are the offsets of what follows
 // them, which kernel.Stored.Round describes.
 const (
-	roundedScale  = 0
-	roundedSum    = 4
-	roundedStarts = 8
+	roundedNext   = 0
+	roundedScale  = 8
+	roundedSum    = 12
+	roundedStarts = 16
 	// A type has either starts or the sums of its groups. Those are split into two bytes, at bit groupSumBits.
-	roundedLowSums, roundedHighSums, groupSumBits = 8, 20, 6
+	roundedLowSums, roundedHighSums, groupSumBits = 16, 28, 6
 )
 
 // A quantizedType is how one machine multiplies by one quantized type.
@@ -50,9 +51,9 @@ func (q quantizedType) roundedBytes() int { return q.layout.Len + roundedStarts 
 func (q quantizedType) round() {
 	const src, dst, left, part = gpr(1), gpr(2), gpr(3), 32
 	l, x := q.layout, span(0, part/q.lanes)
-	r := span(len(x), 11)
+	r := span(len(x), 12)
 	top, inverse, total, sum, t, u := r[0], r[1], r[2], r[3], r[4], r[5]
-	magnitude, rounder, order, lowByte, centres := r[6], r[7], r[8], r[9], r[10]
+	magnitude, rounder, order, lowByte, centres, magnitudes := r[6], r[7], r[8], r[9], r[10], r[11]
 	read := func(first int) {
 		for i, v := range x {
 			q.load(v, at(src, 4*first+i*q.vectorBytes()), false)
@@ -63,6 +64,7 @@ func (q quantizedType) round() {
 	q.splatBits(lowByte, 0xff)
 	q.splatBits(centres, uint32(q.centre)*0x01010101)
 	q.loadByteOrder(order)
+	q.zero(group{magnitudes})
 	q.field(src, "roundArgs_src")
 	q.field(dst, "roundArgs_dst")
 	q.repeat(left, "roundArgs_blocks", func() {
@@ -75,6 +77,7 @@ func (q quantizedType) round() {
 			q.do(bitAnd, x, x, group{magnitude})
 			for _, v := range x {
 				q.apply(largest, top, v, top)
+				q.apply(add, magnitudes, magnitudes, v)
 			}
 		}
 		q.reduce(largest, top, t)
@@ -108,6 +111,9 @@ func (q quantizedType) round() {
 		q.addConst(src, 4*l.Len)
 		q.addField(dst, "roundArgs_step")
 	})
+	q.reduce(add, magnitudes, t)
+	q.field(dst, "roundArgs_magnitudes")
+	q.storeFirstLane(at(dst, 0), magnitudes)
 }
 
 // storeGroupSum writes the negated sum of a group's lanes as two signed bytes. Each store spills into the places of

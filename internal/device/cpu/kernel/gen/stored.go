@@ -105,7 +105,7 @@ func (f floatTile) write() {
 	f.eachStoredTile(func() {
 		f.pointAtRows(storedA, "storedArgs_strideA", f.rows)
 		f.zero(span(0, f.rows*f.tile))
-		f.field(storedSteps, "storedArgs_steps")
+		f.field(storedSteps, "storedArgs_depth")
 		f.clearReg(storedA)
 		for _, steps := range []int{unroll, f.together()} {
 			done := f.newLabel()
