@@ -68,9 +68,6 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	if failure, ok := errors.AsType[failure](err); ok && errors.Is(failure.error, errReported) {
-		return failed
-	}
 	fmt.Fprintln(stderr, "ebb:", printable(err.Error()))
 	if _, ok := errors.AsType[failure](err); ok {
 		return failed

@@ -131,7 +131,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
 		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
-			return t.withRanks(c, common, func() error { return t.run(c, common, args[0]) })
+			return t.runAsRank(c, common, args[0])
 		}),
 	}
 	t.register(command.Flags())

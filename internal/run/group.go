@@ -13,6 +13,9 @@ import (
 
 // This file is what a runtime needs to be one rank of a group.
 
+// mpiOverhead allows for what an MPI library holds in each process: its code, buffers and shared memory.
+const mpiOverhead = 32 << 20
+
 // defaultThreads returns a rank's share of the cores.
 func defaultThreads(g *ranks.Group) int {
 	return max(min(runtime.GOMAXPROCS(0), runtime.NumCPU()/g.Machine().SharingCores), 1)
@@ -21,11 +24,11 @@ func defaultThreads(g *ranks.Group) int {
 // defaultBudget returns a rank's share of a device's free memory.
 func defaultBudget(d device.Device, g *ranks.Group) int64 {
 	free, sharing := d.Free(), int64(g.Machine().SharingMemory)
-	if sharing == 1 || !d.SharesHostMemory() {
+	if g.Size() == 1 || !d.SharesHostMemory() {
 		return free / sharing
 	}
 	// What is free leaves out the overhead of one process, and each rank has its own.
-	return max((free+host.Overhead)/sharing-host.Overhead, free/sharing/2)
+	return max((free+host.Overhead)/sharing-host.Overhead-mpiOverhead, free/sharing/2)
 }
 
 // randomKey returns the key for a count of draws. Each rank has different ones, or dropout would drop the same

@@ -26,6 +26,7 @@ type status [8]int32
 
 // Transport implements ranks.Transport.
 type Transport struct {
+	library    uintptr
 	rank, size int32
 
 	initThread   func(argc, argv uintptr, required int32, provided *int32) int32
@@ -87,10 +88,9 @@ func Open() (*Transport, error) {
 
 func (t *Transport) load() error {
 	const advice = "install MPICH 5 or another MPI that has the standard ABI, and name the folder of the library in EBB_MPI_PATH"
-	var library uintptr
 	var err, first error
 	for _, file := range candidates() {
-		library, err = open(file)
+		t.library, err = open(file)
 		if err == nil {
 			break
 		}
@@ -106,7 +106,7 @@ func (t *Transport) load() error {
 		"MPI_Comm_set_errhandler": &t.onError, "MPI_Error_string": &t.errorString,
 		"MPI_Isend_c": &t.isend, "MPI_Irecv_c": &t.irecv, "MPI_Test": &t.test, "MPI_Get_count_c": &t.getCount,
 	} {
-		if err := bind(function, library, name); err != nil {
+		if err := bind(function, t.library, name); err != nil {
 			return fmt.Errorf("cannot use this MPI: %s: %w", advice, err)
 		}
 	}
@@ -196,10 +196,11 @@ func (t *Transport) Test(r ranks.Request) (done bool, received int, err error) {
 // called, and it is never called again.
 func (*Transport) Abandon() {}
 
-// Close implements ranks.Transport.
+// Close implements ranks.Transport. It unloads the library, because MPICH tells the launcher that a rank has finished
+// only in an exit handler of C, which Go would not run. The launcher would then kill all ranks when the first one exits.
 func (t *Transport) Close() error {
 	if code := t.finalize(); code != 0 {
 		return fmt.Errorf("MPI failed to finish, with code %d", code)
 	}
-	return nil
+	return unload(t.library)
 }

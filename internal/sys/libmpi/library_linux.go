@@ -9,6 +9,8 @@ func open(file string) (uintptr, error) {
 	return purego.Dlopen(file, purego.RTLD_LAZY|purego.RTLD_GLOBAL)
 }
 
+func unload(library uintptr) error { return purego.Dlclose(library) }
+
 func bind(function any, library uintptr, name string) error {
 	symbol, err := purego.Dlsym(library, name)
 	if err != nil {

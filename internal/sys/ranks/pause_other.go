@@ -4,4 +4,4 @@ package ranks
 
 import "time"
 
-func pause(d time.Duration) { time.Sleep(d) }
+var pause = time.Sleep

@@ -1,7 +1,14 @@
 package training
 
 import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/sys/ranks"
 )
 
@@ -45,4 +52,50 @@ func (t *training) descend(batch Batch) (loss float64, stepped bool, err error) 
 	}
 	loss, err = number(results...)
 	return loss, true, err
+}
+
+// matchProcesses checks that all processes have the same model, examples and settings.
+func (t *training) matchProcesses() error {
+	if t.Group.Size() == 1 {
+		return nil
+	}
+	weights, err := t.weightsDigest()
+	if err := t.agree(errors.Join(err, t.identify())); err != nil {
+		return err
+	}
+	o := t.Optimizer
+	settings := map[string]string{
+		"weights":                                weights,
+		"batches":                                t.batches.Order(),
+		"optimizer":                              fmt.Sprintf("%T%+v, rate %v, weight decay %v, clipping %v", o.Method, o.Method, o.Rate, o.WeightDecay, o.ClipNorm),
+		"steps":                                  fmt.Sprintf("%d, with a warm-up of %d and %v of the rate in the last", t.steps, t.Warmup, t.schedule(t.steps-1)),
+		"seed":                                   fmt.Sprint(t.Seed),
+		"files":                                  fmt.Sprintf("output %t, checkpoint %t", t.Output != "", t.Checkpoint != ""),
+		"the checkpoint is there to resume from": fmt.Sprint(t.from.exists()),
+		"validation":                             fmt.Sprint(t.validation != nil),
+	}
+	maps.Copy(settings, t.identity)
+	return t.Group.Match(settings)
+}
+
+// matchTrainedWeights checks that all processes have ended with the same bits. They do unless a machine or the network is faulty.
+func (t *training) matchTrainedWeights() error {
+	if t.Group.Size() == 1 {
+		return nil
+	}
+	weights, err := t.weightsDigest()
+	if err != nil {
+		return err
+	}
+	return t.Group.Match(map[string]string{"weights after training": weights})
+}
+
+func (t *training) weightsDigest() (string, error) {
+	hash := sha256.New()
+	for _, name := range slices.Sorted(maps.Keys(t.model.Weights)) {
+		if err := (*run.Tensor)(t.model.Weights[name]).WriteBytes(hash); err != nil {
+			return "", err
+		}
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:16]), nil
 }

@@ -1,7 +1,6 @@
 package training
 
 import (
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -210,34 +209,4 @@ func (t *training) checkBest() error {
 	}
 	t.best, t.validated = nil, 0
 	return nil
-}
-
-// matchProcesses checks that all processes have the same model, examples and settings.
-func (t *training) matchProcesses() error {
-	if t.Group.Size() == 1 {
-		return nil
-	}
-	hash, err := sha256.New(), t.identify()
-	for _, name := range slices.Sorted(maps.Keys(t.model.Weights)) {
-		err = errors.Join(err, t.model.Weights[name].ViewBytes(func(data []byte) error {
-			_, err := hash.Write(data)
-			return err
-		}))
-	}
-	if err := t.agree(err); err != nil {
-		return err
-	}
-	o := t.Optimizer
-	settings := map[string]string{
-		"weights":                                fmt.Sprintf("%x", hash.Sum(nil)[:16]),
-		"batches":                                t.batches.Order(),
-		"optimizer":                              fmt.Sprintf("%T%+v, rate %v, weight decay %v, clipping %v", o.Method, o.Method, o.Rate, o.WeightDecay, o.ClipNorm),
-		"steps":                                  fmt.Sprintf("%d, with a warm-up of %d and %v of the rate in the last", t.steps, t.Warmup, t.schedule(t.steps-1)),
-		"seed":                                   fmt.Sprint(t.Seed),
-		"files":                                  fmt.Sprintf("output %t, checkpoint %t", t.Output != "", t.Checkpoint != ""),
-		"the checkpoint is there to resume from": fmt.Sprint(t.from.exists()),
-		"validation":                             fmt.Sprint(t.validation != nil),
-	}
-	maps.Copy(settings, t.identity)
-	return t.Group.Match(settings)
 }

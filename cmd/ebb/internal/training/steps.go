@@ -25,7 +25,10 @@ func (t *training) run(ctx context.Context, leastBudget int64) error {
 			return t.stop(err)
 		}
 		if t.done >= t.steps {
-			return t.finish()
+			if err := t.finish(); err != nil {
+				return err
+			}
+			return t.matchTrainedWeights()
 		}
 		if err := t.step(ctx); err != nil {
 			return err
