@@ -15,6 +15,8 @@ type loadOptions struct {
 	hub          *hub.Client
 	quantization string
 	promptCache  generate.CacheLimits
+
+	adapterNames, adapterFolders []string
 }
 
 // WithHub fetches a model with this client, in place of [hub.FromEnvironment]. Use it to follow the progress of

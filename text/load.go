@@ -112,17 +112,24 @@ func (m *Model) open(path string) error {
 	return nil
 }
 
-func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) (err error) {
+// tokenizerLimit returns the most tokens that the tokenizer in a folder allows a text, or 0 if it does not say.
+func tokenizerLimit(folder string) (int, error) {
 	var settings struct {
 		MaxTokens float64 `json:"model_max_length"` // 1e30 stands for none
 	}
-	if err := arch.ReadJSON(filepath.Join(m.sentence.Folder, tokenizerSettingsFile), &settings, true); err != nil {
+	err := arch.ReadJSON(filepath.Join(folder, tokenizerSettingsFile), &settings, true)
+	if settings.MaxTokens > 1<<30 {
+		return 0, err
+	}
+	return max(int(settings.MaxTokens), 0), err
+}
+
+func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) error {
+	limit, err := tokenizerLimit(m.sentence.Folder)
+	if err != nil {
 		return err
 	}
-	if settings.MaxTokens > 1<<30 {
-		settings.MaxTokens = 0
-	}
-	m.maxTokens = cmp.Or(max(m.sentence.MaxTokens, 0), max(int(settings.MaxTokens), 0), m.encoder.MaxTokens, defaultMaxTokens)
+	m.maxTokens = cmp.Or(max(m.sentence.MaxTokens, 0), limit, m.encoder.MaxTokens, defaultMaxTokens)
 	m.maxTokens = min(m.maxTokens, cmp.Or(m.encoder.MaxTokens, m.maxTokens))
 
 	m.tokenizer, err = tokenizer.Load(m.sentence.Folder, tableAllocator(ctx, rt, &m.tableBytes))

@@ -103,7 +103,11 @@ func (g *Generator) openGraph(path string, o *loadOptions) (*graph.Model, error)
 		return nil, err
 	}
 	g.model.Config, g.model.Groups, g.model.Cache = d.Config, d.PageGroups(), new(op.KVCache)
-	steps, err := d.StepGraph(g.model.Cache, nil)
+	adapt, err := g.openAdapters(d, o)
+	if err != nil {
+		return nil, errors.Join(err, d.Close())
+	}
+	steps, err := d.StepGraph(g.model.Cache, adapt)
 	if err != nil {
 		return nil, errors.Join(err, d.Close())
 	}

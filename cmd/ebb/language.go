@@ -14,6 +14,7 @@ import (
 // languageFlags are the flags of the commands that load a language model.
 type languageFlags struct {
 	quantization string
+	adapters     []namedAdapter
 }
 
 func (f *languageFlags) register(flags *pflag.FlagSet) {
@@ -25,8 +26,14 @@ func (f *languageFlags) register(flags *pflag.FlagSet) {
 		return nil
 	})
 	flags.Lookup("quantize").Annotations = map[string][]string{choicesKey: {"q8", "q4"}}
+	flags.Func("adapter", "apply the LoRA adapter in `DIR`; a server takes many, each as [NAME=]DIR, and a request chooses one as its model", func(word string) error {
+		adapter, err := parseAdapter(word)
+		f.adapters = append(f.adapters, adapter)
+		return err
+	})
 }
 
 func (f *languageFlags) load(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, name string) (*text.Generator, error) {
-	return text.LoadGenerator(c.Context(), rt, name, text.WithHub(common.hubClient(c)), text.WithQuantization(f.quantization))
+	options := append(adapterOptions(f.adapters), text.WithHub(common.hubClient(c)), text.WithQuantization(f.quantization))
+	return text.LoadGenerator(c.Context(), rt, name, options...)
 }

@@ -50,7 +50,7 @@ func newRoot(stdout, stderr io.Writer) *cobra.Command {
 	root.SetErr(stderr)
 	common := new(commonFlags)
 	common.register(root.PersistentFlags())
-	root.AddCommand(runCommand(common), benchCommand(common), planCommand(common), checkCommand(common), infoCommand(common), trainCommand(common),
+	root.AddCommand(runCommand(common), benchCommand(common), planCommand(common), checkCommand(common), infoCommand(common), trainCommand(common), mergeCommand(common),
 		pullCommand(common), tokenizeCommand(common), embedCommand(common), rerankCommand(common), classifyCommand(common),
 		generateCommand(common), chatCommand(common), serveCommand(common), submitCommand(common), versionCommand(common))
 	complete(root)

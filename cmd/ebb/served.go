@@ -47,7 +47,7 @@ func loadServed(c *cobra.Command, common *commonFlags, rt *ebb.Runtime, language
 	if language.quantization != "" && len(all.generators) == 0 {
 		return nil, errors.New("--quantize applies to language models, and none is served")
 	}
-	return all, nil
+	return all, all.checkAdapters(language.adapters)
 }
 
 func splitName(arg string) (name, source string) {
@@ -70,7 +70,11 @@ func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Run
 	}
 	loadText := func() error {
 		if generates {
-			model, err := language.load(c, common, rt, source)
+			own, err := language.forModel(name, len(all.generators) == 0)
+			if err != nil {
+				return err
+			}
+			model, err := own.load(c, common, rt, source)
 			if err == nil {
 				all.generators[name] = model
 			}

@@ -84,7 +84,7 @@ func (t *trainFlags) register(flags *pflag.FlagSet) {
 	t.registerReport(flags)
 }
 
-func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
+func (t *trainFlags) validate(c *cobra.Command, args []string) error {
 	const maxCount = 1 << 30
 	switch {
 	case t.Batch < 1 || min(t.Steps, t.Epochs) < 0 || max(t.Batch, t.Steps, t.Epochs) > maxCount:
@@ -96,7 +96,7 @@ func (t *trainFlags) validate(_ *cobra.Command, args []string) error {
 	case t.Steps == 0 && t.Epochs == 0:
 		t.Epochs = 1
 	}
-	return errors.Join(t.data.Validate(), t.checkPaths(args[0]))
+	return errors.Join(t.data.Validate(), t.text.validate(c.Flags()), t.checkPaths(args[0]))
 }
 
 // checkPaths refuses to write one file over another that the command names. Only the trained model may replace the model.

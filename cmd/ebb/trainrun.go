@@ -52,7 +52,7 @@ func (t *trainFlags) print(w io.Writer, r *trainResult) {
 
 // task chooses what kind of thing to train.
 func (t *trainFlags) task(c *cobra.Command, common *commonFlags, model string) (training.Task, error) {
-	task, err := t.text.task(c, common, model, &t.data)
+	task, err := t.textTask(c, common, model)
 	if task != nil || err != nil {
 		return task, err
 	}

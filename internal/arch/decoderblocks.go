@@ -5,6 +5,7 @@ import (
 
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/quant"
 	"github.com/ebb/ebb/internal/ir/tensor"
 )
 
@@ -22,6 +23,8 @@ type decoderBuilder struct {
 	attend func(layer int, q, k, v value) value
 	// joins means that projections of one input are computed as one product where they can be.
 	joins bool
+	// trains means that the graph will be given gradients.
+	trains bool
 	// wanted, if it is set, lists the rows that the result should have.
 	wanted value
 }
@@ -133,6 +136,8 @@ func (b *decoderBuilder) linear(p *projection, x value) (y value) {
 	switch {
 	case p.matrix != nil:
 		y = op.Linear(b.graph, x, p.matrix)
+	case b.trains: // the gradient of a MatMul would need a second, transposed copy of the matrix
+		y = op.LinearGrad(b.graph, x, quant.FromFloats(p.floats.Weight), nil)
 	case p.floats.Type == tensor.Float32:
 		y = b.do("MatMul", x, p.floats)
 	default: // the rewrites keep such a matrix narrow in memory

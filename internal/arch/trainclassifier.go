@@ -32,6 +32,7 @@ var classNames = map[string]string{
 type ClassifierSettings struct {
 	Classes []string
 	// Frozen says, by the name that it is saved under, whether a weight stays as it is. It may be nil.
+	// New weights are always trained.
 	Frozen func(name string) bool
 	// NewHead replaces the output layer even if the model has one for these classes.
 	NewHead bool
@@ -147,7 +148,7 @@ func (t *Classifier) weight(b *builder, name string, shape tensor.Shape) *weight
 		w = b.stored(name, shape)
 	}
 	w = weight.New(saved, w.Type, w.Shape, w.Source)
-	if t.settings.Frozen != nil && t.settings.Frozen(saved) {
+	if t.settings.Frozen != nil && t.settings.Frozen(saved) && !slices.Contains(t.New, saved) {
 		t.FrozenTensors, t.FrozenNumbers = t.FrozenTensors+1, t.FrozenNumbers+int64(shape.Len())
 	} else {
 		w = w.Cast(tensor.Float32)
@@ -223,4 +224,13 @@ func (t *Classifier) EncodeConfig() ([]byte, error) {
 	})
 	text, err := json.MarshalIndent(config, "", "  ")
 	return append(text, '\n'), err
+}
+
+// LimitTexts says that no text will be longer than that, which saves scratch memory. It must precede planning.
+func (t *Classifier) LimitTexts(tokens int) {
+	for _, n := range t.Graph.Nodes {
+		if n.Op == "PackedAttention" {
+			n.Attrs = n.Attrs.With("longest", tokens)
+		}
+	}
 }

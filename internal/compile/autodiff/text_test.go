@@ -8,7 +8,10 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/graph"
+	"github.com/ebb/ebb/internal/ir/op"
+	"github.com/ebb/ebb/internal/ir/quant"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
@@ -40,6 +43,9 @@ var textCases = map[string]textCase{
 	"PackedAttention causal window": packedAttention(1, graph.Of("causal", 1, "window", 20)),
 	"PackedPool": {[][]int{{123, 5}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
 		return b.Do("PackedPool", graph.Of("mode", "mean"), x[0], textOffsets, tensor.Vector[int32](0, 0, 0, 2))
+	}},
+	"LinearGrad": {[][]int{{5, 12}, {5, 6}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
+		return op.LinearGrad(&b.Graph, x[0], quant.FromFloats(weight.FromDense("w", graphtest.Normal(b.Random, 1, 12, 6))), x[1])
 	}},
 	"Rotate": {[][]int{{5, 3, 22}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
 		return b.Do("Rotate", x[0], b.Weights(5, 11), b.Weights(5, 11))
