@@ -35,13 +35,20 @@ type budget struct {
 	capacity int64
 	// usable is what the tables and the graph leave of the capacity.
 	usable int64
+	// slack is the part of that which a server keeps for Go's heap. Only a sequence that needs it takes it.
+	slack int64
 	step   stepSize
 	// A step needs weights and working bytes to run at full speed. Its cached plans take plans.
 	weights, working, plans int64
 }
 
 // residentRoom returns how many bytes of pages fit beside all the weights.
-func (b *budget) residentRoom() int64 { return b.usable - b.weights - b.working }
+func (b *budget) residentRoom() int64 { return b.usable - b.slack - b.weights - b.working }
+
+// crowdRoom returns how much of that a crowd and the cache may fill, without pushing out the plans of their steps.
+func (b *budget) crowdRoom() int64 {
+	return b.residentRoom() - min(max(b.plans-b.slack, 0), b.residentRoom()/workingShare)
+}
 
 // limits returns the limits of the plans of the body and the head, beside that many bytes of pages.
 // The two halves run in turn, so each must leave the weights of the other alone.
@@ -49,7 +56,7 @@ func (b *budget) limits(pageBytes int64) (body, head int64) {
 	if pageBytes <= b.residentRoom() {
 		return 0, 0
 	}
-	left := max(b.usable-pageBytes, headShare)
+	left := max(b.usable-b.slack-pageBytes, headShare)
 	return left, left / headShare
 }
 
@@ -97,7 +104,7 @@ func (p *planner) ownBudget(ctx context.Context) (*budget, error) {
 // divide chooses the largest step that leaves most of a budget to weights and pages.
 func (p *planner) divide(ctx context.Context, capacity int64) (*budget, error) {
 	rt := p.Program.Runtime()
-	b := &budget{capacity: capacity, usable: capacity - p.fixedBytes()}
+	b := &budget{capacity: capacity, usable: capacity - p.fixedBytes(), slack: rt.Config.Slack}
 	rows := min(max(rowsPerThread*rt.Config.Threads, ampleRows), limitRows)
 	b.step = stepSize{rows: 1 << (bits.Len(uint(rows)) - 1), logitRows: fewWanted}
 	for {
@@ -109,7 +116,7 @@ func (p *planner) divide(ctx context.Context, capacity int64) (*budget, error) {
 		b.weights, b.working = weightBytes(body, head), max(body.Need, headNeed)
 		b.plans = rt.Plans.ChargeFor(int64(slices.Index(stepRows, b.step.rows)+1) * (body.Bytes() + head.Bytes()))
 		share := b.usable / (2 * workingShare)
-		if left := b.usable - b.weights; left > workingShare*p.pageBytes(1, 1) {
+		if left := b.usable - b.slack - b.weights; left > workingShare*p.pageBytes(1, 1) {
 			share = left / workingShare
 		}
 		switch {

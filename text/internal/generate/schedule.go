@@ -51,7 +51,7 @@ func (e *Engine) room() (pageBytes, stepBytes int64) {
 	if e.pageBytes(len(oldest.tokens), b.step.rows) > b.residentRoom() {
 		return b.usable / pagesShare, max(b.working, e.smallest.Load())
 	}
-	return b.residentRoom() - min(b.plans, b.residentRoom()/workingShare), b.weights + b.working
+	return b.crowdRoom(), b.weights + b.working
 }
 
 // admit starts waiting sequences, oldest first, for as long as there is room. With none running, the oldest always starts.
