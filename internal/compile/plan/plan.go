@@ -32,6 +32,8 @@ type Request struct {
 	Slack int64
 	// Stream keeps no weight resident.
 	Stream bool
+	// Untiled leaves tiling out of the search for a smaller plan. For a deep graph that is most of the search's time and heap.
+	Untiled bool
 	// Gradients, if set, asks for the forward half of a differentiable call, and lists the inputs whose
 	// gradients are wanted. Only the first Results outputs are differentiable.
 	Gradients []int

@@ -122,7 +122,7 @@ func (s *search) candidates(yield func(candidate, error) bool) {
 	if best.reordered && !s.try(best, graphs[0], options{}) || !s.try(best, graphs[0], options{stream: true}) {
 		return
 	}
-	if !p.device.Traits().SumOrderFollowsShape {
+	if !p.Untiled && !p.device.Traits().SumOrderFollowsShape {
 		s.tiledCandidates(graphs)
 	}
 }

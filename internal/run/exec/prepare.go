@@ -17,6 +17,7 @@ import (
 type Terms struct {
 	Limit             int64
 	Stream, AnyLayout bool
+	Untiled           bool
 	Gradients         []int
 	Results           int
 	Step              *autodiff.Step
@@ -36,7 +37,7 @@ func appendFlags(key []byte, flags ...bool) []byte {
 }
 
 func (t *Terms) appendKey(key []byte) []byte {
-	key = binary.AppendUvarint(appendFlags(key, t.Stream, t.AnyLayout, t.Step != nil), uint64(t.Limit))
+	key = binary.AppendUvarint(appendFlags(key, t.Stream, t.AnyLayout, t.Untiled, t.Step != nil), uint64(t.Limit))
 	key = binary.AppendUvarint(appendList(key, t.Gradients), uint64(t.Results))
 	if s := t.Step; s != nil {
 		key = appendFlags(appendList(key, s.Parameters), s.Given, s.ClipNorm, s.Method.Momentum, s.Method.Nesterov, s.Method.MeanSquare, s.Method.Late)
@@ -92,6 +93,7 @@ func (e *Executor) prepare(ctx context.Context, program *plan.Program, inputs []
 		}
 		r := request(program, inputs)
 		r.Limit, r.Stream, r.AnyLayout, r.Gradients, r.Results, r.Step = terms.Limit, terms.Stream, terms.AnyLayout, terms.Gradients, terms.Results, terms.Step
+		r.Untiled = terms.Untiled
 		for i, v := range inputs {
 			if keyed(i) {
 				r.Inputs[i].Value = tensor.NewDense(v.Type, r.Inputs[i].Layout.Shape)

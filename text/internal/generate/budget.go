@@ -37,7 +37,7 @@ type budget struct {
 	usable int64
 	// slack is the part of that which a server keeps for Go's heap. Only a sequence that needs it takes it.
 	slack int64
-	step   stepSize
+	step  stepSize
 	// A step needs weights and working bytes to run at full speed. Its cached plans take plans.
 	weights, working, plans int64
 }
@@ -63,7 +63,7 @@ func (b *budget) limits(pageBytes int64) (body, head int64) {
 // A planner answers questions about the memory of a model's steps.
 type planner struct {
 	*Model
-	body, head *plan.Program
+	body, head half
 	// These are kept once they are known. Callers who ask at once share the work through the plan cache.
 	own      atomic.Pointer[budget]
 	smallest atomic.Int64
@@ -86,7 +86,7 @@ func (p *planner) statesBytes(size stepSize) int64 {
 }
 
 func (p *planner) fixedBytes() int64 {
-	return p.TableBytes + p.Program.Runtime().HeapCharge(p.body, exec.Terms{})
+	return p.TableBytes + p.Program.Runtime().HeapCharge(p.body.Program, exec.Terms{})
 }
 
 // ownBudget returns the budget of the model's runtime.
@@ -144,8 +144,8 @@ func weightBytes(plans ...*plan.Plan) (bytes int64) {
 	return bytes
 }
 
-// smallestStepBytes returns the least that a step can run in. Finding that is slow, so it is asked only once the
-// weights no longer fit.
+// smallestStepBytes returns the least that a step can run in. Finding that takes more plans, so it is asked only
+// once the weights no longer fit.
 func (p *planner) smallestStepBytes(ctx context.Context) (int64, error) {
 	if bytes := p.smallest.Load(); bytes > 0 {
 		return bytes, nil

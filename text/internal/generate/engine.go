@@ -53,7 +53,7 @@ type Stats struct {
 // New returns an engine, which must be closed.
 func New(m *Model, limits CacheLimits) *Engine {
 	e := &Engine{rt: m.Program.Runtime()}
-	e.Model, e.body, e.head = m, m.Program.Program.Only([]int{0}), m.Program.Program.Only([]int{1})
+	e.Model, e.body, e.head = m, half{m.Program.Program.Only([]int{0}), true}, half{m.Program.Program.Only([]int{1}), false}
 	e.cache.limits, e.cache.pages = limits, map[pageKey][]*page{}
 	e.holder, e.removeCache = e.rt.NewHolder(e.whileBlocked), e.rt.AddCache(&e.cache)
 	return e

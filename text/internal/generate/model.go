@@ -32,6 +32,14 @@ type Model struct {
 	TableBytes int64
 }
 
+// A half is the body or the head of the step graph, as a program of its own.
+type half struct {
+	*plan.Program
+	// The body is never tiled. It has dozens of sizes, and searching for the tiles of each would take more of Go's heap
+	// than they save of the budget. So its largest matrix must fit.
+	untiled bool
+}
+
 // stepInputs are the inputs of the step graph. Each of its halves reads some of them, and the others are empty.
 type stepInputs struct {
 	// The body has an element of these for each row, and gives the hidden states of the wanted rows.
@@ -80,7 +88,7 @@ func (m *Model) inputs(in *stepInputs) ([]input, error) {
 
 // run runs a half of the graph with a plan of at most limit bytes, or for the whole budget if that is 0,
 // and lends use its result.
-func (m *Model) run(s *run.Scope, half *plan.Program, in *stepInputs, limit int64, use func([]float32) error) error {
+func (m *Model) run(s *run.Scope, h half, in *stepInputs, limit int64, use func([]float32) error) error {
 	inputs, err := m.inputs(in)
 	if err != nil {
 		return err
@@ -89,7 +97,7 @@ func (m *Model) run(s *run.Scope, half *plan.Program, in *stepInputs, limit int6
 		return err
 	}
 	defer m.Program.Leave()
-	v := &run.Invocation{Name: m.Program.Name, Graph: m.Program.Graph, Program: half, Terms: exec.Terms{Limit: limit}, Results: 1}
+	v := &run.Invocation{Name: m.Program.Name, Graph: m.Program.Graph, Program: h.Program, Terms: exec.Terms{Limit: limit, Untiled: h.untiled}, Results: 1}
 	v.Inputs = make([]*run.Tensor, len(inputs))
 	for i, x := range inputs {
 		v.Inputs[i] = s.Borrow("Generate", x.dtype, x.shape, x.data)
@@ -103,7 +111,7 @@ func (m *Model) run(s *run.Scope, half *plan.Program, in *stepInputs, limit int6
 }
 
 // plan returns the plan that run would prefer in a budget of capacity bytes. If that is 0, the plan has no limit.
-func (m *Model) plan(ctx context.Context, half *plan.Program, in *stepInputs, limit, capacity int64) (*plan.Plan, error) {
+func (m *Model) plan(ctx context.Context, h half, in *stepInputs, limit, capacity int64) (*plan.Plan, error) {
 	inputs, err := m.inputs(in)
 	if err != nil {
 		return nil, err
@@ -116,12 +124,12 @@ func (m *Model) plan(ctx context.Context, half *plan.Program, in *stepInputs, li
 	for i, x := range inputs {
 		values[i] = exec.Value{Type: x.dtype, Layout: tensor.RowMajor(x.shape), Foreign: true}
 	}
-	rt, terms := m.Program.Runtime(), exec.Terms{}
+	rt, terms := m.Program.Runtime(), exec.Terms{Untiled: h.untiled}
 	if capacity > 0 {
-		whole := capacity - rt.HeapCharge(half, terms)
+		whole := capacity - rt.HeapCharge(h.Program, terms)
 		terms.Limit = exec.RoundLimit(min(cmp.Or(limit, whole), whole), whole)
 	}
-	p, err := rt.Prepare(ctx, half, values, terms)
+	p, err := rt.Prepare(ctx, h.Program, values, terms)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", m.Program.Name, err)
 	}
