@@ -23,6 +23,8 @@ const (
 	workingShare = 4
 	// While weights are streamed, the pages of a crowd get one part in pagesShare, and the head one in headShare of the rest.
 	pagesShare, headShare = 4, 8
+	// Below this the head needs so many tiles that its plans take more of Go's heap than they save of the budget.
+	ampleHeadBytes = 4 << 20
 )
 
 // A stepSize is the most rows of a step, and the most rows of logits that exist at once.
@@ -56,8 +58,8 @@ func (b *budget) limits(pageBytes int64) (body, head int64) {
 	if pageBytes <= b.residentRoom() {
 		return 0, 0
 	}
-	left := max(b.usable-b.slack-pageBytes, headShare)
-	return left, left / headShare
+	left := max(b.usable-b.slack-pageBytes, 1)
+	return left, max(left/headShare, min(b.usable-pageBytes, ampleHeadBytes), 1)
 }
 
 // A planner answers questions about the memory of a model's steps.
@@ -69,14 +71,22 @@ type planner struct {
 	smallest atomic.Int64
 }
 
+func (p *planner) planBody(ctx context.Context, size stepSize, limit, capacity int64) (*plan.Plan, error) {
+	return p.plan(ctx, p.body, bodyInputs(size.rows, size.rows), limit, capacity)
+}
+
+func (p *planner) planHead(ctx context.Context, size stepSize, limit, capacity int64) (*plan.Plan, error) {
+	in := &stepInputs{states: make([]float32, size.logitRows*p.Config.Hidden), headAdapters: make([]int32, size.logitRows)}
+	return p.plan(ctx, p.head, in, limit, capacity)
+}
+
 // planStep returns the plans of both halves of a step, as in [Model.plan].
 func (p *planner) planStep(ctx context.Context, size stepSize, bodyLimit, headLimit, capacity int64) (body, head *plan.Plan, err error) {
-	body, err = p.plan(ctx, p.body, bodyInputs(size.rows, size.rows), bodyLimit, capacity)
+	body, err = p.planBody(ctx, size, bodyLimit, capacity)
 	if err != nil {
 		return nil, nil, err
 	}
-	in := &stepInputs{states: make([]float32, size.logitRows*p.Config.Hidden), headAdapters: make([]int32, size.logitRows)}
-	head, err = p.plan(ctx, p.head, in, headLimit, capacity)
+	head, err = p.planHead(ctx, size, headLimit, capacity)
 	return body, head, err
 }
 
@@ -150,11 +160,16 @@ func (p *planner) smallestStepBytes(ctx context.Context) (int64, error) {
 	if bytes := p.smallest.Load(); bytes > 0 {
 		return bytes, nil
 	}
-	body, head, err := p.planStep(ctx, smallestStep, 1, 1, 1)
+	body, err := p.planBody(ctx, smallestStep, 0, 1)
 	if err != nil {
 		return 0, err
 	}
-	p.smallest.Store(max(body.Total(), head.Total()+p.statesBytes(smallestStep)))
+	states := p.statesBytes(smallestStep)
+	head, err := p.planHead(ctx, smallestStep, 0, body.Total()-states)
+	if err != nil {
+		return 0, err
+	}
+	p.smallest.Store(max(body.Total(), head.Total()+states))
 	return p.smallest.Load(), nil
 }
 
