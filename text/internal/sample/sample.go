@@ -114,8 +114,7 @@ func (s *Sampler) Next(logits []float32, allowed func(id int32) bool) (int32, er
 		}
 	}
 	if !greedy {
-		exponentiate(logits, logits[id], float32(1/s.Temperature))
-		id = pick(logits, s.cutoff(logits, logits[id]), draw)
+		id = s.choose(logits, logits[id], draw)
 	}
 	if s.seen != nil {
 		s.seen[id]++
