@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -94,7 +95,8 @@ func TestAgainstHuggingFace(t *testing.T) {
 		folder := filepath.Dir(file)
 		var answers []peerAnswer
 		ebbtest.Check(t, json.Unmarshal(ebbtest.Must(os.ReadFile(file)), &answers))
-		for _, path := range append(ebbtest.Must(filepath.Glob(filepath.Join(folder, "plain"))), folder) {
+		others := slices.Concat(ebbtest.Must(filepath.Glob(filepath.Join(folder, "plain"))), ebbtest.Must(filepath.Glob(filepath.Join(folder, "*.gguf"))))
+		for _, path := range append(others, folder) {
 			t.Run(path[len(root)+1:], func(t *testing.T) { compareWithPeer(t, path, cases, answers) })
 		}
 	}
@@ -110,6 +112,9 @@ func compareWithPeer(t *testing.T, path string, cases []peerCase, answers []peer
 	ebbtest.Check(t, err)
 	wrong := 0
 	for i, c := range cases {
+		if len(c.Texts) == 2 && filepath.Ext(path) == ".gguf" { // which does not say how to join a pair
+			continue
+		}
 		got, err := encodeTexts(tok, c.Texts, c.Options)
 		ebbtest.Check(t, err)
 		want := answers[i]

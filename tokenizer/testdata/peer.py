@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gguf
 from huggingface_hub import hf_hub_download
 from tokenizers import AddedToken, Encoding, Regex, Tokenizer, decoders, models, processors, trainers
 from tokenizers import normalizers as norm
@@ -24,6 +25,12 @@ VOCABULARY_FILES = {
     "openai-community/gpt2": ["vocab.json", "merges.txt"],
 }
 QWEN = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+LLAMA3 = QWEN.replace(r"|\p{N}|", r"|\p{N}{1,3}|")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+TEKKEN = "|".join([
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+", rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*",
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+])
 CORPUS = (Path(__file__).parent / "corpus.txt").read_text(encoding="utf-8").splitlines()
 SPECIAL = ["<unk>", "<s>", "</s>"]
 BYTES = [f"<0x{b:02X}>" for b in range(256)]
@@ -102,6 +109,52 @@ def small_tokenizers() -> Iterator[tuple[str, Tokenizer]]:
         )
 
 
+def gguf_tokenizers() -> Iterator[tuple[str, Tokenizer]]:
+    """Yields a tokenizer for some of GGUF's pre-tokenizers, and two of SentencePiece."""
+    with_bos = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    yield "gpt-2", Tokenizer.from_file(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
+    for name, first, steps in [
+        ("smollm", pre.Digits(True), {}), ("qwen2", pre.Split(Regex(QWEN), "isolated"), {"normalizer": norm.NFC()}),
+        ("llama-bpe", pre.Split(Regex(LLAMA3), "isolated"), {"post_processor": with_bos}),
+        ("tekken", pre.Split(Regex(TEKKEN), "isolated"), {"post_processor": with_bos}),
+    ]:
+        yield name, trained(
+            models.BPE(ignore_merges="post_processor" in steps), bpe(initial_alphabet=pre.ByteLevel.alphabet()), (AddedToken("<mask>", normalized=False),),
+            pre_tokenizer=pre.Sequence([first, pre.ByteLevel(False, use_regex=name == "smollm")]), decoder=decoders.ByteLevel(), **steps,
+        )
+    for name, prefix in [("llama", [norm.Prepend("▁")]), ("gemma", [])]:
+        file = json.loads(with_byte_fallback(trained(
+            models.BPE(unk_token="<unk>", fuse_unk=True), bpe(limit_alphabet=200), normalizer=norm.Sequence([*prefix, norm.Replace(" ", "▁")]), post_processor=with_bos,
+            decoder=decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", len(prefix), 0)]),
+        )).to_str())
+        # As when transformers converts SentencePiece's scores, each way to make a token is a merge, in the order of the tokens.
+        vocabulary = file["model"]["vocab"]
+        pieces = [t for t in sorted(vocabulary, key=vocabulary.get) if t not in SPECIAL + BYTES]
+        file["model"]["merges"] = [[t[:i], t[i:]] for t in pieces for i in range(1, len(t)) if t[:i] in vocabulary and t[i:] in vocabulary]
+        yield name, Tokenizer.from_str(json.dumps(file))
+
+
+def write_gguf(name: str, tokenizer: Tokenizer, path: Path) -> None:
+    tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
+    added = {t.content: gguf.TokenType.CONTROL if t.special else gguf.TokenType.USER_DEFINED for t in tokenizer.get_added_tokens_decoder().values()}
+    types = dict.fromkeys(BYTES, gguf.TokenType.BYTE) | added
+    out = gguf.GGUFWriter(path, "llama")
+    out.add_token_list(tokens)
+    out.add_token_types([types.get(t, gguf.TokenType.NORMAL) for t in tokens])
+    out.add_bos_token_id(1)
+    if name in ("llama", "gemma"):
+        out.add_tokenizer_model("llama")
+        out.add_token_scores([-float(i) for i in range(len(tokens))])
+        out.add_add_space_prefix(name == "llama")
+    else:
+        out.add_tokenizer_model("gpt2")
+        out.add_tokenizer_pre(name)
+        out.add_token_merges([" ".join(m) for m in json.loads(tokenizer.to_str())["model"]["merges"]])
+    out.write_header_to_file()
+    out.write_kv_data_to_file()
+    out.close()
+
+
 def described(tokenizer: Tokenizer, encoding: Encoding, *texts: str) -> dict[str, Any]:
     starts = [[0, *itertools.accumulate(len(c.encode()) for c in text)] for text in texts]
     sequences = [-1 if s is None else s for s in encoding.sequence_ids]
@@ -145,6 +198,12 @@ def main(root: Path) -> None:
         (root / name).mkdir()
         tokenizer.save(str(root / name / "tokenizer.json"))
         answer(root / name)
+    for name, tokenizer in gguf_tokenizers():
+        folder = root / f"gguf-{name}"
+        folder.mkdir()
+        tokenizer.save(str(folder / "tokenizer.json"))
+        write_gguf(name, tokenizer, folder / "model.gguf")
+        answer(folder)
 
 
 main(Path(sys.argv[1]))

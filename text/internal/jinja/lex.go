@@ -29,7 +29,7 @@ var (
 	rawStart = regexp.MustCompile(`^\s*raw\s*(?:-%\}\s*|%\})`)
 	rawEnd   = regexp.MustCompile(`(\{%[-+]?)\s*endraw\s*([-+]?%\})`)
 	// word has a group for each kind of token from nameToken on.
-	word = regexp.MustCompile(`^(?:([\pL_][\pL\pN_]*)|(?s:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))|` +
+	word = regexp.MustCompile(`^(?:([A-Za-z_]\w*)|(?s:('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"))|` +
 		`(\d[\d_]*(?:\.\d+)?(?:[eE][-+]?\d+)?)|(\*\*|//|[=!<>]=|[-+*/%~<>=|.,:()\[\]{}]))`)
 )
 
