@@ -62,7 +62,7 @@ func (f *answerFlags) withAnswerer(c *cobra.Command, common *commonFlags, name s
 	if warning != "" {
 		a.note("%s", warning)
 	}
-	host.ShedCode() // fetching and loading are over
+	host.ConfineCode() // fetching and loading are over
 	return use(a)
 }
 

@@ -29,5 +29,5 @@ func freePlanningMemory(p *ebb.Plan, budget int64) {
 // freeGarbage returns Go's garbage and the program's code pages to the system.
 func freeGarbage() {
 	debug.FreeOSMemory()
-	host.ShedCode()
+	host.ConfineCode()
 }

@@ -120,7 +120,7 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedM
 		return err
 	}
 	setGCPercent(25) // network code and connections leave less of the overhead for garbage
-	host.ShedCode()
+	host.ConfineCode()
 	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)),
 		"language_models", slices.Sorted(maps.Keys(models.generators)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)

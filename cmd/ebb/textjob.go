@@ -127,7 +127,11 @@ func withTextJob(c *cobra.Command, common *commonFlags, flags *encoderFlags, nam
 	}
 	j.maxTokens = cmp.Or(flags.maxTokens, j.model.MaxTokens())
 	j.options = flags.options(j.maxTokens)
-	host.ShedCode() // fetching and loading are over
+	if common.budget > 0 { // fetching and loading are over
+		host.ConfineCode()
+	} else {
+		host.ShedCode()
+	}
 	if err := use(j); err != nil {
 		return j.adviseBudget(err)
 	}

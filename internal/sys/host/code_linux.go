@@ -4,14 +4,14 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
-// ShedCode lowers resident memory by dropping the pages that hold the program's code and constants.
-// Starting a program touches megabytes of them that are never needed again. Those that are needed
-// are faulted back in from the page cache.
-func ShedCode() {
+// codeMappings returns the start and end of each mapping of the program's code and constants. It leaves out
+// those with pages that a loader or a debugger has modified, since dropping these would lose the changes.
+var codeMappings = sync.OnceValue(func() (mappings [][2]uintptr) {
 	program, _ := os.Executable()
 	maps, _ := os.ReadFile("/proc/self/smaps")
 	var from, to uintptr
@@ -22,10 +22,41 @@ func ShedCode() {
 				to = 0
 			}
 		} else if changed, found := strings.CutPrefix(line, "Anonymous:"); found && to > 0 {
-			if strings.TrimSpace(changed) == "0 kB" { // dropping pages that a loader or debugger has modified would lose the changes
-				_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, unix.MADV_DONTNEED)
+			if strings.TrimSpace(changed) == "0 kB" {
+				mappings = append(mappings, [2]uintptr{from, to})
 			}
 			to = 0
 		}
 	}
+	return mappings
+})
+
+func advise(from, to, advice uintptr) {
+	_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, advice) // it only saves memory
 }
+
+// ShedCode lowers resident memory by dropping the pages that hold the program's code and constants.
+// Starting a program touches megabytes of them that are never needed again. Those that are needed
+// are faulted back in from the page cache.
+func ShedCode() {
+	for _, m := range codeMappings() {
+		advise(m[0], m[1], unix.MADV_DONTNEED)
+	}
+}
+
+// ConfineCode is ShedCode for a program that will run for long, and takes a few milliseconds more. On a fault, Linux maps
+// up to megabytes of neighbouring pages, which soon makes nearly all of the program resident again. It stops
+// at the end of a mapping, so this divides the mappings by giving every other piece an advice of its own.
+func ConfineCode() {
+	divideMappings()
+	ShedCode()
+}
+
+var divideMappings = sync.OnceFunc(func() {
+	piece := uintptr(max(16<<10, os.Getpagesize()))
+	for _, m := range codeMappings() {
+		for at := m[0]; at < m[1]; at += 2 * piece {
+			advise(at, min(at+piece, m[1]), unix.MADV_DONTDUMP) // a core dump leaves out a program's unchanged pages anyway
+		}
+	}
+})
