@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cuda"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/quant"
@@ -14,6 +15,7 @@ import (
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
+	"github.com/ebb/ebb/internal/testing/standin"
 )
 
 // tiedModel looks tokens up in a matrix, multiplies by it, and takes the gradient back through it.
@@ -30,8 +32,8 @@ func tiedModel(m *quant.Matrix) *graph.Model {
 }
 
 // runTied returns the model's result, the least budget for it, and the bytes of weights that stay in memory.
-func runTied(t *testing.T, m *quant.Matrix, budget int64, tokens ...int32) (y []float32, least, resident int64, err error) {
-	_, s := ebbtest.Open(t, budget, ebb.WithThreads(2))
+func runTied(t *testing.T, m *quant.Matrix, budget int64, tokens []int32, options ...ebb.Option) (y []float32, least, resident int64, err error) {
+	_, s := ebbtest.Open(t, budget, append(options, ebb.WithThreads(2))...)
 	scope := (*run.Scope)(s)
 	model := ebbtest.Must(program.Load(t.Context(), scope.Runtime(), "tied", func(string) (*graph.Model, error) { return tiedModel(m), nil }))
 	defer func() { ebbtest.Check(t, model.Close()) }()
@@ -48,16 +50,29 @@ func TestAStoredMatrixIsHeldOnceOrStreamedInParts(t *testing.T) {
 	for _, stored := range []quant.Type{quant.BF16, quant.Q8_0} {
 		data, _ := randomMatrix(rand.New(rand.NewPCG(1, 2)), stored, rows, cols)
 		m := &quant.Matrix{Type: stored, Rows: rows, Cols: cols, Data: weight.FromDense("table", data)}
-		want, least, resident, err := runTied(t, m, ebb.GiB, 5, 0, rows-1)
+		want, least, resident, err := runTied(t, m, ebb.GiB, []int32{5, 0, rows - 1})
 		ebbtest.Check(t, err)
 		if size := int64(len(data.Data)); resident != size || least > size/3 {
 			t.Errorf("%v of %d bytes: %d are resident, and the least budget is %d", stored, size, resident, least)
 		}
-		got, _, _, err := runTied(t, m, least, 5, 0, rows-1)
+		got, _, _, err := runTied(t, m, least, []int32{5, 0, rows - 1})
 		if err != nil || !slices.Equal(got, want) {
 			t.Errorf("%v in %d bytes: error %v, or other bits", stored, least, err)
 		}
-		_, _, _, err = runTied(t, m, ebb.GiB, -1)
+		_, _, _, err = runTied(t, m, ebb.GiB, []int32{-1})
 		ebbtest.Says(t, err, "index -1 is out of range")
 	}
+}
+
+func TestOnAGPUStoredMatricesFallBackToTheCPU(t *testing.T) {
+	folder, _ := standin.Build(t)
+	t.Setenv("EBB_CUDA_PATH", folder)
+	const rows, cols = 100, 64
+	data, _ := randomMatrix(rand.New(rand.NewPCG(1, 2)), quant.Q4_0, rows, cols)
+	m := &quant.Matrix{Type: quant.Q4_0, Rows: rows, Cols: cols, Data: weight.FromDense("table", data)}
+	want, _, _, err := runTied(t, m, ebb.GiB, []int32{5, 99})
+	ebbtest.Check(t, err)
+	got, _, _, err := runTied(t, m, ebb.GiB, []int32{5, 99}, cuda.WithDevice(0))
+	ebbtest.Check(t, err)
+	ebbtest.Near(t, "on the GPU", got, want, 1e-4)
 }
