@@ -13,7 +13,7 @@ import (
 var (
 	repoPattern         = regexp.MustCompile(`^(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}$`)
 	commitPattern       = regexp.MustCompile(`^[0-9a-f]{40}$`)
-	quantizationPattern = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	quantizationPattern = regexp.MustCompile(`^\w[\w.-]*$`)
 	modelSuffixes       = []string{".onnx", ".gguf", ".safetensors", ".json", ".txt", ".bin", ".pt", ".pth"}
 )
 

@@ -13,7 +13,7 @@ import (
 func (g *Generator) EncodeChat(c chat.Conversation) (*chat.Prompt, error) {
 	template, err := g.Template()
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s: %w", ErrInput, g.name, err)
+		return nil, fmt.Errorf("%w: %w", ErrInput, err)
 	}
 	var texts []string
 	for _, m := range c.Messages {

@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-var toolName = regexp.MustCompile(`^[\w.:/-]{1,128}$`)
+var toolName = regexp.MustCompile(`^[\w.:/-]+$`)
 
 const noParameters = `{"type":"object","properties":{},"additionalProperties":false}`
 
@@ -19,7 +19,7 @@ func toolNames(c Conversation) (names []string, err error) {
 	seen := map[string]bool{}
 	for _, tool := range c.Tools {
 		switch {
-		case !toolName.MatchString(tool.Name):
+		case len(tool.Name) > 128 || !toolName.MatchString(tool.Name):
 			return nil, fmt.Errorf("a tool cannot be called %.140q: use up to 128 letters, digits and the signs _ . : / -", tool.Name)
 		case seen[tool.Name]:
 			return nil, fmt.Errorf("two tools are called %q", tool.Name)

@@ -1,72 +1,85 @@
 package gguf
 
 import (
-	"bufio"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"math/bits"
 	"slices"
 )
+
+const readAhead = 64 << 10
 
 var errCutShort = errors.New("the file is cut short or damaged")
 
 // A reader reads little-endian values from a range of a file. After its first error it returns zeros.
+// It has its own buffer, since a vocabulary is a million small reads that should not be copied.
 type reader struct {
-	buffered    *bufio.Reader
+	file        io.ReaderAt
 	offset, end int64
-	scratch     []byte
-	err         error
+	// unread is the end of buffer, and has the bytes from offset on.
+	buffer, unread []byte
+	err            error
 }
 
 func newReader(file io.ReaderAt, start, end int64) *reader {
-	section := io.NewSectionReader(file, start, end-start)
-	return &reader{buffered: bufio.NewReaderSize(section, int(min(end-start, 1<<16))), offset: start, end: end}
+	return &reader{file: file, offset: start, end: end}
 }
 
 func (r *reader) fail(err error) {
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errCutShort
-	}
 	if r.err == nil {
-		r.err = err
+		r.err, r.unread = err, nil
 	}
 }
 
-// advance moves the offset past count elements of a size, and reports whether the range has them.
-func (r *reader) advance(count uint64, size int) bool {
-	if count > uint64(r.end-r.offset)/uint64(size) {
-		r.fail(errCutShort)
-	}
-	if r.err != nil {
-		return false
-	}
-	r.offset += int64(count) * int64(size)
-	return true
-}
-
+// skip passes over count elements of a size.
 func (r *reader) skip(count uint64, size int) {
-	if r.advance(count, size) {
-		_, err := r.buffered.Discard(int(count) * size)
-		r.fail(err)
+	overflow, length := bits.Mul64(count, uint64(size))
+	if overflow != 0 || length > uint64(r.end-r.offset) {
+		r.fail(errCutShort)
+		return
 	}
+	r.offset, r.unread = r.offset+int64(length), r.unread[min(length, uint64(len(r.unread))):]
 }
 
 // bytes returns the next n bytes, which are valid until the next read.
 func (r *reader) bytes(n int) []byte {
-	if !r.advance(uint64(n), 1) {
+	if len(r.unread) < n && !r.fill(n) {
 		return nil
 	}
-	r.scratch = slices.Grow(r.scratch[:0], n)[:n]
-	_, err := io.ReadFull(r.buffered, r.scratch)
-	r.fail(err)
-	return r.scratch
+	data := r.unread[:n]
+	r.offset, r.unread = r.offset+int64(n), r.unread[n:]
+	return data
+}
+
+// fill reports whether it could read at least n bytes.
+func (r *reader) fill(n int) bool {
+	if r.err != nil {
+		return false
+	}
+	size := int(min(int64(max(n, readAhead)), r.end-r.offset))
+	r.buffer = slices.Grow(r.buffer[:0], size)[:size]
+	read, err := r.file.ReadAt(r.buffer, r.offset)
+	r.unread = r.buffer[:read]
+	switch {
+	case read >= n:
+	case err == nil || errors.Is(err, io.EOF):
+		r.fail(errCutShort)
+	default:
+		r.fail(err)
+	}
+	return r.err == nil
 }
 
 // uint reads an unsigned number of 1 to 8 bytes.
 func (r *reader) uint(size int) uint64 {
+	data := r.bytes(size)
+	if len(data) == 8 {
+		return binary.LittleEndian.Uint64(data)
+	}
 	var word [8]byte
-	copy(word[:], r.bytes(size))
+	copy(word[:], data)
 	return binary.LittleEndian.Uint64(word[:])
 }
 
