@@ -92,7 +92,10 @@ var totalWords = []string{
 	"summe", "gesamt", "gesamtergebnis", "total général", "total general", "totale", "totaal", "итого", "合计", "总计", "合計",
 }
 
-func isTotal(cell string) bool { return isOneOf(strings.TrimRight(cell, ": "), totalWords) }
+// isTotal reports whether a cell could mark a row of totals. Some such words, like "average", also name classes and categories.
+func isTotal(cell string) bool {
+	return isOneOf(strings.TrimRight(cell, ": "), totalWords) || strings.HasSuffix(cell, " Total") // as Excel's subtotals end
+}
 
 func isOneOf(cell string, words []string) bool {
 	return slices.ContainsFunc(words, func(word string) bool { return strings.EqualFold(cell, word) })

@@ -79,7 +79,7 @@ func (t *tally) addWritten(label, where, remedy string) error {
 	case t.keeps(label):
 	case isMissing(label) || label == strconv.Itoa(IgnoredLabel):
 		suspicion = "seems to mean that the label is missing"
-	case isTotal(label):
+	case isTotal(label) && strings.Contains(strings.ToLower(label), "total"):
 		suspicion = "seems to mark a row of totals"
 	}
 	if suspicion != "" {

@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/text/unicode/norm"
+
 	"github.com/ebb/ebb/internal/format/table"
 )
 
@@ -31,10 +33,27 @@ func (s *sheet) columnsWhere(holds func(column int) bool) (columns []int) {
 
 // named returns the columns that have a name. They may differ from it in letter case if none has it exactly.
 func (s *sheet) named(name string) []int {
-	if exact := s.columnsWhere(func(c int) bool { return s.name(c) == name }); exact != nil {
+	fold := func(name string) string { return strings.ToLower(norm.NFC.String(name)) }
+	if s.byName == nil {
+		s.byName = map[string][]int{}
+		for column, name := range s.header {
+			s.byName[fold(name)] = append(s.byName[fold(name)], column)
+		}
+	}
+	alike := s.byName[fold(name)]
+	if exact := slices.DeleteFunc(slices.Clone(alike), func(c int) bool { return s.name(c) != name }); len(exact) > 0 {
 		return exact
 	}
-	return s.columnsWhere(func(c int) bool { return strings.EqualFold(s.name(c), name) })
+	return alike
+}
+
+// setOf returns, for each column, whether it is in any of some lists.
+func (s *sheet) setOf(lists ...[]int) []bool {
+	set := make([]bool, s.width)
+	for _, column := range slices.Concat(lists...) {
+		set[column] = true
+	}
+	return set
 }
 
 // find returns the columns that some names, numbers and ranges of numbers stand for.
@@ -123,8 +142,9 @@ func (s *sheet) eitherLabel(one, other int) error {
 // guessLabel chooses the labels' column of a table of numbers that does not name it. That is the only column of
 // text or else the last one, unless another has as good a claim.
 func (s *sheet) guessLabel(taken []int) error {
+	isTaken := s.setOf(taken)
 	candidates := s.columnsWhere(func(c int) bool {
-		return !s.isBlank(c) && !slices.Contains(taken, c) && !rowNumberName.MatchString(s.name(c))
+		return !s.isBlank(c) && !isTaken[c] && !rowNumberName.MatchString(s.name(c))
 	})
 	if len(candidates) == 0 {
 		return errors.New("no column is left for the labels: name it with --label")
@@ -147,7 +167,7 @@ func (s *sheet) guessLabel(taken []int) error {
 	named := only(func(c int) bool {
 		return isOneOf(s.name(c), labelNames) && suits(c) && (c == last || !hasCoordinates || !strings.EqualFold(s.name(c), "y"))
 	})
-	s.labels = []int{choice}
+	s.labels, s.guessed = []int{choice}, len(named) == 0
 	switch {
 	case len(named) == 1 && (named[0] == choice || !suits(choice)):
 		s.labels = named
@@ -210,22 +230,15 @@ func (t *Table) chooseColumns() (err error) {
 	if err != nil {
 		return err
 	}
-	if both := slices.IndexFunc(explicit, func(c int) bool { return slices.Contains(t.labels, c) }); both >= 0 {
+	isLabel, isExplicit, isDropped := t.setOf(t.labels), t.setOf(explicit), t.setOf(dropped)
+	if both := slices.IndexFunc(explicit, func(c int) bool { return isLabel[c] }); both >= 0 {
 		return fmt.Errorf("%s has the labels, so it cannot be a feature too", t.describe(explicit[both]))
 	}
 	if chosen == nil {
-		chosen = t.columnsWhere(func(c int) bool {
-			return !slices.Contains(t.labels, c) && (!t.isBlank(c) || slices.Contains(explicit, c))
-		})
-		t.blank = t.columnsWhere(func(c int) bool {
-			return t.isBlank(c) && !slices.Contains(explicit, c) && !slices.Contains(dropped, c) && !slices.Contains(t.labels, c)
-		})
+		chosen = t.columnsWhere(func(c int) bool { return !isLabel[c] && (!t.isBlank(c) || isExplicit[c]) })
+		t.blank = t.columnsWhere(func(c int) bool { return t.isBlank(c) && !isExplicit[c] && !isDropped[c] && !isLabel[c] })
 	}
-	isExplicit := make([]bool, t.width)
-	for _, column := range explicit {
-		isExplicit[column] = true
-	}
-	for _, column := range slices.DeleteFunc(chosen, func(c int) bool { return slices.Contains(dropped, c) }) {
+	for _, column := range slices.DeleteFunc(chosen, func(c int) bool { return isDropped[c] }) {
 		f := t.newFeature(column)
 		f.explicit, f.OneHot = isExplicit[column], slices.Contains(oneHot, column)
 		if f.OneHot || slices.Contains(ordinals, column) {
@@ -263,6 +276,7 @@ func (t *Table) chooseLabels(taken []int) error {
 // chooseLike finds the features of another table in this one: by name if both have a header, and otherwise by position.
 func (t *Table) chooseLike(features []Feature) error {
 	var taken []int
+	filled := t.columnsWhere(func(c int) bool { return !t.isBlank(c) })
 	for i, like := range features {
 		reference := strconv.Itoa(like.Number)
 		if t.header != nil && like.Name != "" {
@@ -270,8 +284,8 @@ func (t *Table) chooseLike(features []Feature) error {
 			if same := t.named(like.Name); len(same) > 1 && slices.Contains(same, like.Number-1) {
 				reference = strconv.Itoa(like.Number)
 			}
-		} else if t.o.Table.Unlabelled && len(t.columnsWhere(t.isBlank))+len(features) == t.width {
-			reference = strconv.Itoa(t.columnsWhere(func(c int) bool { return !t.isBlank(c) })[i] + 1) // it has nothing but the features
+		} else if t.o.Table.Unlabelled && len(filled) == len(features) {
+			reference = strconv.Itoa(filled[i] + 1) // it has nothing but the features
 		}
 		columns, err := t.find([]string{reference})
 		if err != nil {
@@ -284,7 +298,17 @@ func (t *Table) chooseLike(features []Feature) error {
 		}
 		t.features, taken = append(t.features, f), append(taken, f.column)
 	}
-	return t.chooseLabels(taken)
+	err := t.chooseLabels(taken)
+	isUsed, unused := t.setOf(taken, t.labels), []string(nil)
+	for _, column := range filled {
+		if !isUsed[column] {
+			unused = append(unused, t.reference(column))
+		}
+	}
+	if unused != nil && !t.o.Table.Unlabelled {
+		t.info.Source.note("the model was not trained on the columns %s, so they are left out", quoteSome(unused))
+	}
+	return err
 }
 
 // dropIdentifiers deals with columns whose names say that they identify the rows. They are left out

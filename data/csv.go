@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"regexp"
 	"strings"
 
 	"golang.org/x/text/unicode/norm"
@@ -215,6 +216,9 @@ func (t *Table) category(row []string, column int) (string, error) {
 	return "", t.missing(column, cell, fmt.Sprintf(", fill them in with --missing mean, or make it a category with --keep-label %q", cell))
 }
 
+// amountWithSigns matches numbers as a spreadsheet formats them, such as $12, (3.5), 40% and 7-.
+var amountWithSigns = regexp.MustCompile(`^[-(\p{Sc} ]*\d[\d.,\pZ]*[-)%\p{Sc}]*$`)
+
 // number reads a cell of a feature or a label.
 func (t *Table) number(row []string, column int, isFeature bool) (float64, error) {
 	cell := row[column]
@@ -237,6 +241,8 @@ func (t *Table) number(row []string, column int, isFeature bool) (float64, error
 		return 0, t.missing(column, cell, ", fill them in with --missing mean, or leave out the column with --drop "+name)
 	case isNumber(cell):
 		remedy = ": say which mark is for decimals, with --decimal point or --decimal comma, and the other is for thousands"
+	case amountWithSigns.MatchString(cell) && t.hasText(column):
+		remedy = ": save the numbers with no units, percent signs or brackets, and with any minus in front"
 	case isFeature && t.hasText(column):
 		remedy = fmt.Sprintf(": encode its categories with --one-hot %s or --ordinal %[1]s, or leave it out with --drop %[1]s", name)
 	}

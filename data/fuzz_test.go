@@ -1,6 +1,7 @@
 package data_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/ebb/ebb/data"
@@ -22,10 +23,22 @@ func readsWhole(t *testing.T, set data.Dataset) {
 
 func FuzzCSV(f *testing.F) {
 	f.Add(cleanTable, false)
+	f.Add("0,1,2\n\"1\",5,NA,a;b\n2,1.200,,Total\n", false)
 	f.Add("\ufeffTitle\r\n\r\n;a;b\r\n0;\"1,5\";2\r\n", true)
 	f.Fuzz(func(t *testing.T, text string, regression bool) {
-		if set, err := data.CSV(ebbtest.Write(t, t.TempDir()+"/t", text), data.Options{Regression: regression}); err == nil {
-			readsWhole(t, set)
+		file := ebbtest.Write(t, t.TempDir()+"/t", text)
+		for _, o := range []data.Options{
+			{}, {Version1: true}, {Strict: true, Binary: !regression, Table: data.TableOptions{SkipMissing: true, OneHot: []string{"1"}}},
+			{Table: data.TableOptions{NoHeader: true, NoQuotes: true, MissingAsNaN: true, Decimal: ','}}, {Table: data.TableOptions{Header: true, Unlabelled: true}},
+		} {
+			o.Regression, o.Warn = regression, func(string) {}
+			if set, err := data.CSV(file, o); err == nil {
+				readsWhole(t, set)
+			}
+			if texts, err := data.TextTable(t.Context(), file, o); err == nil {
+				_, _, err := texts.At(texts.Info().Examples - 1)
+				ebbtest.Check(t, errors.Join(err, texts.Close()))
+			}
 		}
 	})
 }

@@ -47,7 +47,7 @@ func findLayout(open func() io.Reader, o *TableOptions, names []string) (l layou
 	}
 	if header := findHeader(rows, start, o, names); header >= 0 {
 		l.titles, l.header, l.sample = rows[:header], rows[header], rows[header+1:]
-		l.header[0] = strings.TrimPrefix(l.header[0], "# ") // as numpy.savetxt writes it
+		l.header = uncommented(l.header, l.separator)
 	} else if o.NoHeader { // whatever fills a row is then an example
 		first := slices.IndexFunc(rows[:start+1], func(row []string) bool { return table.CountFilled(row) >= mostFilled(body) })
 		if first < 0 {
@@ -65,6 +65,15 @@ func findLayout(open func() io.Reader, o *TableOptions, names []string) (l layou
 	}
 	l.findWidth()
 	return l, nil
+}
+
+// uncommented removes the "# " that numpy.savetxt puts before a header.
+func uncommented(header []string, separator rune) []string {
+	if header[0] == "#" && separator == ' ' && len(header) > 1 {
+		return header[1:]
+	}
+	header[0] = strings.TrimPrefix(header[0], "# ")
+	return header
 }
 
 func (o *TableOptions) quoting() table.Quoting {
@@ -144,7 +153,7 @@ func isHeading(row []string, body [][]string) bool {
 	if width > 1 && (len(row) == 1 || filled == 1 && isText(row[0])) || strings.HasPrefix(row[0], "# ") && len(row) < width {
 		return true
 	}
-	if filled >= width-1 && slices.ContainsFunc(row, isNumber) {
+	if filled >= width-1 && slices.ContainsFunc(row, isNumber) || filled >= width && recurs(row, body) {
 		return false
 	}
 	for i, cell := range row {
@@ -165,6 +174,7 @@ func findHeader(rows [][]string, start int, o *TableOptions, names []string) int
 	for i, row := range rows[:start+1] {
 		hasName := slices.ContainsFunc(row, func(cell string) bool { return isOneOf(cell, names) })
 		switch n := table.CountFilled(row); {
+		case strings.HasPrefix(row[0], "# ") && n < width: // a comment
 		case hasName && n >= min(width, 2) && len(row) >= width-1 && (i < start || header < 0 && !recurs(row, rows[i+1:])):
 			return i
 		case i < start && n >= filled:
@@ -178,7 +188,11 @@ func findHeader(rows [][]string, start int, o *TableOptions, names []string) int
 	if start > 0 && table.CountFilled(rows[start-1]) > 1 && 2*table.CountFilled(rows[start-1]) >= width && len(rows[start-1]) >= width && rows[start-1][0] == "" {
 		return start - 1
 	}
-	if o.Header {
+	// In a table of texts, short words that no example repeats are names.
+	isName := func(cell string) bool {
+		return cell == "" || isText(cell) && len(strings.Fields(cell)) <= 3 && !strings.ContainsAny(cell, ".!?")
+	}
+	if top := rows[start]; o.Header || count(top, isName) == len(top) && start+1 < len(rows) && !recurs(top, rows[start+1:]) {
 		return start
 	}
 	return -1
@@ -251,6 +265,7 @@ func looksLikeNames(first []string, others [][]string) bool {
 		consecutive, years := (step == 1 || step == -1) && isWhole(least), least >= 1900 && slices.Max(numbers) <= 2100
 		switch n := len(numbers); {
 		case consecutive && (least == 0 && n > 2 || years),
+			consecutive && least == 0 && 2*count(others, func(row []string) bool { return allWhole(numbersOf(row)) }) <= len(others)+1 && len(others) > 3,
 			n > 2 && only(func(numbers []float64) bool { return stepOf(numbers) != 0 }),
 			n > 1 && ascending(numbers) && only(allWhole),
 			n > 7 && only(ascending):

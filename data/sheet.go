@@ -26,10 +26,12 @@ type rowReader interface {
 type sheet struct {
 	described
 	layout
-	file   *os.File
-	o      *Options
-	labels []int // the columns that have them
-	tally  *tally
+	file    *os.File
+	o       *Options
+	labels  []int // the columns that have them
+	guessed bool  // nothing named those
+	tally   *tally
+	byName  map[string][]int // the columns, by their names in lower case
 
 	isJSON        bool
 	quotesChecked bool
@@ -144,14 +146,18 @@ func (r skippedRow) Error() string { return string(r) }
 
 // missing returns what a missing value does to its row.
 func (s *sheet) missing(column int, cell, remedies string) error {
-	what := fmt.Sprintf("%s has %q, which means no value", s.describe(column), cell)
+	subject := s.describe(column)
+	if slices.Contains(s.labels, column) {
+		subject = fmt.Sprintf("its label, in %s,", subject)
+	}
+	what := fmt.Sprintf("%s has %q, which means no value", subject, cell)
 	if cell == "" {
-		what = s.describe(column) + " is empty"
+		what = subject + " is empty"
 	}
 	if s.o.Table.SkipMissing {
 		return skippedRow(what)
 	}
-	return fmt.Errorf("%s: leave out such rows with --missing skip%s", what, remedies)
+	return fmt.Errorf("%s: leave out this row with --skip-lines %d or all such with --missing skip%s", what, s.rows.Line(), remedies)
 }
 
 // class returns the label in a row of a table of classes, or an error that may be a [skippedRow].
@@ -162,11 +168,7 @@ func (s *sheet) class(row []string) (string, error) {
 	case s.tally.ignores(label):
 		return "", skippedRow(fmt.Sprintf("its label %q is ignored", label))
 	case label == "" || s.o.Table.SkipMissing && isMissing(label) && !s.tally.keeps(label):
-		err := s.missing(column, label, "")
-		if s.o.Table.SkipMissing {
-			return "", err
-		}
-		return "", fmt.Errorf("its label, in %w", err)
+		return "", s.missing(column, label, "")
 	}
 	return label, nil
 }
@@ -230,7 +232,7 @@ func (s *sheet) addClass(label string, line int) error {
 		return nil
 	}
 	if s.header != nil && label == s.header[s.labels[0]] && isText(label) && !s.tally.keeps(label) {
-		err := fmt.Errorf("its label %q repeats the header: leave the row out with --skip-lines %d, or make it a class with --keep-label %[1]q", label, line)
+		err := fmt.Errorf("its label %q repeats the header: leave the row out with --skip-lines %d, make it a class with --keep-label %[1]q, or say --no-header", label, line)
 		if err := s.o.doubt(err); err != nil {
 			return err
 		}

@@ -20,7 +20,9 @@ type survey struct {
 	variants []nameVariants // of each feature's categories
 	marks    decimalMarks
 	content  []byte // the current row, for the digest
-	last     place  // the last example's line, and a cell of it that says "total"
+	lastLine int
+	// totalWords counts the rows in which some cell says "total" or the like, and totalLine is the last of them.
+	totalWords, totalLine int
 	// indices is the number of blank columns at the left of a header, where pandas and R put the rows' names.
 	indices int
 }
@@ -28,20 +30,28 @@ type survey struct {
 type columnStats struct {
 	count             int
 	mean, squares     float64 // for Welford's online algorithm
-	first, last, sum  float64
-	isNotRowNumbering bool
+	last, least, most float64
+	sum               float64
+	fractions         bool
 }
 
 func (c *columnStats) add(x float64) {
 	if c.count == 0 {
-		c.first = x
+		c.least, c.most = x, x
 	}
-	c.isNotRowNumbering = c.isNotRowNumbering || x != c.first+float64(c.count)
+	c.least, c.most, c.fractions = min(c.least, x), max(c.most, x), c.fractions || !isWhole(x)
 	c.count, c.last, c.sum = c.count+1, x, c.sum+x
 	rounded := float64(float32(x))
 	change := rounded - c.mean
 	c.mean += change / float64(c.count)
 	c.squares += change * (rounded - c.mean)
+}
+
+// numbersRows reports whether the values are consecutive whole numbers in some order, as far as their range, mean and variance show.
+func (c *columnStats) numbersRows() bool {
+	n := float64(c.count)
+	variance := (n*n - 1) / 12
+	return !c.fractions && c.most-c.least == n-1 && c.sum == n*(c.least+c.most)/2 && math.Abs(c.squares/n-variance) < 1e-6*variance
 }
 
 func newSurvey(t *Table) *survey {
@@ -70,7 +80,7 @@ func (s *survey) run(ctx context.Context) error {
 	if err := s.scan(ctx.Err, s.addRow); err != nil {
 		return err
 	}
-	for _, check := range []func() error{s.checkFirstClass, s.checkTotals, s.checkMarks, s.checkRowNumbers} {
+	for _, check := range []func() error{s.checkFirstClass, s.checkTotals, s.checkMarks, s.checkRowNumbers, s.checkGuess} {
 		if err := check(); err != nil {
 			return err
 		}
@@ -99,7 +109,7 @@ func (s *survey) addRow(row []string, line int) error {
 		}
 		return err
 	}
-	s.content, s.last = s.content[:0], place{line: line}
+	s.content, s.lastLine = s.content[:0], line
 	for i, column := range s.columns {
 		var err error
 		if column < 0 {
@@ -118,8 +128,8 @@ func (s *survey) addRow(row []string, line int) error {
 		s.content = append(append(s.content, canonical(class)...), 0)
 	}
 	s.info.Source.digest(s.content)
-	if total := slices.IndexFunc(row, s.saysTotal); total >= 0 && !slices.Contains(s.labels, total) { // the tally has checked the label
-		s.last.cell = row[total]
+	if slices.ContainsFunc(row, s.saysTotal) {
+		s.totalWords, s.totalLine = s.totalWords+1, line
 	}
 	return cmp.Or(s.checkChances(), s.checkBlanks(row))
 }
@@ -180,7 +190,7 @@ func (s *survey) checkBlanks(row []string) error {
 	return nil
 }
 
-// checkTotals doubts a last row that says "total", or whose numbers are the sums of the rows above.
+// checkTotals doubts the one row that says "total", or a last row whose numbers are the sums of the rows above.
 func (s *survey) checkTotals() error {
 	sums, others := 0, 0
 	for i, c := range s.stats {
@@ -195,10 +205,13 @@ func (s *survey) checkTotals() error {
 	}
 	// In a few rows of small numbers, one sum can be chance.
 	adds := sums > others && (sums > 1 && s.info.Examples > 3 || s.info.Examples > 10)
-	if s.last.cell == "" && !adds || slices.ContainsFunc(s.parsed.classes, s.tally.keeps) {
+	line := s.lastLine
+	if s.totalWords == 1 && s.info.Examples > 3 { // a word that several rows have is a class or a category
+		line = s.totalLine
+	} else if !adds || slices.ContainsFunc(s.parsed.classes, func(class string) bool { return slices.Contains(s.o.Classes.Keep, class) }) {
 		return nil
 	}
-	return s.o.doubt(fmt.Errorf("line %d seems to be a row of totals: leave it out with --skip-lines %[1]d, or read it as an example with --old-reading", s.last.line))
+	return s.o.doubt(fmt.Errorf("line %d seems to be a row of totals: leave it out with --skip-lines %[1]d, or read it as an example with --old-reading", line))
 }
 
 func (s *survey) checkMarks() error {
@@ -218,11 +231,22 @@ func (s *survey) checkMarks() error {
 	return s.o.doubt(err)
 }
 
-// checkRowNumbers doubts a feature that counts the rows from 0 or 1, whatever its name.
-func (s *survey) checkRowNumbers() error {
+// checkGuess doubts a column that was taken for the labels only for its place, if it has just one value.
+func (s *survey) checkGuess() error {
 	const minRows = 5
+	if !s.guessed || s.amounts || len(s.tally.labels) > 1 || s.info.Examples < minRows {
+		return nil
+	}
+	return s.o.doubt(fmt.Errorf("%s has the same value in every row, so it may not be the labels: name their column with --label, as in --label %s", s.describe(s.labels[0]), s.argument(s.labels[0])))
+}
+
+// checkRowNumbers doubts a feature that numbers the rows, whatever its name. Years are taken to be a feature.
+func (s *survey) checkRowNumbers() error {
+	const minRows = 6
 	for i, f := range s.features {
-		if c := s.stats[i]; !f.explicit && c.count >= minRows && !c.isNotRowNumbering && (c.first == 0 || c.first == 1) && len(s.features) > 1 {
+		c := s.stats[i]
+		years := c.least >= 1800 && c.most <= 2100
+		if !f.explicit && c.count >= minRows && c.numbersRows() && c.least >= 0 && !years && len(s.features) > 1 {
 			return s.rowNumbersDoubt(f.column)
 		}
 	}

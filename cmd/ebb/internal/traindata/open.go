@@ -264,7 +264,7 @@ func (o *opening) warnOfClasses() {
 	}
 	named := !areIndices(classes)
 	switch {
-	case o.saved.Classes != nil && !o.need.NewHead && !slices.Equal(classes, o.saved.Classes):
+	case o.saved.Classes != nil && !o.need.NewHead && !slices.Equal(classes, o.saved.Classes) && (named || !areIndices(o.saved.Classes)):
 		o.warn(fmt.Sprintf("the model was trained on the classes %s, and its outputs now stand for %s", listSome(o.saved.Classes), listSome(classes)))
 	case named && len(classes) == 1:
 		o.warn(fmt.Sprintf("all examples are of the class %q", classes[0]))
@@ -278,7 +278,7 @@ func (o *opening) warnOfClasses() {
 // toSave returns what inference needs to know.
 func (o *opening) toSave() Saved {
 	s := Saved{Input: Input{Features: o.info.Source.Features, Scaling: o.scaling}}
-	if !areIndices(o.info.Classes) {
+	if !areIndices(o.info.Classes) || s.Features != nil || o.info.Source.Picture != (image.Point{}) {
 		s.Classes = o.info.Classes
 	}
 	if s.Classes != nil && o.options.Binary {
