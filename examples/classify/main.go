@@ -19,7 +19,7 @@ import (
 
 var (
 	modelFile = flag.String("model", "", "an ONNX file that takes [batch, channels, height, width] from 0 to 1")
-	picture   = flag.String("data", "", "a PNG, JPEG or WebP file")
+	picture   = flag.String("data", "", "a picture file")
 	classes   = flag.String("classes", "", "the names of the model's classes, with commas between")
 )
 
