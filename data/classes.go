@@ -16,6 +16,9 @@ import (
 
 const maxClasses = 1 << 16
 
+// These estimate what a class or a category, and a table's column, take on the Go heap, with the garbage that they allow.
+const nameBytes, columnBytes = 256, 768
+
 // A tally counts the labels of a data set, and then gives each its class.
 type tally struct {
 	o        *Options

@@ -76,14 +76,18 @@ func (t *Table) open(ctx context.Context) error {
 		return err
 	}
 	width := 0
+	t.info.HeapBytes = columnBytes*int64(t.width) + nameBytes*int64(len(t.tally.labels))
+	t.info.Source.Features = make([]Feature, 0, len(t.features))
 	for _, f := range t.features {
 		width += f.Width()
+		t.info.HeapBytes += nameBytes * int64(len(f.Categories))
 		t.info.Source.Features = append(t.info.Source.Features, f.Feature)
 	}
 	if err := t.checkWidth(width); err != nil {
 		return err
 	}
-	t.info.Columns, t.info.Sequential, t.sample = []Column{{Name: "x", Type: ebb.Float32, Shape: []int{width}}}, true, nil
+	t.info.Columns, t.info.Sequential = []Column{{Name: "x", Type: ebb.Float32, Shape: []int{width}}}, true
+	t.sample, t.byName = nil, nil
 	if t.labels == nil {
 		return nil
 	}

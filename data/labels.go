@@ -108,6 +108,7 @@ func withCheckedClasses(ctx context.Context, set Dataset, o *Options, read func(
 		return nil, err
 	}
 	ignored.class = IgnoredLabel
+	info.HeapBytes += nameBytes * int64(len(counts))
 	if ignored.count > 0 {
 		info.Source.note("%d labels are ignored", ignored.count)
 	}
@@ -186,7 +187,7 @@ func withCheckedChances(ctx context.Context, set Dataset, o *Options, read func(
 func checkChances[T float32 | float64](chances []T, o *Options, classes int, counts []int) error {
 	sum := 0.0
 	for i, chance := range chances {
-		if !(chance >= 0 && chance <= 1 || o.Binary && chance == IgnoredLabel) {
+		if valid := chance >= 0 && chance <= 1 || o.Binary && chance == IgnoredLabel; !valid {
 			return fmt.Errorf("its label has %v, which is no probability from 0 to 1: for amounts use --loss mse, and to learn nothing from it use --ignore-label", chance)
 		}
 		if chance > 0.5 && counts != nil {

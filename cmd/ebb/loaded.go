@@ -53,6 +53,9 @@ func withModel(c *cobra.Command, common *commonFlags, name string, files fileFla
 		return err
 	}
 	l.took = time.Since(began)
+	if l.saved, err = traindata.LoadFile(file); err != nil {
+		return err
+	}
 	if err := l.openInputs(c, files); err != nil {
 		return err
 	}

@@ -22,13 +22,7 @@ import (
 // This file applies what ebb train has saved in a model: how to prepare its input, and the names of its classes.
 
 // openInputs opens the files of the model's inputs.
-func (l *loaded) openInputs(c *cobra.Command, files fileFlags) error {
-	metadata, err := l.model.Metadata()
-	if err == nil { // a model runs without its metadata
-		if l.saved, err = traindata.Load(metadata.Properties); err != nil {
-			return err
-		}
-	}
+func (l *loaded) openInputs(c *cobra.Command, files fileFlags) (err error) {
 	ports, sources, table := l.model.Inputs(), files.inputs, ""
 	if len(ports) == 1 {
 		path := func(source string) string { return strings.TrimPrefix(source, ports[0].Name+"=") }

@@ -4,6 +4,7 @@ import (
 	"encoding/csv"
 	"errors"
 	"io"
+	"math"
 )
 
 const (
@@ -18,14 +19,19 @@ const (
 // Each call of open must return the table's text from its start. Rows that are not valid CSV
 // are left out of the sample, because a title above the table need not be.
 func Sniff(open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
-	return SniffAmong(separators, open, quoting, score)
+	return sniff(separators, math.MaxInt, open, quoting, score)
 }
 
-// SniffAmong is like [Sniff], but tries only the given separators.
+// SniffAmong is like [Sniff], but tries only the given separators, and takes fewer rows if they are long.
 func SniffAmong(separators string, open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
+	const sampleBytes = 1 << 20
+	return sniff(separators, sampleBytes, open, quoting, score)
+}
+
+func sniff(separators string, maxBytes int, open func() io.Reader, quoting Quoting, score func(rows [][]string) float64) (separator rune, rows [][]string) {
 	best := 0.0
 	for _, candidate := range separators {
-		sample := readSample(NewReader(open(), candidate, quoting))
+		sample := readSample(NewReader(open(), candidate, quoting), maxBytes)
 		if s := score(sample); s > best {
 			separator, rows, best = candidate, sample, s
 		}
@@ -33,9 +39,14 @@ func SniffAmong(separators string, open func() io.Reader, quoting Quoting, score
 	return separator, rows
 }
 
-func readSample(r *Reader) (rows [][]string) {
-	for range sampleRows {
+// readSample reads the first rows. Once it has a few, it stops if they take more than maxBytes.
+func readSample(r *Reader, maxBytes int) (rows [][]string) {
+	const minRows, stringBytes = 5, 16
+	for i := 0; i < sampleRows && (i < minRows || maxBytes > 0); i++ {
 		row, err := r.Next()
+		for _, cell := range row {
+			maxBytes -= stringBytes + len(cell)
+		}
 		if err == nil {
 			rows = append(rows, row)
 		} else if !IsMalformed(err) {

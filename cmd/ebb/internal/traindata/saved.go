@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb/data"
 	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/format/onnx"
 )
 
 // The keys in a model's metadata. docs/data.md describes their values.
@@ -77,6 +78,15 @@ func (s Saved) properties() map[string]string {
 	return properties
 }
 
+// LoadFile reads what training has saved in a model's file.
+func LoadFile(model string) (Saved, error) {
+	properties, err := onnx.ReadProperties(model, classesKey, scoresKey, inputKey)
+	if err != nil {
+		return Saved{}, nil // training wrote no such file, and a model runs without its metadata
+	}
+	return Load(properties)
+}
+
 // Load reads what training has saved in a model's metadata, which may be nothing.
 func Load(properties map[string]string) (s Saved, err error) {
 	s.Scores = properties[scoresKey]
@@ -85,7 +95,7 @@ func Load(properties map[string]string) (s Saved, err error) {
 			return Saved{}, fmt.Errorf("the model's metadata %q is damaged: %w", key, err)
 		}
 	}
-	if err := s.Input.check(); err != nil {
+	if err := s.check(); err != nil {
 		return Saved{}, fmt.Errorf("the model's metadata %q is damaged: %w", inputKey, err)
 	}
 	return s, nil

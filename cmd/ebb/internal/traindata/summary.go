@@ -35,7 +35,7 @@ func featureName(f data.Feature) string { return cmp.Or(f.Name, fmt.Sprint("colu
 
 func describeFeatures(features []data.Feature) string {
 	names := make([]string, len(features))
-	for i, f := range features {
+	for i, f := range features[:min(len(features), maxListed)] {
 		names[i] = featureName(f)
 		if f.OneHot {
 			names[i] += fmt.Sprintf(" (one-hot: %s)", listSome(f.Categories))
