@@ -84,7 +84,9 @@ func (b *chatBody) conversation() (chat.Conversation, error) {
 	for name, value := range b.switches.value {
 		c.Switches[name] = value
 	}
+	calls := 0
 	for i, m := range c.Messages {
+		calls += len(m.ToolCalls)
 		switch m.Role {
 		case "developer":
 			c.Messages[i].Role = "system"
@@ -96,6 +98,8 @@ func (b *chatBody) conversation() (chat.Conversation, error) {
 	switch limit := cmp.Or(b.completionTokens, b.maxTokens); {
 	case len(c.Messages) == 0:
 		return c, invalid("messages", `the request has no "messages"`)
+	case calls > maxTexts: // rendering takes many times the memory of their JSON
+		return c, invalid("messages", "the messages have %d tool calls, and the limit is %d", calls, maxTexts)
 	case limit != nil && *limit < 1:
 		return c, invalid("max_tokens", "max_tokens is %d, but must be at least 1", *limit)
 	case b.topLogprobs != 0 && !b.logprobs:
