@@ -330,7 +330,7 @@ func TestOpenAIsClientsChat(t *testing.T) {
 		t.Skip("EBB_CHAT_PEERS is not set; the test needs OpenAI's clients for Python and Go")
 	}
 	s, _ := openGenerator(t, serve.Config{Token: "secret"})
-	const quickBuild = "-gcflags=github.com/openai/...=-N -l" // optimizing the client takes minutes
+	const quickBuild = "-gcflags=github.com/openai/...=-N -l" // the client is large, and optimizing it is of no use
 	for _, command := range [][]string{{ebbtest.Python(t), "testdata/openai_chat.py", s.URL}, {"go", "run", "-C", "testdata/goclient", quickBuild, ".", s.URL}} {
 		if out, err := exec.Command(command[0], command[1:]...).CombinedOutput(); err != nil {
 			t.Errorf("%s: %v: %s", command[1], err, out)

@@ -182,7 +182,8 @@ func (s *chatSession) turn(ctx context.Context, message string) error {
 	} else if err != nil {
 		return err
 	}
-	s.conversation.Messages = append(c.Messages, chat.Message{Role: "assistant", Content: result.Text, Reasoning: result.Reasoning})
+	c.Messages = append(c.Messages, chat.Message{Role: "assistant", Content: result.Text, Reasoning: result.Reasoning})
+	s.conversation = c
 	return nil
 }
 

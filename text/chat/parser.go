@@ -69,7 +69,8 @@ func (p *Parser) Add(id int32, text string) Message {
 		}
 	}
 	var settled Message
-	for p.advance(&settled) { //nolint:revive // each turn passes one mark
+	for passedMark := true; passedMark; {
+		passedMark = p.advance(&settled)
 	}
 	return settled
 }

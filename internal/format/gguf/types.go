@@ -7,7 +7,7 @@ type Type uint32
 
 // The types have ggml's names.
 //
-//nolint:revive,staticcheck // ggml's names have underscores
+//nolint:revive // ggml's names have underscores
 const (
 	F32  Type = 0
 	F16  Type = 1

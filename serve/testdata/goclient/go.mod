@@ -2,10 +2,9 @@ module github.com/ebb/ebb/serve/testdata/goclient
 
 go 1.26.0
 
-require github.com/openai/openai-go/v3 v3.105.0
+require github.com/openai/openai-go/v3 v3.0.0
 
 require (
-	github.com/coder/websocket v1.8.15 // indirect
 	github.com/tidwall/gjson v1.20.1 // indirect
 	github.com/tidwall/match v1.1.1 // indirect
 	github.com/tidwall/pretty v1.2.1 // indirect
