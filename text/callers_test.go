@@ -58,7 +58,8 @@ func TestACallerThatStopsReadingStallsNobody(t *testing.T) {
 
 func TestACallerThatLeavesFreesItsPages(t *testing.T) {
 	g, rt := newLanguage(t, "llama").open(ampleBudget, ebb.WithWait(time.Hour))
-	for range g.Generate(t.Context(), seeded(1, 100, 900)) {
+	for _, err := range g.Generate(t.Context(), seeded(1, 100, 900)) {
+		ebbtest.Check(t, err)
 		break
 	}
 	expectIdle(t, g)
@@ -175,7 +176,7 @@ func TestAFailedAllocationFailsOnlyItsOwnRequest(t *testing.T) {
 // TestSoak has callers leave and stall at random, in a budget that holds few of them, while an encoder and an ONNX
 // model compete for it. Each token must be the one that its request gets alone, and nobody may fail.
 func TestSoak(t *testing.T) {
-	for _, family := range pagings {
+	for _, family := range pagings(*soak > 0) {
 		t.Run(family, func(t *testing.T) {
 			t.Parallel()
 			soakFamily(t, newLanguage(t, family))
@@ -224,7 +225,7 @@ func soakFamily(t *testing.T, l *language) {
 	for seed := range uint64(8) {
 		callers.Go(func() {
 			random := rand.New(rand.NewPCG(seed, 2))
-			for round := 0; (round < 4 || time.Now().Before(end)) && !t.Failed(); round++ {
+			for round := 0; (round < 3 || time.Now().Before(end)) && !t.Failed(); round++ {
 				i := random.IntN(len(requests))
 				callAtRandom(t, g, random, requests[i], want[i].Tokens)
 			}

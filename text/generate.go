@@ -103,6 +103,7 @@ func (g *Generator) Complete(ctx context.Context, r Request) (*Answer, error) {
 	if err != nil {
 		return nil, err
 	}
+	resolved.NeverPauses = true
 	var text strings.Builder
 	a := &Answer{Prompt: resolved.Prompt}
 	err = g.generate(ctx, resolved, func(t Token) bool {

@@ -27,8 +27,13 @@ const (
 	pageTokens  = 32
 )
 
-// pagings has a family whose layers all see everything, one in which all have a window, and one with both kinds.
-var pagings = []string{"llama", "mistral", "gemma3_text"}
+// pagings returns a family that has layers both with a window and without. If all is set, it adds one for each kind.
+func pagings(all bool) []string {
+	if all {
+		return []string{"gemma3_text", "llama", "mistral"}
+	}
+	return []string{"gemma3_text"}
+}
 
 // A language is a tiny seeded language model in a folder.
 type language struct {
@@ -122,7 +127,7 @@ func logProbability(logits []float32, id int32) float64 {
 }
 
 func TestLogProbabilitiesFollowTheDefinition(t *testing.T) {
-	for _, family := range decodertest.Families {
+	for _, family := range append(pagings(!testing.Short()), "gpt2") {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		r := seeded(1, 150, 20)

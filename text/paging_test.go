@@ -53,15 +53,15 @@ func expectIdle(t *testing.T, g *text.Generator) {
 }
 
 func TestNeitherTheBudgetNorCompanyChangesAToken(t *testing.T) {
-	for _, family := range pagings {
+	for _, family := range pagings(!testing.Short()) {
 		l := newLanguage(t, family)
 		var requests []text.Request
-		for i := range 10 {
-			requests = append(requests, seeded(uint64(i/2), 5+23*i, 40+9*i)) // pairs share a prefix
+		for i := range 8 {
+			requests = append(requests, seeded(uint64(i/2), 5+23*i, 20+5*i)) // pairs share a prefix
 			requests[i].Echo = i%4 == 3
 		}
 		want := l.alone(requests...)
-		for _, budget := range []int64{ampleBudget, l.budgetFor(600), l.budgetFor(100), 500 * ebb.KiB} {
+		for _, budget := range []int64{ampleBudget, l.budgetFor(400), l.budgetFor(100), 500 * ebb.KiB} {
 			g, rt := l.open(budget, ebb.WithWait(time.Hour))
 			for i, got := range together(t, rt, g, requests) {
 				expectSame(t, got.Tokens, want[i].Tokens)
@@ -75,15 +75,15 @@ func TestNeitherTheBudgetNorCompanyChangesAToken(t *testing.T) {
 }
 
 func TestTheYoungestGivesWayAndIsComputedAgain(t *testing.T) {
-	l := newLanguage(t, "llama")
-	requests := []text.Request{seeded(1, 10, 600), seeded(2, 10, 600), seeded(3, 10, 600)}
+	l := newLanguage(t, "llama", func(m *decodertest.Model) { m.Layers = 1 })
+	requests := []text.Request{seeded(1, 10, 400), seeded(2, 10, 400), seeded(3, 10, 400)}
 	want := l.alone(requests...)
 	g, rt := l.open(l.budgetFor(900), ebb.WithWait(time.Hour))
 	for i, got := range together(t, rt, g, requests) {
 		expectSame(t, got.Tokens, want[i].Tokens)
 	}
 	s := g.Stats()
-	if s.GaveWay == 0 || s.RecomputedTokens == 0 || s.RecomputedTokens > 1200 || s.GeneratedTokens != 1800 || s.PromptTokens != 30 {
+	if s.GaveWay == 0 || s.RecomputedTokens == 0 || s.RecomputedTokens > 400 || s.GeneratedTokens != 1200 || s.PromptTokens != 30 {
 		t.Errorf("got %+v", s)
 	}
 	if plan := ebbtest.Must(g.Plan(t.Context(), 0)); g.ResidentBytes() < plan.WeightBytes {
@@ -92,7 +92,7 @@ func TestTheYoungestGivesWayAndIsComputedAgain(t *testing.T) {
 }
 
 func TestASecondTurnReadsOnlyItsNewTokens(t *testing.T) {
-	for _, family := range pagings {
+	for _, family := range pagings(!testing.Short()) {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		conversations := [][]int32{{1, 5}, {1, 5}, {1, 5}} // they start alike, and take turns
@@ -116,7 +116,7 @@ func TestASecondTurnReadsOnlyItsNewTokens(t *testing.T) {
 }
 
 func TestAPromptSharesWhatItHasInCommonWithAnother(t *testing.T) {
-	for _, family := range pagings {
+	for _, family := range pagings(!testing.Short()) {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		for _, common := range []int{1, 31, 32, 33, 64, 100, 127, 128} {

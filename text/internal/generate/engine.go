@@ -126,7 +126,7 @@ func (e *Engine) unlocked(f func()) {
 // sweep takes the pages of the sequences that have ended, or whose callers have stopped reading.
 func (e *Engine) sweep() {
 	e.sequences = slices.DeleteFunc(e.sequences, func(s *Sequence) bool {
-		if s.ended || s.state == running && len(s.unread) >= s.maxUnread {
+		if s.ended || s.state == running && !s.NeverPauses && len(s.unread) >= s.maxUnread {
 			e.suspend(s, paused)
 			e.ceiling = 0
 		}

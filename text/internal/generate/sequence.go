@@ -25,6 +25,8 @@ type Request struct {
 	IgnoreEOS, KeepSpecial, Echo bool
 	Logprobs                     bool
 	TopLogprobs                  int
+	// NeverPauses is for a caller that keeps all the tokens anyway, and lags only when the machine is busy.
+	NeverPauses bool
 }
 
 type state int
