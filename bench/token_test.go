@@ -5,6 +5,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -90,7 +91,7 @@ func (w *writer) close(b *testing.B) {
 	check(b, w.rt.Close())
 }
 
-// answerTimes has the time until an answer's first token, and the mean time for each later one.
+// answerTimes has the time until an answer's first token, and the median time for a later one.
 type answerTimes struct{ first, perToken time.Duration }
 
 // write answers new random prompts for some clients at once, and returns the first client's times.
@@ -103,15 +104,18 @@ func (w *writer) write(b *testing.B, clients, promptTokens, tokens int) answerTi
 			r.Tokens = append(r.Tokens, w.random.Int32N(100))
 		}
 		all.Go(func() error {
-			for token, err := range w.model.Generate(b.Context(), r) {
+			var waits []time.Duration
+			previous := began
+			for _, err := range w.model.Generate(b.Context(), r) {
 				if err != nil {
 					return err
 				}
-				if token.Usage.CompletionTokens == 1 {
-					times[i].first = time.Since(began)
-				}
+				now := time.Now()
+				waits, previous = append(waits, now.Sub(previous)), now
 			}
-			times[i].perToken = (time.Since(began) - times[i].first) / time.Duration(max(tokens-1, 1))
+			times[i].first = waits[0]
+			slices.Sort(waits)
+			times[i].perToken = waits[len(waits)/2]
 			return nil
 		})
 	}
