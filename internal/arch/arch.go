@@ -1,10 +1,18 @@
-// Package arch builds the graphs of text models from a Hugging Face folder. Their weights are ranges of the folder's
-// files, so they are planned, streamed and tiled like those of any other model.
+// Package arch builds the graphs of text models from a Hugging Face folder or a GGUF file. Their weights are ranges of
+// the files, so they are planned, streamed and tiled like those of any other model.
+//
+// # Decoders
+//
+// Opening a [Decoder] reads its settings (decoderconfig.go, decodermetadata.go) and finds its weights (decoderweights.go).
+// Each family has a file that says how it differs from Llama. The blocks in decoderblocks.go then make a graph for
+// generation (decoderstep.go) or for training, which differ only in their attention.
+//
+// # Encoders
 //
 // Each family has a file that says how its blocks differ from the common ones in blocks.go. A model of any other
 // family is read from its ONNX file, and is given the same inputs and output (onnx.go).
 //
-// All graphs take a packed batch, which [Encoder.Pack] lays out: the tokens of several texts end to end, with offsets.
+// All their graphs take a packed batch, which [Encoder.Pack] lays out: the tokens of several texts end to end, with offsets.
 // They have one output, a matrix with a row for each text or, for [TokenLabels], for each token.
 package arch
 

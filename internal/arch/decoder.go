@@ -37,6 +37,8 @@ type decoderFamily struct {
 	// architecture is the family's name in GGUF files, if it has one of its own.
 	architecture string
 
+	// takesPictures means that the settings of the language model are under text_config.
+	takesPictures bool
 	// layerNorm means that norms subtract the mean and add a bias, where others are RMS norms.
 	layerNorm bool
 	// gainsLessOne means that safetensors, but not GGUF, has each gain of a norm less one.

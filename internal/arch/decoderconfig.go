@@ -3,6 +3,7 @@ package arch
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -79,26 +80,31 @@ func (h *decoderHead) generates() bool {
 
 // decoderSettings is config.json, by the names that Llama has. A pointer is nil where the file says null.
 type decoderSettings struct {
-	Vocabulary    int       `json:"vocab_size"`
-	Hidden        int       `json:"hidden_size"`
-	Layers        int       `json:"num_hidden_layers"`
-	Positions     int       `json:"max_position_embeddings"`
-	Heads         int       `json:"num_attention_heads"`
-	KeyHeads      *int      `json:"num_key_value_heads"`
-	HeadSize      *int      `json:"head_dim"`
-	Intermediate  int       `json:"intermediate_size"`
-	Activation    string    `json:"hidden_act"`
-	Epsilon       float32   `json:"rms_norm_eps"`
-	Tied          bool      `json:"tie_word_embeddings"`
-	AttentionBias bool      `json:"attention_bias"`
-	MLPBias       bool      `json:"mlp_bias"`
-	Window        *int      `json:"sliding_window"`
-	LayerTypes    []string  `json:"layer_types"`
-	EndTokens     tokenList `json:"eos_token_id"`
+	Vocabulary    int      `json:"vocab_size"`
+	Hidden        int      `json:"hidden_size"`
+	Layers        int      `json:"num_hidden_layers"`
+	Positions     int      `json:"max_position_embeddings"`
+	Heads         int      `json:"num_attention_heads"`
+	KeyHeads      *int     `json:"num_key_value_heads"`
+	HeadSize      *int     `json:"head_dim"`
+	Intermediate  int      `json:"intermediate_size"`
+	Activation    string   `json:"hidden_act"`
+	Epsilon       float32  `json:"rms_norm_eps"`
+	AttentionBias bool     `json:"attention_bias"`
+	MLPBias       bool     `json:"mlp_bias"`
+	Window        *int     `json:"sliding_window"`
+	LayerTypes    []string `json:"layer_types"`
+	outerSettings
 	ropeSpellings
 	gpt2Settings
 	qwenSettings
 	gemma3Settings
+}
+
+// outerSettings are those that also count outside a text_config.
+type outerSettings struct {
+	Tied      bool      `json:"tie_word_embeddings"`
+	EndTokens tokenList `json:"eos_token_id"`
 }
 
 // A tokenList is written as a list of ids, or as a single one.
@@ -163,14 +169,9 @@ func parseDecoderConfig(text []byte) (*DecoderConfig, error) {
 	case h.CustomCode["AutoModelForCausalLM"] != nil:
 		return nil, notImplemented("auto_map", h.CustomCode["AutoModelForCausalLM"])
 	}
-	s := new(decoderSettings)
-	for _, source := range [][]byte{[]byte(f.defaults), h.Text, text} {
-		if len(source) == 0 {
-			continue
-		}
-		if err := json.Unmarshal(source, s); err != nil {
-			return nil, err
-		}
+	s, err := readDecoderSettings(f, text, h.Text)
+	if err != nil {
+		return nil, err
 	}
 	c := &DecoderConfig{
 		Family: h.ModelType, Vocabulary: s.Vocabulary, Hidden: s.Hidden, Layers: s.Layers, Positions: s.Positions,
@@ -182,6 +183,24 @@ func parseDecoderConfig(text []byte) (*DecoderConfig, error) {
 		return nil, err
 	}
 	return c, c.finish()
+}
+
+// readDecoderSettings reads the whole of config.json, or for a family that takes pictures its text_config.
+func readDecoderSettings(f *decoderFamily, whole, textConfig []byte) (*decoderSettings, error) {
+	s := new(decoderSettings)
+	if err := json.Unmarshal([]byte(f.defaults), s); err != nil {
+		return nil, err
+	}
+	if !f.takesPictures {
+		return s, json.Unmarshal(whole, s)
+	}
+	if textConfig == nil {
+		return nil, errors.New("it has no text_config")
+	}
+	if err := json.Unmarshal(textConfig, s); err != nil {
+		return nil, err
+	}
+	return s, json.Unmarshal(whole, &s.outerSettings)
 }
 
 // slide gives a window to the layers that layer_types names, or else to those that the family's rule names.

@@ -46,6 +46,12 @@ func TestNewSpellingsMeanTheSame(t *testing.T) {
 	}
 }
 
+func TestTheTextPartOfAModelThatTakesPictures(t *testing.T) {
+	inner := ebbtest.Must(json.Marshal(decodertest.New("gemma3_text").Config()))
+	nested := configured(t, "gemma3_text", `"model_type": "gemma3", "rope_scaling": null, "hidden_size": 8, "text_config": `+string(inner))
+	needSameBits(t, "text_config", logitsOf(t, nested), logitsOf(t, configured(t, "gemma3_text", `"final_logit_softcapping": null`)))
+}
+
 func TestFoldersAreRefusedByName(t *testing.T) {
 	for _, c := range [][3]string{
 		{"llama", `"model_type": "phi3"`, `model_type "phi3" is not one of gemma3, gemma3_text, gpt2, llama, mistral, qwen2, qwen3`},

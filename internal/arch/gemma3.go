@@ -23,6 +23,7 @@ func init() {
 		names: names, gainsLessOne: true, scalesEmbeddings: true, configure: configureGemma3,
 	}
 	withPictures := text
+	withPictures.takesPictures = true
 	withPictures.configure = func(c *DecoderConfig, s *decoderSettings) error {
 		s.LogitCap = 0 // transformers applies it only in a model without pictures
 		return configureGemma3(c, s)

@@ -53,10 +53,12 @@ func (s *ropeSpellings) readRope(theta float64, objects ...json.RawMessage) (*ro
 		if object == nil {
 			continue
 		}
+		earlierType := r.Type
+		r.Type, r.OldType = "", ""
 		if err := json.Unmarshal(object, r); err != nil {
 			return nil, fmt.Errorf("its settings for RoPE: %w", err)
 		}
-		r.Type, r.OldType = cmp.Or(r.OldType, r.Type), ""
+		r.Type = cmp.Or(r.Type, r.OldType, earlierType)
 	}
 	r.OriginalPositions = cmp.Or(s.OriginalPositions, r.OriginalPositions)
 	if s.Interleaved {

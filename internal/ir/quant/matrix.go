@@ -147,14 +147,36 @@ func (m *Matrix) Split(maxBytes int) []*Matrix {
 	return groups
 }
 
-// Reorder returns the matrix whose row i is row sourceRow(i) of m.
+// Reorder returns the matrix whose row i is row sourceRow(i) of m. Rows that lie near each other in m are read
+// together, because a read of the file for each row would cost more than copying them.
 func (m *Matrix) Reorder(sourceRow func(row int) int) *Matrix {
 	size := m.Type.Bytes(m.Cols)
 	return m.like(m.Type, m.Rows, sourceFunc(func(dst []byte, offset int) error {
+		floats := staging.Get().(*[stagingLen]float32)
+		defer staging.Put(floats)
+		buffer := tensor.Raw(floats[:])
 		for len(dst) > 0 {
-			n := min(len(dst), size-offset%size)
-			if err := m.Data.Source.Read(dst[:n], sourceRow(offset/size)*size+offset%size); err != nil {
-				return err
+			first, rows := offset/size, 1
+			low, end := sourceRow(first), sourceRow(first)+1
+			for ; offset%size == 0 && (rows+1)*size <= len(dst); rows++ {
+				next := sourceRow(first + rows)
+				if (max(end, next+1)-min(low, next))*size > len(buffer) {
+					break
+				}
+				low, end = min(low, next), max(end, next+1)
+			}
+			n := min(len(dst), rows*size-offset%size)
+			if rows == 1 {
+				if err := m.Data.Source.Read(dst[:n], low*size+offset%size); err != nil {
+					return err
+				}
+			} else {
+				if err := m.Data.Source.Read(buffer[:(end-low)*size], low*size); err != nil {
+					return err
+				}
+				for i := range rows {
+					copy(dst[i*size:][:size], buffer[(sourceRow(first+i)-low)*size:])
+				}
 			}
 			dst, offset = dst[n:], offset+n
 		}
