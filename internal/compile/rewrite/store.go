@@ -40,6 +40,12 @@ func layerOf(v *graph.Value) *graph.Node {
 // addInStore makes addend the bias or the residual of the layer that produces result, and reports whether it could.
 func addInStore(n *graph.Node, result, addend *graph.Value) bool {
 	layer, shape := layerOf(result), n.Outputs[0].Shape
+	gradient := soleProducer(result, "LinearGrad") // which takes a residual, but no bias or activation
+	if gradient != nil && gradient.Input(op.ResidualInput) == nil && result.Shape.Equal(shape) && addend.Shape.Equal(shape) {
+		copyOpFrom(n, gradient)
+		n.SetInput(op.ResidualInput, addend)
+		return true
+	}
 	if layer == nil || op.Then(layer) != nil || !result.Shape.Equal(shape) {
 		return false
 	}
