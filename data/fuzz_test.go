@@ -2,6 +2,8 @@ package data_test
 
 import (
 	"errors"
+	"math/rand/v2"
+	"strings"
 	"testing"
 
 	"github.com/ebb/ebb/data"
@@ -25,10 +27,24 @@ func FuzzCSV(f *testing.F) {
 	f.Add(cleanTable, false)
 	f.Add("0,1,2\n\"1\",5,NA,a;b\n2,1.200,,Total\n", false)
 	f.Add("\ufeffTitle\r\n\r\n;a;b\r\n0;\"1,5\";2\r\n", true)
+	random := rand.New(rand.NewPCG(1, 1))
+	cells := []string{"", "0", "1", "2", "1.200", "2021", "-3,5", "oak", "label", "id", "NA", "Total", `"`, "#", "# a", "a b"}
+	for i := range 40 {
+		var text strings.Builder
+		separator, width := string(",;\t "[i%4]), 1+random.IntN(4)
+		for range 1 + random.IntN(7) {
+			row := make([]string, width+random.IntN(8)/7)
+			for k := range row {
+				row[k] = cells[random.IntN(1+random.IntN(len(cells)))]
+			}
+			text.WriteString(strings.Join(row, separator) + "\n")
+		}
+		f.Add(text.String(), i%3 == 0)
+	}
 	f.Fuzz(func(t *testing.T, text string, regression bool) {
 		file := ebbtest.Write(t, t.TempDir()+"/t", text)
 		for _, o := range []data.Options{
-			{}, {Version1: true}, {Strict: true, Binary: !regression, Table: data.TableOptions{SkipMissing: true, OneHot: []string{"1"}}},
+			{}, {Version1: true}, {Label: "2"}, {Strict: true, Binary: !regression, Table: data.TableOptions{SkipMissing: true, OneHot: []string{"1"}}},
 			{Table: data.TableOptions{NoHeader: true, NoQuotes: true, MissingAsNaN: true, Decimal: ','}}, {Table: data.TableOptions{Header: true, Unlabelled: true}},
 		} {
 			o.Regression, o.Warn = regression, func(string) {}

@@ -72,6 +72,7 @@ func (s *sheet) findLayout(usualNames ...string) (err error) {
 	}
 	if s.headerDoubt != nil && s.firstRowIsNamed() {
 		s.header, s.sample, s.headerDoubt = s.sample[0], s.sample[1:], nil
+		s.findWidth()
 	} else if s.headerDoubt != nil {
 		return s.o.doubt(fmt.Errorf("line %d: %w", s.firstLine(), s.headerDoubt))
 	}
