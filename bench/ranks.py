@@ -34,8 +34,8 @@ def ddp_rank(name: str, rank: int, ranks: int, steps: int, store: str) -> None:
         times.append(1e3 * (time.perf_counter() - began))
     mean = torch.tensor(loss / ranks)
     torch.distributed.all_reduce(mean)
-    json.dump({"median_step_ms": statistics.median(times), "losses": [mean.item()]}, sys.stdout)
-    torch.distributed.destroy_process_group()
+    print(json.dumps({"median_step_ms": statistics.median(times), "losses": [mean.item()]}), flush=True)
+    os._exit(0)  # gloo's threads can abort an orderly exit
 
 
 def ddp(name: str, ranks: int, steps: int) -> Result:
@@ -43,7 +43,7 @@ def ddp(name: str, ranks: int, steps: int) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         commands = [[sys.executable, __file__, "--ddp", name, str(rank), str(ranks), str(steps), f"{folder}/store"] for rank in range(ranks)]
         processes = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for command in commands]
-        return json.loads([process.communicate()[0] for process in processes][0])
+        return json.loads([process.communicate()[0] for process in processes][0].splitlines()[-1])  # gloo prints there too
 
 
 def speed(binary: str, case: Path, steps: int, rounds: int) -> None:

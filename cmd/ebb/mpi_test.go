@@ -72,7 +72,8 @@ func TestMPI(t *testing.T) {
 		t.Fatalf("%v: %s", err, out)
 	}
 	for name, test := range map[string]func(*testing.T){
-		"the losses of one process": c.testLosses, "errors": c.testErrors, "no library": c.testNoLibrary, "stopping and resuming": c.testStopping,
+		"the losses of one process": c.testLosses, "text models": c.testTextModels,
+		"errors": c.testErrors, "no library": c.testNoLibrary, "stopping and resuming": c.testStopping,
 	} {
 		t.Run(name, func(t *testing.T) {
 			enterSchool(t)
@@ -90,6 +91,15 @@ func (c cluster) testLosses(t *testing.T) {
 		if want.Best != nil {
 			ebbtest.Near(t, "the validation loss", []float32{float32(*got.Best.Loss)}, []float32{float32(*want.Best.Loss)}, 1e-5)
 		}
+	}
+}
+
+// The texts differ in length, so each rank has its own shapes and its own number of tokens.
+func (c cluster) testTextModels(t *testing.T) {
+	enterTuningWorkshop(t)
+	for _, line := range []string{"lm --data lines.jsonl --lora 4 --batch 5", "encoder --data rows.csv --batch 5 --clip-norm 1"} {
+		line += " --optimizer sgd --momentum 0.5 --lr 0.05 --epochs 2 -o tuned" + line[:1]
+		ebbtest.Near(t, line, c.train(t, 3, line).Losses, c.train(t, 1, line).Losses, 1e-4)
 	}
 }
 

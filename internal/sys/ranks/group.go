@@ -79,7 +79,7 @@ func Join(t Transport, timeout time.Duration) (*Group, error) {
 		background.Wait()
 	})
 	if err := g.findNeighbours(); err != nil {
-		g.Break(err)
+		_ = g.Break(err) // err says more
 		g.stop()
 		return nil, err
 	}
@@ -114,7 +114,10 @@ func (g *Group) Stats() Stats {
 
 // Peers yields the other ranks. Each rank starts with its successor, so that they do not all send to the same one first.
 func (g *Group) Peers(yield func(int) bool) {
-	for i := 1; i < g.size && yield((g.rank+i)%g.size); i++ {
+	for i := 1; i < g.size; i++ {
+		if !yield((g.rank + i) % g.size) {
+			return
+		}
 	}
 }
 
