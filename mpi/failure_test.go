@@ -5,9 +5,14 @@ import (
 	"errors"
 	"math"
 	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/compile/plan"
+	"github.com/ebb/ebb/internal/run/settings"
+	"github.com/ebb/ebb/internal/sys/ranks"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/rankstest"
 	"github.com/ebb/ebb/nn"
@@ -111,4 +116,31 @@ func TestARankThatLeavesEarlyEndsTheOthersWait(t *testing.T) {
 		return group.Sum([]float64{1})
 	})
 	ebbtest.Says(t, errs[0], "rank 2 is leaving")
+}
+
+// The run frees its buffers while a bucket is on its way, which ebbcheck and the race detector would notice if the transfer went on.
+func TestARankThatFailsInMidStepBreaksTheGroup(t *testing.T) {
+	j := job{config: adam, options: func(rank int) []ebb.Option {
+		return []ebb.Option{func(s *settings.Settings) {
+			s.Observe = func(step *plan.Step, _ time.Duration) {
+				if rank == 1 && step.Name == "AllGatherStart" {
+					panic("a faulty kernel")
+				}
+			}
+		}}
+	}}
+	var all sync.WaitGroup
+	for _, transport := range ranks.InProcess(2) {
+		all.Go(func() {
+			group := (*ebb.Group)(ebbtest.Must(ranks.Join(transport, time.Second)))
+			r := j.open(group)
+			_, err := r.step(r.batch(0, 4))
+			r.close(t)
+			if !errors.Is(err, ebb.ErrGroupBroken) || !errors.Is(group.Close(), ebb.ErrGroupBroken) {
+				t.Errorf("rank %d: %v", group.Rank(), err)
+			}
+			ebbtest.Says(t, err, []string{"rank 1 has not answered", "a faulty kernel"}[group.Rank()])
+		})
+	}
+	all.Wait()
 }

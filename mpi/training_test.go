@@ -103,6 +103,29 @@ func TestATablesGradientStaysSparse(t *testing.T) {
 	}
 }
 
+// On six ranks, sending each rank's rows to all the others would be five times a table that the batch covers.
+func TestManyRanksSendATableAboutTwice(t *testing.T) {
+	const tableBytes = 100 * 32 * 4
+	j := job{config: optim.Config{Rate: 0.1, ClipNorm: 0.1}, batches: []int{300}, vocabulary: 100}
+	got, dense := j.run(t, 6), job{config: j.config, batches: j.batches, vocabulary: 1}.run(t, 6)
+	ebbtest.Near(t, "weights", got.weights, j.run(t, 1).weights, 2e-5)
+	if more := got.sent - dense.sent; more > 2*tableBytes {
+		t.Errorf("a table of %d bytes makes a step send %d more", tableBytes, more)
+	}
+}
+
+func TestTheDefaultsAreDividedAmongTheRanksOfAMachine(t *testing.T) {
+	defaults := func(group *ebb.Group) (config run.Config) {
+		rt := ebbtest.Must(ebb.New(ebb.WithGroup(group), func(s *settings.Settings) { s.Adjust = func(rt *run.Runtime) { config = rt.Config } }))
+		ebbtest.Check(t, rt.Close())
+		return config
+	}
+	alone, shared := defaults(nil), rankstest.Run(t, 4, defaults)[3]
+	if shared.Budget > alone.Budget/3 || shared.Budget < alone.Budget/12 || shared.Threads != max(alone.Threads/4, 1) { // free memory varies
+		t.Errorf("one process gets %d bytes and %d threads, and one of four %d and %d", alone.Budget, alone.Threads, shared.Budget, shared.Threads)
+	}
+}
+
 func TestBucketsAreSentAndFreedDuringTheBackwardPass(t *testing.T) {
 	var steps [2][]string
 	j := job{config: adam, batches: []int{8}, options: func(rank int) []ebb.Option {

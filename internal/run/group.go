@@ -18,7 +18,7 @@ const mpiOverhead = 32 << 20
 
 // defaultThreads returns a rank's share of the cores.
 func defaultThreads(g *ranks.Group) int {
-	return max(min(runtime.GOMAXPROCS(0), runtime.NumCPU()/g.Machine().SharingCores), 1)
+	return max(runtime.GOMAXPROCS(0)/g.Machine().SharingCores, 1)
 }
 
 // defaultBudget returns a rank's share of a device's free memory.

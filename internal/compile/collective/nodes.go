@@ -32,6 +32,8 @@ type shard struct {
 	Parameter
 	first, count   int
 	gradient, rows *graph.Value
+	// whole means that every rank updates all of the parameter, so that there is nothing to send afterwards.
+	whole bool
 }
 
 // Add appends the nodes to a graph that has its gradients. They may run earlier, but must stay in their order,
@@ -87,10 +89,15 @@ func array(t tensor.DType, shape ...int) tensor.Dense { return tensor.Dense{Type
 func (n *Nodes) addVote(buckets []*bucket) {
 	rows, room := n.sparseRows(buckets)
 	n.room = room
-	t, layout, parameters := n.Trainer, digest(buckets), len(n.Parameters)
+	t, parameters, planned := n.Trainer, len(n.Parameters), ballot{Buckets: digest(buckets), Rows: int64(rows), Room: int64(room)}
+	for _, b := range buckets {
+		if table := b.parameters[0].Value.Shape; b.sparse && !n.shardsTable(table) && (planned.Table == 0 || int64(table[0]) < planned.Table) {
+			planned.Table = int64(table[0])
+		}
+	}
 	n.add(op.VoteStart, op.Collective{Run: func(in, _ [][]byte) error {
 		t.squares = make([]float64, parameters)
-		return t.startVote(in[0], layout, rows, room)
+		return t.startVote(in[0], planned)
 	}}, n.Loss)
 	n.add(op.VoteWait, op.Collective{Run: func(_, _ [][]byte) error { return t.countVotes() }})
 }
@@ -137,7 +144,7 @@ func (n *Nodes) addUpdates(shards []shard, scale *graph.Value) {
 		if s.count > 0 {
 			s.Update(s.gradient, s.rows, scale, s.first, s.count)
 		}
-		if s.rows == nil || n.HasState { // otherwise every rank has updated the rows of the whole table
+		if !s.whole {
 			values, shapes = append(values, s.Value), append(shapes, s.Value.Shape)
 		}
 	}

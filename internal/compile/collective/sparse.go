@@ -14,6 +14,7 @@ import (
 //
 // With optimizer state, a rank gets the entries for its shard. Without any, only the rows in the batch change,
 // so it gets all entries and updates the whole table, which spares sending the table afterwards.
+// That stops paying once there are many ranks.
 type sparseTransfer struct {
 	*Trainer
 	bucket, index    int
@@ -25,13 +26,22 @@ type sparseTransfer struct {
 	entries int // in the outbox, while a step runs
 }
 
+// worthSharding reports whether sending some rows to every rank is more than sending them once, and then the table.
+func (t *Trainer) worthSharding(rows, tableRows int) bool {
+	return (t.group.Size()-2)*min(rows, tableRows) > tableRows
+}
+
+func (n *Nodes) shardsTable(table tensor.Shape) bool {
+	return n.HasState || n.Trainer.worthSharding(n.SparseRows, table[0])
+}
+
 // startSparse is like startDense, for a bucket with a sparse gradient.
 func (n *Nodes) startSparse(b *bucket) func() []shard {
 	p := b.parameters[0]
 	rows, indices := sparseGradient(p.Gradient)
 	s := &sparseTransfer{
 		Trainer: n.Trainer, bucket: b.index, index: p.index, table: p.Value.Shape, cols: rows.Shape[1],
-		indexType: indices.Type, sharded: n.HasState, clipped: n.NormLimit != nil,
+		indexType: indices.Type, sharded: n.shardsTable(p.Value.Shape), clipped: n.NormLimit != nil,
 	}
 	first, end := s.rowsOf(s.group.Rank())
 	count := indices.Shape.Len()
@@ -45,7 +55,7 @@ func (n *Nodes) startSparse(b *bucket) func() []shard {
 	return func() []shard {
 		most := min(s.group.Size()*n.room, end-first)
 		mean := n.add(op.SparseReduceWait, op.Collective{Run: s.wait, Outputs: []tensor.Dense{array(tensor.Float32, most, s.cols), array(tensor.Int32, most)}}, buffers...)
-		return []shard{{Parameter: p, first: first * s.cols, count: (end - first) * s.cols, gradient: mean[0], rows: mean[1]}}
+		return []shard{{Parameter: p, first: first * s.cols, count: (end - first) * s.cols, gradient: mean[0], rows: mean[1], whole: !s.sharded}}
 	}
 }
 

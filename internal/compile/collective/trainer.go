@@ -75,6 +75,8 @@ type ballot struct {
 	Settings, Buckets uint64
 	// Rows is the most rows of a sparse gradient that it will send, and Room the most that it can receive.
 	Rows, Room int64
+	// Table is the rows of the smallest table that every rank updates whole, or 0.
+	Table int64
 }
 
 var lastID atomic.Uint64
@@ -117,7 +119,7 @@ func (t *Trainer) End(err error) error {
 	case err == nil, errors.Is(err, ErrReplan):
 		return err
 	case errors.Is(err, ranks.ErrBroken):
-		return t.group.Break(err) // the cause, without the name of the node that happened to wait
+		return err
 	case told:
 		return failure
 	case t.meeting == nil:
@@ -129,12 +131,13 @@ func (t *Trainer) End(err error) error {
 // Loss returns the mean loss of the whole batch, once a step has ended.
 func (t *Trainer) Loss() float32 { return float32(t.loss) }
 
-func (t *Trainer) startVote(loss []byte, buckets uint64, rows, room int) error {
+// startVote sends the ballot, with the fields that the plan decides taken from planned.
+func (t *Trainer) startVote(loss []byte, planned ballot) error {
 	own := &t.own
-	own.Buckets, own.Room = buckets, int64(room)
+	own.Buckets, own.Room, own.Table = planned.Buckets, planned.Room, planned.Table
 	var failure error
 	if own.Weight > 0 {
-		own.Rows = int64(rows)
+		own.Rows = planned.Rows
 		if loss != nil {
 			own.Loss = float64(floats(loss)[0])
 		}
@@ -177,8 +180,8 @@ func (t *Trainer) countVotes() error {
 		}
 		t.terms.Plain = true
 		return ErrReplan
-	case rows > room:
-		t.terms.SparseRows = int(rows)
+	case rows > room || t.worthSharding(int(rows), int(t.own.Table)):
+		t.terms.SparseRows = max(t.terms.SparseRows, int(rows))
 		return ErrReplan
 	}
 	for _, b := range ballots {
