@@ -248,6 +248,9 @@ func TestABadGenerationRequestIsToldWhy(t *testing.T) {
 			t.Errorf("%.200s gave %d %s, want %s", request, reply.StatusCode, got, want)
 		}
 	}
+	if _, got := s.send(http.MethodPost, "/tokenize", `{"inputs":"a"}`); !strings.Contains(got, "needs a text encoder") {
+		t.Errorf("/tokenize gave %s", got)
+	}
 	if steps := g.Stats().Steps; steps != 0 {
 		t.Errorf("the model ran %d steps", steps)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -83,7 +84,7 @@ func loadGeneratorFrom(ctx context.Context, rt *run.Runtime, name, path string, 
 	g.model.Program, err = program.Load(ctx, rt, name, func(string) (*graph.Model, error) {
 		steps, err := g.openGraph(path, o)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, aboutModel(name, err)
 		}
 		return steps, nil
 	})
@@ -91,9 +92,17 @@ func loadGeneratorFrom(ctx context.Context, rt *run.Runtime, name, path string, 
 		return nil, err
 	}
 	if err := g.start(ctx, rt, path, o); err != nil {
-		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), g.model.Program.Close())
+		return nil, errors.Join(aboutModel(name, err), g.model.Program.Close())
 	}
 	return g, nil
+}
+
+// aboutModel puts a model's name before an error, unless that already starts with the path of one of its files.
+func aboutModel(name string, err error) error {
+	if strings.HasPrefix(err.Error(), name+": ") || strings.HasPrefix(err.Error(), filepath.Clean(name)+string(filepath.Separator)) {
+		return err
+	}
+	return fmt.Errorf("%s: %w", name, err)
 }
 
 // openGraph reads the model's settings, and builds the graph of a step.
@@ -120,7 +129,9 @@ func openDecoder(path, quantization string) (*arch.Decoder, error) {
 	case err != nil:
 		return nil, err
 	case info.IsDir():
-		return arch.OpenDecoder(path, quantization)
+		return openDecoderFolder(path, quantization)
+	case filepath.Ext(path) == ".safetensors" || filepath.Base(path) == arch.ConfigFile:
+		return nil, fmt.Errorf("it is only a part of a model: give its folder, %s", filepath.Dir(path))
 	case quantization != "":
 		return nil, fmt.Errorf("%w: only safetensors are quantized as they are read, and a GGUF file keeps its own types", ErrInput)
 	}
@@ -133,6 +144,21 @@ func openDecoder(path, quantization string) (*arch.Decoder, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return d, nil
+}
+
+func openDecoderFolder(folder, quantization string) (*arch.Decoder, error) {
+	d, err := arch.OpenDecoder(folder, quantization)
+	if err == nil {
+		return d, nil
+	}
+	entries, _ := os.ReadDir(folder) // only for the advice
+	for _, entry := range entries {
+		file := filepath.Join(folder, entry.Name())
+		if gguf.Is(file) {
+			return nil, fmt.Errorf("%w. To use a GGUF file, give its own path, such as %s", err, file)
+		}
+	}
+	return nil, err
 }
 
 // start loads the tokenizer, and starts the engine.

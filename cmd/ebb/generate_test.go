@@ -75,6 +75,9 @@ func TestGenerateFollowsTheModel(t *testing.T) {
 	if status, stdout, _ := ebbCommand(t, "generate lm a --schema schema.json"); status != 0 || strings.TrimLeft(stdout, " ") != "\"é\u200d\uFFFD\"\n" {
 		t.Errorf("got %d %q", status, stdout)
 	}
+	if _, _, stderr := ebbCommand(t, "generate lm a --schema schema.json --max-tokens 2"); !strings.Contains(stderr, "JSON may not be complete") {
+		t.Errorf("got %q", stderr)
+	}
 	if _, _, stderr := ebbCommand(t, "generate lm a --ignore-eos"); !strings.Contains(stderr, "context has only 128 tokens") {
 		t.Errorf("got %q", stderr)
 	}
@@ -110,6 +113,11 @@ func TestGenerateSaysWhatIsWrong(t *testing.T) {
 		"generate lm a --raw --schema {":                "1 schema cannot be used",
 		"generate lm --raw " + strings.Repeat("a", 200): "1 200 tokens, but the model's context length is 128",
 		"generate cut.gguf a":                           "1 cut short",
+		"generate ./cut.gguf a":                         "1 ebb: ./cut.gguf: the",
+		"generate . a":                                  "1 give its own path, such as cut.gguf",
+		"generate lm/model.safetensors a":               "1 give its folder, lm",
+		"plan lm --report r.html":                       "1 is a language model",
+		"plan cut.gguf --shape x=1":                     "1 is a language model",
 		"tokenize cut.gguf a":                           "1 cut short",
 		"serve cut.gguf":                                "1 cut short",
 	} {

@@ -54,6 +54,9 @@ func planCommand(common *commonFlags) *cobra.Command {
 				return planBuffers(c, common, buffers, capacity, files.output)
 			}
 			if quantize != "" || plansContext(c, common, args[0], files) {
+				if files.describeRun() {
+					return fmt.Errorf("%s is a language model, whose plan takes no inputs, shapes, outputs or report", args[0])
+				}
 				return planContext(c, common, args[0], quantize)
 			}
 			return withModel(c, common, args[0], files, func(l *loaded) error {

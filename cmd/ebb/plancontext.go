@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/hub"
 	"github.com/ebb/ebb/text"
 )
 
@@ -25,11 +26,11 @@ type contextResult struct {
 }
 
 // plansContext reports whether `ebb plan` is asked about a language model, and not about a run of an ONNX file.
-// A folder or a repository may have both.
+// A folder or a repository may have both. Only for one on disk is it known that flags for a run cannot apply.
 func plansContext(c *cobra.Command, common *commonFlags, name string, files fileFlags) bool {
 	_, err := os.Stat(modelFile(name))
 	hasONNX := err == nil && modelFile(name) != name
-	if hasONNX || files.describeRun() {
+	if hasONNX || files.describeRun() && hub.IsName(name) {
 		return false
 	}
 	generates, _ := text.IsGenerator(c.Context(), name, text.WithHub(common.hubClient(c))) // fetching the ONNX file will say what is wrong

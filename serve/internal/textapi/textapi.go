@@ -129,9 +129,9 @@ func (r *Request) choose(name string, kinds ...text.Kind) (*text.Model, error) {
 	case name == "" && len(suitable) > 1:
 		return nil, fmt.Errorf(`say which of the models %q to use, with "model" in the body or ?model= in the URL`, suitable)
 	case name == "":
-		return nil, fmt.Errorf("%w: this route needs one of kind %q", ErrNoModel, kinds)
+		return nil, fmt.Errorf("%w: this route needs %s", ErrNoModel, describeKinds(kinds))
 	case r.Models[name] == nil && r.Generators.baseOf(name) != "":
-		return nil, fmt.Errorf("the model %q is a language model, and this route needs one of kind %q", name, kinds)
+		return nil, fmt.Errorf("the model %q is a language model, and this route needs %s", name, describeKinds(kinds))
 	case r.Models[name] == nil:
 		return nil, fmt.Errorf("%w: %.100q is not among %q", ErrNoModel, name, r.Models.Names())
 	case !slices.Contains(suitable, name):
@@ -139,6 +139,13 @@ func (r *Request) choose(name string, kinds ...text.Kind) (*text.Model, error) {
 	}
 	r.Model, r.Chosen = name, true
 	return r.Models[name], nil
+}
+
+func describeKinds(kinds []text.Kind) string {
+	if len(kinds) == 0 {
+		return "a text encoder"
+	}
+	return fmt.Sprintf("one of kind %q", kinds)
 }
 
 // expect checks that a request has texts, and charges for their results of that many bytes each.
