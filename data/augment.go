@@ -1,6 +1,7 @@
 package data
 
 import (
+	"errors"
 	"fmt"
 	"image"
 	"math"
@@ -50,8 +51,11 @@ func gridOf(c Column, channelsLast bool) grid {
 // Give the result straight to the loader: its Read method returns the pictures unchanged.
 func Augment(set Dataset, a Augmentation) (Dataset, error) {
 	columns := set.Info().Columns
-	if len(columns) == 0 || len(columns[0].Shape) != 2 && len(columns[0].Shape) != 3 {
-		return nil, fmt.Errorf("flips and crops need pictures, and the examples are %v", columns)
+	if len(columns) == 0 {
+		return nil, errors.New("flips and crops need pictures, and the examples have no input")
+	}
+	if shape := columns[0].Shape; len(shape) != 2 && len(shape) != 3 {
+		return nil, fmt.Errorf("flips and crops need pictures, and an example has the shape %v", shape)
 	}
 	const maxChannels = 4
 	shape, last := columns[0].Shape, len(columns)-1

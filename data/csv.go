@@ -247,7 +247,7 @@ func (t *Table) number(row []string, column int, isFeature bool) (float64, error
 		remedy = ": say which mark is for decimals, with --decimal point or --decimal comma, and the other is for thousands"
 	case amountWithSigns.MatchString(cell) && t.hasText(column):
 		remedy = ": save the numbers with no units, percent signs or brackets, and with any minus in front"
-	case isFeature && t.hasText(column):
+	case isFeature && t.hasText(column) && !t.o.Table.Unlabelled:
 		remedy = fmt.Sprintf(": encode its categories with --one-hot %s or --ordinal %[1]s, or leave it out with --drop %[1]s", name)
 	}
 	return 0, fmt.Errorf("%s has %.60q, which is not a number%s", t.describe(column), cell, remedy)

@@ -158,6 +158,9 @@ func (s *sheet) missing(column int, cell, remedies string) error {
 	if s.o.Table.SkipMissing {
 		return skippedRow(what)
 	}
+	if s.o.Table.Unlabelled { // how to treat such rows was settled in training
+		return fmt.Errorf("%s: fill it in, or leave out this row with --skip-lines %d", what, s.rows.Line())
+	}
 	return fmt.Errorf("%s: leave out this row with --skip-lines %d or all such with --missing skip%s", what, s.rows.Line(), remedies)
 }
 

@@ -99,6 +99,16 @@ func (t *trainFlags) validate(c *cobra.Command, args []string) error {
 	return errors.Join(t.data.Validate(), t.text.validate(c.Flags()), t.checkPaths(args[0]))
 }
 
+// checkFlip explains "--flip vertical". The flag's value is optional, so the word is read as a second model.
+func checkFlip(c *cobra.Command, args []string) error {
+	for _, word := range args {
+		if len(args) > 1 && c.Flags().Changed("flip") && slices.Contains([]string{"horizontal", "vertical", "both"}, word) {
+			return fmt.Errorf("write --flip=%s, with the equals sign", word)
+		}
+	}
+	return nil
+}
+
 // checkPaths refuses to write one file over another that the command names. Only the trained model may replace the model.
 func (t *trainFlags) checkPaths(model string) error {
 	files := [][2]string{{"--data", t.data.Path}, {"the model", model}, {"-o", t.Output}, {"--checkpoint", t.Checkpoint}, {"--report", t.report}}
@@ -129,7 +139,7 @@ func trainCommand(common *commonFlags) *cobra.Command {
 		Use:     "train MODEL",
 		Short:   "Train or fine-tune a model inside the budget",
 		Example: "  ebb train resnet18.onnx --data photos.npz --optimizer adamw --epochs 3 --budget 512MiB -o tuned.onnx",
-		Args:    cobra.MatchAll(cobra.ExactArgs(1), t.validate),
+		Args:    cobra.MatchAll(checkFlip, cobra.ExactArgs(1), t.validate),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) error {
 			return t.runAsRank(c, common, args[0])
 		}),

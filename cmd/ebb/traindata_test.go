@@ -66,7 +66,8 @@ func TestTrainSaysWhatItRead(t *testing.T) {
 	}
 	mustSay(t, "train m.onnx --data parcels.csv", 1, `parcels.csv: column "Id"`, "--drop Id")
 	mustSay(t, trainParcels+"--mean 0.5", 1, "--mean applies to pictures")
-	mustSay(t, trainParcels+"--flip", 1, "need pictures")
+	mustSay(t, trainParcels+"--flip", 1, "need pictures, and an example has the shape [3]")
+	mustSay(t, trainParcels+"--flip vertical", 2, "--flip=vertical")
 	mustSay(t, trainParcels+"--scale weight", 1, "names none of the features")
 	mustSay(t, trainParcels+"--old-reading", 2, "--drop does not go with --old-reading")
 	mustSay(t, trainParcels+"--validation-split 20", 2, "fraction")
@@ -90,6 +91,15 @@ func TestRunPreparesATableAsTrainingDid(t *testing.T) {
 	writeLinear(t, "one.onnx", 1, 3)
 	figures(t, "train one.onnx --data parcels.csv --drop 1 --one-hot 3 --scale all --loss bce --lr 1 --steps 30 -o one.onnx")
 	mustSay(t, "run one.onnx -i x=[[7000,1,0]] --top 1", 0, "van")
+}
+
+func TestRunAdvisesOnlyFlagsThatItHas(t *testing.T) {
+	enterPostOffice(t)
+	figures(t, trainParcels+"--scale grams -o tuned.onnx")
+	for _, row := range []string{"box,", "box,heavy", ",5"} {
+		write(t, "new.csv", []byte("wrap,grams\n"+row+"\n"))
+		mustSay(t, "run tuned.onnx -i new.csv", 1, "--skip-lines 2\n")
+	}
 }
 
 func TestScalingIsFittedToTheTrainingExamplesAlone(t *testing.T) {

@@ -94,7 +94,7 @@ func (j *Job) writes() bool { return j.Group.Rank() == 0 && !j.DryRun }
 
 // checkFiles checks that the results can be written, so that a long run does not fail at its end.
 func (j *Job) checkFiles(model *Model) error {
-	if !j.writes() {
+	if j.Group.Rank() != 0 {
 		return nil
 	}
 	if j.Log != "" {

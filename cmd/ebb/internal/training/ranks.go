@@ -32,7 +32,7 @@ func (j *Job) vote(answers ...bool) ([]bool, error) {
 
 // agree returns an error on every process if any has one, so that all of them take the same way.
 func (j *Job) agree(err error) error {
-	return (*ranks.Group)(j.Group).Agree("checking for errors", err, ebb.ErrNotFinite)
+	return (*ranks.Group)(j.Group).Agree("checking for errors", err, ebb.ErrNotFinite, errDiverged)
 }
 
 // endsJob reports whether an error means that some process has gone. Nothing can be saved then, since each

@@ -13,8 +13,8 @@ func (t *training) saveOutput() error {
 	if t.Output == "" {
 		return nil
 	}
-	var err error
-	if t.writes() {
+	err := t.checkWeights()
+	if err == nil && t.writes() {
 		t.rt.Trim() // writing takes heap and code, which should not come on top of a step's idle pages
 		err = t.model.Save(t.Output)
 	}
@@ -23,7 +23,7 @@ func (t *training) saveOutput() error {
 
 // saveTo saves a checkpoint, and makes that file the job's. It is called on every process.
 func (t *training) saveTo(file string) error {
-	if err := t.agree(t.identify()); err != nil {
+	if err := t.agree(errors.Join(t.identify(), t.checkWeights())); err != nil {
 		return err
 	}
 	t.Checkpoint = file
@@ -72,7 +72,7 @@ func (t *training) stop(cause error) error {
 	if errors.Is(cause, errInterrupted) {
 		cause = fmt.Errorf("stopped after step %d", t.done)
 	}
-	if t.done == 0 || !t.keepsAnything() || endsJob(cause) {
+	if t.done == 0 || !t.keepsAnything() || cannotSave(cause) {
 		return cause
 	}
 	file, next := t.Checkpoint, "the same command goes on from there"
@@ -87,6 +87,9 @@ func (t *training) stop(cause error) error {
 	}
 	return fmt.Errorf("%w\nsaved %s after step %d: %s", cause, file, t.done, next)
 }
+
+// cannotSave reports whether an error rules out a checkpoint in any place.
+func cannotSave(err error) bool { return endsJob(err) || errors.Is(err, errDiverged) }
 
 // freeCheckpoint returns a name beside the output that no file has.
 func (t *training) freeCheckpoint() string {
@@ -103,7 +106,7 @@ func (t *training) freeCheckpoint() string {
 
 // saveElsewhere is the last resort: the folder for temporary files may be on another disk.
 func (t *training) saveElsewhere(cause error) error {
-	if endsJob(cause) {
+	if cannotSave(cause) {
 		return cause
 	}
 	var folder string

@@ -2,6 +2,7 @@ package training
 
 import (
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -98,6 +99,43 @@ func TestALossThatIsNotFiniteLeavesTheCheckpoint(t *testing.T) {
 	if contents("c") != before {
 		t.Error("the checkpoint has the weights that diverged")
 	}
+}
+
+func TestWeightsThatDivergeInTheLastStepAreNotSaved(t *testing.T) {
+	enter(t, perceptron)
+	succeed(t, func(r *trial) { r.Output, r.Checkpoint, r.Steps = "out.onnx", "c", 2 })
+	before := contents("c") + contents("out.onnx")
+	for _, ending := range []func(*trial){
+		func(r *trial) { r.Steps = 3 },
+		func(r *trial) { r.Steps, r.Output = 3, "" },
+		func(r *trial) { r.afterStep = stopAfter(3) },
+		func(r *trial) { r.Interval = 0 },
+	} {
+		fail(t, "finite", func(r *trial) { r.Output, r.Checkpoint, r.Optimizer.Rate = "out.onnx", "c", 1e39; ending(r) })
+		if contents("c")+contents("out.onnx") != before {
+			t.Fatal("the weights that diverged were saved")
+		}
+	}
+}
+
+func TestAWeightThatWasNeverFiniteIsSaved(t *testing.T) {
+	enter(t, "input x float32[1,4] return MatMul(Tanh(Add(MatMul(x, weight[4,8]), weight[8])), weight[8,3])")
+	rt, s := ebbtest.Open(t, ebb.MiB)
+	weights := ebbtest.Must(rt.LoadTrainable(t.Context(), "m.onnx", nil)).Tensors()
+	for name, w := range weights {
+		if len(w.Shape()) == 1 {
+			weights[name] = ebb.Full(s, float32(math.Inf(-1)), 8)
+		}
+	}
+	ebbtest.Check(t, checkpoint.Training{Weights: weights}.Save("w.safetensors"))
+	succeed(t, files("out.onnx", "w.safetensors"))
+	expectFolder(t, "m.onnx", "out.onnx", "w.checkpoint.safetensors", "w.safetensors")
+}
+
+func TestADryRunChecksTheOutputs(t *testing.T) {
+	enter(t, perceptron)
+	fail(t, "cannot write", func(r *trial) { r.DryRun, r.Output = true, "missing/out.onnx" })
+	fail(t, "cannot write", func(r *trial) { r.DryRun, r.Log = true, "missing/log.csv" })
 }
 
 func TestACheckpointResumesOnlyTheRunThatMadeIt(t *testing.T) {

@@ -43,7 +43,10 @@ func (t *training) begin(leastBudget int64) (err error) {
 	if err := t.agree(errors.Join(t.chargeHeap(leastBudget), t.resume())); err != nil {
 		return err
 	}
-	if t.Log != "" && t.writes() {
+	if t.keepsAnything() {
+		t.neverFinite, err = t.notFinite()
+	}
+	if err == nil && t.Log != "" && t.writes() {
 		t.log, err = openLog(t.Log, t.progress, t.steps, t.Warn)
 	}
 	return t.agree(err)

@@ -28,6 +28,8 @@ type training struct {
 	progress
 	identity map[string]string // nil until it is needed
 	log      *stepLog
+	// neverFinite names the weights that were not finite before the first step, such as a mask of -Inf.
+	neverFinite []string
 	// saved is the progress that the checkpoint has, and savedAt is when that was last tried.
 	saved   progress
 	savedAt time.Time
