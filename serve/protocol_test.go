@@ -47,6 +47,7 @@ func TestARawRequestTakesItsShapeFromItsLength(t *testing.T) {
 	for name, shape := range map[string][]int{"rows": {-1, 2}, "batch": {-1, 2, -1}, "picture": {1, -1, -1}} {
 		models[name] = ebbtest.Load(t, rt, graphtest.Shaped(ebb.Uint8, shape...))
 	}
+	models["floats"] = ebbtest.Load(t, rt, graphtest.Shaped(ebb.Float32, -1))
 	models["words"] = ebbtest.Load(t, rt, graphtest.Shaped(ebb.String, 1))
 	s := start(t, rt, ebbtest.Must(serve.New(rt, models, quiet)))
 	for _, c := range []struct{ model, body, want string }{
@@ -54,6 +55,7 @@ func TestARawRequestTakesItsShapeFromItsLength(t *testing.T) {
 		{"batch", "abcdef", `"shape":[1,2,3]`},
 		{"words", "hi", "}]}\x02\x00\x00\x00hi"},
 		{"rows", "abc", "3 elements do not fill"},
+		{"floats", "abcde", "5 bytes are not a whole number of FP32"},
 		{"picture", "abcd", "does not settle"},
 		{"two", "abcd", "the model has 2 inputs"},
 	} {

@@ -35,6 +35,8 @@ type corpus struct {
 	documents []document
 	truncated int
 	lock      *flock.Flock
+	// origins says, for each job's hidden file, where its texts came from.
+	origins map[string]string
 }
 
 // A document is a file of texts, with its jobs in order.
@@ -89,6 +91,7 @@ func (c *corpus) divide(command *cobra.Command, model, from, to string) (parts [
 			return nil, err
 		}
 	}
+	c.origins = map[string]string{}
 	for _, f := range files {
 		in, inErr := os.Stat(f.Input)
 		if out, err := os.Stat(f.Output); inErr == nil && err == nil && !out.ModTime().Before(in.ModTime()) {
@@ -96,7 +99,7 @@ func (c *corpus) divide(command *cobra.Command, model, from, to string) (parts [
 			continue
 		}
 		d := document{File: f}
-		if err := d.divide(model, c.settings); err != nil {
+		if err := d.divide(model, c.settings, c.origins); err != nil {
 			return nil, fmt.Errorf("%s: %w", f.Input, err)
 		}
 		c.documents, parts = append(c.documents, d), append(parts, d.parts...)
@@ -104,7 +107,7 @@ func (c *corpus) divide(command *cobra.Command, model, from, to string) (parts [
 	return parts, nil
 }
 
-func (d *document) divide(model string, job jobs.Texts) error {
+func (d *document) divide(model string, job jobs.Texts, origins map[string]string) error {
 	file, err := os.Open(d.Input)
 	if err != nil {
 		return err
@@ -113,16 +116,18 @@ func (d *document) divide(model string, job jobs.Texts) error {
 	texts := textfile.NewReader(file, textfile.IsJSONLines(d.Input))
 	for first := 1; ; first += len(job.Inputs) {
 		job.Inputs, err = texts.Next(textsPerJob, bytesPerJob)
-		if err == nil && len(job.Inputs) == 0 && first == 1 {
-			return errors.New("it has no texts")
-		}
-		if err != nil || len(job.Inputs) == 0 {
+		// A file with no texts still gets one job, since only a worker knows the width of its empty matrix.
+		if err != nil || len(job.Inputs) == 0 && len(d.parts) > 0 {
 			return err
 		}
 		body, _ := json.Marshal(job) // strings and numbers cannot fail
 		// The name says what is in the part, so one that is left from other texts, settings or models is never taken for it.
 		part := filepath.Join(d.partsFolder(), fmt.Sprintf("texts-%d-%d-%.8x", first, first+len(job.Inputs)-1, sha256.Sum256(append([]byte(model), body...))))
 		d.parts = append(d.parts, jobs.File{Input: part + ".json", Output: part + ".npz"})
+		origins[part+".json"] = d.Input
+		if len(job.Inputs) > 0 {
+			origins[part+".json"] = fmt.Sprintf("%s, texts %d to %d", d.Input, first, first+len(job.Inputs)-1)
+		}
 		if earlier, _ := os.ReadFile(part + ".json"); bytes.Equal(earlier, body) {
 			continue
 		}
@@ -135,6 +140,16 @@ func (d *document) divide(model string, job jobs.Texts) error {
 		})
 		if err != nil {
 			return err
+		}
+	}
+}
+
+// nameOrigins makes the failures of jobs start with the user's file and the texts in it, in place of a hidden file.
+func (c *corpus) nameOrigins(failures []error) {
+	for i, failure := range failures {
+		part, cause, _ := strings.Cut(failure.Error(), ".json: ")
+		if origin, found := c.origins[part+".json"]; found {
+			failures[i] = fmt.Errorf("%s: %s", origin, cause)
 		}
 	}
 }

@@ -52,6 +52,8 @@ func findServed(c *cobra.Command, arg string) ([]servedSource, error) {
 	case len(models) == 1 && source != arg && models[0].name != name:
 		// KServe passes its own name for the service, while Triton's clients use the folder's.
 		return append(models, servedSource{name, models[0].source, models[0].version}), nil
+	case len(models) > 1 && source != arg:
+		fmt.Fprintf(c.ErrOrStderr(), "the name %q is not used, since %s has %d models, which keep their own names\n", name, printable(source), len(models))
 	}
 	return models, nil
 }

@@ -23,10 +23,11 @@ func TestATritonRepositoryThatIsMountedLateIsServed(t *testing.T) {
 	write(t, "image/ensemble/config.pbtxt", nil)
 	mount := ebbtest.Must(filepath.Abs("models"))
 	t.Setenv("MODEL_INIT_MODE", "async")
-	server := spawn(t, "serve "+mount+" alone=image/second --addr 127.0.0.1:0")
+	server := spawn(t, "serve unused="+mount+" alone=image/second --addr 127.0.0.1:0")
 	server.says("waiting for")
 	ebbtest.Check(t, os.Symlink("image", mount))
 	server.says("ensemble is left out")
+	server.says(`the name "unused" is not used`)
 	url := server.says(`url=(http://\S+)`)
 	for path, want := range map[string]string{"first/versions/10": "FP32", "first/versions/2": "only 10", "second": "INT32", "alone": "INT32"} {
 		reply := ebbtest.Must(http.Get(url + "/v2/models/" + path))

@@ -69,13 +69,15 @@ func submitCommand(common *commonFlags) *cobra.Command {
 		Args: cobra.ExactArgs(2),
 		RunE: reportAsFailure(func(c *cobra.Command, args []string) (err error) {
 			defer corpus.close()
-			submit := jobs.Submit
+			submit, kind := jobs.Submit, "an ONNX model"
 			files, err := listJobs(args[1], output)
 			if errors.Is(err, errNoArrays) {
-				submit = jobs.SubmitTexts
+				submit, kind = jobs.SubmitTexts, "an embedding model"
 				files, err = corpus.divide(c, args[0], args[1], output)
 			} else if err == nil && corpus.hasSettings() {
 				err = errors.New("--prompt, --prompt-name and --dimensions are for texts, and the folder has NumPy files")
+			} else if err == nil && strings.Contains(args[0], "/") {
+				err = fmt.Errorf("%q can only name an embedding model, since it has a slash, and the folder has NumPy files rather than texts", args[0])
 			}
 			if err != nil {
 				return err
@@ -94,11 +96,12 @@ func submitCommand(common *commonFlags) *cobra.Command {
 			p, err := submit(c.Context(), conn, rt, args[0], files, func(p jobs.Progress) {
 				label := fmt.Sprintf("%d of %d done, %d sent, %d failed", p.Done, len(files), p.Sent, len(p.Failures))
 				if p.Unserved {
-					label += fmt.Sprintf(", no worker serves %q yet", args[0])
+					label += fmt.Sprintf(", no worker serves %q as %s yet", args[0], kind)
 				}
 				bar.show(p.Done+len(p.Failures), len(files), label)
 			})
 			bar.finish()
+			corpus.nameOrigins(p.Failures)
 			if err != nil {
 				return errors.Join(append(p.Failures, fmt.Errorf("%w: run the same command to continue", err))...)
 			}

@@ -28,6 +28,9 @@ func withHead(raw Body, inputs []feed.Port) (Body, error) {
 	if sent == tensor.String { // the body is one string
 		length = binary.LittleEndian.AppendUint32(nil, uint32(raw.Size))
 	} else {
+		if raw.Size%int64(sent.Size()) != 0 {
+			return raw, fmt.Errorf("its %d bytes are not a whole number of %s elements", raw.Size, typeNames[sent])
+		}
 		elements = raw.Size / int64(sent.Size())
 	}
 	shape, err := shapeFor(inputs[0].Shape, int(elements))

@@ -94,6 +94,7 @@ func (r *requestReader[T]) match(e *entry) error {
 		return fmt.Errorf("the model has no such input, only %q", portNames(r.Inputs))
 	}
 	p := r.Inputs[at]
+	e.Name = p.Name // so that errors name the input, even if its array had no name
 	declared, wanted := graph.Port{Name: p.Name, Type: p.Type, Shape: p.Shape}, p.Type
 	if wanted == 0 {
 		wanted = e.sent
@@ -107,7 +108,7 @@ func (r *requestReader[T]) match(e *entry) error {
 	if !declared.Accepts(e.Shape) {
 		return fmt.Errorf("its shape is %v, and the model wants %v", e.Shape, p.Shape)
 	}
-	e.Name, e.wanted = p.Name, wanted
+	e.wanted = wanted
 	return nil
 }
 

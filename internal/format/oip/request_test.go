@@ -176,3 +176,10 @@ func TestAReplyListsTheRequestedOutputs(t *testing.T) {
 	_, err = reply(`{"outputs":[{"name":"a","parameters":{"classification":2}}]}`)
 	checkError(t, err, "not supported")
 }
+
+func TestAnErrorAboutAnUnnamedArrayNamesItsInput(t *testing.T) {
+	options := accepting(feed.Port{Name: "x", Type: tensor.Float32, Shape: []int{1}})
+	options.Lenient = true
+	_, err := ReadRequest(new(heapScope).allocator(), bodyOf(requestOf("", "FP32", `"shape":[2],"data":[3,4]`)), options)
+	checkError(t, err, `input "x": its shape is [2]`)
+}
