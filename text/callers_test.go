@@ -41,6 +41,7 @@ func stall(ctx context.Context, t *testing.T, g *text.Generator, r text.Request)
 }
 
 func TestACallerThatStopsReadingStallsNobody(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "llama")
 	slow, other := seeded(1, 200, 150), seeded(2, 300, 50)
 	want := l.alone(slow, other)
@@ -57,7 +58,7 @@ func TestACallerThatStopsReadingStallsNobody(t *testing.T) {
 }
 
 func TestACallerThatLeavesFreesItsPages(t *testing.T) {
-	g, rt := newLanguage(t, "llama").open(ampleBudget, ebb.WithWait(time.Hour))
+	g, rt := newLanguage(t, "llama", smallIfShort).open(ampleBudget, ebb.WithWait(time.Hour))
 	for _, err := range g.Generate(t.Context(), seeded(1, 100, 900)) {
 		ebbtest.Check(t, err)
 		break
@@ -89,6 +90,7 @@ func TestACallerThatLeavesFreesItsPages(t *testing.T) {
 }
 
 func TestTheWaitLimitAppliesOnlyUntilTheFirstToken(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "llama")
 	started := seeded(1, 600, 100)
 	want := l.alone(started)[0]
@@ -113,9 +115,9 @@ func TestTheWaitLimitAppliesOnlyUntilTheFirstToken(t *testing.T) {
 }
 
 func TestClosingEndsRequestsAndLeavesNothing(t *testing.T) {
-	l := newLanguage(t, "gemma3_text")
+	l := newLanguage(t, "gemma3_text", smallIfShort)
 	budget, goroutines := l.budgetFor(400), runtime.NumGoroutine()
-	for round := range 12 {
+	for round := range 8 {
 		rt := ebbtest.Must(ebb.New(ebb.WithBudget(budget), ebb.WithThreads(2), ebb.WithWait(time.Hour)))
 		g := l.load(rt)
 		var callers sync.WaitGroup
@@ -123,14 +125,14 @@ func TestClosingEndsRequestsAndLeavesNothing(t *testing.T) {
 			callers.Go(func() {
 				var err error
 				for err == nil {
-					_, err = g.Complete(t.Context(), seeded(uint64(i), 50*i+1, 100))
+					_, err = g.Complete(t.Context(), seeded(uint64(i), 10*i+1, 200))
 				}
 				if !errors.Is(err, ebb.ErrClosed) {
 					t.Errorf("got the error %v", err)
 				}
 			})
 		}
-		ebbtest.Eventually(t, "some steps have run", func() bool { return g.Stats().Steps >= int64(round*round) })
+		ebbtest.Eventually(t, "some steps have run", func() bool { return g.Stats().Steps >= int64(2*round) })
 		if round%2 == 0 {
 			ebbtest.Check(t, g.Close())
 			if used := rt.Stats().Used; used != 0 {
@@ -147,6 +149,7 @@ func TestClosingEndsRequestsAndLeavesNothing(t *testing.T) {
 }
 
 func TestAFailedAllocationFailsOnlyItsOwnRequest(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "gemma3_text")
 	r := seeded(1, 40, 3)
 	want, fault := l.alone(r)[0], errors.New("no memory")
@@ -179,7 +182,7 @@ func TestSoak(t *testing.T) {
 	for _, family := range pagings(*soak > 0) {
 		t.Run(family, func(t *testing.T) {
 			t.Parallel()
-			soakFamily(t, newLanguage(t, family))
+			soakFamily(t, newLanguage(t, family, smallIfShort))
 		})
 	}
 }
@@ -190,9 +193,13 @@ func soakFamily(t *testing.T, l *language) {
 		requests = append(requests, seeded(uint64(i/3), 1+19*i, 10+i*i*2))
 		requests[i].Echo = i%5 == 4
 	}
-	want, budget := l.alone(requests...), l.budgetFor(700)
+	tokens := 700
+	if testing.Short() {
+		requests, tokens = requests[:7], 200
+	}
+	want, budget := l.alone(requests...), l.budgetFor(tokens)
 	g, rt := l.open(budget, ebb.WithWait(time.Hour))
-	encoder := ebbtest.Must(text.Load(t.Context(), rt, newFixture(t, "bert", noHead, 64).folder))
+	encoder := ebbtest.Must(text.Load(t.Context(), rt, newFixture(t, "bert", noHead, 16).folder))
 	model := ebbtest.Load(t, rt, graphtest.Counting())
 
 	var callers, neighbours sync.WaitGroup

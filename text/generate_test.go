@@ -51,6 +51,20 @@ func newLanguage(t *testing.T, family string, changes ...func(*decodertest.Model
 	return l
 }
 
+// skipIfShort skips a test that computes many tokens, since the race detector makes the kernels very slow.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it computes many tokens")
+	}
+}
+
+// smallIfShort makes a model on which the race detector can afford a crowd.
+func smallIfShort(m *decodertest.Model) {
+	if testing.Short() {
+		m.Hidden, m.Intermediate, m.Layers, m.Heads, m.KeyHeads, m.HeadSize = 8, 8, 2, 1, 1, 8
+	}
+}
+
 // open loads the model in a runtime of its own, which must end without a leak.
 func (l *language) open(budget int64, options ...ebb.Option) (*text.Generator, *ebb.Runtime) {
 	rt, _ := ebbtest.Open(l.t, budget, options...)
@@ -127,7 +141,8 @@ func logProbability(logits []float32, id int32) float64 {
 }
 
 func TestLogProbabilitiesFollowTheDefinition(t *testing.T) {
-	for _, family := range append(pagings(!testing.Short()), "gpt2") {
+	skipIfShort(t)
+	for _, family := range append(pagings(true), "gpt2") {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		r := seeded(1, 150, 20)
@@ -150,6 +165,7 @@ func TestLogProbabilitiesFollowTheDefinition(t *testing.T) {
 }
 
 func TestAPromptCanBeScoredWithoutAnAnswer(t *testing.T) {
+	skipIfShort(t)
 	g, _ := newLanguage(t, "llama").open(ampleBudget)
 	for _, prompt := range []string{"a", "né 日本", strings.Repeat("x", 129), strings.Repeat("y", g.ContextLength())} {
 		for _, logprobs := range []bool{false, true} {
@@ -200,6 +216,7 @@ func TestTextIsHeldBackUntilItIsCertain(t *testing.T) {
 }
 
 func TestEndTokensAndSpecialTokens(t *testing.T) {
+	skipIfShort(t)
 	g, _ := newLanguage(t, "llama").open(ampleBudget)
 	always := func(id int32) *text.Sampling { return &text.Sampling{Bias: map[int32]float32{id: 100}} }
 	for _, c := range []struct {
@@ -224,6 +241,7 @@ func TestEndTokensAndSpecialTokens(t *testing.T) {
 }
 
 func TestTheModelsOwnSamplingIsTheDefault(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "llama")
 	g, _ := l.open(ampleBudget)
 	r := text.Request{Prompt: "a", MaxTokens: 40, IgnoreEOS: true}
@@ -241,6 +259,7 @@ func TestTheModelsOwnSamplingIsTheDefault(t *testing.T) {
 }
 
 func TestAnAnswerFollowsItsSchema(t *testing.T) {
+	skipIfShort(t)
 	g, _ := newLanguage(t, "llama").open(ampleBudget)
 	for seed := range uint64(8) {
 		r := text.Request{Prompt: "a", Seed: &seed, IgnoreEOS: seed%2 == 0, KeepSpecial: true, Schema: []byte(`{"type": "object", "required": ["n", "s"],

@@ -53,7 +53,8 @@ func expectIdle(t *testing.T, g *text.Generator) {
 }
 
 func TestNeitherTheBudgetNorCompanyChangesAToken(t *testing.T) {
-	for _, family := range pagings(!testing.Short()) {
+	skipIfShort(t)
+	for _, family := range pagings(true) {
 		l := newLanguage(t, family)
 		var requests []text.Request
 		for i := range 8 {
@@ -75,6 +76,7 @@ func TestNeitherTheBudgetNorCompanyChangesAToken(t *testing.T) {
 }
 
 func TestTheYoungestGivesWayAndIsComputedAgain(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "llama", func(m *decodertest.Model) { m.Layers = 1 })
 	requests := []text.Request{seeded(1, 10, 400), seeded(2, 10, 400), seeded(3, 10, 400)}
 	want := l.alone(requests...)
@@ -92,7 +94,8 @@ func TestTheYoungestGivesWayAndIsComputedAgain(t *testing.T) {
 }
 
 func TestASecondTurnReadsOnlyItsNewTokens(t *testing.T) {
-	for _, family := range pagings(!testing.Short()) {
+	skipIfShort(t)
+	for _, family := range pagings(true) {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		conversations := [][]int32{{1, 5}, {1, 5}, {1, 5}} // they start alike, and take turns
@@ -116,7 +119,8 @@ func TestASecondTurnReadsOnlyItsNewTokens(t *testing.T) {
 }
 
 func TestAPromptSharesWhatItHasInCommonWithAnother(t *testing.T) {
-	for _, family := range pagings(!testing.Short()) {
+	skipIfShort(t)
+	for _, family := range pagings(true) {
 		l := newLanguage(t, family)
 		g, _ := l.open(ampleBudget)
 		for _, common := range []int{1, 31, 32, 33, 64, 100, 127, 128} {
@@ -138,6 +142,7 @@ func TestAPromptSharesWhatItHasInCommonWithAnother(t *testing.T) {
 }
 
 func TestPromptsThatArriveTogetherShareTheirStart(t *testing.T) {
+	skipIfShort(t)
 	g, rt := newLanguage(t, "llama").open(ampleBudget, ebb.WithWait(time.Hour))
 	var requests []text.Request
 	for i := range 6 {
@@ -150,6 +155,7 @@ func TestPromptsThatArriveTogetherShareTheirStart(t *testing.T) {
 }
 
 func TestALongPromptHoldsUpNobody(t *testing.T) {
+	skipIfShort(t)
 	g, rt := newLanguage(t, "llama").open(ampleBudget, ebb.WithWait(time.Hour))
 	// The prompt takes eight steps or more, in which the short request must come to its end.
 	together(t, rt, g, []text.Request{seeded(1, 1000, 1), seeded(2, 10, 5)})
@@ -159,6 +165,7 @@ func TestALongPromptHoldsUpNobody(t *testing.T) {
 }
 
 func TestTheCacheHasLimitsOfSizeAndAge(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "llama")
 	g, rt := l.open(ampleBudget)
 	pageBytes := ebbtest.Must(g.Plan(t.Context(), 0)).TokenBytes * pageTokens
@@ -179,6 +186,7 @@ func TestTheCacheHasLimitsOfSizeAndAge(t *testing.T) {
 }
 
 func TestPressureEvictsFinishedPromptsFirst(t *testing.T) {
+	skipIfShort(t)
 	g, rt := newLanguage(t, "llama").open(4 * ebb.MiB)
 	complete(t, g, seeded(1, 640, 1))
 	before, resident := g.Stats(), g.ResidentBytes()
@@ -194,6 +202,7 @@ func TestPressureEvictsFinishedPromptsFirst(t *testing.T) {
 }
 
 func TestAWindowFreesThePagesThatItHasPassed(t *testing.T) {
+	skipIfShort(t)
 	l := newLanguage(t, "mistral")
 	g, _ := l.open(l.budgetFor(300))
 	if plan := ebbtest.Must(g.Plan(t.Context(), 0)); plan.ResidentTokens != l.Positions {
@@ -206,6 +215,7 @@ func TestAWindowFreesThePagesThatItHasPassed(t *testing.T) {
 }
 
 func TestNoTokenNeedsANewPlan(t *testing.T) {
+	skipIfShort(t)
 	g, rt := newLanguage(t, "llama").open(ampleBudget)
 	complete(t, g, seeded(1, 128, 2))
 	before := rt.Stats().PlanMisses
@@ -216,6 +226,7 @@ func TestNoTokenNeedsANewPlan(t *testing.T) {
 }
 
 func TestABudgetHoldsExactlyWhatItsPlanSays(t *testing.T) {
+	skipIfShort(t)
 	for _, family := range []string{"llama", "gemma3_text"} {
 		l := newLanguage(t, family, func(m *decodertest.Model) { m.Positions = 4096 })
 		g, _ := l.open(ampleBudget)
