@@ -60,7 +60,7 @@ func (e *exampleEncoder) encode(t *tokenizer.Tokenizer, example Example, limit i
 	if encoding.Truncated && len(encoding.IDs) <= limit {
 		return nil, nil, fmt.Errorf("it has more bytes, or a longer word, than are read for %d tokens", limit)
 	}
-	tokens = append(encoding.IDs, end)
+	tokens = slices.Concat(encoding.IDs, []int32{end})
 	return tokens, slices.Repeat([]bool{true}, len(tokens)), nil
 }
 

@@ -29,7 +29,8 @@ func bindAddLowRank(b *binder) {
 		x, y := kernel.Matrix{Data: floats(c.In[op.LowRankInput]), Stride: strideX}, kernel.Matrix{Data: floats(c.In[op.LowRankResult]), Stride: strideY}
 		thin, out := kernel.Matrix{Data: between.floats(c, slot), Stride: rank}, kernel.Matrix{Data: floats(c.Out[0]), Stride: cols}
 		choice, end := tensor.As[int32](c.In[op.LowRankChoice]), min((i+1)*block, rows)
-		for row, count := i*block, 0; row < end; row += count {
+		var count int
+		for row := i * block; row < end; row += count {
 			chosen := choice[row] == adapter
 			for count = 1; row+count < end && (choice[row+count] == adapter) == chosen; {
 				count++
