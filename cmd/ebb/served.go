@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/hub"
 	"github.com/ebb/ebb/internal/format/gguf"
 	"github.com/ebb/ebb/text"
@@ -91,8 +92,7 @@ func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Run
 	}
 	entries, notFolder := os.ReadDir(source)
 	if notFolder != nil {
-		all.tensors[name], err = rt.Load(c.Context(), source)
-		return err
+		return all.loadONNX(c, rt, name, source)
 	}
 	configured := slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "config.json" })
 	entries = slices.DeleteFunc(entries, func(e os.DirEntry) bool { return filepath.Ext(e.Name()) != ".onnx" || e.Name()[0] == '.' })
@@ -102,12 +102,24 @@ func (all *servedModels) load(c *cobra.Command, common *commonFlags, rt *ebb.Run
 	case len(entries) != 1:
 		return fmt.Errorf("the folder %s has %d .onnx files, and not one, and no config.json of a text model", source, len(entries))
 	}
-	all.tensors[name], err = rt.Load(c.Context(), filepath.Join(source, entries[0].Name()))
+	err = all.loadONNX(c, rt, name, filepath.Join(source, entries[0].Name()))
 	if err != nil || !configured {
 		return err
 	}
 	if err := loadText(); err != nil { // whatever lies beside the ONNX file must not keep it from being served
 		fmt.Fprintf(c.ErrOrStderr(), "%s has only its /v2 routes, since it is no text model: %s\n", printable(name), printable(err.Error()))
+	}
+	return nil
+}
+
+func (all *servedModels) loadONNX(c *cobra.Command, rt *ebb.Runtime, name, file string) (err error) {
+	all.tensors[name], err = rt.Load(c.Context(), file)
+	if err != nil {
+		return err
+	}
+	saved, _ := traindata.LoadFile(file) // serving needs none of it
+	if saved.Scaling != nil || saved.Pictures != nil && (saved.Pictures.Mean != nil || saved.Pictures.Deviation != nil) {
+		fmt.Fprintf(c.ErrOrStderr(), "%s was trained on scaled inputs, and the server does not scale them: its clients must, as its metadata ebb.input says\n", printable(name))
 	}
 	return nil
 }
