@@ -37,7 +37,7 @@ func TestOnlyTheFilesThatAreNeededAreFetched(t *testing.T) {
 		{"pull owner/foreign", "config.json onnx/model.onnx vocab.txt", ""},
 		{"pull owner/picker", "model.onnx", ""},
 		{"info owner/picker", "", ""},
-		{"pull owner/custom", "modules.json", "their.Module"},
+		{"pull owner/custom", "config.json modules.json", "their.Module"},
 		{"pull owner/bare", "config.json vocab.txt", "no onnx/model.onnx"},
 		{"embed owner/absent a", "", "no such file or folder"},
 		{"pull remote/whole", "", ""},

@@ -44,6 +44,9 @@ var textCases = map[string]textCase{
 	"PackedPool": {[][]int{{123, 5}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
 		return b.Do("PackedPool", graph.Of("mode", "mean"), x[0], textOffsets, tensor.Vector[int32](0, 0, 0, 2))
 	}},
+	"Linear": {[][]int{{5, 6}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
+		return op.Linear(&b.Graph, x[0], quant.FromFloats(weight.FromDense("w", graphtest.Normal(b.Random, 1, 12, 6))))
+	}},
 	"LinearGrad": {[][]int{{5, 12}, {5, 6}}, func(b *graphtest.Builder, x []*graph.Value) *graph.Value {
 		return op.LinearGrad(&b.Graph, x[0], quant.FromFloats(weight.FromDense("w", graphtest.Normal(b.Random, 1, 12, 6))), x[1])
 	}},

@@ -18,11 +18,14 @@ var untiled = map[string]string{
 	"it sums over the batch, in an order that tiles would change":                  "ConvGrad NormGrad ScatterRows SumOfProducts",
 	"its results differ in shape, and a region has one tile for all of them":       "AttentionGrad GRU LSTM RecurrentGrad RNN Scores",
 	"it turns the features of a row, which exist whole anyway, into a few numbers": "SupportVectors Trees",
-	"it only runs in training, where recomputation frees the values it reads":      "PoolGrad",
+	"it only runs in training, where recomputation frees the values it reads":      "PackedMeanGrad PoolGrad",
 	"a user's kernel does not say which inputs a part of its result needs":         "Custom",
-	"it changes a parameter in place":                                              "Update",
-	"it writes the keys of all its rows to a cache before any row reads them":      "PagedAttention",
-	"the fusion pass merges it into a product or decomposes it":                    "Dequantize",
+	"it works on one part of the vocabulary, which its builder keeps small":        "PartialSoftmax",
+	"every rank must send the same messages, whatever its budget": "AllGatherStart AllGatherWait AllReduceNorm ReduceScatterStart ReduceScatterWait " +
+		"SparseReduceStart SparseReduceWait VoteStart VoteWait",
+	"it changes a parameter in place":                                         "Update",
+	"it writes the keys of all its rows to a cache before any row reads them": "PagedAttention",
+	"the fusion pass merges it into a product or decomposes it":               "Dequantize",
 }
 
 func TestEveryOperatorHasARegionRuleOrAReason(t *testing.T) {
