@@ -18,8 +18,6 @@ class Case:
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.log_severity_level = 3
         settings.intra_op_num_threads = 1
-        # Without this, sums of 8-bit products saturate on processors that lack VNNI.
-        settings.add_session_config_entry("session.x64quantprecision", "1")
         self.folder, self.sets = folder, 0
         self.session = onnxruntime.InferenceSession(folder / "model.onnx", settings)
         (folder / "data.json").write_text(json.dumps({"atol": atol, "rtol": rtol}))

@@ -20,8 +20,12 @@ from torch.nn import functional
 
 WIDTH, HEADS = 64, 4
 
+# On x86 without VNNI, ONNX Runtime's sums of 8-bit products saturate. There it is an oracle only for weights of 7 bits.
+PROCESSOR: str = Path("/proc/cpuinfo").read_text()
+SATURATES: bool = "avx2" in PROCESSOR and "avx512_vnni" not in PROCESSOR
+
 # Shape inference cannot tell the types of what fused operators return.
-quantize_dynamic = partial(quantization.quantize_dynamic, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
+quantize_dynamic = partial(quantization.quantize_dynamic, reduce_range=SATURATES, extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT})
 
 
 class Convolutional(nn.Module):
@@ -129,7 +133,7 @@ def write(root: Path, name: str, module: nn.Module, inputs: Arrays) -> None:
     def static(form: str, activations: str, per_channel: bool) -> Callable[[Path, Path], object]:
         return partial(
             quantization.quantize_static, calibration_data_reader=Calibration(inputs), quant_format=quantization.QuantFormat[form],
-            activation_type=quantization.QuantType[activations], per_channel=per_channel,
+            activation_type=quantization.QuantType[activations], per_channel=per_channel, reduce_range=SATURATES,
             extra_options={"ForceQuantizeNoInputCheck": True},
         )
 
