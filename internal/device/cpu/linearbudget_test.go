@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/cuda"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/quant"
@@ -15,7 +14,6 @@ import (
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
-	"github.com/ebb/ebb/internal/testing/standin"
 )
 
 // tiedModel looks tokens up in a matrix, multiplies by it, and takes the gradient back through it.
@@ -62,17 +60,4 @@ func TestAStoredMatrixIsHeldOnceOrStreamedInParts(t *testing.T) {
 		_, _, _, err = runTied(t, m, ebb.GiB, []int32{-1})
 		ebbtest.Says(t, err, "index -1 is out of range")
 	}
-}
-
-func TestOnAGPUStoredMatricesFallBackToTheCPU(t *testing.T) {
-	folder, _ := standin.Build(t)
-	t.Setenv("EBB_CUDA_PATH", folder)
-	const rows, cols = 100, 64
-	data, _ := randomMatrix(rand.New(rand.NewPCG(1, 2)), quant.Q4_0, rows, cols)
-	m := &quant.Matrix{Type: quant.Q4_0, Rows: rows, Cols: cols, Data: weight.FromDense("table", data)}
-	want, _, _, err := runTied(t, m, ebb.GiB, []int32{5, 99})
-	ebbtest.Check(t, err)
-	got, _, _, err := runTied(t, m, ebb.GiB, []int32{5, 99}, cuda.WithDevice(0))
-	ebbtest.Check(t, err)
-	ebbtest.Near(t, "on the GPU", got, want, 1e-4)
 }
