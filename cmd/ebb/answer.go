@@ -144,11 +144,12 @@ func (r *answer) add(token text.Token, elapsed time.Duration) {
 // noteLimit says so if a limit that the user did not set has ended an answer, or if any limit has left its JSON unfinished.
 func (a *answerer) noteLimit(r *answer) {
 	total := len(r.PromptTokens) + len(r.Tokens)
-	if r.Finish == text.FinishBudget {
+	switch {
+	case r.Finish == text.FinishBudget:
 		a.note("the answer was cut short, since the budget holds only %d tokens", total)
-	} else if r.Finish == text.FinishLength && len(r.Tokens) != a.request.MaxTokens {
+	case r.Finish == text.FinishLength && len(r.Tokens) != a.request.MaxTokens:
 		a.note("the answer was cut short, since the model's context has only %d tokens", total)
-	} else if r.Finish == text.FinishLength && len(a.request.Schema) > 0 {
+	case r.Finish == text.FinishLength && len(a.request.Schema) > 0:
 		a.note("the answer was cut short by --max-tokens, so its JSON may not be complete")
 	}
 }

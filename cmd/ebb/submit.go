@@ -71,12 +71,13 @@ func submitCommand(common *commonFlags) *cobra.Command {
 			defer corpus.close()
 			submit, kind := jobs.Submit, "an ONNX model"
 			files, err := listJobs(args[1], output)
-			if errors.Is(err, errNoArrays) {
+			switch {
+			case errors.Is(err, errNoArrays):
 				submit, kind = jobs.SubmitTexts, "an embedding model"
 				files, err = corpus.divide(c, args[0], args[1], output)
-			} else if err == nil && corpus.hasSettings() {
+			case err == nil && corpus.hasSettings():
 				err = errors.New("--prompt, --prompt-name and --dimensions are for texts, and the folder has NumPy files")
-			} else if err == nil && strings.Contains(args[0], "/") {
+			case err == nil && strings.Contains(args[0], "/"):
 				err = fmt.Errorf("%q can only name an embedding model, since it has a slash, and the folder has NumPy files rather than texts", args[0])
 			}
 			if err != nil {
