@@ -2,6 +2,7 @@ package ebb_test
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -40,7 +41,7 @@ func TestAWeightLargerThanTheBudgetIsSplit(t *testing.T) {
 	}
 }
 
-func TestBandsCrossResizeConcatAndTransposedConvolution(t *testing.T) {
+func TestTilesCrossResizeConcatAndTransposedConvolution(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	weights := func(shape ...int) *graph.Value { return graph.Const("", graphtest.Normal(random, 0.2, shape...)) }
 	g, same := &graph.Graph{}, graph.Of("pads", []int{1, 1, 1, 1})
@@ -56,7 +57,7 @@ func TestBandsCrossResizeConcatAndTransposedConvolution(t *testing.T) {
 	}
 }
 
-func TestMeasuresAreTakenOnlyAsTheBudgetDemands(t *testing.T) {
+func TestAModelIsShrunkOnlyAsFarAsTheBudgetDemands(t *testing.T) {
 	g, x := convolutions(40), tensor.NewDense(tensor.Float32, tensor.Shape{1, 8, 64, 64})
 	_, plans := checkBudgets(t, g, x)
 	plenty, little := plans[len(plans)-1], plans[len(plans)-2]
@@ -117,6 +118,25 @@ func TestNamesInAReportStayText(t *testing.T) {
 	must(0, planFor(t, load(t, newRuntime(t, ebb.MiB), g), tensor.NewDense(tensor.Float32, tensor.Shape{8, 8})).WriteReport(&page))
 	if text := page.String(); strings.Contains(text, "<script") || strings.Count(text, "&lt;script&gt;") < 2 || strings.Count(text, "<svg") != 2 {
 		t.Error(text)
+	}
+}
+
+func TestAReportShowsStreamedWeightsAndTheMinimumBudget(t *testing.T) {
+	x := tensor.NewDense(tensor.Float32, tensor.Shape{1, 256})
+	for budget, streams := range map[int64]bool{ebb.MiB: true, 8 * ebb.MiB: false} {
+		model := load(t, newRuntime(t, budget), weighty(4))
+		var page strings.Builder
+		must(0, planFor(t, model, x).WriteReport(&page))
+		text := page.String()
+		if want := fmt.Sprintf("(%d bytes)", must(model.MinBudget(ebbtest.Specs(model, x)))); !strings.Contains(text, want) || !strings.Contains(text, `<path class="minimum"`) {
+			t.Errorf("in %d bytes, the report lacks the minimum budget %s", budget, want)
+		}
+		for i, chart := range strings.Split(text, "<h2>")[1:] {
+			named, drawn := strings.Contains(chart, `<i class="streamed"></i>streamed weights`), strings.Contains(chart, `<rect class="streamed`)
+			if named != streams || drawn != streams {
+				t.Errorf("in %d bytes, chart %d names streamed weights: %v, and draws them: %v", budget, i, named, drawn)
+			}
+		}
 	}
 }
 

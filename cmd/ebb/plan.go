@@ -6,6 +6,8 @@ import (
 	"io"
 
 	"github.com/spf13/cobra"
+
+	"github.com/ebb/ebb/internal/compile/report"
 )
 
 type planResult struct {
@@ -88,24 +90,20 @@ func (f *fileFlags) describeRun() bool {
 }
 
 // planModel prints the plan. If none fits the budget, it prints the smallest one and then fails.
-func planModel(c *cobra.Command, common *commonFlags, l *loaded, report string) error {
+func planModel(c *cobra.Command, common *commonFlags, l *loaded, reportFile string) error {
 	p, planErr := l.model.Plan(l.specs())
 	if p == nil {
 		return planErr
 	}
 	minBudget, err := l.model.MinBudget(l.specs())
 	if err == nil {
-		err = saveReport(report, p)
+		err = saveReport(reportFile, p)
 	}
 	if err != nil {
 		return err
 	}
 	result := planResult{p.Peak, minBudget, p.Inputs, p.Weights, p.Streamed, p.Scratch, p.Outputs, p.Arena, p.Live, p.Slowdown, p.Exact, p.OnCPU}
 	return errors.Join(planErr, common.report(c, result, func(w io.Writer) {
-		atLeast := ""
-		if !p.Exact {
-			atLeast = "at least "
-		}
-		fmt.Fprintf(w, "%vThe minimum budget is %s%s (%d bytes).\n", p, atLeast, size(minBudget), minBudget)
+		fmt.Fprint(w, p.String(), report.MinBudgetText(minBudget, p.Exact))
 	}))
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/hub"
+	"github.com/ebb/ebb/internal/compile/report"
 	"github.com/ebb/ebb/text"
 )
 
@@ -76,5 +77,5 @@ func printContext(w io.Writer, p *text.GenerationPlan) {
 	}
 	fmt.Fprintf(w, "  weights              %s\n  tokenizer and graph  %s\n  a step               %s\n  each token           %s\n",
 		size(p.WeightBytes), size(p.TableBytes), size(p.WorkingBytes), size(p.TokenBytes))
-	fmt.Fprintf(w, "The minimum budget is %s (%d bytes).\n", size(p.MinBudget), p.MinBudget)
+	fmt.Fprint(w, report.MinBudgetText(p.MinBudget, true))
 }

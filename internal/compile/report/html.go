@@ -41,7 +41,7 @@ func (r *Report) WriteHTML(w io.Writer, minBudget int64) error {
 	fmt.Fprintf(p, "<style>%s</style>\n", style)
 	text := r.Text()
 	if minBudget > 0 {
-		text += r.MinBudgetText(minBudget)
+		text += MinBudgetText(minBudget, !r.Plan.Dynamic)
 	}
 	p.printf("<h1>Memory of %s</h1>\n<pre>%s</pre>\n", r.Model, text)
 	r.drawTimeline(p, minBudget)

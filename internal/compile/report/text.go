@@ -91,10 +91,10 @@ func (r *Report) Text() string {
 	return text.String()
 }
 
-// MinBudgetText is the sentence that gives the smallest budget for a run like the report's.
-func (r *Report) MinBudgetText(minBudget int64) string {
+// MinBudgetText is the sentence that gives the smallest budget for a run. It is a lower bound unless the plan is exact.
+func MinBudgetText(minBudget int64, exact bool) string {
 	atLeast := ""
-	if r.Plan.Dynamic {
+	if !exact {
 		atLeast = "at least "
 	}
 	return fmt.Sprintf("The minimum budget is %s%s (%d bytes).\n", atLeast, Size(minBudget), minBudget)
