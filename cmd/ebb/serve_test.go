@@ -98,6 +98,27 @@ func TestSIGTERMDrainsAServerWithTLSAndAToken(t *testing.T) {
 	ebbtest.Check(t, server.Wait())
 }
 
+func TestTheServerSaysThatItDoesNotScaleInputs(t *testing.T) {
+	enterPostOffice(t)
+	figures(t, trainParcels+"--scale grams --missing mean -o tuned.onnx")
+	spawn(t, "serve tuned.onnx --addr 127.0.0.1:0").says("tuned was trained on scaled inputs")
+}
+
+func TestARequestChoosesAnAdapterAsItsModel(t *testing.T) {
+	enterTuningWorkshop(t)
+	figures(t, "train lm --data lines.jsonl --lora 4 --lr 0.02 --validation-split 0.25 --epochs 6 -o adapter")
+	url := spawn(t, "serve lm --adapter tuned=adapter --addr 127.0.0.1:0").says(`url=(http://\S+)`)
+	for model, adapted := range map[string]bool{"lm": false, "tuned": true} {
+		request := fmt.Sprintf(`{"model": %q, "messages": [{"role": "user", "content": "9"}], "temperature": 0, "max_tokens": 5}`, model)
+		reply := ebbtest.Must(http.Post(url+"/v1/chat/completions", "application/json", strings.NewReader(request)))
+		body := string(ebbtest.Must(io.ReadAll(reply.Body)))
+		reply.Body.Close()
+		if reply.StatusCode != http.StatusOK || strings.Contains(body, `"content":"ab"`) != adapted {
+			t.Errorf("the model %s answers %s", model, body)
+		}
+	}
+}
+
 func TestKillingAWorkerAndRestartingNATSLosesNoJob(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it takes seconds")
