@@ -42,7 +42,7 @@ func fetch(ctx context.Context, name string, o *loadOptions, files hub.Choice) (
 	}
 	path, err := client.FetchModel(ctx, name, files)
 	if err != nil {
-		return "", fmt.Errorf("no such file or folder, and from the hub: %w", err)
+		return "", fmt.Errorf("no such file or folder here, so it is taken as a name on the hub: %w", err)
 	}
 	return path, nil
 }

@@ -115,7 +115,7 @@ func (c *commonFlags) fetch(command *cobra.Command, word string, choice hub.Choi
 	}
 	folder, err := c.hubClient(command).FetchModel(command.Context(), word, choice)
 	if err != nil {
-		return "", fmt.Errorf("no such file or folder, and from the hub: %w", err)
+		return "", fmt.Errorf("no such file or folder here, so it is taken as a name on the hub: %w", err)
 	}
 	return folder, nil
 }
