@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -62,8 +64,18 @@ func (f *answerFlags) withAnswerer(c *cobra.Command, common *commonFlags, name s
 	if warning != "" {
 		a.note("%s", warning)
 	}
+	a.noteUnusedSwitches(f.switches)
 	host.ConfineCode() // fetching and loading are over
 	return use(a)
+}
+
+// noteUnusedSwitches points out what may be a mistyped name. It is no error, so that one command line suits several models.
+func (a *answerer) noteUnusedSwitches(switches map[string]any) {
+	for _, name := range slices.Sorted(maps.Keys(switches)) {
+		if template, err := a.model.Template(); err == nil && !template.Reads(name) {
+			a.note("--switch %s has no effect, since the model's chat template has no such variable", name)
+		}
+	}
 }
 
 func (a *answerer) note(format string, args ...any) {

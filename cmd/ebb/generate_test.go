@@ -95,6 +95,9 @@ func TestGenerateUsesTheTemplate(t *testing.T) {
 	check("", "a<|im_end|> --raw", "a(2)")
 	write(t, "lm/chat_template.jinja", []byte("{{ [a, b, c] }}"))
 	check("", "x --switch a=False --switch b=[1] --switch c=high", "[False, [1], 'high']")
+	if _, _, stderr := ebbCommand(t, "generate lm x --max-tokens 1 --switch a=1 --switch d=1"); !strings.Contains(stderr, "--switch d has no effect") || strings.Contains(stderr, "--switch a") {
+		t.Errorf("got %q", stderr)
+	}
 	ebbtest.Check(t, os.Remove("lm/chat_template.jinja"))
 	check("", "a", "a")
 }

@@ -46,6 +46,9 @@ func New(source string, tokens map[string]string) (*Template, error) {
 	return compile(map[string]string{defaultName: source}, tokens)
 }
 
+// Reads reports whether the template mentions a variable. A switch that it does not mention has no effect.
+func (t *Template) Reads(name string) bool { return t.plain.Reads(name) || t.withTools.Reads(name) }
+
 // Load reads the template of a Hugging Face folder or of a GGUF file.
 func Load(path string) (*Template, error) {
 	read := readFolder
