@@ -12,6 +12,7 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/graph"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/run/settings"
 	"github.com/ebb/ebb/internal/sys/checking"
 	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
@@ -198,6 +199,21 @@ func weighty(mib int) *graph.Graph {
 	g, ones := &graph.Graph{}, slices.Repeat([]float32{1}, mib*floatsPerMiB)
 	g.Outputs = []*graph.Value{g.Add("MatMul", nil, floatInput(g, "x"), graph.Const("", tensor.Of(tensor.Shape{256, len(ones) / 256}, ones...)))}
 	return g
+}
+
+func TestAServersSlackIsTakenOnlyIfEvictingCannotMakeRoom(t *testing.T) {
+	const budget, slack = 8 * ebb.MiB, 2 * ebb.MiB
+	rt := newRuntime(t, budget, func(s *settings.Settings) { s.Slack = slack })
+	x := tensor.NewDense(tensor.Float32, tensor.Shape{1, 256})
+	for range 3 {
+		must(ebbtest.Run(t, rt, load(t, rt, weighty(3)), x))
+	}
+	s := newScope(t, rt)
+	must(0, ebb.Full[float32](s, 0, 4*floatsPerMiB).Err())
+	if peak := rt.Stats().Peak; peak > budget-slack {
+		t.Errorf("the peak is %d, although idle weights could have gone", peak)
+	}
+	must(0, ebb.Full[float32](s, 0, 4*floatsPerMiB).Err())
 }
 
 func TestRunsShareWeightsAndIdleModelsAreEvicted(t *testing.T) {

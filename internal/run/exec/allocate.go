@@ -41,7 +41,7 @@ type chargeAllocator Job
 
 // TryAlloc implements admit.Allocator.
 func (j *chargeAllocator) TryAlloc() (bool, error) {
-	return j.withEviction(j.Need, j.heldBack(), func() error { return j.Pool.TryCharge(j.Need) })
+	return j.forNewWork(j.Need, func() error { return j.Pool.TryCharge(j.Need) })
 }
 
 // alloc gets a block from the run's reservation, or else waits for it.
@@ -119,7 +119,7 @@ func (j *blockAllocator) TryAlloc() (bool, error) {
 			return err
 		})
 	}
-	return j.withEviction(j.size, j.heldBack(), func() (err error) {
+	return j.forNewWork(j.size, func() (err error) {
 		j.block, err = j.Pool.TryAlloc(j.size, j.purpose)
 		return err
 	})
@@ -134,7 +134,7 @@ func (j *planAllocator) TryAlloc() (bool, error) {
 	r := j.run
 	r.newWeights = j.weights.pin(r.plan.weights)
 	size := r.newWeights + j.Need - r.plan.WeightBytes
-	reserved, err := j.withEviction(size, j.heldBack(), func() (err error) {
+	reserved, err := j.forNewWork(size, func() (err error) {
 		r.reservation, err = j.Pool.TryReserve(size)
 		return err
 	})
@@ -171,6 +171,25 @@ func (e *Executor) heldBack() int64 {
 		return e.config.Slack
 	}
 	return 0
+}
+
+// forNewWork is withEviction for memory that comes from no reservation. While no run is open, the pool lets such
+// work take the slack, so that whatever fits the budget can run. It does so only if evicting would not make enough room.
+func (e *Executor) forNewWork(size int64, try func() error) (bool, error) {
+	for e.config.Slack > 0 {
+		missing := pages.Round(size) + e.config.Slack - e.unused()
+		if missing <= 0 {
+			break
+		}
+		freed := e.Collector.Flush()
+		if !freed && missing <= e.evictable() {
+			freed = e.evict(missing)
+		}
+		if !freed {
+			break
+		}
+	}
+	return e.withEviction(size, e.heldBack(), try)
 }
 
 // withEviction calls try, which asks the pool for size bytes, and reports whether it succeeded.

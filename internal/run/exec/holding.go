@@ -108,7 +108,7 @@ func (a *demandAllocator) TryAlloc() (bool, error) {
 		return false, nil
 	}
 	for _, size := range a.sizes {
-		allocated, err := j.withEviction(size, j.heldBack(), func() error {
+		allocated, err := j.forNewWork(size, func() error {
 			b, err := j.Pool.TryAlloc(pages.Round(size), mem.Activations)
 			if err == nil {
 				a.blocks = append(a.blocks, b)
