@@ -223,7 +223,8 @@ func soakFamily(t *testing.T, l *language) {
 			s := rt.Scope(t.Context())
 			err := s.Admit(budget/4, budget/2)
 			if err == nil {
-				_, err = model.Call(s, ebb.Full[float32](s, 0, int(budget/4/4)), ebb.Full[int64](s, 2))
+				// The loop needs two copies of its input and a page, which must be within what was declared.
+				_, err = model.Call(s, ebb.Full[float32](s, 0, int(budget/5/4)), ebb.Full[int64](s, 2))
 			}
 			return errors.Join(err, s.Close())
 		})
