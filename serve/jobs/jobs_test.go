@@ -5,10 +5,12 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
@@ -93,6 +95,25 @@ func TestASecondSubmitSendsOnlyWhatIsMissing(t *testing.T) {
 	})
 }
 
+func TestAConsumersNameHasNoPercentSignUnlessTheFirstReleaseMadeIt(t *testing.T) {
+	for _, earlier := range []bool{false, true} {
+		y := newYard(t)
+		f := y.file(0, 3)
+		y.leave(f)
+		if earlier {
+			stream := ebbtest.Must(openQueue(t.Context(), y.conn)).stream
+			ebbtest.Must(stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{Durable: subjectToken(model), FilterSubject: subject(model, "*")}))
+		}
+		w, _ := y.worker(16 * ebb.MiB)
+		if name := w.sources[0].consumer.CachedInfo().Name; strings.Contains(name, "%") != earlier {
+			t.Errorf("with an earlier consumer: %v, the worker's is called %s", earlier, name)
+		}
+		y.start(w)
+		y.submit(f)
+		natstest.CheckResult(t, f.Output, 0, 3, 2)
+	}
+}
+
 func TestAJobThatAlwaysFailsIsReported(t *testing.T) {
 	y := newYard(t)
 	y.lease = 2 * time.Second // a job that is handed back waits an eighth of it
@@ -144,7 +165,7 @@ func TestAWorkerWithNoRoomLeavesTheJobForOthers(t *testing.T) {
 	f := y.file(0, 50_000)
 	y.leave(f)
 	time.Sleep(4 * pollInterval)
-	if info := ebbtest.Must(ebbtest.Must(w.queue.stream.Consumer(t.Context(), subjectToken(model))).Info(t.Context())); info.Delivered.Consumer != 0 {
+	if info := ebbtest.Must(ebbtest.Must(w.queue.findConsumer(t.Context(), model)).Info(t.Context())); info.Delivered.Consumer != 0 {
 		t.Errorf("the job was taken: %+v", info)
 	}
 	ballast.Release()

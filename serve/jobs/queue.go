@@ -93,7 +93,7 @@ func (q *queue) isPending(ctx context.Context, model string, sequence uint64) (b
 	if q.stream.CachedInfo().Config.Retention == jetstream.WorkQueuePolicy {
 		return true, nil
 	}
-	c, err := q.stream.Consumer(ctx, subjectToken(model))
+	c, err := q.findConsumer(ctx, model)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return true, nil
 	}
@@ -102,10 +102,10 @@ func (q *queue) isPending(ctx context.Context, model string, sequence uint64) (b
 
 // consumer returns the durable consumer that all the workers of a model take their jobs from.
 func (q *queue) consumer(ctx context.Context, model string, lease time.Duration) (jetstream.Consumer, error) {
-	c, err := q.stream.Consumer(ctx, subjectToken(model))
+	c, err := q.findConsumer(ctx, model)
 	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		c, err = q.stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
-			Durable: subjectToken(model), FilterSubject: subject(model, "*"), AckPolicy: jetstream.AckExplicitPolicy, AckWait: lease,
+			Durable: consumerName(model), FilterSubject: subject(model, "*"), AckPolicy: jetstream.AckExplicitPolicy, AckWait: lease,
 		})
 	}
 	if err != nil {
@@ -114,7 +114,20 @@ func (q *queue) consumer(ctx context.Context, model string, lease time.Duration)
 	return c, nil
 }
 
-// subjectToken escapes a model's name for use in a subject, and as the name of its consumer.
+// findConsumer returns a model's consumer, if a worker has made one. The first release named it with its percent signs.
+func (q *queue) findConsumer(ctx context.Context, model string) (jetstream.Consumer, error) {
+	c, err := q.stream.Consumer(ctx, consumerName(model))
+	if errors.Is(err, jetstream.ErrConsumerNotFound) && consumerName(model) != subjectToken(model) {
+		return q.stream.Consumer(ctx, subjectToken(model))
+	}
+	return c, err
+}
+
+// consumerName has no percent sign, because many versions of the NATS server use the name in a format string.
+// They then garble the subjects on which jobs are acknowledged, so that none ever ends.
+func consumerName(model string) string { return strings.ReplaceAll(subjectToken(model), "%", "=") }
+
+// subjectToken escapes a model's name for use in a subject.
 func subjectToken(model string) string { return strings.ReplaceAll(url.QueryEscape(model), ".", "%2E") }
 
 func subject(model, id string) string { return subjectPrefix + subjectToken(model) + "." + id }

@@ -62,7 +62,7 @@ func (s *submission) run(ctx context.Context, conn *nats.Conn, files []File, rep
 		return Progress{}, err
 	}
 	if s.stream.CachedInfo().Config.Retention == jetstream.InterestPolicy {
-		if _, err := s.stream.Consumer(ctx, subjectToken(s.model)); err != nil {
+		if _, err := s.findConsumer(ctx, s.model); err != nil {
 			return Progress{}, fmt.Errorf("the stream %s has interest retention, so it would drop jobs: start a worker first, or create it with work-queue retention: %w", streamName, err)
 		}
 	}
@@ -78,7 +78,7 @@ func (s *submission) run(ctx context.Context, conn *nats.Conn, files []File, rep
 		report = func(Progress) {}
 	}
 	for answered := time.Now(); len(tasks) > 0; sleep(ctx, pollInterval) {
-		_, err = s.stream.Consumer(ctx, subjectToken(s.model))
+		_, err = s.findConsumer(ctx, s.model)
 		s.Unserved = errors.Is(err, jetstream.ErrConsumerNotFound)
 		tasks, err = s.round(ctx, tasks, func() {
 			answered = time.Now()
