@@ -31,5 +31,6 @@ func complete(root *cobra.Command) {
 	root.InitDefaultCompletionCmd()
 	if c, _, err := root.Find([]string{"completion"}); err == nil {
 		c.Example = fmt.Sprintf("  source <(%s completion bash)", root.Name())
+		c.RunE = func(c *cobra.Command, _ []string) error { return c.Help() } // without it, cobra accepts any word as a shell
 	}
 }

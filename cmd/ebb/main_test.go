@@ -145,6 +145,7 @@ func TestFaultsHaveAStatusAndACauseAndLeaveNoFile(t *testing.T) {
 		"plan m.onnx --shape rows=two":                             "2 not a shape",
 		"bench":                                                    "2 accepts 1 arg",
 		"fly":                                                      "2 unknown command",
+		"completion ksh":                                           "2 unknown command",
 	} {
 		if status, _, stderr := ebbCommand(t, line); fmt.Sprint(status) != want[:1] || !strings.Contains(stderr, want[2:]) {
 			t.Errorf("ebb %s: got %d %s, want %s", line, status, stderr, want)
