@@ -201,7 +201,7 @@ func weighty(mib int) *graph.Graph {
 	return g
 }
 
-func TestAServersSlackIsTakenOnlyIfEvictingCannotMakeRoom(t *testing.T) {
+func TestIdleWeightsGoBeforeAServersSlackIsTaken(t *testing.T) {
 	const budget, slack = 8 * ebb.MiB, 2 * ebb.MiB
 	rt := newRuntime(t, budget, func(s *settings.Settings) { s.Slack = slack })
 	x := tensor.NewDense(tensor.Float32, tensor.Shape{1, 256})

@@ -2,6 +2,7 @@ package serve_test
 
 import (
 	"bufio"
+	"context"
 	"flag"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -118,6 +120,31 @@ func TestAClientThatLeavesCancelsItsRun(t *testing.T) {
 		return strings.Contains(metrics, `code="499"`)
 	})
 	s.await(t, "all is freed", isEmpty)
+}
+
+func TestWaitingInputsLeaveTheSlack(t *testing.T) {
+	const budget, slack, size = 16 * ebb.MiB, 4 * ebb.MiB, 2 * ebb.MiB
+	rt, _ := ebbtest.Open(t, budget, ebb.WithWait(time.Hour), func(s *settings.Settings) { s.Slack = slack })
+	var scopes sync.WaitGroup
+	defer scopes.Wait()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var admitted atomic.Int64
+	const crowd = 10
+	for range crowd {
+		scopes.Go(func() {
+			s := rt.Scope(ctx)
+			defer s.Close()
+			if s.Admit(size, size) == nil {
+				admitted.Add(1)
+			}
+			<-ctx.Done()
+		})
+	}
+	ebbtest.Eventually(t, "each is admitted or waits", func() bool { return admitted.Load()+int64(rt.Stats().Queued) == crowd })
+	if got, want := admitted.Load(), int64((budget-slack-size)/size); got != want {
+		t.Errorf("%d were admitted, want %d", got, want)
+	}
 }
 
 var crowdCalls = flag.Int("calls", 48, "how many requests the crowd sends")

@@ -17,6 +17,8 @@ import (
 type Config struct {
 	// Capacity is the budget, in whole pages.
 	Capacity int64
+	// Slack is the part of it that a crowd's inputs should leave unused.
+	Slack int64
 	// Free returns the most that one request could get now, counting what can be evicted.
 	Free func() int64
 	// NeverWaits means that a request which is not granted at once fails. So an estimate cannot
@@ -27,6 +29,7 @@ type Config struct {
 // Machine is the state of admission. It is not safe for concurrent use.
 type Machine struct {
 	capacity   int64
+	slack      int64
 	free       func() int64
 	neverWaits bool
 
@@ -58,7 +61,7 @@ type Machine struct {
 
 // NewMachine returns a machine in which nobody holds anything.
 func NewMachine(config Config) *Machine {
-	return &Machine{capacity: config.Capacity, free: config.Free, neverWaits: config.NeverWaits, innermost: map[uint64]*Account{}}
+	return &Machine{capacity: config.Capacity, slack: config.Slack, free: config.Free, neverWaits: config.NeverWaits, innermost: map[uint64]*Account{}}
 }
 
 // available returns the bytes that will be free once all running calls have finished.

@@ -78,6 +78,9 @@ func (m *Machine) listDebtors() []debtor {
 	return m.debtors
 }
 
+// Inputs of one part in negligibleInputs of the slack cannot fill a budget, so they need not wait for it to be free.
+const negligibleInputs = 64
+
 // safe reports whether the request's scope could finish if the request were granted now.
 func (m *Machine) safe(r *Request) bool {
 	if r.growing || r.exempt { // a growing run was judged when it started, and it can start again
@@ -95,6 +98,9 @@ func (m *Machine) safe(r *Request) bool {
 		return true
 	}
 	available := m.available()
+	if r.declares() && r.Keeps > m.slack/negligibleInputs { // or else waiting inputs fill the budget, and each run takes the slack
+		available -= m.slack
+	}
 	if own.certainty < trusted || own.remaining <= available {
 		return true
 	}

@@ -326,7 +326,7 @@ func (w *world) checkNobodyWaitsNeedlessly(waiting []*simScope) {
 	largest = max(largest, w.machine.history.largestRecent().peak)
 	for i, s := range waiting {
 		itsTurn := s.holder() || i == 0 && !slices.ContainsFunc(waiting, (*simScope).holder)
-		if itsTurn && w.used+s.request.Need <= capacity && largest-s.account.held <= capacity-committed {
+		if itsTurn && w.used+s.request.Need <= capacity && largest-s.account.held <= capacity-w.machine.slack-committed {
 			w.complain("a request for %d waits, with %d in use and %d committed", s.request.Need, w.used, committed)
 		}
 	}
@@ -463,7 +463,7 @@ func TestRandomSchedules(t *testing.T) {
 	var seen coverage
 	for seed := range uint64(*schedules) {
 		w := &world{random: rand.New(rand.NewPCG(seed, 15)), seen: &seen}
-		w.machine = NewMachine(Config{Capacity: capacity, Free: func() int64 { return capacity - w.used }})
+		w.machine = NewMachine(Config{Capacity: capacity, Slack: w.random.Int64N(2) * capacity / 4, Free: func() int64 { return capacity - w.used }})
 		scenarios[seed%uint64(len(scenarios))](w)
 		w.run()
 		for _, s := range w.scopes {

@@ -174,22 +174,19 @@ func (e *Executor) heldBack() int64 {
 }
 
 // forNewWork is withEviction for memory that comes from no reservation. While no run is open, the pool lets such
-// work take the slack, so that whatever fits the budget can run. It does so only if evicting would not make enough room.
+// work take the slack, so that whatever fits the budget can run. Caches and idle weights go first, so that it takes little.
 func (e *Executor) forNewWork(size int64, try func() error) (bool, error) {
-	for e.config.Slack > 0 {
+	heldBack := e.heldBack()
+	for heldBack < e.config.Slack {
 		missing := pages.Round(size) + e.config.Slack - e.unused()
-		if missing <= 0 {
+		if missing <= 0 || size > e.free() {
 			break
 		}
-		freed := e.Collector.Flush()
-		if !freed && missing <= e.evictable() {
-			freed = e.evict(missing)
-		}
-		if !freed {
+		if !e.caches.evict(missing) && !e.weights.evict(missing) {
 			break
 		}
 	}
-	return e.withEviction(size, e.heldBack(), try)
+	return e.withEviction(size, heldBack, try)
 }
 
 // withEviction calls try, which asks the pool for size bytes, and reports whether it succeeded.

@@ -81,7 +81,7 @@ func New(d device.Device, config Config) (*Executor, error) {
 		return nil, err
 	}
 	e := &Executor{Device: d, Pool: pool, MakePlan: plan.Make, config: config}
-	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Free: e.free}, config.Wait, pool.Stats)
+	e.Admission = admit.NewController(admit.Config{Capacity: e.Capacity(), Slack: config.Slack, Free: e.free}, config.Wait, pool.Stats)
 	e.heap.account.Permanent = true
 	e.Admission.CloseAccount(&e.heap.account) // so that nobody waits for it to finish
 	e.heap.small, e.heap.large = semaphore.NewWeighted(smallPlanningAllowance), semaphore.NewWeighted(planningAllowance)
