@@ -13,6 +13,7 @@ import (
 	"github.com/ebb/ebb/internal/device/gpu"
 	"github.com/ebb/ebb/internal/format/conform"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/testing/conformance"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/gradcases"
 	"github.com/ebb/ebb/internal/testing/graphtest"
@@ -125,7 +126,7 @@ func testSuite(t *testing.T) {
 	host, _ := ebbtest.Open(t, ebb.GiB)
 	rt, _ := ebbtest.Open(t, ebb.GiB, onGPU(t, gpu.Config{}))
 	for _, dir := range ebbtest.Must(conform.Find(root)) {
-		if conform.Run(t.Context(), host, ebb.FromStrings, dir, conform.Tolerance{}) != nil {
+		if slices.Contains(conformance.Unseeded, filepath.Base(dir)) || conform.Run(t.Context(), host, ebb.FromStrings, dir, conform.Tolerance{}) != nil {
 			continue
 		}
 		// The stand-in's products and a GPU's round in other places than the CPU's.

@@ -3,6 +3,7 @@ package conformance
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,9 +21,7 @@ type failureGroup struct {
 	// refused means that the model must fail to load, so it cannot give a wrong result.
 	// Otherwise it must load, and ebb's result differs from ONNX's reference on purpose.
 	refused bool
-	// unseeded means that the result is different in each run, so it may match by chance.
-	unseeded bool
-	names    string // separated by white space
+	names   string // separated by white space
 }
 
 // expectedFailures lists every test that ebb does not pass. docs/operators.md tells users the same.
@@ -47,11 +46,7 @@ var expectedFailures = []failureGroup{
 		test_image_decoder_decode_pnm_rgb
 		test_image_decoder_decode_tiff_rgb
 		test_image_decoder_decode_webp_rgb`},
-	{reason: "the test expects the numbers of NumPy's random generator, and gives no seed", unseeded: true, names: `
-		test_bernoulli
-		test_bernoulli_double
-		test_bernoulli_double_expanded
-		test_bernoulli_expanded`},
+	{reason: "the test expects the numbers of NumPy's random generator, and gives no seed", names: strings.Join(Unseeded, " ")},
 	{reason: "the test expects the numbers of NumPy's random generator", names: `
 		test_bernoulli_seed
 		test_bernoulli_seed_expanded
@@ -99,7 +94,7 @@ func TestONNXSuite(t *testing.T) {
 		switch err := conform.Run(t.Context(), rt, ebb.FromStrings, dir, conform.Tolerance{}); {
 		case !listed && err != nil:
 			t.Errorf("%s: %v", name, err)
-		case listed && err == nil && !group.unseeded:
+		case listed && err == nil && !slices.Contains(Unseeded, name):
 			t.Errorf("%s passes, but is listed as failing because %s", name, group.reason)
 		case listed && isRefused(t, rt, dir) != group.refused:
 			t.Errorf("%s is listed as failing because %s, but fails in another way: %v", name, group.reason, err)
