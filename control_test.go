@@ -92,11 +92,14 @@ func TestALoopsMemoryDoesNotGrowWithItsTrips(t *testing.T) {
 
 func TestAnEndlessLoopCanBeCancelled(t *testing.T) {
 	rt := newRuntime(t, ebb.MiB)
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-	defer cancel()
+	ctx, cancel := context.WithCancel(t.Context())
 	model, s := load(t, rt, counting(nil, false, 0)), rt.Scope(ctx)
+	go func() {
+		defer cancel()
+		ebbtest.Eventually(t, "the loop runs", func() bool { return rt.Stats().PlanHits > 100 })
+	}()
 	_, err := model.Run(s, ebb.Inputs{"x": ebb.Full[float32](newScope(t, rt), 1, 4)})
-	expectIs(t, err, context.DeadlineExceeded)
+	expectIs(t, err, context.Canceled)
 	must(0, s.Close())
 }
 

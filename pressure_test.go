@@ -291,13 +291,12 @@ func TestRunsPlanAroundALongLivedTensorWhileItLasts(t *testing.T) {
 }
 
 func TestARunThatCannotShrinkWaitsForItsMemory(t *testing.T) {
-	rt := newRuntime(t, 16*ebb.MiB, ebb.WithWait(time.Minute))
-	model, s := load(t, rt, graphtest.Tiling(5)), newScope(t, rt)
-	x := ebb.Full[float32](s, 1, 1<<10, 1<<9)
-	table := ebb.Full[float32](newScope(t, rt), 0, 8*floatsPerMiB)
-	must(0, table.Err())
-	defer time.AfterFunc(500*time.Millisecond, table.Release).Stop()
-	if _, err := model.Call(s, x); err != nil {
-		t.Error(err)
-	}
+	onFakeClock(t, 16*ebb.MiB, func(t *testing.T, rt *ebb.Runtime) {
+		model, s := load(t, rt, graphtest.Tiling(5)), newScope(t, rt)
+		x := ebb.Full[float32](s, 1, 1<<10, 1<<9)
+		table := ebb.Full[float32](newScope(t, rt), 0, 8*floatsPerMiB)
+		must(0, table.Err())
+		time.AfterFunc(time.Second, table.Release)
+		expectTime(t, time.Second, func() { must(model.Call(s, x)) })
+	})
 }
