@@ -95,17 +95,34 @@ func TestASlowSenderTimesOut(t *testing.T) {
 	s.await(t, "all is freed", isEmpty)
 }
 
-func TestAReplyIsChargedUntilItsSlowReaderTimesOut(t *testing.T) {
-	const size = 24 * ebb.MiB // more than sockets buffer
-	s := open(t, 64*ebb.MiB, serve.Config{Timeout: 2 * time.Second})
-	c := s.begin(t, "echo", binaryHead(size), size)
-	ebbtest.Must(c.Write(make([]byte, size)))
-	reply := ebbtest.Must(http.ReadResponse(bufio.NewReader(c), nil))
-	if used := s.rt.Stats().Used; used != size {
+// largeReply is more than sockets buffer.
+const largeReply = 24 * ebb.MiB
+
+func TestAReplyIsChargedUntilItsReaderLeaves(t *testing.T) {
+	s := open(t, 64*ebb.MiB, serve.Config{Timeout: time.Hour})
+	c := s.begin(t, "echo", binaryHead(largeReply), largeReply)
+	ebbtest.Must(c.Write(make([]byte, largeReply)))
+	ebbtest.Must(http.ReadResponse(bufio.NewReader(c), nil))
+	if used := s.rt.Stats().Used; used != largeReply {
 		t.Errorf("%d bytes are charged while the reply is sent", used)
 	}
+	c.Close()
 	s.await(t, "all is freed", isEmpty)
-	if _, err := io.Copy(io.Discard, reply.Body); err == nil {
+}
+
+// The timeout applies to the request too, so the request is small enough to arrive with its header.
+func TestASlowReaderTimesOut(t *testing.T) {
+	rt, _ := ebbtest.Open(t, 64*ebb.MiB)
+	g, types := ebbtest.Must(graphtest.Parse(fmt.Sprintf("input x0 float32[1]\nreturn Expand(x0, [%d])", largeReply/4))), []ebb.DType{ebb.Float32}
+	models := map[string]*ebb.Model{"expand": ebbtest.Load(t, rt, graphtest.Declared(g, types, types))}
+	s := start(t, rt, ebbtest.Must(serve.New(rt, models, serve.Config{Timeout: 50 * time.Millisecond, Logger: slog.New(slog.DiscardHandler)})))
+	c := s.begin(t, "expand", `{"parameters":{"binary_data_output":true},`+floats(`"shape":[1],"data":[5]`)[1:], 0)
+	s.await(t, "the reply is made and then freed", func(s ebb.Stats) bool { return s.Peak >= largeReply && isEmpty(s) })
+	reply, err := http.ReadResponse(bufio.NewReader(c), nil)
+	if err == nil {
+		_, err = io.Copy(io.Discard, reply.Body)
+	}
+	if err == nil {
 		t.Error("a part of the reply passed for all of it")
 	}
 }
