@@ -78,7 +78,11 @@ func TestABFloat16WeightLargerThanTheBudgetIsSplit(t *testing.T) {
 }
 
 func TestAttentionInBFloat16(t *testing.T) {
-	for _, size := range [][3]int{{32, 32, 32}, {75, 33, 40}, {301, 64, 70}} {
+	sizes := [][3]int{{32, 32, 32}, {75, 33, 40}}
+	if !testing.Short() {
+		sizes = append(sizes, [3]int{301, 64, 70})
+	}
+	for _, size := range sizes {
 		length, head, value := size[0], size[1], size[2]
 		g := must(graphtest.Parse(fmt.Sprintf(`input q float32[1,2,%d,%d]
 			input k float32[1,2,%[1]d,%[2]d]

@@ -36,6 +36,9 @@ func TestRanksTakeTheStepsOfOneProcess(t *testing.T) {
 		"AdamW":        adam,
 		"with RMSProp": {Method: optim.RMSProp{Epsilon: 1e-2}, Rate: 0.001},
 	} {
+		if testing.Short() && name != "plain" && name != "AdamW" {
+			continue
+		}
 		j := job{config: config, batches: unevenBatches}
 		want := j.run(t, 1)
 		for size := 2; size <= 4; size++ {
@@ -47,7 +50,11 @@ func TestRanksTakeTheStepsOfOneProcess(t *testing.T) {
 }
 
 func TestEachRanksBudgetChangesNoBit(t *testing.T) {
-	for _, config := range []optim.Config{adam, {Rate: 0.1, ClipNorm: 0.1}} {
+	configs := []optim.Config{adam, {Rate: 0.1, ClipNorm: 0.1}}
+	if testing.Short() {
+		configs = configs[:1]
+	}
+	for _, config := range configs {
 		j := job{config: config, batches: []int{384, 384}}
 		want := j.run(t, 3)
 		j.options = func(int) []ebb.Option { return []ebb.Option{ebb.WithBudget(want.peak / 3)} }

@@ -124,7 +124,11 @@ func (u *tuning) generatorLoss(g *text.Generator, adapter string) float32 {
 func severalPartsOfVocabulary(m *decodertest.Model) { m.Vocabulary = 2500 }
 
 func TestAnAdapterOfEachFamilyTrainsGeneratesAndMerges(t *testing.T) {
-	for _, family := range decodertest.Families {
+	families := decodertest.Families
+	if testing.Short() {
+		families = families[:1]
+	}
+	for _, family := range families {
 		t.Run(family, func(t *testing.T) {
 			l := newLanguage(t, family, severalPartsOfVocabulary)
 			u := startLoRA(t, l.folder, text.LoRA{Rank: 3})
@@ -180,6 +184,7 @@ func TestAnAdapterMeansTheSameOnGGUF(t *testing.T) {
 }
 
 func TestTheBudgetDoesNotChangeAnAdapter(t *testing.T) {
+	skipIfShort(t)
 	for _, family := range []string{"gpt2", "gemma3_text"} {
 		l := newLanguage(t, family, severalPartsOfVocabulary)
 		load := func(rt *ebb.Runtime) (*text.Trainable, error) {

@@ -22,6 +22,9 @@ func enterLanguageModel(t *testing.T, positions int) *decodertest.Model {
 	t.Chdir(t.TempDir())
 	m := decodertest.New("llama")
 	m.Positions = positions
+	if testing.Short() && positions > 1000 { // long answers are slow under the race detector
+		m.Hidden, m.Intermediate, m.Layers, m.Heads, m.KeyHeads, m.HeadSize = 8, 8, 1, 1, 1, 8
+	}
 	ebbtest.Check(t, errors.Join(os.Mkdir("lm", 0o700), m.WriteFolder("lm", tensor.Float32), m.WriteTokenizer("lm")))
 	return m
 }
