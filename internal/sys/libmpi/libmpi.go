@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/ebb/ebb/internal/sys/dynlib"
 	"github.com/ebb/ebb/internal/sys/ranks"
 )
 
@@ -26,7 +27,7 @@ type status [8]int32
 
 // Transport implements ranks.Transport.
 type Transport struct {
-	library    uintptr
+	library    dynlib.Library
 	rank, size int32
 
 	initThread   func(argc, argv uintptr, required int32, provided *int32) int32
@@ -90,7 +91,7 @@ func (t *Transport) load() error {
 	const advice = "install MPICH 5 or another MPI that has the standard ABI, and name the folder of the library in EBB_MPI_PATH"
 	var err, first error
 	for _, file := range candidates() {
-		t.library, err = open(file)
+		t.library, err = dynlib.Loader{Feature: "MPI", Plugins: true}.Open(file)
 		if err == nil {
 			break
 		}
@@ -106,7 +107,7 @@ func (t *Transport) load() error {
 		"MPI_Comm_set_errhandler": &t.onError, "MPI_Error_string": &t.errorString,
 		"MPI_Isend_c": &t.isend, "MPI_Irecv_c": &t.irecv, "MPI_Test": &t.test, "MPI_Get_count_c": &t.getCount,
 	} {
-		if err := bind(function, t.library, name); err != nil {
+		if err := t.library.Bind(function, name); err != nil {
 			return fmt.Errorf("cannot use this MPI: %s: %w", advice, err)
 		}
 	}
@@ -202,5 +203,5 @@ func (t *Transport) Close() error {
 	if code := t.finalize(); code != 0 {
 		return fmt.Errorf("MPI failed to finish, with code %d", code)
 	}
-	return unload(t.library)
+	return t.library.Close()
 }

@@ -18,7 +18,7 @@ func loadBuiltins(folder, file string) {
 	entries, _ := os.ReadDir(folder) // without a folder, the system has found NVRTC and will find these too
 	for _, e := range entries {
 		if strings.HasPrefix(e.Name(), "libnvrtc-builtins.so."+major+".") {
-			_, _ = open(filepath.Join(folder, e.Name())) // compiling names the library if it is needed
+			_, _ = loader.Open(filepath.Join(folder, e.Name())) // compiling names the library if it is needed
 		}
 	}
 }

@@ -7,7 +7,11 @@ import (
 	"reflect"
 	"strings"
 	"unsafe"
+
+	"github.com/ebb/ebb/internal/sys/dynlib"
 )
+
+var loader = dynlib.Loader{Feature: "CUDA"}
 
 // Load binds a *CUDA, *NVRTC or *BLAS to its library, which is looked for in some folders and
 // then where the system does. A library is never unloaded.
@@ -26,7 +30,7 @@ func load(functions any, what string, files, folders []string) error {
 	var first error
 	for _, folder := range append(folders[:len(folders):len(folders)], "") {
 		for _, file := range files {
-			library, err := open(filepath.Join(folder, file))
+			library, err := loader.Open(filepath.Join(folder, file))
 			if err == nil {
 				loadBuiltins(folder, file)
 				return bindAll(reflect.ValueOf(functions).Elem(), library, file)
@@ -39,9 +43,9 @@ func load(functions any, what string, files, folders []string) error {
 	return fmt.Errorf("cannot load %s (%s): install it, or name its folder in EBB_CUDA_PATH: %w", what, strings.Join(files, " or "), first)
 }
 
-func bindAll(functions reflect.Value, library uintptr, file string) error {
+func bindAll(functions reflect.Value, library dynlib.Library, file string) error {
 	for field, value := range functions.Fields() {
-		if err := bind(value.Addr().Interface(), library, field.Tag.Get("c")); err != nil {
+		if err := library.Bind(value.Addr().Interface(), field.Tag.Get("c")); err != nil {
 			return fmt.Errorf("%s is too old: %w", file, err)
 		}
 	}
