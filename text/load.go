@@ -150,19 +150,20 @@ func tableAllocator(ctx context.Context, rt *run.Runtime, total *atomic.Int64) t
 		return nil
 	}
 	return func(size int64) ([]byte, func(), error) {
+		// Whole pages make the total exact, since smaller blocks would share pages with each other and with tensors.
+		cost := pages.Round(size)
 		// Going through admission lets the tables wait their turn, and evict other models' idle weights. Like weights
 		// they then belong to no scope, so nobody waits for them to be released.
 		job := &exec.Job{Context: ctx}
 		job.Account = new(admit.Account)
-		block, err := rt.Alloc(job, size)
+		block, err := rt.Alloc(job, cost)
 		job.Finish(0)
 		rt.Admission.CloseAccount(job.Account)
 		if err != nil {
 			return nil, nil, err
 		}
-		cost := pages.Round(size)
 		total.Add(cost)
-		return block.Bytes(), func() {
+		return block.Bytes()[:size], func() {
 			total.Add(-cost)
 			block.Free()
 			rt.Admission.Freed()

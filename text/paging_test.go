@@ -225,6 +225,13 @@ func TestNoTokenNeedsANewPlan(t *testing.T) {
 	}
 }
 
+func TestTablesTakeWhatThePlanSays(t *testing.T) {
+	g, rt := newLanguage(t, "llama", smallIfShort).open(ampleBudget)
+	if used, planned := rt.Stats().Used, ebbtest.Must(g.Plan(t.Context(), 0)).TableBytes; used != planned {
+		t.Errorf("the tables take %d bytes, and the plan says %d", used, planned)
+	}
+}
+
 func TestABudgetHoldsExactlyWhatItsPlanSays(t *testing.T) {
 	skipIfShort(t)
 	for _, family := range []string{"llama", "gemma3_text"} {
