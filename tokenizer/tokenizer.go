@@ -7,7 +7,9 @@ package tokenizer
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -31,14 +33,24 @@ type Tokenizer struct {
 // Wherever one is asked for, nil means Go's heap.
 type Allocator func(size int64) (data []byte, free func(), err error)
 
-// InPool returns an Allocator that charges a pool's budget, and waits for memory until ctx ends.
+// InPool returns an Allocator for one tokenizer that charges a pool's budget, and waits for memory until ctx ends
+// or the pool's wait limit passes. Tables that together exceed the budget fail at once with [mem.ErrTooLarge].
 func InPool(ctx context.Context, pool *mem.Pool) Allocator {
+	var held atomic.Int64
 	return func(size int64) ([]byte, func(), error) {
+		cost := pages.Span(size)
+		if need := pages.Round(held.Load() + cost); need > pool.Budget() {
+			return nil, nil, &mem.Error{Kind: mem.ErrTooLarge, Need: need, Stats: pool.Stats()}
+		}
 		block, err := pool.Alloc(ctx, size, mem.Weights)
 		if err != nil {
 			return nil, nil, err
 		}
-		return block.Bytes(), block.Free, nil
+		held.Add(cost)
+		return block.Bytes(), func() {
+			held.Add(-cost)
+			block.Free()
+		}, nil
 	}
 }
 

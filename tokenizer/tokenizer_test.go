@@ -239,6 +239,23 @@ func TestStreamKeepsCharactersWhole(t *testing.T) {
 	ebbtest.Says(t, err, "no token has the id 99")
 }
 
+func TestTablesThatTogetherExceedTheBudgetAreTooLarge(t *testing.T) {
+	const budget = 1 << 20
+	pool := ebbtest.Must(mem.New(mem.Config{Budget: budget}))
+	defer pool.Close()
+	allocate := InPool(t.Context(), pool)
+	for range 2 { // a freed table no longer counts
+		_, free, err := allocate(budget / 2)
+		ebbtest.Check(t, err)
+		_, _, err = allocate(budget/2 + 1)
+		equal(t, "too large", errors.Is(err, mem.ErrTooLarge), true)
+		_, freeRest, err := allocate(budget / 2)
+		ebbtest.Check(t, err)
+		free()
+		freeRest()
+	}
+}
+
 func TestTablesAreChargedAndFreed(t *testing.T) {
 	pool := ebbtest.Must(mem.New(mem.Config{Budget: 1 << 20}))
 	defer pool.Close()
