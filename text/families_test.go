@@ -8,9 +8,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/internal/testing/graphtest"
 	"github.com/ebb/ebb/text"
@@ -87,6 +89,33 @@ func TestBitsDependOnNeitherTheBatchNorTheBudget(t *testing.T) {
 		if !errors.Is(err, ebb.ErrTooLarge) {
 			t.Errorf("%s: half of the minimum budget gives %v", family, err)
 		}
+	}
+}
+
+func TestEveryBudgetThatIsTooSmallIsRefusedAsSuch(t *testing.T) {
+	folder := newFixture(t, "bert", noHead, 8).folder
+	for budget := pages.Size; ; budget += pages.Size {
+		rt, _ := ebbtest.Open(t, budget)
+		m, err := text.Load(t.Context(), rt, folder)
+		if err == nil {
+			_, err = m.Embed(t.Context(), []string{words(1, 20)})
+		}
+		if err == nil {
+			return
+		}
+		if !errors.Is(err, ebb.ErrTooLarge) {
+			t.Fatalf("in %d bytes: got the error %v", budget, err)
+		}
+	}
+}
+
+func TestATextWaitsOnlyOnceForAFullBudget(t *testing.T) {
+	rt, s := ebbtest.Open(t, 1<<20, ebb.WithWait(time.Millisecond))
+	m := ebbtest.Must(text.Load(t.Context(), rt, newFixture(t, "bert", noHead, 8).folder))
+	ebbtest.Check(t, ebb.Full[uint8](s, 0, int(rt.Stats().Budget-m.ResidentBytes())).Err())
+	_, err := m.Embed(t.Context(), []string{words(1, 20)})
+	if waits := rt.Stats().Delays; !errors.Is(err, ebb.ErrBusy) || waits != 1 {
+		t.Errorf("got the error %v after %d waits", err, waits)
 	}
 }
 

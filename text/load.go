@@ -19,6 +19,7 @@ import (
 	"github.com/ebb/ebb/internal/run/exec"
 	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/sys/pages"
+	"github.com/ebb/ebb/mem"
 	"github.com/ebb/ebb/tokenizer"
 )
 
@@ -152,6 +153,9 @@ func tableAllocator(ctx context.Context, rt *run.Runtime, total *atomic.Int64) t
 	return func(size int64) ([]byte, func(), error) {
 		// Whole pages make the total exact, since smaller blocks would share pages with each other and with tensors.
 		cost := pages.Round(size)
+		if need := total.Load() + cost; need > rt.Capacity() { // it would wait for its own tables
+			return nil, nil, &mem.Error{Kind: mem.ErrTooLarge, Need: need, Stats: rt.Pool.Stats()}
+		}
 		// Going through admission lets the tables wait their turn, and evict other models' idle weights. Like weights
 		// they then belong to no scope, so nobody waits for them to be released.
 		job := &exec.Job{Context: ctx}

@@ -102,7 +102,6 @@ func (m *Model) OnCPU(ctx context.Context) ([]string, error) {
 }
 
 // MinBudget returns the smallest budget that holds the tokenizer and a run on a text of [Model.MaxTokens].
-// It counts each table in whole pages, so it may be a few pages more than is needed.
 func (m *Model) MinBudget(ctx context.Context) (int64, error) {
 	r, err := m.plan(ctx, m.encoder.Rows(1, m.maxTokens), 0)
 	if err != nil {

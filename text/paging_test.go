@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/internal/testing/decodertest"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/text"
@@ -230,6 +231,19 @@ func TestTablesTakeWhatThePlanSays(t *testing.T) {
 	if used, planned := rt.Stats().Used, ebbtest.Must(g.Plan(t.Context(), 0)).TableBytes; used != planned {
 		t.Errorf("the tables take %d bytes, and the plan says %d", used, planned)
 	}
+}
+
+func TestABudgetThatCannotHoldTheTablesIsRefusedAtOnce(t *testing.T) {
+	l := newLanguage(t, "llama", smallIfShort)
+	g, _ := l.open(ampleBudget)
+	tables := ebbtest.Must(g.Plan(t.Context(), 0)).TableBytes
+	for budget := pages.Size; budget < tables; budget += pages.Size {
+		rt, _ := ebbtest.Open(t, budget)
+		if _, err := text.LoadGenerator(t.Context(), rt, l.folder); !errors.Is(err, ebb.ErrTooLarge) || rt.Stats().Delays != 0 {
+			t.Fatalf("in %d bytes: got the error %v", budget, err)
+		}
+	}
+	l.open(tables)
 }
 
 func TestABudgetHoldsExactlyWhatItsPlanSays(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 	"github.com/ebb/ebb/internal/ir/tensor"
 	"github.com/ebb/ebb/internal/run"
 	"github.com/ebb/ebb/internal/run/program"
+	"github.com/ebb/ebb/internal/sys/pages"
+	"github.com/ebb/ebb/mem"
 )
 
 const (
@@ -72,6 +74,27 @@ func (m *Model) fastestRows(ctx context.Context) int {
 	return best
 }
 
+// inputs copies a packed batch into a scope.
+func (m *Model) inputs(s *run.Scope, packed map[string][]int32) (map[string]*run.Tensor, error) {
+	var sizes []int64
+	for _, elements := range packed {
+		sizes = append(sizes, int64(len(tensor.Raw(elements))))
+	}
+	// The tables belong to no scope, so admission cannot tell that waiting for their memory is in vain.
+	rt := m.program.Runtime()
+	if need := m.tableBytes.Load() + pages.Footprint(sizes...); need > rt.Capacity() {
+		return nil, fmt.Errorf("%s: %w", m.name, &mem.Error{Kind: mem.ErrTooLarge, Need: need, Stats: rt.Pool.Stats()})
+	}
+	inputs := map[string]*run.Tensor{}
+	for name, elements := range packed {
+		inputs[name] = s.FromBytes(name, tensor.Int32, []int{len(elements)}, tensor.Raw(elements))
+		if err := inputs[name].Err(); err != nil { // or each of the others would wait for the whole limit too
+			return nil, fmt.Errorf("%s: %w", m.name, err)
+		}
+	}
+	return inputs, nil
+}
+
 // runBatch implements backend.
 func (m *Model) runBatch(ctx context.Context, parts []*part) (err error) {
 	texts, tokens := make([]arch.Text, len(parts)), 0
@@ -81,9 +104,9 @@ func (m *Model) runBatch(ctx context.Context, parts []*part) (err error) {
 	}
 	s := m.program.Runtime().BatchScope(ctx)
 	defer func() { err = cmp.Or(err, s.Close()) }()
-	inputs := map[string]*run.Tensor{}
-	for name, elements := range m.encoder.Pack(texts, m.encoder.Rows(len(texts), tokens)) {
-		inputs[name] = s.FromBytes(name, tensor.Int32, []int{len(elements)}, tensor.Raw(elements))
+	inputs, err := m.inputs(s, m.encoder.Pack(texts, m.encoder.Rows(len(texts), tokens)))
+	if err != nil {
+		return err
 	}
 	outputs, err := m.program.Run(s, inputs)
 	if err != nil {
