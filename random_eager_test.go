@@ -75,6 +75,7 @@ func TestRandomProgramsSurviveCloseAtAnyMoment(t *testing.T) {
 				closer.Go(func() {
 					time.Sleep(time.Duration(seed%5) * 40 * time.Microsecond)
 					_ = rt.Close() // it reports the tensors that are still in use
+					checkEmpty(t, rt)
 				})
 			}
 		})

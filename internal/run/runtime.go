@@ -73,6 +73,9 @@ type Runtime struct {
 	recordedCalls   atomic.Uint64
 	shared          sync.Map
 	named           namedGraphs
+	// unreleased counts the storages that have memory, and one more until Close. At zero, allReleased is closed.
+	unreleased  atomic.Int64
+	allReleased chan struct{}
 
 	mu      sync.Mutex
 	closed  bool
@@ -120,7 +123,7 @@ func New(config Config) (*Runtime, error) {
 	rt := &Runtime{
 		Executor: executor, Config: config, releasePriority: engine.Top, operations: sync.Pool{New: func() any { return new(operation) }},
 		Customs: customs, named: namedGraphs{graphs: map[string]*Graph{}},
-		scopes: map[*scope]struct{}{}, graphs: map[*Graph]struct{}{},
+		scopes: map[*scope]struct{}{}, graphs: map[*Graph]struct{}{}, allReleased: make(chan struct{}),
 		engine: engine.New(engine.Config{
 			Workers: config.Threads, Synchronous: config.Synchronous, MaxQueued: maxQueued, MaxBytes: limits.Budget, Closed: ErrClosed,
 		}),
@@ -128,6 +131,7 @@ func New(config Config) (*Runtime, error) {
 	if config.Rehearsal != nil {
 		config.Rehearsal.rt = rt
 	}
+	rt.unreleased.Store(1)
 	rt.RandomState.Store(config.Seed * 0x9e3779b97f4a7c15)
 	return rt, nil
 }
@@ -183,6 +187,9 @@ func (rt *Runtime) Close() (leaks Leaks, err error) {
 		for _, g := range graphs {
 			err = errors.Join(err, g.Close())
 		}
+		// A call refers to its tensors for a moment after its instruction has ended, and may be the last to do so.
+		rt.countRelease()
+		<-rt.allReleased
 		err = errors.Join(err, rt.Executor.Close())
 
 		rt.mu.Lock()
@@ -190,6 +197,12 @@ func (rt *Runtime) Close() (leaks Leaks, err error) {
 		leaks = rt.leaks
 	})
 	return leaks, err
+}
+
+func (rt *Runtime) countRelease() {
+	if rt.unreleased.Add(-1) == 0 {
+		close(rt.allReleased)
+	}
 }
 
 // open returns the scopes and graphs that have not been closed.

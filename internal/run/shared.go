@@ -46,7 +46,7 @@ func (s *Scope) external(method string, t tensor.DType, shape []int, open func(s
 			rt.Pool.Refund(size)
 			return err
 		}
-		st.charged.Store(size)
+		st.noteCharge(size)
 		st.data, st.unmap = data, func() {
 			free()
 			rt.Pool.Refund(size)

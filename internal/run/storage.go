@@ -51,7 +51,15 @@ func newHandle(maker *scope, t tensor.DType, l tensor.Layout, size int) *handle 
 // fill gives the storage a block that has been charged to its maker's account.
 func (st *storage) fill(block *mem.Block) {
 	st.data, st.block = block.Bytes(), block
-	st.charged.Store(exec.Cost(block))
+	st.noteCharge(exec.Cost(block))
+}
+
+// noteCharge records what the storage's memory costs, and makes [Runtime.Close] wait for its release.
+func (st *storage) noteCharge(bytes int64) {
+	st.charged.Store(bytes)
+	if bytes > 0 {
+		st.maker.rt.unreleased.Add(1)
+	}
 }
 
 // ref adds a reference, unless the last one has gone.
@@ -109,6 +117,7 @@ func (st *releasing) Run() error {
 	st.data, st.block = nil, nil
 	if charged := st.charged.Load(); charged > 0 {
 		rt.Admission.Release(st.maker.account, charged)
+		rt.countRelease()
 	}
 	return nil
 }
