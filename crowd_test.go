@@ -165,3 +165,22 @@ func TestARunStartsAgainWithTheSameResultWhenOthersHoldItsMemory(t *testing.T) {
 		expectIs(t, x.Err(), ebb.ErrReleased)
 	})
 }
+
+// Alone, such a run grows far past its plan without asking. The crowd's inputs must leave room for what it really took.
+func TestACrowdLeavesRoomForWhatAnEarlierRunGrewTo(t *testing.T) {
+	onFakeClock(t, 8*ebb.MiB, func(t *testing.T, rt *ebb.Runtime) {
+		const count = 75_000
+		model, ones := loadText(t, rt, `
+			input x float32[75,1000]
+			return Tanh(GatherND(x, Transpose(NonZero(Greater(x, 0.0)))))`), slices.Repeat([]float32{1}, count)
+		crowd(t, rt, func(s *ebb.Scope) error {
+			x := ebb.FromSlice(s, ones, 75, 1000)
+			time.Sleep(time.Millisecond) // on the fake clock, so every input that is admitted comes before any run
+			out, err := model.Call(s, x)
+			if err != nil {
+				return err
+			}
+			return expectAll(out[0], count, math.Tanh(1))
+		})
+	})
+}

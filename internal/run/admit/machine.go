@@ -82,7 +82,7 @@ func (m *Machine) Submit(r *Request) {
 	m.setState(r, Waiting)
 	a.job.lastActive, a.job.longLived = m.history.ended, false
 	a.lastWanted = a.held - r.credit() + r.Need
-	a.job.peak = min(max(a.job.peak, a.lastWanted), m.capacity)
+	m.raisePeak(a, a.lastWanted)
 	m.noteInOuter(r)
 	if a.job.peak >= m.largestWanted() {
 		m.greediest = a
@@ -99,6 +99,14 @@ func (m *Machine) Submit(r *Request) {
 		m.queue = slices.Insert(m.queue, at, r)
 	}
 	m.decide()
+}
+
+// raisePeak makes some bytes count towards the peak of an account's job, and of the job that it is inside.
+func (m *Machine) raisePeak(a *Account, bytes int64) {
+	a.job.peak = min(max(a.job.peak, bytes), m.capacity)
+	if outer := a.outer(); outer != nil {
+		outer.job.peak = min(max(outer.job.peak, outer.held+bytes), m.capacity)
+	}
 }
 
 // grantBrief is Submit and Finish at once, for the commonest request: nobody waits, its job is under way,
@@ -126,6 +134,9 @@ func (m *Machine) Finish(r *Request, kept int64) {
 		a.job.calls++
 		if outer := a.outer(); outer != nil {
 			outer.job.calls++
+		}
+		if r.Used > r.Need {
+			m.raisePeak(a, a.held-r.credit()+r.Used)
 		}
 	}
 	m.dequeue(r)

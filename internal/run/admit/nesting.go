@@ -39,13 +39,12 @@ func (a *Account) outer() *Account {
 	return nil
 }
 
-// noteInOuter makes a request count towards the peak of the job that its own is inside. If others
+// noteInOuter makes a request count as activity of the job that its own is inside. If others
 // expect that job to finish, the request is work that holds memory.
 func (m *Machine) noteInOuter(r *Request) {
 	outer := r.Account.outer()
 	r.insideHolder = false
 	if outer != nil {
-		outer.job.peak = min(max(outer.job.peak, outer.held+r.Account.lastWanted), m.capacity)
 		outer.job.lastActive = m.history.ended
 		r.insideHolder = outer.held > 0 && m.estimate(outer).certainty > guessed
 	}

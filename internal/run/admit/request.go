@@ -52,6 +52,9 @@ type Request struct {
 	// MinNeed is the least that the call could do with. It is below Need if the call might find a
 	// smaller plan, and 0 if it has not looked for one.
 	MinNeed int64
+	// Used is what the call turned out to hold at once, if its sizes depend on data. While memory is free,
+	// such a call grows past Need without asking. The caller sets it before Finish.
+	Used int64
 	// HasInputs means that the call reads tensors, and so holds memory even if its account has none.
 	HasInputs bool
 	// Background means that the caller has moved on, and may still release the account's tensors.
