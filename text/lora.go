@@ -109,7 +109,7 @@ func (k *loraKind) encode(t *tokenizer.Tokenizer, e Example, limit int) (Encoded
 	return encoded, nil
 }
 
-func (k *loraKind) pack(s *ebb.Scope, examples []Encoded, rows int) (inputs []*ebb.Tensor, terms int, err error) {
+func (k *loraKind) pack(examples []Encoded, rows int) (inputs []vector, terms int, err error) {
 	tokens, positions, targets, weights := make([]int32, rows), make([]int32, rows), make([]int32, rows), make([]float32, rows)
 	// There is a place for a text in every row, so that the rows alone decide the shapes.
 	offsets, row := make([]int32, 1, rows+1), 0
@@ -131,10 +131,7 @@ func (k *loraKind) pack(s *ebb.Scope, examples []Encoded, rows int) (inputs []*e
 	for i := range weights {
 		weights[i] /= float32(max(terms, 1))
 	}
-	return []*ebb.Tensor{
-		ebb.FromSlice(s, tokens, rows), ebb.FromSlice(s, positions, rows), ebb.FromSlice(s, targets, rows),
-		ebb.FromSlice(s, weights, rows), ebb.FromSlice(s, offsets, rows+1),
-	}, terms, nil
+	return []vector{vectorOf(tokens), vectorOf(positions), vectorOf(targets), vectorOf(weights), vectorOf(offsets)}, terms, nil
 }
 
 func (k *loraKind) files(parameters map[string]safetensors.Output) ([]atomicfile.Entry, error) {

@@ -94,7 +94,7 @@ type trainableKind interface {
 	// encode cuts an example that is longer than the limit.
 	encode(t *tokenizer.Tokenizer, e Example, limit int) (Encoded, error)
 	// pack returns the inputs of the graph after its first, and how many terms the loss is the mean of.
-	pack(s *ebb.Scope, examples []Encoded, rows int) (inputs []*ebb.Tensor, terms int, err error)
+	pack(examples []Encoded, rows int) (inputs []vector, terms int, err error)
 	// files returns what to save, given an output for each parameter. The file that makes the folder usable is first.
 	files(parameters map[string]safetensors.Output) ([]atomicfile.Entry, error)
 	// checkFolder fails if saving there would damage another model, or be read together with its files.
@@ -183,6 +183,7 @@ type BatchOptions struct {
 
 // Batch returns the inputs of [Trainable.Loss] for some examples, and how many labels or tokens the loss is the mean
 // of. The examples lie end to end. Each size of batch needs a plan, so the whole is padded by up to an eighth.
+// If it fails, as with [ebb.ErrBusy], it leaves nothing in the scope.
 func (t *Trainable) Batch(s *ebb.Scope, examples []Encoded, o BatchOptions) (inputs []*ebb.Tensor, terms int, err error) {
 	tokens := 0
 	for i, e := range examples {
@@ -200,11 +201,28 @@ func (t *Trainable) Batch(s *ebb.Scope, examples []Encoded, o BatchOptions) (inp
 	if o.MaxTokens >= tokens {
 		rows = min(rows, o.MaxTokens)
 	}
-	inputs, terms, err = t.kind.pack(s, examples, rows)
+	packed, terms, err := t.kind.pack(examples, rows)
 	if err != nil {
 		return nil, 0, inputError(err)
 	}
-	return slices.Insert(inputs, 0, ebb.FromSlice(s, []bool{!o.Evaluation}, 1)), terms, nil
+	for _, v := range slices.Insert(packed, 0, vectorOf([]bool{!o.Evaluation})) {
+		x := v(s)
+		inputs = append(inputs, x)
+		if err := x.Err(); err != nil { // or each of the others would wait for the whole limit too
+			for _, made := range inputs {
+				made.Release()
+			}
+			return nil, 0, fmt.Errorf("%s: %w", t.name, err)
+		}
+	}
+	return inputs, terms, nil
+}
+
+// A vector copies one input of a batch into a scope.
+type vector func(*ebb.Scope) *ebb.Tensor
+
+func vectorOf[T ebb.Element](elements []T) vector {
+	return func(s *ebb.Scope) *ebb.Tensor { return ebb.FromSlice(s, elements, len(elements)) }
 }
 
 // CheckFolder fails if [Trainable.Save] would refuse a folder, so that training can fail before it starts.

@@ -86,7 +86,7 @@ func (c *classifierKind) encode(t *tokenizer.Tokenizer, e Example, limit int) (_
 	return Encoded{Tokens: encoding.IDs, Types: encoding.TypeIDs, Class: e.Class, Truncated: encoding.Truncated}, c.Encoder.Check(encoding.IDs, encoding.TypeIDs)
 }
 
-func (c *classifierKind) pack(s *ebb.Scope, examples []Encoded, rows int) (inputs []*ebb.Tensor, terms int, err error) {
+func (c *classifierKind) pack(examples []Encoded, rows int) (inputs []vector, terms int, err error) {
 	texts, labels := make([]arch.Text, len(examples)), make([]int64, len(examples))
 	for i, e := range examples {
 		if e.Class < 0 || e.Class >= c.Encoder.Width {
@@ -98,9 +98,9 @@ func (c *classifierKind) pack(s *ebb.Scope, examples []Encoded, rows int) (input
 		texts[i], labels[i] = arch.Text{IDs: e.Tokens, Types: e.Types}, int64(e.Class)
 	}
 	for _, elements := range c.Pack(texts, rows) {
-		inputs = append(inputs, ebb.FromSlice(s, elements, len(elements)))
+		inputs = append(inputs, vectorOf(elements))
 	}
-	return append(inputs, ebb.FromSlice(s, labels, len(labels))), len(examples), nil
+	return append(inputs, vectorOf(labels)), len(examples), nil
 }
 
 func (c *classifierKind) files(parameters map[string]safetensors.Output) ([]atomicfile.Entry, error) {

@@ -1,13 +1,16 @@
 package text_test
 
 import (
+	"errors"
 	"math"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/sys/pages"
 	"github.com/ebb/ebb/internal/testing/ebbtest"
 	"github.com/ebb/ebb/text"
 )
@@ -51,6 +54,22 @@ func TestAnEncoderOfEachFamilyBecomesAClassifier(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestABatchThatFindsNoMemoryWaitsOnceAndKeepsNothing(t *testing.T) {
+	rt, other := ebbtest.Open(t, 1024*pages.Size, ebb.WithWait(time.Millisecond))
+	m := ebbtest.Must(text.LoadClassifier(t.Context(), rt, newFixture(t, "bert", noHead, 8).folder, text.Classes{Names: []string{"a", "b", "c"}}))
+	examples := slices.Repeat([]text.Encoded{{Tokens: []int32{1}}}, int(pages.Size))
+	// Three inputs take four pages each, so the batch has made some of its tensors when it runs out.
+	filler := ebb.Full[uint8](other, 0, int(rt.Stats().Budget-rt.Stats().Used-6*pages.Size))
+	ebbtest.Check(t, filler.Err())
+	s, before := rt.Scope(t.Context()), rt.Stats()
+	_, _, err := m.Batch(s, examples, text.BatchOptions{})
+	ebbtest.Check(t, s.Wait())
+	if after := rt.Stats(); !errors.Is(err, ebb.ErrBusy) || errors.Is(err, text.ErrInput) || after.Delays != before.Delays+1 || after.Used != before.Used {
+		t.Errorf("got the error %v after %d waits, with %d more bytes in use", err, after.Delays-before.Delays, after.Used-before.Used)
+	}
+	ebbtest.Check(t, s.Close())
 }
 
 func TestAClassifierKeepsAHeadThatIsForItsClasses(t *testing.T) {
