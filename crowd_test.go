@@ -184,3 +184,22 @@ func TestACrowdLeavesRoomForWhatAnEarlierRunGrewTo(t *testing.T) {
 		})
 	})
 }
+
+func TestACrowdLeavesRoomForWeightsAfterADataDependentSize(t *testing.T) {
+	const budget, inputBytes, weightBytes = 6 * ebb.MiB, 256 * ebb.KiB, 2 * ebb.MiB
+	onFakeClock(t, budget, func(t *testing.T, rt *ebb.Runtime) {
+		model := loadText(t, rt, filterOf(256)+"return MatMul(Slice(kept, [0], [1]), weight[256,2048])")
+		var inputs atomic.Int64
+		crowd(t, rt, func(s *ebb.Scope) error {
+			x := ebb.Full[float32](s, 1, 256, 256)
+			err := x.Err()
+			defer inputs.Add(-1)
+			if n := inputs.Add(1); err != nil || n*inputBytes+weightBytes > budget {
+				return errors.Join(err, fmt.Errorf("%d inputs leave too little for a run", n))
+			}
+			time.Sleep(time.Millisecond) // on the fake clock, so every input that is admitted comes before any run
+			_, err = model.Call(s, x)
+			return err
+		})
+	})
+}

@@ -1,6 +1,8 @@
 package ebb_test
 
 import (
+	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 	"testing"
@@ -11,10 +13,12 @@ import (
 	"github.com/ebb/ebb/internal/testing/graphtest"
 )
 
-// filter starts a graph in which the number of rows in kept depends on the data.
-const filter = `input x float32[24,256]
-kept = Compress(x, Greater(Gather(x, 0, axis=1), 0.0), axis=0)
-`
+// filterOf starts a graph in which the data decides how many of the rows are in kept.
+func filterOf(rows int) string {
+	return fmt.Sprintf("input x float32[%d,256]\nkept = Compress(x, Greater(Gather(x, 0, axis=1), 0.0), axis=0)\n", rows)
+}
+
+var filter = filterOf(24)
 
 // Each of these has 2 MiB of weights after the filter.
 var afterAFilter = map[string]string{
@@ -95,5 +99,16 @@ func TestChangingSizesLeaveThePlanCacheAlone(t *testing.T) {
 	}
 	if after := rt.Stats().Plans; after != before {
 		t.Errorf("the cache went from %d plans to %d", before, after)
+	}
+}
+
+// A later run reserves what the first took. It fits only if the first layer's weight, drawn from that reservation, is evicted.
+func TestARunEvictsItsEarlierWeightsToUseItsReservation(t *testing.T) {
+	rt := newRuntime(t, 5*ebb.MiB)
+	model := loadText(t, rt, filterOf(512)+"return MatMul(Relu(MatMul(kept, weight[256,1024])), weight[1024,256])")
+	for range 3 {
+		s := rt.Scope(t.Context())
+		_, err := model.Call(s, ebb.Full[float32](s, 1, 512, 256))
+		must(0, errors.Join(err, s.Close()))
 	}
 }

@@ -85,6 +85,9 @@ func (j *Job) allocReserved(size int64, purpose mem.Purpose) (*mem.Block, error)
 	}
 	if err == nil {
 		r.live, r.peak = wanted, max(r.peak, wanted-r.loaded)
+		if purpose != mem.Weights { // which callWeights has counted already
+			r.peakWithCallWeights = max(r.peakWithCallWeights, wanted-r.loaded+r.callWeights)
+		}
 	}
 	return b, err
 }
@@ -114,7 +117,7 @@ type blockAllocator Job
 // TryAlloc implements admit.Allocator.
 func (j *blockAllocator) TryAlloc() (bool, error) {
 	if j.run != nil && j.run.reservation != nil {
-		return j.withEviction(j.size, 0, func() (err error) {
+		return j.withEviction(j.size-min(j.run.undrawn(), j.size), 0, func() (err error) {
 			j.block, err = j.run.reservation.TryAlloc(j.size, j.purpose)
 			return err
 		})
@@ -124,6 +127,9 @@ func (j *blockAllocator) TryAlloc() (bool, error) {
 		return err
 	})
 }
+
+// undrawn returns the bytes that the run's reservation still promises it, or more once that has been shrunk.
+func (r *run) undrawn() int64 { return max(r.reserved-r.reservation.Drawn(), 0) }
 
 // A planAllocator is a job that waits for all the memory of its plan.
 type planAllocator Job

@@ -59,6 +59,8 @@ type run struct {
 	live, loaded, peak int64
 	// callWeights is the bytes of the weights that the unbounded calls under way have pinned.
 	callWeights int64
+	// peakWithCallWeights is like peak, but counts those weights, whether or not they were in memory already.
+	peakWithCallWeights int64
 	// required is how much more than its plan this run has turned out to need, because of sizes that depend on data.
 	required    int64
 	restartedAt *plan.Step // the step that last made it start again, or nil

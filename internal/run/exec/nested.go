@@ -62,7 +62,7 @@ func (j *Job) prepareCall(c *plan.Call, program *plan.Program, args []Value) (*P
 		return p, err
 	}
 	// Other tensors may hold a part of the budget, and may never give it back.
-	free := j.free() + j.heldBack() + max(r.reserved-r.reservation.Drawn(), 0)
+	free := j.free() + j.heldBack() + r.undrawn()
 	if p.Total() <= free {
 		return p, nil
 	}

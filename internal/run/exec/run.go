@@ -41,7 +41,7 @@ func (j *Job) Run() (outputs []Value, err error) {
 		kept += Cost(out.Block)
 	}
 	if r.plan.Dynamic && err == nil {
-		j.Used = r.plan.WeightBytes + r.peak
+		j.Used = r.plan.WeightBytes + r.peakWithCallWeights
 		r.preferred.learnedNeed.Store(max(r.peak-r.plan.Need, 0))
 		r.preferred.learnedOutputs.Store(kept)
 	}
