@@ -133,6 +133,11 @@ func (m *Model) loadTokenizer(ctx context.Context, rt *run.Runtime) error {
 	m.maxTokens = cmp.Or(max(m.sentence.MaxTokens, 0), limit, m.encoder.MaxTokens, defaultMaxTokens)
 	m.maxTokens = min(m.maxTokens, cmp.Or(m.encoder.MaxTokens, m.maxTokens))
 
+	done, err := rt.DelayClose()
+	if err != nil {
+		return err
+	}
+	defer done()
 	m.tokenizer, err = tokenizer.Load(m.sentence.Folder, tableAllocator(ctx, rt, &m.tableBytes))
 	if err != nil {
 		return err

@@ -163,6 +163,11 @@ func openDecoderFolder(folder, quantization string) (*arch.Decoder, error) {
 
 // start loads the tokenizer, and starts the engine.
 func (g *Generator) start(ctx context.Context, rt *run.Runtime, path string, o *loadOptions) (err error) {
+	done, err := rt.DelayClose()
+	if err != nil {
+		return err
+	}
+	defer done()
 	m, allocate := &g.model, tableAllocator(ctx, rt, &g.tableBytes)
 	m.Tokenizer, err = tokenizer.Load(path, allocate)
 	if err != nil {

@@ -112,17 +112,27 @@ func (t *Trainable) start(ctx context.Context, rt *ebb.Runtime, tokenizerPath st
 	if err != nil {
 		return nil, err
 	}
-	t.tokenizer, err = tokenizer.Load(tokenizerPath, tableAllocator(ctx, core, new(atomic.Int64)))
-	if err == nil {
-		t.closer, err = core.NewGraph(t.name, func() error {
-			t.tokenizer.Close()
-			return nil
-		})
-	}
-	if err != nil {
+	if err := t.loadTokenizer(ctx, core, tokenizerPath); err != nil {
 		return nil, errors.Join(fmt.Errorf("%s: %w", t.name, err), t.loss.Close())
 	}
 	return t, nil
+}
+
+func (t *Trainable) loadTokenizer(ctx context.Context, rt *run.Runtime, path string) error {
+	done, err := rt.DelayClose()
+	if err != nil {
+		return err
+	}
+	defer done()
+	t.tokenizer, err = tokenizer.Load(path, tableAllocator(ctx, rt, new(atomic.Int64)))
+	if err != nil {
+		return err
+	}
+	t.closer, err = rt.NewGraph(t.name, func() error {
+		t.tokenizer.Close()
+		return nil
+	})
+	return err
 }
 
 // Loss returns the program whose first result is the mean cross-entropy of a [Trainable.Batch]. A classifier's second
@@ -183,7 +193,7 @@ type BatchOptions struct {
 
 // Batch returns the inputs of [Trainable.Loss] for some examples, and how many labels or tokens the loss is the mean
 // of. The examples lie end to end. Each size of batch needs a plan, so the whole is padded by up to an eighth.
-// If it fails, as with [ebb.ErrBusy], it leaves nothing in the scope.
+// Each input may wait for memory for up to the wait limit. If one fails, Batch stops and leaves nothing in the scope.
 func (t *Trainable) Batch(s *ebb.Scope, examples []Encoded, o BatchOptions) (inputs []*ebb.Tensor, terms int, err error) {
 	tokens := 0
 	for i, e := range examples {

@@ -42,3 +42,19 @@ func TestCloseWaitsForACallThatStillRefersToATensor(t *testing.T) {
 		})
 	}
 }
+
+// Close can come between two steps of a gradient, and release what the second has saved.
+func TestAGradientThatCloseInterruptsSaysSo(t *testing.T) {
+	var config Config
+	config.Budget = 1 << 20
+	rt, err := New(config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := rt.Scope(t.Context())
+	saved := Full[float32](s, 1, 100)
+	_, _ = rt.Close() // it reports the tensor
+	if _, err := s.backward(&record{saved: []*handle{saved.handle}}, nil, false); !errors.Is(err, ErrClosed) {
+		t.Errorf("got the error %v", err)
+	}
+}

@@ -40,6 +40,14 @@ func Seen(err error) error {
 	return err
 }
 
+// Cause returns an error without the call where it began, for a caller whose user did not make that call.
+func Cause(err error) error {
+	if f, ok := errors.AsType[*fault](err); ok {
+		return f.cause
+	}
+	return err
+}
+
 // blame records an error as starting at a call, unless it began earlier. With no stack, the call is the current one.
 func (s *scope) blame(call string, from stack, cause error) error {
 	if _, inherited := errors.AsType[*fault](cause); inherited {

@@ -73,7 +73,8 @@ type Runtime struct {
 	recordedCalls   atomic.Uint64
 	shared          sync.Map
 	named           namedGraphs
-	// unreleased counts the storages that have memory, and one more until Close. At zero, allReleased is closed.
+	// unreleased counts the storages that have memory, the loads under way, and one more until Close.
+	// At zero, allReleased is closed.
 	unreleased  atomic.Int64
 	allReleased chan struct{}
 
@@ -197,6 +198,18 @@ func (rt *Runtime) Close() (leaks Leaks, err error) {
 		leaks = rt.leaks
 	})
 	return leaks, err
+}
+
+// DelayClose makes [Runtime.Close] wait until done is called. It is for a load, whose memory belongs to no scope and to
+// no graph yet. Requests for memory fail meanwhile, so the load ends soon.
+func (rt *Runtime) DelayClose() (done func(), err error) {
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	if rt.closed {
+		return nil, ErrClosed
+	}
+	rt.unreleased.Add(1)
+	return rt.countRelease, nil
 }
 
 func (rt *Runtime) countRelease() {

@@ -22,7 +22,7 @@ func (s *Scope) ChargeHeap(bytes int64) error {
 		return nil
 	}
 	charge := s.external("ChargeHeap", tensor.Uint8, []int{int(bytes)}, func(int) ([]byte, func(), error) { return nil, func() {}, nil })
-	return errors.Unwrap(Seen(charge.Refusal()))
+	return Cause(Seen(charge.Refusal()))
 }
 
 // external returns a tensor that is charged to the budget, but whose memory comes from open and not from the pool.

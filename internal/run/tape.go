@@ -201,6 +201,8 @@ func (s *Scope) backward(r *record, seeds []*Tensor, keep bool) ([]*Tensor, erro
 	for i, h := range r.saved {
 		tensors[i] = &Tensor{s, h}
 		switch {
+		case h.state.Load() == released && s.state.rt.isClosed():
+			return nil, fmt.Errorf("%s: %w", name, ErrClosed)
 		case h.err != nil || h.state.Load() == released:
 			return nil, fmt.Errorf("%s: what it saved is gone, with its scope or with an earlier Grad (see GradAndKeep): %w", name, ErrReleased)
 		case h.storage.version.Load() != r.versions[i]:

@@ -1,6 +1,7 @@
 package conform
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -143,5 +144,6 @@ func (r setRunner[T]) upload(w *weight.Weight) (T, error) {
 		items[i] = item.Move()
 	}
 	sequence := r.scope.Sequence(items...)
-	return sequence, errors.Unwrap(sequence.Err())
+	err := sequence.Err()
+	return sequence, cmp.Or(errors.Unwrap(err), err)
 }

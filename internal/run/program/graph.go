@@ -53,7 +53,7 @@ func (b *body) capture(ctx context.Context, weights []*weight.Weight) error {
 	for _, w := range weights {
 		x := b.scope.Make(w.Type, w.Shape, func(data []byte) error { return errors.Join(context.Cause(ctx), w.Read(data, 0)) })
 		if err := x.Err(); err != nil {
-			return fmt.Errorf("weight %q: %w", w.Name, errors.Unwrap(err))
+			return fmt.Errorf("weight %q: %w", w.Name, run.Cause(err))
 		}
 		b.captured = append(b.captured, x)
 	}
