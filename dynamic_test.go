@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/ebb/ebb"
@@ -110,5 +111,41 @@ func TestARunEvictsItsEarlierWeightsToUseItsReservation(t *testing.T) {
 		s := rt.Scope(t.Context())
 		_, err := model.Call(s, ebb.Full[float32](s, 1, 512, 256))
 		must(0, errors.Join(err, s.Close()))
+	}
+}
+
+// The budget holds the weight once. A run that streamed it would need buffers beside the copy that the other run holds.
+func TestOverlappingRunsShareAWeightAfterADataDependentSize(t *testing.T) {
+	var calls atomic.Int32
+	paused, resume, pausing := make(chan struct{}), make(chan struct{}), quantile
+	pausing.Domain, pausing.Name = "", "Pause"
+	pausing.Kernel = func(attributes ebb.Attributes, in, out []ebb.Operand, scratch []byte) error {
+		if calls.Add(1) == 1 {
+			close(paused)
+			<-resume
+		}
+		return quantile.Kernel(attributes, in, out, scratch)
+	}
+	rt := newRuntime(t, 4*ebb.MiB, ebb.WithOperator(pausing))
+	model := loadText(t, rt, filterOf(1)+`return If(Greater(Size(kept), 0), kept, then_branch={
+			capture k
+			return Pause(MatMul(k, weight[256,2048]))
+		}, else_branch={
+			capture k
+			return ReduceMax(k, [1], keepdims=0)
+		})`)
+	call := func() error {
+		s := rt.Scope(t.Context())
+		_, err := model.Call(s, ebb.Full[float32](s, 1, 1, 256))
+		return errors.Join(err, s.Close())
+	}
+	first := make(chan error)
+	go func() { first <- call() }()
+	<-paused
+	alone, err := rt.Stats().Peak, call()
+	close(resume)
+	must(0, errors.Join(err, <-first))
+	if together := rt.Stats().Peak; together > 2*alone-2*ebb.MiB {
+		t.Errorf("one run took %d bytes with the weight, and two took %d", alone, together)
 	}
 }

@@ -63,7 +63,7 @@ func (j *Job) prepareCall(c *plan.Call, program *plan.Program, args []Value) (*P
 	}
 	// Other tensors may hold a part of the budget, and may never give it back.
 	free := j.free() + j.heldBack() + r.undrawn()
-	if p.Total() <= free {
+	if p.Total()-j.weights.pinnedBytes(p.weights) <= free { // runs share their weights
 		return p, nil
 	}
 	smaller, err := within(free)

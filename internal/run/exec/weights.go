@@ -82,6 +82,18 @@ func (c *weightCache) unpin(weights []*resident) {
 	}
 }
 
+// pinnedBytes returns the bytes of those of some weights that a run keeps in memory.
+func (c *weightCache) pinnedBytes(weights []*resident) (bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, r := range weights {
+		if r.pins > 0 && r.block != nil {
+			bytes += r.size()
+		}
+	}
+	return bytes
+}
+
 // idleBytes returns how much evict could free.
 func (c *weightCache) idleBytes() int64 {
 	c.mu.Lock()
