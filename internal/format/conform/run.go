@@ -1,7 +1,6 @@
 package conform
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -144,6 +143,5 @@ func (r setRunner[T]) upload(w *weight.Weight) (T, error) {
 		items[i] = item.Move()
 	}
 	sequence := r.scope.Sequence(items...)
-	err := sequence.Err()
-	return sequence, cmp.Or(errors.Unwrap(err), err)
+	return sequence, feed.Cause(sequence)
 }
