@@ -100,14 +100,20 @@ func (g *product) block(p *kernel.Product, b rightOperand, from, to int) {
 			if k+depth == g.depth {
 				p.Then = inRegisters
 			}
-			for col := from; col < to; col += g.isa.Panel {
-				p.Cols, p.C = min(g.isa.Panel, to-col), c.From(0, col)
+			for col := from; col < to; col += p.Cols {
+				p.C, p.StrideB = c.From(0, col), 0
 				p.Start, p.Bias = p.C, nil
 				if k == 0 {
 					p.Start = start.From(0, col)
 					p.Bias = kernel.Matrix{Data: bias}.From(0, col).Data
 				}
-				p.StrideB = 0
+				if p.Rows == 1 && col == from && b.buffer == nil {
+					p.Cols, p.B = to-col, g.at(b.data, k, col).Data
+					if p.Cols = g.isa.MultiplyRow(p, g.depth*g.isa.Panel); p.Cols > 0 {
+						continue
+					}
+				}
+				p.Cols = min(g.isa.Panel, to-col)
 				if b.colStep == 1 && b.rowStep > 0 && p.Cols == g.isa.Panel && p.Rows <= thinRows && p.StepA == 0 {
 					p.B, p.StrideB = b.data[k*b.rowStep+col:], b.rowStep
 				} else {

@@ -5,7 +5,7 @@ package kernel
 import "unsafe"
 
 func assembled(isa ISA, enter func(*table)) *ISA {
-	isa.table = new(table)
+	isa.table, isa.multipliesRows = new(table), true
 	enter(isa.table)
 	return &isa
 }

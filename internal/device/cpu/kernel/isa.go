@@ -31,12 +31,13 @@ type ISA struct {
 	// in float32. Its products take no StepA or StrideB.
 	Pairs *ISA
 
-	integer   bool
-	tall      bool // narrow products use table.tallPairs
-	paired    bool
-	blockRows int    // height of a tile of Blocks
-	square    int    // side of the block that the transpose kernel handles
-	table     *table // nil for the portable kernels
+	integer        bool
+	multipliesRows bool // table.rowProduct suits its panels
+	tall           bool // narrow products use table.tallPairs
+	paired         bool
+	blockRows      int    // height of a tile of Blocks
+	square         int    // side of the block that the transpose kernel handles
+	table          *table // nil for the portable kernels
 }
 
 // table holds the addresses of an instruction set's kernels. Assembly fills it.
@@ -53,6 +54,7 @@ type table struct {
 	largest    uintptr
 	transposed [TileRows * maxTileVectors]uintptr
 	strided    [TileRows]uintptr
+	rowProduct uintptr
 	window     [windowForms * windowSizes]uintptr
 	stencil    [4]uintptr
 	blend      uintptr

@@ -46,7 +46,7 @@ type Product struct {
 	jumps                              []int
 	tiles, left, tail, back, aheadStep int
 	toBytes                            int // not 0 if this is part of a ByteProduct
-	atA, atC, atStart                  int
+	atA, atC, atStart, panelBytes      int
 }
 
 var oneRun = []int{0}

@@ -28,6 +28,7 @@ func files() map[string]string {
 func generate(m machine) string {
 	g := &generator{machine: m, traits: m.describe()}
 	g.products()
+	g.kernel("rowProduct", "rowProduct", "0", g.rowProduct)
 	g.windows()
 	g.stencils()
 	g.winograd()
