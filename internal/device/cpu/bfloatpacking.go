@@ -1,6 +1,9 @@
 package cpu
 
-import "github.com/ebb/ebb/internal/device/cpu/kernel"
+import (
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/weight"
+)
 
 // pairRowPacking is rowPacking for pairs. Each of its rows is two rows of the source.
 type pairRowPacking struct{ panels }
@@ -8,6 +11,13 @@ type pairRowPacking struct{ panels }
 func (p pairRowPacking) Len() int { return p.size() }
 
 func (p pairRowPacking) Rows() (count, length, together int) { return p.depth, 2 * p.cols, 8 }
+
+func (p pairRowPacking) Columns() (count, unit int) { return p.cols, p.isa.Panel }
+
+func (p pairRowPacking) Strip(first, count int) (strip weight.Packing, offset int) {
+	p.cols = count
+	return p, 4 * first * p.depth
+}
 
 func (p pairRowPacking) Pack(packed, source []byte, first int) {
 	rows := kernel.Matrix{Data: floats(source), Stride: 2 * p.cols}

@@ -10,6 +10,7 @@ import (
 	"github.com/ebb/ebb/internal/device/cpu/kernel"
 	"github.com/ebb/ebb/internal/ir/op"
 	"github.com/ebb/ebb/internal/ir/tensor"
+	"github.com/ebb/ebb/internal/ir/weight"
 )
 
 func init() {
@@ -42,6 +43,18 @@ func (p dotPacking) Rows() (count, length, together int) {
 		return p.channels, p.cols, 16
 	}
 	return p.groups * p.cols, p.channels * p.taps, p.isa.Panel
+}
+
+func (p dotPacking) Columns() (count, unit int) {
+	if !p.byRow {
+		return 0, 0
+	}
+	return p.cols, p.isa.Panel
+}
+
+func (p dotPacking) Strip(first, count int) (strip weight.Packing, offset int) {
+	p.cols = count
+	return p, 4 * first * p.depth
 }
 
 func (p dotPacking) Pack(dst, rows []byte, first int) {

@@ -51,6 +51,18 @@ func (p narrowPacking) Rows() (count, length, together int) {
 	return p.depth, p.cols, 16
 }
 
+func (p narrowPacking) Columns() (count, unit int) {
+	if p.transposed {
+		return 0, 0
+	}
+	return p.cols, p.isa.Panel
+}
+
+func (p narrowPacking) Strip(first, count int) (strip weight.Packing, offset int) {
+	p.cols = count
+	return p, p.bytesOf(p.depth, first)
+}
+
 // line returns a panel from row k on.
 func (p narrowPacking) line(data []byte, k, col int) kernel.Bytes {
 	width := p.isa.Padded(min(p.isa.Panel, p.cols-col))

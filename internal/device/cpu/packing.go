@@ -1,6 +1,9 @@
 package cpu
 
-import "github.com/ebb/ebb/internal/device/cpu/kernel"
+import (
+	"github.com/ebb/ebb/internal/device/cpu/kernel"
+	"github.com/ebb/ebb/internal/ir/weight"
+)
 
 // panels is the right operand of a product as the kernel reads it: strips of columns,
 // each with all its rows together. The last strip is padded to whole vectors.
@@ -35,6 +38,13 @@ type rowPacking struct{ panels }
 func (p rowPacking) Len() int { return p.size() }
 
 func (p rowPacking) Rows() (count, length, together int) { return p.depth, p.cols, 16 }
+
+func (p rowPacking) Columns() (count, unit int) { return p.cols, p.isa.Panel }
+
+func (p rowPacking) Strip(first, count int) (strip weight.Packing, offset int) {
+	p.cols = count
+	return p, 4 * first * p.depth
+}
 
 func (p rowPacking) Pack(packed, source []byte, first int) {
 	dst, rows := floats(packed), floats(source)

@@ -2,7 +2,8 @@ package weight
 
 // Rows are packed from a staging buffer of about stepBytes, which is small enough to stay in the CPU's cache.
 // It may grow to maxStepBytes for a packing that prefers many rows at once.
-const stepBytes, maxStepBytes = 128 << 10, 512 << 10
+// A strip gets stripBytes, since each of its rows costs a system call.
+const stepBytes, stripBytes, maxStepBytes = 128 << 10, 256 << 10, 512 << 10
 
 // Rows divides the loading of a weight into parts, which may be loaded concurrently.
 type Rows struct {
@@ -11,6 +12,9 @@ type Rows struct {
 
 	weight  *Weight
 	packing Packing
+	// stripWidth, if not 0, means that a matrix is loaded in strips of that many columns. Count and Size then
+	// describe the rows of the strips, one strip after another.
+	stripWidth int
 }
 
 // RowsOf divides a weight, which must not be empty, into rows. If packing is nil, each element is a row.
@@ -19,6 +23,13 @@ func RowsOf(w *Weight, packing Packing) Rows {
 	if packing != nil {
 		r.Count, r.Size, together = packing.Rows()
 		r.Size *= w.Type.Size()
+	}
+	if strips, ok := packing.(StripPacking); ok && together*r.Size > maxStepBytes {
+		if columns, unit := strips.Columns(); columns > 0 {
+			columnBytes := r.Size / columns
+			r.stripWidth = max(stripBytes/(together*columnBytes)/unit, 1) * unit
+			r.Count, r.Size = r.Count*((columns+r.stripWidth-1)/r.stripWidth), r.stripWidth*columnBytes
+		}
 	}
 	for together > 1 && together*r.Size > maxStepBytes {
 		together /= 2
@@ -48,12 +59,36 @@ func (r *Rows) Load(dst []byte, staging []byte, first, end int) error {
 	if r.packing == nil {
 		return r.weight.Read(dst[first*r.Size:end*r.Size], first)
 	}
+	if r.stripWidth > 0 {
+		return r.loadStrips(dst, staging, first, end)
+	}
 	for row := first; row < end; row += r.Step {
 		rows := staging[:min(r.Step, end-row)*r.Size]
 		if err := r.weight.Read(rows, row*r.Size/r.weight.Type.Size()); err != nil {
 			return err
 		}
 		r.packing.Pack(dst, rows, row)
+	}
+	return nil
+}
+
+func (r *Rows) loadStrips(dst []byte, staging []byte, first, end int) error {
+	whole := r.packing.(StripPacking)
+	height, length, _ := whole.Rows()
+	columns, _ := whole.Columns()
+	lines := length / columns // rows of the matrix in one row of the packing
+	for first < end {
+		row, from := first%height, first/height*r.stripWidth
+		count, width := min(r.Step, end-first, height-row), min(r.stripWidth, columns-from)
+		lineBytes := width * r.weight.Type.Size()
+		for i := range count * lines {
+			if err := r.weight.Read(staging[i*lineBytes:][:lineBytes], (row*lines+i)*columns+from); err != nil {
+				return err
+			}
+		}
+		strip, offset := whole.Strip(from, width)
+		strip.Pack(dst[offset:], staging[:count*lines*lineBytes], row)
+		first += count
 	}
 	return nil
 }

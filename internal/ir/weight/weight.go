@@ -72,3 +72,13 @@ type Packing interface {
 	// Calls for different rows may run concurrently.
 	Pack(dst, rows []byte, first int)
 }
+
+// StripPacking is a Packing of a matrix whose strips of columns can be packed on their own. Few rows of a wide
+// matrix fit in the cache, and packing so few scatters small writes over the whole result, so it is loaded by strip.
+type StripPacking interface {
+	Packing
+	// Columns returns the matrix's width, or 0 if it cannot be split. Strips start at multiples of unit.
+	Columns() (count, unit int)
+	// Strip returns the packing of some columns, and the offset in bytes of its result within the whole one.
+	Strip(first, count int) (strip Packing, offset int)
+}
