@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 	"github.com/ebb/ebb/text"
 	"github.com/ebb/ebb/text/chat"
 )
@@ -65,7 +65,7 @@ func (f *answerFlags) withAnswerer(c *cobra.Command, common *commonFlags, name s
 		a.note("%s", warning)
 	}
 	a.noteUnusedSwitches(f.switches)
-	host.ConfineCode() // fetching and loading are over
+	codepages.Shed() // fetching and loading are over
 	return use(a)
 }
 

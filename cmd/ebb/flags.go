@@ -15,9 +15,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 	"github.com/ebb/ebb/data"
 	"github.com/ebb/ebb/internal/format/feed"
-	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/mem"
 )
 
@@ -75,9 +75,7 @@ func (c *commonFlags) setPrecision(text string) error {
 }
 
 func (c *commonFlags) runtime(more ...ebb.Option) (*ebb.Runtime, error) {
-	if c.budget > 0 { // or else loading and planning make most of the program resident, on top of their garbage
-		host.ConfineCode()
-	}
+	codepages.Shed() // the command line has been read
 	common := []ebb.Option{ebb.WithBudget(c.budget), ebb.WithThreads(c.threads), ebb.WithWait(c.wait), ebb.WithPrecision(c.precision), ebb.WithGroup(c.group)}
 	return ebb.New(slices.Concat(more, c.device, common)...)
 }

@@ -17,7 +17,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 )
 
 // Exit statuses.
@@ -29,7 +29,7 @@ const (
 func main() {
 	setGCPercent(50)
 	runtime.MemProfileRate = 0
-	host.ShedCode()
+	codepages.Shed()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal kills the process
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))

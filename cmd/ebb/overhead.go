@@ -5,7 +5,7 @@ import (
 	"runtime/debug"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 )
 
 // setGCPercent makes Go's collector run more often, unless the user has set GOGC. The heap is
@@ -29,5 +29,5 @@ func freePlanningMemory(p *ebb.Plan, budget int64) {
 // freeGarbage returns Go's garbage and the program's code pages to the system.
 func freeGarbage() {
 	debug.FreeOSMemory()
-	host.ConfineCode()
+	codepages.Shed()
 }

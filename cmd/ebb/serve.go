@@ -18,9 +18,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ebb/ebb"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 	"github.com/ebb/ebb/cmd/ebb/internal/listen"
 	"github.com/ebb/ebb/internal/run/settings"
-	"github.com/ebb/ebb/internal/sys/host"
 	"github.com/ebb/ebb/serve"
 	"github.com/ebb/ebb/serve/jobs"
 	"github.com/ebb/ebb/text"
@@ -120,7 +120,7 @@ func (f *serveFlags) serve(ctx context.Context, rt *ebb.Runtime, models *servedM
 		return err
 	}
 	setGCPercent(25) // network code and connections leave less of the overhead for garbage
-	host.ConfineCode()
+	codepages.Shed()
 	log.Info("loaded", "models", slices.Sorted(maps.Keys(models.tensors)), "text_models", slices.Sorted(maps.Keys(models.texts)),
 		"language_models", slices.Sorted(maps.Keys(models.generators)), "budget", size(rt.Stats().Budget))
 	parts, ctx := errgroup.WithContext(ctx)

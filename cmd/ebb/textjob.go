@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ebb/ebb"
-	"github.com/ebb/ebb/internal/sys/host"
+	"github.com/ebb/ebb/cmd/ebb/internal/codepages"
 	"github.com/ebb/ebb/text"
 )
 
@@ -127,11 +127,7 @@ func withTextJob(c *cobra.Command, common *commonFlags, flags *encoderFlags, nam
 	}
 	j.maxTokens = cmp.Or(flags.maxTokens, j.model.MaxTokens())
 	j.options = flags.options(j.maxTokens)
-	if common.budget > 0 { // fetching and loading are over
-		host.ConfineCode()
-	} else {
-		host.ShedCode()
-	}
+	codepages.Shed() // fetching and loading are over
 	if err := use(j); err != nil {
 		return j.adviseBudget(err)
 	}

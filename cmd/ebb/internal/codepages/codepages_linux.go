@@ -1,4 +1,4 @@
-package host
+package codepages
 
 import (
 	"fmt"
@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+var pieceBytes = uintptr(max(16<<10, os.Getpagesize()))
 
 // codeMappings returns the start and end of each mapping of the program's code and constants. It leaves out
 // those with pages that a loader or a debugger has modified, since dropping these would lose the changes.
@@ -35,28 +37,22 @@ func advise(from, to, advice uintptr) {
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, advice) // it only saves memory
 }
 
-// ShedCode lowers resident memory by dropping the pages that hold the program's code and constants.
-// Starting a program touches megabytes of them that are never needed again. Those that are needed
-// are faulted back in from the page cache.
-func ShedCode() {
+// Shed lowers resident memory by dropping the pages that hold the program's code and constants. Each stage of a command
+// touches megabytes of them that are never needed again. Those that are needed are faulted back in from the page cache.
+func Shed() {
 	for _, m := range codeMappings() {
 		advise(m[0], m[1], unix.MADV_DONTNEED)
 	}
 }
 
-// ConfineCode is ShedCode for a program that will run for long, and takes a few milliseconds more. On a fault, Linux maps
-// up to megabytes of neighbouring pages, which soon makes nearly all of the program resident again. It stops
-// at the end of a mapping, so this divides the mappings by giving every other piece an advice of its own.
-func ConfineCode() {
-	divideMappings()
-	ShedCode()
-}
-
-var divideMappings = sync.OnceFunc(func() {
-	piece := uintptr(max(16<<10, os.Getpagesize()))
+// On a fault, Linux maps up to megabytes of neighbouring pages, which soon makes nearly all of the program resident. It
+// stops at the end of a mapping, so this divides the mappings by giving every other piece an advice of its own.
+// It cannot wait for main, since the initializers of the other packages would set a small job's peak.
+func init() {
 	for _, m := range codeMappings() {
-		for at := m[0]; at < m[1]; at += 2 * piece {
-			advise(at, min(at+piece, m[1]), unix.MADV_DONTDUMP) // a core dump leaves out a program's unchanged pages anyway
+		for at := m[0]; at < m[1]; at += 2 * pieceBytes {
+			advise(at, min(at+pieceBytes, m[1]), unix.MADV_DONTDUMP) // a core dump leaves out a program's unchanged pages anyway
 		}
 	}
-})
+	Shed()
+}
