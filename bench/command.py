@@ -49,3 +49,10 @@ def serving(binary: str, model: str | Path, budget: str, *more: str) -> Iterator
 def ebb(binary: str, verb: str, case: Path, *flags: object) -> Figures:
     files = [str(case / "model.onnx"), "-i", str(case / "inputs.npz")]
     return measured([binary, verb, *files, "--json", *map(str, flags)])
+
+
+def read_texts(path: Path) -> list[str]:
+    with path.open(encoding="utf-8", newline="\n") as lines:
+        if path.suffix == ".jsonl":
+            return [json.loads(line)["text"] for line in lines if line.strip()]
+        return [line.rstrip("\r\n") for line in lines]

@@ -1,8 +1,8 @@
-"""Print a Markdown table of ebb beside ONNX Runtime, on folders with model.onnx and inputs.npz.
+"""Print a Markdown table of ebb beside ONNX Runtime or OpenVINO, on folders with model.onnx and inputs.npz.
 
 The two take turns, and the best round of each counts. ONNX Runtime runs with its memory
-arena on and off and gets the better of each figure. Its memory leaves out Python and the
-library itself, while ebb's is the whole process. Needs Linux, numpy and onnxruntime.
+arena on and off and gets the better of each figure. The peer's memory leaves out Python and the
+library itself, while ebb's is the whole process. Needs Linux, numpy, and onnxruntime or openvino.
 """
 
 import argparse
@@ -23,17 +23,22 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--peer", choices=["onnxruntime", "openvino"], default="onnxruntime")
+    parser.add_argument("--precision", choices=["f32", "bf16"], default="f32")
     args = parser.parse_args()
+    if args.peer == "onnxruntime" and args.precision == "bf16":
+        parser.error("only OpenVINO has a bfloat16 mode")
+    settings = ["on", "off"] if args.peer == "onnxruntime" else [args.precision]
 
     print("| Model | Time, ms | Ratio | Peak memory, MiB | Ratio | Cold start, ms | Ratio |\n|---|" + "--:|" * 6)
     ratios: dict[str, list[float]] = {key: [] for key in UNITS}
     for case in args.cases:
-        peer = [sys.executable, str(Path(__file__).with_name("peer.py")), str(case), str(args.threads), str(args.seconds)]
+        peer = [sys.executable, str(Path(__file__).with_name("peer.py")), str(case), str(args.threads), str(args.seconds), args.peer]
         ours: list[Figures] = []
         theirs: list[Figures] = []
         for _ in range(args.rounds):
-            ours.append(ebb(args.binary, "bench", case, "--threads", args.threads, "--time", f"{args.seconds}s"))
-            theirs.extend(measured([*peer, arena]) for arena in ("on", "off"))
+            ours.append(ebb(args.binary, "bench", case, "--threads", args.threads, "--time", f"{args.seconds}s", "--precision", args.precision))
+            theirs.extend(measured([*peer, setting]) for setting in settings)
         cells = [case.name]
         for key in UNITS:
             a, b = (min(run[key] for run in side) / UNITS[key] for side in (ours, theirs))

@@ -16,20 +16,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy
-from command import cpu_seconds, measured, mebibytes, serving
+from command import cpu_seconds, measured, mebibytes, read_texts, serving
 
 
 @dataclass
 class Seconds:
     wall: float
     cpu: float
-
-
-def read_texts(path: Path) -> list[str]:
-    with path.open(encoding="utf-8", newline="\n") as lines:
-        if path.suffix == ".jsonl":
-            return [json.loads(line)["text"] for line in lines if line.strip()]
-        return [line.rstrip("\r\n") for line in lines]
 
 
 def run_command(args: argparse.Namespace, texts: list[str]) -> tuple[numpy.ndarray, Seconds]:
