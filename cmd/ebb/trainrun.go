@@ -69,6 +69,7 @@ func (t *trainFlags) run(c *cobra.Command, common *commonFlags, model string) (e
 	t.Shuffle, t.Optimizer.Method = !t.noShuffle, t.method(t.momentum) // after task, which may set other defaults
 	common.precision = ebb.PrecisionFloat32                            // for validation too
 	t.NewRuntime, t.FreeGarbage = common.runtime, freeGarbage
+	setGCPercent(25) // each new shape of a batch is planned while the budget is full
 
 	r, times, bar := &trainResult{Losses: []float32{}}, new(timing.Sample), newProgress(c.ErrOrStderr(), common.json)
 	t.follow(bar, c.ErrOrStderr(), r, times)

@@ -48,6 +48,15 @@ func (j *Job) freeGarbage() {
 	}
 }
 
+// freeGarbageIfFull is for the turns between training, validating and saving, which each touch heap and code of their own.
+// It takes milliseconds, so a job that leaves some of its budget unused skips it.
+func (t *training) freeGarbageIfFull() {
+	const spare = 8 * ebb.MiB
+	if stats := t.rt.Stats(); stats.Peak+spare >= stats.Budget {
+		t.freeGarbage()
+	}
+}
+
 // planAll plans each kind of call that the run will make, and returns the plan for the largest batch.
 func (t *training) planAll() (largest *ebb.Plan, err error) {
 	batches, err := t.kindsOf(t.batches, t.steps >= t.stepsInEpoch)

@@ -31,7 +31,9 @@ func (t *training) validateIfDue(ctx context.Context) error {
 	if t.validation == nil || t.validated >= t.done || t.done%t.stepsInEpoch != 0 && t.done < t.steps {
 		return nil
 	}
+	t.freeGarbageIfFull()
 	score, err := t.validate(ctx)
+	t.freeGarbageIfFull()
 	if err != nil {
 		return err
 	}
