@@ -3,9 +3,11 @@ package weight
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -21,6 +23,9 @@ type File struct {
 	file     fs.File
 	reader   io.ReaderAt
 	modified time.Time
+	// changed is the latest change time at which the file's samples still had the checksum sampled.
+	changed atomic.Int64
+	sampled uint32
 }
 
 // NewFile takes ownership of f, and closes it on failure.
@@ -42,9 +47,24 @@ func NewFile(name string, f fs.File) (*File, error) {
 	case file.reader == nil || !info.Mode().IsRegular():
 		err = fmt.Errorf("%s cannot be read at any offset, as weights must be: save it to a file first", name)
 	default:
-		return file, nil
+		file.changed.Store(changeTime(info))
+		file.sampled, err = file.sample()
 	}
-	return nil, errors.Join(err, f.Close())
+	if err != nil {
+		return nil, errors.Join(err, f.Close())
+	}
+	return file, nil
+}
+
+// sample returns a checksum of pieces from all over the file. Reading all of it would double the time to load a model.
+func (f *File) sample() (sum uint32, err error) {
+	const pieces, pieceBytes = 16, 4 << 10
+	piece := make([]byte, min(pieceBytes, f.Size))
+	for i := int64(0); i < pieces && len(piece) > 0 && err == nil; i++ {
+		err = f.Read(piece, (f.Size-int64(len(piece)))*i/(pieces-1))
+		sum = crc32.Update(sum, crc32.IEEETable, piece)
+	}
+	return sum, err
 }
 
 // Read fills dst from an offset on.
@@ -65,7 +85,19 @@ func (f *File) Verify() error {
 	if err != nil {
 		return err
 	}
-	if info.Size() != f.Size || !info.ModTime().Equal(f.modified) {
+	same := info.Size() == f.Size && info.ModTime().Equal(f.modified)
+	// A copy may keep the size and the modification time, but not the change time. That alone proves
+	// nothing, since chmod and rename move it too.
+	if changed := changeTime(info); same && changed != f.changed.Load() {
+		sum, err := f.sample()
+		if err != nil {
+			return err
+		}
+		if same = sum == f.sampled; same {
+			f.changed.Store(changed)
+		}
+	}
+	if !same {
 		return fmt.Errorf("%s has changed since it was opened: %w", f.Name, ErrChanged)
 	}
 	return nil

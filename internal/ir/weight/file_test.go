@@ -93,6 +93,26 @@ func TestARewrittenFileIsDetected(t *testing.T) {
 	}
 }
 
+func TestACopyThatKeepsTheSizeAndTimeIsDetectedByItsContents(t *testing.T) {
+	if runtime.GOOS != "linux" {
+		t.Skip("the change time is read only on Linux")
+	}
+	for copied, want := range map[string]error{contents: nil, strings.ToUpper(contents): ErrChanged} {
+		f := openContents(t)
+		file, _ := weightIn(t, f)
+		if file.changed.Add(-1) < 0 { // the kernel's clock may not tick before the next write
+			t.Fatal("the file has no change time")
+		}
+		must(t, os.WriteFile(f.Name(), []byte(copied), 0o600))
+		must(t, os.Chtimes(f.Name(), time.Time{}, file.modified))
+		for range 2 {
+			if err := file.Verify(); !errors.Is(err, want) {
+				t.Errorf("after a copy of %q: got %v, want %v", copied, err, want)
+			}
+		}
+	}
+}
+
 func TestReadingATruncatedFileFails(t *testing.T) {
 	f := openContents(t)
 	_, w := weightIn(t, f)
