@@ -2,7 +2,9 @@ package serve
 
 import (
 	"context"
+	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/ebb/ebb/serve/internal/service"
 )
@@ -65,10 +67,26 @@ func (s *server) serverReady(w http.ResponseWriter, r *http.Request) {
 	writeJSON(w, status, body)
 }
 
-func modelReady(w http.ResponseWriter, r *http.Request, v *service.Service) {
-	if err := v.Model.Ready(r.Context()); err != nil {
-		writeJSON(w, http.StatusServiceUnavailable, map[string]any{"name": v.Name, "ready": false, "error": err.Error()})
+func (s *server) modelReady(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("model")
+	i := slices.IndexFunc(s.watched, func(model watched) bool { return model.name == name })
+	if i < 0 {
+		s.refuseModel(w, r)
 		return
 	}
-	writeJSON(w, http.StatusOK, map[string]any{"name": v.Name, "ready": true})
+	if err := s.watched[i].state.Ready(r.Context()); err != nil {
+		writeJSON(w, http.StatusServiceUnavailable, map[string]any{"name": name, "ready": false, "error": err.Error()})
+		return
+	}
+	writeJSON(w, http.StatusOK, map[string]any{"name": name, "ready": true})
+}
+
+// refuseModel answers a request on a /v2 route whose model takes no tensors, or does not exist.
+func (s *server) refuseModel(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("model")
+	err := fmt.Errorf("there is no model %.100q, only %q", name, s.modelNames())
+	if s.texts[name] != nil || s.generators[name] != nil {
+		err = fmt.Errorf("there is no model %.100q that takes tensors: that one takes text, on the routes that the status page shows", name)
+	}
+	s.refuse(w, r, http.StatusNotFound, err)
 }

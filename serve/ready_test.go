@@ -66,14 +66,22 @@ func TestATextModelIsLoadedAgainToo(t *testing.T) {
 	file := filepath.Join(folder, "model.safetensors")
 	whole := ebbtest.Must(os.ReadFile(file))
 	ebbtest.Write(t, file, whole[:len(whole)/2])
-	if got := s.statusOf("/health"); got != http.StatusServiceUnavailable {
-		t.Errorf("half a file gave %d", got)
+	for path, want := range map[string]int{"/health": 503, "/v2/models/m/ready": 503, "/v2/models/other/ready": 404} {
+		if got := s.statusOf(path); got != want {
+			t.Errorf("with half a file, %s gave %d, want %d", path, got, want)
+		}
 	}
 	ebbtest.Write(t, file, whole)
 	ebbtest.Eventually(t, "it embeds", func() bool {
 		reply, _ := s.send(http.MethodPost, "/embed", `{"inputs":"a b"}`)
 		return reply.StatusCode == http.StatusOK
 	})
+	if got := s.statusOf("/v2/models/m/ready"); got != http.StatusOK {
+		t.Errorf("the whole file gave %d", got)
+	}
+	if reply, got := s.infer("m", "{}"); reply.StatusCode != http.StatusNotFound || !strings.Contains(got, "takes text") {
+		t.Errorf("tensors for a text model gave %d %s", reply.StatusCode, got)
+	}
 }
 
 type noMemory struct{ mem.Memory }

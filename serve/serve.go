@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"net"
 	"net/http"
 	"slices"
@@ -131,9 +130,12 @@ func (s *server) routes() http.Handler {
 	guarded("GET /v2", constantJSON(map[string]any{"name": "ebb", "version": host.Version(), "extensions": []string{"binary_tensor_data"}}))
 	for _, model := range []string{"/v2/models/{model}", "/v2/models/{model}/versions/{version}"} {
 		guarded("GET "+model, s.withModel(metadata))
-		guarded("GET "+model+"/ready", s.withModel(modelReady))
 		guarded("POST "+model+"/infer", s.withModel(s.infer))
 	}
+	guarded("GET /v2/models/{model}/ready", s.modelReady) // text models have this route too, but no versions
+	guarded("GET /v2/models/{model}/versions/{version}/ready", s.withModel(func(w http.ResponseWriter, r *http.Request, _ *service.Service) {
+		s.modelReady(w, r)
+	}))
 	s.textRoutes(guarded)
 	origins := http.NewCrossOriginProtection() // otherwise any web page could post to a loopback port
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -192,13 +194,19 @@ func (s *server) requireToken(next http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
-func (s *server) modelNames() []string { return slices.Sorted(maps.Keys(s.services)) }
+func (s *server) modelNames() (names []string) {
+	for _, model := range s.watched {
+		names = append(names, model.name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names) // a folder may be served both for tensors and for text
+}
 
 func (s *server) withModel(next func(http.ResponseWriter, *http.Request, *service.Service)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch name, version := r.PathValue("model"), r.PathValue("version"); {
 		case s.services[name] == nil:
-			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("there is no model %.100q, only %q", name, s.modelNames()))
+			s.refuseModel(w, r)
 		case version != "" && version != s.services[name].Version:
 			s.refuse(w, r, http.StatusNotFound, fmt.Errorf("there is no version %.20q, only %s", version, s.services[name].Version))
 		default:
