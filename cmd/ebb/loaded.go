@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/ebb/ebb"
 	"github.com/ebb/ebb/cmd/ebb/internal/traindata"
 	"github.com/ebb/ebb/internal/format/feed"
+	"github.com/ebb/ebb/internal/run/program"
 	"github.com/ebb/ebb/internal/sys/atomicfile"
 )
 
@@ -60,7 +62,18 @@ func withModel(c *cobra.Command, common *commonFlags, name string, files fileFla
 		return err
 	}
 	defer l.inputs.Close()
-	return use(l)
+	return adviseInput(c, use(l))
+}
+
+// adviseInput adds the flags that give an input to an error about a missing one.
+func adviseInput(c *cobra.Command, err error) error {
+	switch {
+	case !errors.Is(err, program.ErrMissingInput):
+		return err
+	case c.Flags().Lookup("shape") != nil:
+		return fmt.Errorf("%w. Give it with -i, or give the sizes that the model leaves open with --shape", err)
+	}
+	return fmt.Errorf("%w. Give it with -i", err)
 }
 
 // specs describes the inputs to the planner.

@@ -137,6 +137,8 @@ func TestFaultsHaveAStatusAndACauseAndLeaveNoFile(t *testing.T) {
 		"run m.onnx -i table=table.npy -i rows=far.npy -o old.npz": "1 index 3 is out of range",
 		"run --budget 8KiB":                                        "1 budget is too small",
 		"plan m.onnx --shape rows=2 --budget 1":                    "1 budget is too small",
+		"plan m.onnx":                                              "1 with --shape",
+		"bench m.onnx":                                             "1 with --shape",
 		"check .":                                                  "1 holds no folder",
 		"run -i both.npz":                                          "2 name the model",
 		"run m.onnx --budget 1,5GB":                                "2 64MiB",

@@ -14,17 +14,20 @@ import (
 	"github.com/ebb/ebb/mem"
 )
 
+// ErrMissingInput is wrapped by the error for a call that leaves out an input.
+var ErrMissingInput = errors.New("missing")
+
 // inOrder lists what is given for each of the model's inputs.
 func inOrder[T any](m *Model, given map[string]T, absent func() T) ([]T, error) {
 	ports := m.Source.Inputs
-	list, found, problem := make([]T, 0, len(ports)), 0, ""
+	list, found, problem := make([]T, 0, len(ports)), 0, error(nil)
 	for _, p := range ports {
 		if v, ok := given[p.Name]; ok {
 			list, found = append(list, v), found+1
 		} else if p.Optional {
 			list = append(list, absent())
-		} else if problem == "" {
-			problem = fmt.Sprintf("input %q is missing", p.Name)
+		} else if problem == nil {
+			problem = fmt.Errorf("input %q is %w", p.Name, ErrMissingInput)
 		}
 	}
 	if found < len(given) {
@@ -34,16 +37,16 @@ func inOrder[T any](m *Model, given map[string]T, absent func() T) ([]T, error) 
 				unknown = append(unknown, name)
 			}
 		}
-		problem = fmt.Sprintf("there is no input %q", slices.Min(unknown))
+		problem = fmt.Errorf("there is no input %q", slices.Min(unknown))
 	}
-	if problem == "" {
+	if problem == nil {
 		return list, nil
 	}
 	wanted := make([]string, len(ports))
 	for i, p := range ports {
 		wanted[i] = p.String()
 	}
-	return nil, fmt.Errorf("%s: %s; the model takes %s", m.Name, problem, cmp.Or(strings.Join(wanted, ", "), "none"))
+	return nil, fmt.Errorf("%s: %w; the model takes %s", m.Name, problem, cmp.Or(strings.Join(wanted, ", "), "none"))
 }
 
 // accepts fails unless a value of that type and shape may be given for a port.
