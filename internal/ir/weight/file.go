@@ -46,7 +46,7 @@ func NewFile(name string, f fs.File) (*File, error) {
 		err = fmt.Errorf("%s is a folder, not a file", name)
 	case file.reader == nil || !info.Mode().IsRegular():
 		err = fmt.Errorf("%s cannot be read at any offset, as weights must be: save it to a file first", name)
-	default:
+	case changeTime(info) != 0: // without one, Verify never looks at the samples
 		file.changed.Store(changeTime(info))
 		file.sampled, err = file.sample()
 	}
